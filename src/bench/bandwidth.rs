@@ -1,0 +1,65 @@
+//! A round of a bandwidth row: one thread drives the sending and the receiving that it has.
+
+use railgauge_transfer::{Result, Transport, Watch};
+
+use super::control::Note;
+use super::receiving::Receiving;
+use super::sending::Sending;
+use super::{Round, Stream, Tally, Task, Worker};
+use crate::stats::PackedDistribution;
+
+pub(super) struct BandwidthWorker<T: Transport> {
+    stream: Stream<T>,
+    watch: Watch,
+    awaited: String,
+    target_is_busy: bool,
+}
+
+impl<T: Transport> BandwidthWorker<T> {
+    pub(super) fn new(stream: Stream<T>, task: &Task, watch: &Watch) -> Self {
+        Self {
+            stream,
+            watch: watch.clone(),
+            awaited: task.awaited(),
+            target_is_busy: task.case.target_is_busy(),
+        }
+    }
+}
+
+impl<T: Transport> Worker<T> for BandwidthWorker<T> {
+    fn run(&mut self, round: Round, most: u64) -> Result<Tally> {
+        let Self { stream: Stream { outbound, inbound }, watch, awaited, target_is_busy } = self;
+        let mut receiving = inbound.as_mut().map(Receiving::new);
+        if let Some(receiving) = &mut receiving {
+            receiving.end.control.send(Note::Ready)?;
+        }
+        if let Some(end) = outbound.as_mut().filter(|_| *target_is_busy) {
+            end.control.wait(watch, awaited)?;
+        }
+        let mut sending = outbound.as_mut().map(|end| Sending::start(end, round.duration, most));
+        let mut spinner = watch.spinner();
+        loop {
+            let mut progressed = false;
+            if let Some(sending) = sending.as_mut().filter(|sending| !sending.is_done()) {
+                progressed |= sending.step()?;
+            }
+            if let Some(receiving) = receiving.as_mut().filter(|receiving| !receiving.is_done()) {
+                progressed |= receiving.step()?;
+            }
+            if progressed {
+                spinner.reset();
+                watch.note_progress();
+            } else if sending.as_ref().is_none_or(Sending::is_done)
+                && receiving.as_ref().is_none_or(Receiving::is_done)
+            {
+                return sending.map_or(Ok(Tally::default()), Sending::into_tally);
+            } else {
+                spinner.spin(awaited.as_str())?;
+            }
+        }
+    }
+
+    fn finish(self: Box<Self>) -> (Stream<T>, Option<PackedDistribution>) {
+        (self.stream, None)
+    }
+}

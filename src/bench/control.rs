@@ -1,0 +1,120 @@
+//! A reliable side channel between the two ends of a flow, on the transport itself. Unlike the job's
+//! connections it takes microseconds, and keeps both cores awake.
+
+use std::collections::VecDeque;
+
+use railgauge_transfer::{
+    Address, Batch, Memory, QueuePair, QueuePairOptions, Request, Result, Transport, Unconnected, Watch,
+    Window,
+};
+
+const NOTE_LEN: usize = 16;
+const OUTGOING: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Note {
+    /// The target is polling.
+    Ready,
+    /// So many round trips follow; 0 ends the round.
+    Block(u64),
+    /// So many more receives are posted on a queue.
+    Credit { queue: usize, count: u64 },
+    /// The round is over, and had so many messages.
+    Sent(u64),
+    /// So many of them arrived.
+    Arrived(u64),
+}
+
+impl Note {
+    fn encode(self) -> [u8; NOTE_LEN] {
+        let (kind, count) = match self {
+            Self::Ready => (0, 0),
+            Self::Block(count) => (1, count),
+            Self::Sent(count) => (2, count),
+            Self::Arrived(count) => (3, count),
+            Self::Credit { queue, count } => (4 + queue as u128, count),
+        };
+        (kind << 64 | u128::from(count)).to_le_bytes()
+    }
+
+    fn decode(bytes: [u8; NOTE_LEN]) -> Self {
+        let word = u128::from_le_bytes(bytes);
+        match ((word >> 64) as usize, word as u64) {
+            (0, _) => Self::Ready,
+            (1, count) => Self::Block(count),
+            (2, count) => Self::Sent(count),
+            (3, count) => Self::Arrived(count),
+            (kind, count) => Self::Credit { queue: kind - 4, count },
+        }
+    }
+}
+
+pub(super) struct UnconnectedControl<T: Transport> {
+    pair: Unconnected<T>,
+    /// The outgoing notes, then the incoming ones.
+    notes: Window,
+}
+
+impl<T: Transport> UnconnectedControl<T> {
+    /// Has room for all the credits that `queues` receive queues can have under way.
+    pub(super) fn new(transport: &T, queues: usize, watch: &Watch) -> Result<Self> {
+        let mut options = QueuePairOptions::default();
+        let incoming = (8 * queues + 8).min(transport.limits().queue_depth);
+        (options.send_depth, options.receive_depth, options.inline, options.watch) =
+            (OUTGOING, incoming, NOTE_LEN, watch.clone());
+        Ok(Self {
+            pair: transport.queue_pair(&options)?,
+            notes: transport.window((OUTGOING + incoming) * NOTE_LEN, Memory::Host)?,
+        })
+    }
+
+    pub(super) fn address(&self) -> Address {
+        self.pair.address()
+    }
+
+    pub(super) fn connect(self, peer: &Address) -> Result<Control<T>> {
+        let (mut pair, notes) = (self.pair.connect(peer)?, self.notes);
+        let place = |index| index * NOTE_LEN..(index + 1) * NOTE_LEN;
+        pair.receive_each(notes.clone(), (OUTGOING..notes.len() / NOTE_LEN).map(place))?;
+        let idle = (0..OUTGOING)
+            .map(|index| pair.batch(notes.clone(), [Request::send(place(index))]))
+            .collect::<Result<_>>()?;
+        Ok(Control { pair, notes, idle, sent: 0 })
+    }
+}
+
+pub(super) struct Control<T: Transport> {
+    pair: QueuePair<T>,
+    notes: Window,
+    idle: VecDeque<Batch<T>>,
+    sent: usize,
+}
+
+impl<T: Transport> Control<T> {
+    pub(super) fn send(&mut self, note: Note) -> Result<()> {
+        let batch = self.idle.pop_front().map_or_else(|| self.pair.wait(), Ok)?;
+        self.notes.write(self.sent % OUTGOING * NOTE_LEN, &note.encode())?;
+        self.sent += 1;
+        self.pair.post(batch)
+    }
+
+    pub(super) fn poll(&mut self) -> Result<Option<Note>> {
+        // A note that could not be delivered shows up here.
+        self.idle.extend(self.pair.poll()?);
+        let Some(received) = self.pair.poll_receive()? else { return Ok(None) };
+        let (start, mut bytes) = (received.payload.start, [0; NOTE_LEN]);
+        self.notes.read(start, &mut bytes)?;
+        self.pair.receive_each(self.notes.clone(), std::iter::once(start..start + NOTE_LEN))?;
+        Ok(Some(Note::decode(bytes)))
+    }
+
+    pub(super) fn wait(&mut self, watch: &Watch, awaited: &str) -> Result<Note> {
+        let mut spinner = watch.spinner();
+        loop {
+            match self.poll()? {
+                Some(note) => return Ok(note),
+                None => spinner.spin(awaited)?,
+            }
+        }
+    }
+}

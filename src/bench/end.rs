@@ -1,0 +1,255 @@
+//! One end of a flow: its queue pairs, its memory, and its requests, all built before the clock starts.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
+
+use railgauge_transfer::{
+    Address, Batch, LocalMemory, QueuePair, QueuePairOptions, QueuePairType, Received, RemoteWindow, Request,
+    Result, SharedBuffer, SharedReceiveQueue, Transport, Unconnected, Watch, Window,
+};
+use serde::{Deserialize, Serialize};
+
+use super::control::{Control, UnconnectedControl};
+use super::payload::{self, Payload, SHIFT};
+use super::{Role, Task};
+use crate::plan::{Case, Op, Shape, Test};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Side {
+    Initiator,
+    Target,
+}
+
+/// What an end tells the other.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Card {
+    pairs: Vec<Address>,
+    control: Address,
+    window: Option<RemoteWindow>,
+    seed: u64,
+}
+
+/// An end's memory. Which of it there is follows from the operation and the side.
+pub(super) struct Stock {
+    pub case: Case,
+    pub shape: Shape,
+    pub side: Side,
+    /// Makes this end's payload, its immediate and its counters' first value.
+    pub seed: u64,
+    source: Option<SharedBuffer>,
+    /// The slots that messages land in, the counters of atomics, or the source of reads.
+    window: Option<Window>,
+}
+
+impl Stock {
+    fn new(transport: &impl Transport, task: &Task, role: &Role, side: Side, watch: &Watch) -> Result<Self> {
+        let (case, shape, seed) = (task.case, task.shape, RandomState::new().hash_one(0));
+        let (memory, payload) =
+            (case.mem[usize::from(!role.is_first)].into(), Payload { seed, len: case.bytes });
+        let mut stock = Self { case, shape, side, seed, source: None, window: None };
+        if case.echoes() || (side == Side::Initiator && !case.op.fetches()) {
+            let mut source = transport.buffer(payload.source_len(), memory)?;
+            payload.fill(watch, |offset, bytes| source.write(offset, bytes))?;
+            stock.source = Some(source.share());
+        }
+        if case.op == Op::Read && side == Side::Target {
+            let source = stock.window.insert(transport.window(payload.source_len(), memory)?);
+            payload.fill(watch, |offset, bytes| source.write(offset, bytes))?;
+        } else if case.echoes() || case.op.fetches() || side == Side::Target {
+            payload::touch(stock.window.insert(transport.window(shape.landing_len(&case), memory)?), watch)?;
+        }
+        if case.op.is_atomic() && side == Side::Target {
+            stock.slots().try_for_each(|offset| stock.window().write(offset, &seed.to_ne_bytes()))?;
+        }
+        Ok(stock)
+    }
+
+    pub(super) fn window(&self) -> &Window {
+        self.window.as_ref().expect("only an end with a window asks for it")
+    }
+
+    /// Where the payload of a queue pair's `slot` lies.
+    pub(super) fn slot(&self, pair: usize, slot: usize) -> usize {
+        (pair * self.shape.slots + slot % self.shape.slots) * self.shape.stride + self.shape.margin
+    }
+
+    pub(super) fn slots(&self) -> impl Iterator<Item = usize> {
+        (0..self.case.qps).flat_map(move |pair| (0..self.shape.slots).map(move |slot| self.slot(pair, slot)))
+    }
+
+    fn posts(&self) -> bool {
+        self.side == Side::Initiator || self.case.echoes()
+    }
+
+    pub(super) fn receives(&self) -> bool {
+        self.case.op.uses_receives() && (self.side == Side::Target || self.case.echoes())
+    }
+
+    fn local(&self) -> LocalMemory {
+        self.source.clone().map_or_else(|| self.window().clone().into(), LocalMemory::from)
+    }
+
+    /// The request that a queue pair posts as its number `index`, and again after each cycle.
+    fn request(&self, pair: usize, index: usize, peer: &Card) -> Request {
+        let (slot, bytes) = (self.slot(pair, index), self.case.bytes);
+        let shift = if self.case.test == Test::Lat { index / self.shape.slots % 2 * SHIFT } else { 0 };
+        let remote = |offset| peer.window.expect("the peer of such a request has a window").at(offset);
+        match self.case.op {
+            Op::Write => Request::write(shift..shift + bytes, remote(slot)),
+            Op::WriteImm => {
+                Request::write(shift..shift + bytes, remote(slot)).with_immediate(self.seed as u32)
+            }
+            Op::Send => Request::send(shift..shift + bytes),
+            Op::Read => Request::read(slot..slot + bytes, remote(0)),
+            Op::Fadd => Request::fetch_add(slot, remote(slot), 1),
+            // Always succeeds, since an adapter may skip the write of a swap that fails.
+            Op::Cswap => Request::compare_swap(slot, remote(slot), peer.seed, peer.seed),
+        }
+    }
+}
+
+pub(super) struct UnconnectedEnd<T: Transport> {
+    pairs: Vec<Unconnected<T>>,
+    shared: Option<SharedReceiveQueue<T>>,
+    control: UnconnectedControl<T>,
+    stock: Stock,
+}
+
+impl<T: Transport> UnconnectedEnd<T> {
+    pub(super) fn new(transport: &T, task: &Task, role: &Role, side: Side, watch: &Watch) -> Result<Self> {
+        let (case, shape) = (&task.case, &task.shape);
+        let stock = Stock::new(transport, task, role, side, watch)?;
+        let shared = (case.srq && stock.receives())
+            .then(|| transport.shared_receive_queue(shape.receives))
+            .transpose()?;
+        let mut options = QueuePairOptions::default();
+        options.kind = case.qp_type.into();
+        options.send_depth = if stock.posts() { shape.batches * shape.chain } else { 1 };
+        options.receive_depth = if stock.receives() && !case.srq { shape.receives } else { 1 };
+        options.inline = if case.bytes <= shape.inline && !case.op.fetches() { case.bytes } else { 0 };
+        options.watch = watch.clone();
+        let pair = |_| {
+            shared
+                .as_ref()
+                .map_or_else(|| transport.queue_pair(&options), |shared| shared.queue_pair(&options))
+        };
+        let pairs = (0..case.qps).map(pair).collect::<Result<_>>()?;
+        Ok(Self { pairs, shared, control: UnconnectedControl::new(transport, case.qps, watch)?, stock })
+    }
+
+    pub(super) fn card(&self) -> Card {
+        Card {
+            pairs: self.pairs.iter().map(Unconnected::address).collect(),
+            control: self.control.address(),
+            window: self.stock.window.as_ref().map(Window::remote),
+            seed: self.stock.seed,
+        }
+    }
+
+    pub(super) fn connect(self, peer: &Card) -> Result<End<T>> {
+        let Self { pairs, shared, control, stock } = self;
+        let (chain, batches) = (stock.shape.chain, if stock.posts() { stock.shape.batches } else { 0 });
+        let mut queues = Vec::new();
+        for ((pair, address), number) in pairs.into_iter().zip(&peer.pairs).zip(0..) {
+            let pair = pair.connect(address)?;
+            let batch = |batch| {
+                pair.batch(
+                    stock.local(),
+                    (batch * chain..(batch + 1) * chain).map(|index| stock.request(number, index, peer)),
+                )
+            };
+            queues.push(Queue { idle: (0..batches).map(batch).collect::<Result<_>>()?, pair });
+        }
+        let left_over = stock.case.effort.iterations.map_or(0, |count| count % chain as u64) as usize;
+        let requests = (0..left_over).map(|index| stock.request(0, index, peer));
+        let tail = (left_over > 0 && batches > 0)
+            .then(|| queues[0].pair.batch(stock.local(), requests))
+            .transpose()?;
+        let receive_queues = if !stock.receives() {
+            0
+        } else if shared.is_some() {
+            1
+        } else {
+            queues.len()
+        };
+        let mut end = End {
+            queues,
+            tail,
+            shared,
+            receives_posted: vec![0; receive_queues],
+            control: control.connect(&peer.control)?,
+            peer_seed: peer.seed,
+            peer_window: peer.window,
+            posted: 0,
+            misdescribed: 0,
+            stock,
+        };
+        (0..receive_queues).try_for_each(|queue| end.post_receives(queue, end.stock.shape.receives))?;
+        Ok(end)
+    }
+}
+
+pub(super) struct Queue<T: Transport> {
+    pub pair: QueuePair<T>,
+    /// Kept in order, so that the slots are used in turn.
+    pub idle: VecDeque<Batch<T>>,
+}
+
+pub(super) struct End<T: Transport> {
+    pub queues: Vec<Queue<T>>,
+    /// What is left of a fixed count after the whole chains. It belongs to the first queue.
+    pub tail: Option<Batch<T>>,
+    shared: Option<SharedReceiveQueue<T>>,
+    /// For each receive queue.
+    receives_posted: Vec<usize>,
+    pub control: Control<T>,
+    pub stock: Stock,
+    pub peer_seed: u64,
+    pub peer_window: Option<RemoteWindow>,
+    /// Requests so far, those of the warm-up too.
+    pub posted: u64,
+    /// Messages whose length, immediate or last byte was wrong.
+    pub misdescribed: u64,
+}
+
+impl<T: Transport> End<T> {
+    pub(super) fn receive_queues(&self) -> usize {
+        self.receives_posted.len()
+    }
+
+    pub(super) fn post_receives(&mut self, queue: usize, count: usize) -> Result<()> {
+        let Stock { case, shape, .. } = &self.stock;
+        let slots = if self.shared.is_some() {
+            0..case.qps * shape.slots
+        } else {
+            queue * shape.slots..(queue + 1) * shape.slots
+        };
+        let (header, len) = (
+            QueuePairType::from(case.qp_type).header_len(),
+            if case.op == Op::Send { case.bytes } else { 0 },
+        );
+        let next = slots.start + self.receives_posted[queue] % slots.len();
+        let ranges = (next..slots.end).chain(slots.cycle()).take(count).map(|slot| {
+            let start = slot * shape.stride + shape.margin;
+            start - header..start + len
+        });
+        self.receives_posted[queue] += count;
+        match &mut self.shared {
+            Some(shared) => shared.receive_each(self.stock.window().clone(), ranges),
+            None => self.queues[queue].pair.receive_each(self.stock.window().clone(), ranges),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn poll_receive(&mut self, queue: usize) -> Result<Option<Received>> {
+        let received = match &mut self.shared {
+            Some(shared) => shared.poll_receive()?,
+            None => self.queues[queue].pair.poll_receive()?,
+        };
+        if let Some(Received { len, immediate, .. }) = &received {
+            let expected = (self.stock.case.op == Op::WriteImm).then_some(self.peer_seed as u32);
+            self.misdescribed += u64::from(*len != self.stock.case.bytes || *immediate != expected);
+        }
+        Ok(received)
+    }
+}

@@ -1,0 +1,173 @@
+//! Measuring one row. All ranks set it up, run it in rounds that rank 0 calls, and verify it.
+//!
+//! A *stream* is one thread's work with its peer. It has a *flow* in each direction that initiates, and a
+//! flow has an *end* on each of the two ranks. Nothing but the data path runs during a round.
+
+mod bandwidth;
+mod conductor;
+mod control;
+mod crew;
+mod end;
+mod latency;
+mod payload;
+mod receiving;
+mod sending;
+mod verify;
+
+use std::time::Duration;
+
+use railgauge_transfer::{Job, Result, Transport};
+use serde::{Deserialize, Serialize};
+
+use self::bandwidth::BandwidthWorker;
+pub use self::conductor::{Conductor, Verdict};
+use self::end::{Card, End, Side, UnconnectedEnd};
+use self::latency::LatencyWorker;
+use crate::plan::{Case, QpType, Shape, Test};
+use crate::site::pin_to;
+use crate::stats::PackedDistribution;
+
+/// A rank's part in one row.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Task {
+    pub case: Case,
+    pub shape: Shape,
+    /// None for a rank that sits the row out.
+    pub role: Option<Role>,
+}
+
+impl Task {
+    /// What a wait on the data path is for, should it time out.
+    fn awaited(&self) -> String {
+        let Case { op, qp_type, bytes, .. } = self.case;
+        let peer = self.role.as_ref().map_or(0, |role| role.peer);
+        let doubt = if qp_type == QpType::Rc { "" } else { ", which may have been lost" };
+        format!("a {bytes}-byte {op} to or from rank {peer} over {qp_type}{doubt}")
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Role {
+    pub peer: usize,
+    /// The first of a pair initiates. Both ways, the second does too.
+    pub is_first: bool,
+    /// For each thread, the CPUs that it may run on.
+    pub cpus: Vec<Vec<usize>>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Round {
+    pub duration: Duration,
+    /// A warm-up uses every queue and slot, and is not recorded.
+    pub is_warm_up: bool,
+}
+
+/// What one stream initiated in one round, or in all of them.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub iterations: u64,
+    /// Those that were delivered. A round trip counts two.
+    pub messages: u64,
+    pub lost: u64,
+    pub seconds: f64,
+    /// When it started, by the host's clock.
+    pub start: Duration,
+    /// The median latency, once for each iteration.
+    pub sum_of_medians: f64,
+}
+
+impl Tally {
+    fn add(&mut self, round: &Self) {
+        self.iterations += round.iterations;
+        self.messages += round.messages;
+        self.lost += round.lost;
+        self.seconds += round.seconds;
+        self.sum_of_medians += round.sum_of_medians;
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct StreamReport {
+    /// None at a target.
+    pub total: Option<Tally>,
+    pub latency: Option<PackedDistribution>,
+    pub mtu: Option<usize>,
+    pub inline_limit: usize,
+    /// What arrived wrong here.
+    pub fault: Option<String>,
+}
+
+/// The ends of one thread's flows.
+struct Stream<T: Transport> {
+    outbound: Option<End<T>>,
+    inbound: Option<End<T>>,
+}
+
+trait Worker<T: Transport>: Send {
+    /// Runs a round of at most `most` iterations, and returns what it initiated.
+    fn run(&mut self, round: Round, most: u64) -> Result<Tally>;
+
+    fn finish(self: Box<Self>) -> (Stream<T>, Option<PackedDistribution>);
+}
+
+/// Collective. Rank 0 brings the conductor, and gets every rank's reports.
+pub fn measure<T: Transport>(
+    job: &mut Job,
+    transport: &T,
+    task: &Task,
+    conductor: Option<&mut Conductor>,
+) -> Result<Vec<Vec<StreamReport>>> {
+    let peer = task.role.as_ref().map_or(job.rank(), |role| role.peer);
+    let workers = connect(job, transport, task, peer)?.into_iter().map(|stream| -> Box<dyn Worker<T>> {
+        match task.case.test {
+            Test::Lat => Box::new(LatencyWorker::new(stream, task, job.watch())),
+            Test::Bw => Box::new(BandwidthWorker::new(stream, task, job.watch())),
+        }
+    });
+    let mut workers: Vec<_> = workers.collect();
+    job.barrier()?;
+    let totals = crew::run_rounds(job, task, &mut workers, conductor)?;
+
+    let (mut streams, latencies): (Vec<_>, Vec<_>) = workers.into_iter().map(Worker::finish).unzip();
+    let faults = verify::check(job, peer, &task.case, &mut streams)?;
+    let report = |(((stream, total), latency), fault): (((&Stream<T>, _), _), _)| {
+        let pair = &stream.outbound.as_ref().or(stream.inbound.as_ref()).expect("a stream has a flow").queues
+            [0]
+        .pair;
+        let total = stream.outbound.is_some().then_some(total);
+        StreamReport { total, latency, mtu: pair.mtu(), inline_limit: pair.inline_limit(), fault }
+    };
+    job.gather(streams.iter().zip(totals).zip(latencies).zip(faults).map(report).collect())
+}
+
+fn connect<T: Transport>(job: &mut Job, transport: &T, task: &Task, peer: usize) -> Result<Vec<Stream<T>>> {
+    // Latency is told by a message's last byte, which relaxed ordering could let land first.
+    let transport =
+        if task.case.test == Test::Bw { transport.with_relaxed_ordering() } else { transport.clone() };
+    let mut unconnected = Vec::new();
+    if let Some(role) = &task.role {
+        for cpus in &role.cpus {
+            // Memory and queues come to lie near the core that allocates them.
+            pin_to(cpus)?;
+            let end = |side, exists: bool| {
+                let exists = exists || task.case.is_both_ways();
+                exists.then(|| UnconnectedEnd::new(&transport, task, role, side, job.watch())).transpose()
+            };
+            unconnected.push([end(Side::Initiator, role.is_first)?, end(Side::Target, !role.is_first)?]);
+        }
+    }
+    let cards =
+        unconnected.iter().map(|ends| ends.each_ref().map(|end| end.as_ref().map(UnconnectedEnd::card)));
+    let cards: Vec<[Option<Card>; 2]> = job.swap(peer, cards.collect())?;
+    let stream = |([outbound, inbound], [their_outbound, their_inbound]): (
+        [Option<UnconnectedEnd<T>>; 2],
+        [Option<Card>; 2],
+    )| {
+        let connect = |(end, card): (UnconnectedEnd<T>, Card)| end.connect(&card);
+        Ok(Stream {
+            outbound: outbound.zip(their_inbound).map(connect).transpose()?,
+            inbound: inbound.zip(their_outbound).map(connect).transpose()?,
+        })
+    };
+    unconnected.into_iter().zip(cards).map(stream).collect()
+}

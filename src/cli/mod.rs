@@ -1,0 +1,190 @@
+//! The command line.
+
+pub mod suite;
+mod sweep;
+mod values;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use railgauge_transfer::{Job, VerbsOptions};
+
+pub use self::sweep::Sweep;
+use self::values::Device;
+use crate::plan::Test;
+use crate::report::Format;
+
+/// Measures RDMA latency and bandwidth. Run it by itself, or under mpirun or srun.
+#[derive(Parser)]
+#[command(version, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a suite of benchmarks. Flags override what the suite says
+    Run {
+        /// A suite in TOML [default: a quick one that is built in]
+        suite: Option<PathBuf>,
+        #[command(flatten)]
+        flags: Flags,
+    },
+    /// Measure latency between pairs of ranks
+    Lat(Flags),
+    /// Measure bandwidth and message rate between pairs of ranks
+    Bw(Flags),
+}
+
+#[derive(Args)]
+struct Flags {
+    #[command(flatten)]
+    sweep: Sweep,
+    #[command(flatten)]
+    job: JobFlags,
+    #[command(flatten)]
+    adapter: AdapterFlags,
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Ranks")]
+pub struct JobFlags {
+    /// With no launcher, start N ranks on this host [default: 2, or 1 with --rendezvous]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
+    np: Option<u32>,
+    /// Where the ranks meet, for hosts that are started by hand: the same on each
+    #[arg(long, value_name = "HOST:PORT")]
+    pub rendezvous: Option<String>,
+    /// How many ranks meet at --rendezvous, on all hosts together [default: --np, or 2]
+    #[arg(long, value_name = "N", requires = "rendezvous", value_parser = clap::value_parser!(u32).range(2..=Job::MAX_RANKS as i64))]
+    ranks: Option<u32>,
+    /// Treat each N consecutive ranks as a node
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub ranks_per_node: Option<u32>,
+    /// The longest wait without progress
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = values::timeout)]
+    pub timeout: Duration,
+}
+
+impl JobFlags {
+    /// How many ranks this process is to start, unless it is a rank itself.
+    pub fn local_ranks(&self) -> Option<usize> {
+        let count = if self.rendezvous.is_some() { self.np? } else { self.np.unwrap_or(2) };
+        Job::launched_rank().is_none().then_some(count as usize)
+    }
+
+    pub fn ranks_at_rendezvous(&self) -> usize {
+        self.ranks.or(self.np).unwrap_or(2).max(2) as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum TransportChoice {
+    /// The adapter, or shared memory on a host that has none
+    Auto,
+    /// The adapter, or fail
+    Verbs,
+    /// Shared memory, or fail
+    Shm,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Adapter")]
+pub struct AdapterFlags {
+    /// The path that the data takes
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
+    pub transport: TransportChoice,
+    /// Devices, which the ranks take in turn [default: the active port nearest to the rank's cores]
+    #[arg(long, value_name = "NAME[:PORT],...", value_delimiter = ',')]
+    pub device: Vec<Device>,
+    /// This host's GID [default: the best match for the peer's]
+    #[arg(long, value_name = "INDEX")]
+    gid_index: Option<u8>,
+    /// The largest path MTU [default: the smaller of the two ports']
+    #[arg(long, value_name = "BYTES", value_parser = values::mtu)]
+    mtu: Option<usize>,
+    /// The service level [default: 0]
+    #[arg(long, value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(0..16))]
+    sl: Option<u8>,
+    /// The traffic class: on RoCE, DSCP times 4 plus ECN [default: 0]
+    #[arg(long, value_name = "CLASS")]
+    tclass: Option<u8>,
+    /// The partition key, such as 0x8001 [default: the port's first]
+    #[arg(long, value_name = "KEY", value_parser = values::partition_key)]
+    pkey: Option<u16>,
+    /// Where to read the layout of cores and adapters
+    #[arg(long, value_name = "DIR", default_value = "/sys")]
+    pub sysfs: PathBuf,
+}
+
+impl AdapterFlags {
+    pub fn overrides(&self) -> VerbsOptions {
+        let mut options = VerbsOptions::default();
+        options.gid_index = self.gid_index;
+        options.mtu = self.mtu;
+        options.service_level = self.sl.unwrap_or(0);
+        options.traffic_class = self.tclass.unwrap_or(0);
+        options.partition_key = self.pkey;
+        options
+    }
+
+    /// Whether a flag was given that shared memory would ignore.
+    pub fn configures_adapter(&self) -> bool {
+        let Self { device, gid_index, mtu, sl, tclass, pkey, .. } = self;
+        !device.is_empty() || gid_index.or(*sl).or(*tclass).is_some() || mtu.is_some() || pkey.is_some()
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputFlags {
+    /// The format of the results [default: by the extension of --out, else table]
+    #[arg(long, value_enum, ignore_case = true)]
+    pub format: Option<Format>,
+    /// Write the results to FILE as they are measured. Standard output then shows the table
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+}
+
+#[derive(Debug)]
+pub enum Work {
+    Suite(Option<PathBuf>),
+    Single(Test),
+}
+
+/// A command line that makes sense.
+pub struct Invocation {
+    pub work: Work,
+    pub sweep: Sweep,
+    pub job: JobFlags,
+    pub adapter: AdapterFlags,
+    pub output: OutputFlags,
+}
+
+impl Cli {
+    pub fn check(self) -> Result<Invocation, clap::Error> {
+        let (work, Flags { sweep, job, adapter, output }) = match self.command {
+            Command::Run { suite, flags } => (Work::Suite(suite), flags),
+            Command::Lat(flags) => (Work::Single(Test::Lat), flags),
+            Command::Bw(flags) => (Work::Single(Test::Bw), flags),
+        };
+        let refusal = if let Work::Single(test) = work
+            && let Err(cause) = sweep.check(test)
+        {
+            cause
+        } else if job.rendezvous.is_none() && job.local_ranks() == Some(1) {
+            "--np 1 makes no pair: start at least 2 ranks".into()
+        } else if job.np.is_some_and(|np| np as usize > job.ranks_at_rendezvous()) {
+            "--np starts more ranks than --ranks has room for".into()
+        } else if adapter.transport == TransportChoice::Shm && adapter.configures_adapter() {
+            "--transport shm uses no adapter, so it takes none of an adapter's settings".into()
+        } else {
+            return Ok(Invocation { work, sweep, job, adapter, output });
+        };
+        Err(Self::command().error(clap::error::ErrorKind::ValueValidation, refusal))
+    }
+}

@@ -1,0 +1,115 @@
+//! From the ranks' reports to a row of the document.
+
+use crate::bench::{StreamReport, Verdict};
+use crate::plan::{Case, Pinning, QpType, Shape, Test};
+use crate::results::{Finding, Link, Row, Severity, StreamRecord, TransportName};
+use crate::site::{Placement, Site};
+use crate::stats::{self, Distribution};
+
+/// A warning for each stream would bury the rest on a broken fabric. The row's `verified` covers them all.
+const MOST_FAULTS_NAMED: usize = 8;
+
+pub fn assemble(
+    site: &Site,
+    case: &Case,
+    shape: &Shape,
+    placement: &Placement,
+    verdict: &Verdict,
+    reports: &[Vec<StreamReport>],
+) -> (Row, Vec<Finding>) {
+    let pairs = &site.pairs[..case.pairs];
+    let is_pinned = case.pinning != Pinning::None;
+    let gbit_per_s = |messages_per_s: f64| messages_per_s * case.bytes as f64 * 8.0 / 1e9;
+    let (mut streams, mut findings, mut all_samples, mut messages, mut lost) =
+        (Vec::new(), Vec::new(), Distribution::new(), 0, 0);
+    for (rank, peer) in pairs.iter().flat_map(|&[first, second]| [(first, second), (second, first)]) {
+        for (thread, report) in reports[rank].iter().enumerate() {
+            if let Some(fault) = &report.fault {
+                findings.push(corruption(site, case, [peer, rank], fault));
+            }
+            let Some(total) = report.total else { continue };
+            let latency_us = report.latency.as_ref().map(|packed| {
+                let mut samples = Distribution::new();
+                samples.merge(packed);
+                all_samples.merge(packed);
+                samples.in_microseconds()
+            });
+            (messages, lost) = (messages + total.messages, lost + total.lost);
+            let rate = total.messages as f64 / total.seconds;
+            streams.push(StreamRecord {
+                peers: [rank, peer],
+                cpus: is_pinned.then(|| [rank, peer].map(|rank| placement.cpus[&rank][thread])),
+                iterations: total.iterations,
+                gbit_per_s: gbit_per_s(rate),
+                mmsg_per_s: rate / 1e6,
+                latency_us,
+            });
+        }
+    }
+    let verified = case.verify.then_some(findings.is_empty());
+    findings.truncate(MOST_FAULTS_NAMED);
+    if lost > 0 {
+        let message = format!(
+            "{case} lost {lost} of {} messages; its rate counts only those that arrived",
+            messages + lost
+        );
+        findings.push(
+            Finding::new(Severity::Warning, message)
+                .remedy("check the ports' discard counters; on RoCE, flow control"),
+        );
+    }
+    let rates: Vec<_> = streams.iter().map(|stream| stream.mmsg_per_s).collect();
+    // A latency stream pauses between its blocks, so only its own time counts.
+    let messages_per_s = if case.test == Test::Lat {
+        rates.iter().sum::<f64>() * 1e6
+    } else {
+        messages as f64 / verdict.seconds
+    };
+    let (link, ends) = (site.link(case.pairs), reports.iter().flatten());
+    let is_verbs = link != Link::SharedMemory;
+    let row = Row {
+        test: case.test,
+        op: case.op,
+        transport: if is_verbs { TransportName::Verbs } else { TransportName::Shm },
+        mem: format!("{},{}", case.mem[0], case.mem[1]),
+        bytes: case.bytes,
+        ranks: 2 * case.pairs,
+        peers: pairs.concat(),
+        path: site.path,
+        link,
+        qp_type: case.qp_type,
+        qps: case.qps,
+        depth: shape.depth,
+        mtu: ends.clone().filter_map(|report| report.mtu).min(),
+        direction: case.direction,
+        threads: case.threads,
+        pairs: case.pairs,
+        pin: case.pinning,
+        srq: case.op.uses_receives().then_some(case.srq),
+        inline: (is_verbs && !case.op.fetches())
+            .then(|| ends.clone().all(|report| report.inline_limit >= case.bytes)),
+        chain: (case.test == Test::Bw).then_some(shape.chain),
+        iterations: streams.iter().map(|stream| stream.iterations).sum::<u64>() / streams.len() as u64,
+        verified,
+        gbit_per_s: gbit_per_s(messages_per_s),
+        mmsg_per_s: messages_per_s / 1e6,
+        latency_us: (case.test == Test::Lat).then(|| all_samples.in_microseconds()),
+        seconds: verdict.seconds,
+        steady: verdict.is_steady,
+        uncertainty_percent: verdict.uncertainty_percent,
+        lost: (case.test == Test::Bw && case.qp_type != QpType::Rc && case.op.uses_receives())
+            .then_some(lost),
+        fairness: (rates.len() > 1).then(|| stats::fairness(&rates)),
+        cores: is_pinned.then_some(placement.cores),
+        sharing: is_pinned.then_some(placement.sharing),
+        streams,
+    };
+    (row, findings)
+}
+
+fn corruption(site: &Site, case: &Case, [from, to]: [usize; 2], fault: &str) -> Finding {
+    let name = |rank: usize| format!("rank {rank} ({})", site.facts[rank].host);
+    Finding::new(Severity::Error, format!("data arrived wrong from {} at {} in {case}: {fault}", name(from), name(to)))
+        .on([from.min(to), from.max(to)])
+        .remedy("pair each host with a third to find the faulty one; check its adapter, PCIe errors (`dmesg`) and memory")
+}

@@ -1,0 +1,60 @@
+//! The `railgauge` command.
+
+mod bench;
+mod cli;
+mod director;
+mod plan;
+mod rank;
+mod report;
+mod results;
+mod signals;
+mod site;
+mod stats;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+use railgauge_transfer::{Error, ErrorKind, Job, LocalRanks, Result};
+
+use crate::cli::Cli;
+use crate::results::Finding;
+
+const COULD_NOT_RUN: u8 = 1;
+const BAD_INPUT: u8 = 2;
+const WRONG_RESULT: u8 = 3;
+
+fn main() -> ExitCode {
+    let invocation = match Cli::try_parse().and_then(Cli::check) {
+        Ok(invocation) => invocation,
+        Err(usage) if Job::launched_rank().is_some_and(|rank| rank > 0) => {
+            // Rank 0 says it for all, and the launcher must not end the job before it has.
+            std::thread::sleep(Duration::from_millis(500));
+            return ExitCode::from(usage.exit_code() as u8);
+        }
+        Err(usage) => usage.exit(),
+    };
+    let outcome = match invocation.job.local_ranks() {
+        Some(count) => start_ranks(count),
+        None => rank::run(&invocation),
+    };
+    outcome.unwrap_or_else(|error| {
+        report::announce(&Finding::from(&error));
+        status_of(&error)
+    })
+}
+
+fn start_ranks(count: usize) -> Result<ExitCode> {
+    let ranks = LocalRanks::start(count)?;
+    signals::on_interrupt(ranks.interrupter())?;
+    ranks.wait()
+}
+
+fn status_of(error: &Error) -> ExitCode {
+    ExitCode::from(if error.kind() == ErrorKind::InvalidInput { BAD_INPUT } else { COULD_NOT_RUN })
+}
+
+/// A failure of the operating system, in the words of the library's errors.
+fn system_error(action: impl std::fmt::Display, cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::System, format!("could not {action}: {cause}"))
+}

@@ -1,0 +1,157 @@
+//! The queues and buffers that a row needs, or why the hardware cannot run it.
+
+use railgauge_transfer::{ErrorKind, QueuePairOptions, QueuePairType, Transport};
+use serde::{Deserialize, Serialize};
+
+use super::{Case, Op, QpType, Test};
+use crate::results::human_size;
+
+const CACHE_LINE: usize = 64;
+/// Several times any link's bandwidth-delay product, and still quick to drain.
+const BYTES_IN_FLIGHT: usize = 16 << 20;
+/// A chain of more saves no time, and leaves the queue emptier.
+const BYTES_IN_CHAIN: usize = 256 << 10;
+/// Small messages land in turn across this much: PCIe roots serialise writes to one cache line.
+const LANDING_SPREAD: usize = 64 << 10;
+
+/// What every rank's transport can do.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Abilities {
+    message: usize,
+    datagram: usize,
+    queue_depth: usize,
+    shared_receive_depth: usize,
+    atomics: bool,
+    uc: bool,
+    ud: bool,
+}
+
+impl Abilities {
+    pub fn of(transport: &impl Transport) -> Self {
+        let has = |kind| {
+            let mut options = QueuePairOptions::default();
+            (options.kind, options.send_depth, options.receive_depth, options.inline) = (kind, 1, 1, 0);
+            !transport.queue_pair(&options).is_err_and(|error| error.kind() == ErrorKind::Unavailable)
+        };
+        let limits = transport.limits();
+        Self {
+            message: limits.message,
+            datagram: limits.datagram,
+            queue_depth: limits.queue_depth,
+            shared_receive_depth: limits.shared_receive_depth,
+            atomics: limits.atomics,
+            uc: has(QueuePairType::Uc),
+            ud: has(QueuePairType::Ud),
+        }
+    }
+
+    pub fn common(self, other: Self) -> Self {
+        Self {
+            message: self.message.min(other.message),
+            datagram: self.datagram.min(other.datagram),
+            queue_depth: self.queue_depth.min(other.queue_depth),
+            shared_receive_depth: self.shared_receive_depth.min(other.shared_receive_depth),
+            atomics: self.atomics && other.atomics,
+            uc: self.uc && other.uc,
+            ud: self.ud && other.ud,
+        }
+    }
+
+    fn lack(&self, case: &Case) -> Option<String> {
+        Some(match case.qp_type {
+            QpType::Uc if !self.uc => "it has no UC queue pairs".into(),
+            QpType::Ud if !self.ud => "it has no UD queue pairs".into(),
+            QpType::Ud if case.bytes > self.datagram => {
+                format!("a UD message is at most the MTU, {}", human_size(self.datagram))
+            }
+            _ if case.bytes > self.message => format!("a message is at most {}", human_size(self.message)),
+            _ if case.op.is_atomic() && !self.atomics => "it has no atomics".into(),
+            _ if case.srq && self.shared_receive_depth == 0 => "it has no shared receive queues".into(),
+            _ => return None,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Shape {
+    pub depth: usize,
+    /// Requests in one batch.
+    pub chain: usize,
+    /// Batches of each queue pair.
+    pub batches: usize,
+    /// Places for a message to land, for each queue pair.
+    pub slots: usize,
+    /// Bytes from one slot to the next.
+    pub stride: usize,
+    /// Bytes before a slot's payload, which keep it aligned behind a datagram's header.
+    pub margin: usize,
+    /// Receives that each receive queue keeps posted: a whole number of chains.
+    pub receives: usize,
+    pub inline: usize,
+}
+
+impl Shape {
+    pub fn new(case: &Case, abilities: &Abilities) -> Result<Self, String> {
+        if let Some(lack) = abilities.lack(case) {
+            return Err(lack);
+        }
+        let margin = if case.qp_type == QpType::Ud { CACHE_LINE } else { 0 };
+        let stride = margin + case.bytes.next_multiple_of(CACHE_LINE);
+        let (depth, chain, batches, slots, inline);
+        if case.test == Test::Lat {
+            (depth, chain, inline) = (case.depth.unwrap_or(1), 1, 220);
+            slots = depth.div_ceil(case.qps);
+            // With two for each slot, a post never waits for the completion of the last one.
+            batches = 2 * slots;
+        } else {
+            let fitting = 1 << (BYTES_IN_FLIGHT / case.bytes).clamp(4, 256).ilog2();
+            (depth, inline) = (case.depth.unwrap_or(abilities.queue_depth.min(fitting)), 64);
+            let longest = case.chain.unwrap_or((BYTES_IN_CHAIN / case.bytes).min(depth / 4).clamp(1, 64));
+            chain = (1..=longest.min(depth)).rfind(|&chain| depth.is_multiple_of(chain)).unwrap_or(1);
+            (batches, slots) = (depth / chain, (LANDING_SPREAD / stride).clamp(1, depth));
+        }
+        if batches * chain > abilities.queue_depth {
+            return Err(format!("a queue holds at most {} requests", abilities.queue_depth));
+        }
+        let (sharers, most) =
+            if case.srq { (case.qps, abilities.shared_receive_depth) } else { (1, abilities.queue_depth) };
+        let in_flight = sharers * batches * chain;
+        if in_flight > most {
+            return Err(format!("a shared receive queue holds at most {most} receives"));
+        }
+        let receives = if !case.op.uses_receives() {
+            1
+        } else if case.test == Test::Lat {
+            in_flight
+        } else {
+            (4 * in_flight).max(256).min(most) / chain * chain
+        };
+        Ok(Self {
+            depth,
+            chain,
+            batches,
+            slots,
+            stride,
+            margin,
+            receives,
+            inline: case.inline.unwrap_or(inline),
+        })
+    }
+
+    /// The bytes that a flow's messages land in.
+    pub fn landing_len(&self, case: &Case) -> usize {
+        case.qps * self.slots * self.stride
+    }
+
+    /// The bytes of buffers at the initiator's end of a flow, and at the target's.
+    pub fn footprint(&self, case: &Case) -> [u128; 2] {
+        let (source, landing) =
+            (case.bytes as u128, case.qps as u128 * self.slots as u128 * self.stride as u128);
+        match case.op {
+            _ if case.echoes() => [source + landing; 2],
+            Op::Read => [landing, source],
+            Op::Fadd | Op::Cswap => [landing; 2],
+            Op::Write | Op::WriteImm | Op::Send => [source, landing],
+        }
+    }
+}

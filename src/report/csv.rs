@@ -1,0 +1,98 @@
+//! One line for each row, which stands alone: it carries its hosts, adapters and command.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use crate::results::{Document, Row};
+
+/// Fields of a row. Scripts may count on their places, so new columns go at the end of the line.
+const FIELDS: [&str; 38] = [
+    "test",
+    "op",
+    "transport",
+    "mem",
+    "bytes",
+    "ranks",
+    "peers",
+    "path",
+    "link",
+    "qp_type",
+    "qps",
+    "depth",
+    "mtu",
+    "direction",
+    "threads",
+    "pairs",
+    "pin",
+    "srq",
+    "inline",
+    "chain",
+    "iterations",
+    "verified",
+    "gbit_per_s",
+    "mmsg_per_s",
+    "latency_us/min",
+    "latency_us/p50",
+    "latency_us/mean",
+    "latency_us/p99",
+    "latency_us/p999",
+    "latency_us/max",
+    "latency_us/stdev",
+    "seconds",
+    "steady",
+    "uncertainty_percent",
+    "lost",
+    "fairness",
+    "cores",
+    "sharing",
+];
+const CONTEXT: [&str; 7] = ["hosts", "cpus", "devices", "firmware", "command", "version", "schema"];
+
+pub fn render(document: &Document) -> String {
+    let mut writer = ::csv::Writer::from_writer(Vec::new());
+    let titles = FIELDS.iter().chain(&CONTEXT).map(|field| field.replace('/', "_")).collect();
+    for line in std::iter::once(titles).chain(document.results.iter().map(|row| line(document, row))) {
+        writer.write_record(&line).expect("memory takes any line");
+    }
+    String::from_utf8(writer.into_inner().expect("memory takes any line")).expect("the cells are text")
+}
+
+fn line(document: &Document, row: &Row) -> Vec<String> {
+    let fields = serde_json::to_value(row).expect("a row is plain data");
+    let ranks = row.peers.iter().map(|&rank| &document.environment.ranks[rank]);
+    let adapters = ranks.clone().filter_map(|rank| rank.adapter.as_ref());
+    let context = [
+        distinct(ranks.map(|rank| rank.host.clone())),
+        distinct(row.streams.iter().flat_map(|stream| stream.cpus).flatten().map(|cpu| cpu.to_string())),
+        distinct(adapters.clone().map(|adapter| format!("{}:{}", adapter.device, adapter.port))),
+        distinct(adapters.map(|adapter| adapter.firmware.clone())),
+        document.environment.command.clone(),
+        document.environment.version.clone(),
+        document.schema.to_string(),
+    ];
+    FIELDS
+        .iter()
+        .map(|field| cell(fields.pointer(&format!("/{field}"))))
+        .chain(context.map(as_text))
+        .collect()
+}
+
+fn cell(value: Option<&Value>) -> String {
+    match value {
+        None | Some(Value::Null) => String::new(),
+        Some(Value::String(text)) => text.clone(),
+        Some(Value::Array(items)) => items.iter().map(Value::to_string).collect::<Vec<_>>().join(" "),
+        Some(other) => other.to_string(),
+    }
+}
+
+fn distinct(values: impl Iterator<Item = String>) -> String {
+    let mut seen = HashSet::new();
+    values.filter(|value| seen.insert(value.clone())).collect::<Vec<_>>().join(" ")
+}
+
+/// A spreadsheet would run a cell that starts like a formula.
+fn as_text(text: String) -> String {
+    if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}") } else { text }
+}

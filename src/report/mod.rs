@@ -1,0 +1,187 @@
+//! Showing results as they come, and keeping them whatever ends the job.
+
+mod csv;
+mod destination;
+mod markdown;
+mod progress;
+mod table;
+
+use std::collections::HashSet;
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use clap::ValueEnum;
+use railgauge_transfer::{Error, Result};
+
+use self::destination::Destination;
+use self::progress::Progress;
+use crate::cli::OutputFlags;
+use crate::results::{Document, Environment, Finding, RankRecord, Row, Severity, spelled};
+use crate::{WRONG_RESULT, system_error};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+    Csv,
+    #[value(alias = "md")]
+    Markdown,
+}
+
+impl Format {
+    fn of(flags: &OutputFlags) -> Self {
+        let by_extension = || Self::from_str(flags.out.as_ref()?.extension()?.to_str()?, true).ok();
+        flags.format.or_else(by_extension).unwrap_or(Self::Table)
+    }
+
+    fn render(self, document: &Document) -> String {
+        match self {
+            Self::Table => table::render(document),
+            Self::Json => serde_json::to_string_pretty(document).expect("a document is plain data") + "\n",
+            Self::Csv => csv::render(document),
+            Self::Markdown => markdown::render(document),
+        }
+    }
+}
+
+/// Rank 0's document, with the places that it goes to.
+pub struct Reporter {
+    document: Document,
+    format: Format,
+    file: Option<Destination>,
+    progress: Progress,
+    messages: HashSet<String>,
+    next_save: Instant,
+    /// How many rows and findings the deputy has, once it has any news.
+    told: Option<(usize, usize)>,
+}
+
+impl Reporter {
+    pub fn new(flags: &OutputFlags) -> Result<Self> {
+        Ok(Self {
+            document: Document::new(),
+            format: Format::of(flags),
+            file: flags.out.as_deref().map(Destination::check).transpose()?,
+            progress: Progress::hidden(),
+            messages: HashSet::new(),
+            next_save: Instant::now(),
+            told: None,
+        })
+    }
+
+    fn shows_table(&self) -> bool {
+        self.file.as_ref().map_or(self.format == Format::Table, Destination::is_file)
+    }
+
+    pub fn describe(&mut self, ranks: Vec<RankRecord>) -> Result<()> {
+        self.document.environment.ranks = ranks;
+        if self.shows_table() { print(&table::preamble(&self.document.environment)) } else { Ok(()) }
+    }
+
+    pub fn start_progress(&mut self, rows: usize) -> Progress {
+        self.progress = Progress::new(rows);
+        self.progress.clone()
+    }
+
+    /// A finding that holds for many rows is kept once.
+    pub fn add_finding(&mut self, finding: Finding) {
+        if self.messages.insert(finding.message.clone()) {
+            self.progress.suspend(|| announce(&finding));
+            self.document.findings.push(finding);
+        }
+    }
+
+    pub fn add_row(&mut self, row: Row, findings: Vec<Finding>) -> Result<()> {
+        let lines = table::continuation(self.document.results.last(), &row);
+        self.document.results.push(row);
+        if self.shows_table() {
+            self.progress.suspend(|| print(&lines))?;
+        }
+        findings.into_iter().for_each(|finding| self.add_finding(finding));
+        self.progress.finish_row();
+        self.save_so_far()
+    }
+
+    /// Keeps the file current, for when the process is killed outright, in a tenth of the time at most.
+    fn save_so_far(&mut self) -> Result<()> {
+        let began = Instant::now();
+        let Some(file) = self.file.as_ref().filter(|file| file.is_file() && began >= self.next_save) else {
+            return Ok(());
+        };
+        self.document
+            .findings
+            .push(Finding::new(Severity::Error, "the run had not finished when this was written"));
+        let text = self.format.render(&self.document);
+        self.document.findings.pop();
+        file.write(&text)?;
+        self.next_save = Instant::now() + (began.elapsed() * 9).saturating_sub(Duration::from_millis(200));
+        Ok(())
+    }
+
+    /// What the document has gained since the last call, for [`Document::absorb`].
+    pub fn take_news(&mut self) -> String {
+        let Document { schema, environment, results, findings } = &self.document;
+        let told = self.told.replace((results.len(), findings.len()));
+        let Environment { command, version, started, ranks } = environment;
+        let ranks = if told.is_none() { ranks.clone() } else { Vec::new() };
+        let environment = Environment {
+            command: command.clone(),
+            version: version.clone(),
+            started: started.clone(),
+            ranks,
+        };
+        let (rows_told, findings_told) = told.unwrap_or_default();
+        let news = Document {
+            schema: *schema,
+            environment,
+            results: results[rows_told..].to_vec(),
+            findings: findings[findings_told..].to_vec(),
+        };
+        serde_json::to_string(&news).expect("a document is plain data")
+    }
+
+    /// Writes the document, and returns the exit status that its findings call for.
+    pub fn finish(self) -> Result<u8> {
+        self.progress.clear();
+        match &self.file {
+            Some(file) => file.write(&self.format.render(&self.document))?,
+            None if self.shows_table() => {}
+            None => print(&self.format.render(&self.document))?,
+        }
+        Ok(if self.document.findings.iter().any(|finding| finding.severity == Severity::Error) {
+            WRONG_RESULT
+        } else {
+            0
+        })
+    }
+}
+
+/// Prints the deputy's copy in the place of rank 0. A table or a file already has the rows.
+pub fn rescue(mut document: Document, flags: &OutputFlags, loss: &Error) {
+    announce(&loss.into());
+    document.findings.push(loss.into());
+    let format = Format::of(flags);
+    if flags.out.is_none()
+        && format != Format::Table
+        && let Err(error) = print(&format.render(&document))
+    {
+        announce(&(&error).into());
+    }
+}
+
+pub fn announce(finding: &Finding) {
+    // There is nowhere left to report a failure to.
+    let _ = std::io::stderr().write_all(describe(finding).as_bytes());
+}
+
+fn describe(finding: &Finding) -> String {
+    let remedy = finding.remedy.as_ref().map(|remedy| format!("  try: {remedy}\n"));
+    format!("{}: {}\n{}", spelled(finding.severity), finding.message, remedy.unwrap_or_default())
+}
+
+fn print(text: &str) -> Result<()> {
+    let mut out = std::io::stdout().lock();
+    out.write_all(text.as_bytes())
+        .and_then(|()| out.flush())
+        .map_err(|cause| system_error("write the results", cause))
+}

@@ -1,0 +1,246 @@
+//! The result document. Every format is a function of it; docs/results.md describes the fields.
+
+use railgauge_transfer::{Error, Port};
+use serde::{Deserialize, Serialize};
+
+use crate::plan::{Direction, Op, Pinning, QpType, Test};
+
+pub const SCHEMA: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Document {
+    pub schema: u32,
+    pub environment: Environment,
+    pub results: Vec<Row>,
+    pub findings: Vec<Finding>,
+}
+
+impl Document {
+    pub fn new() -> Self {
+        let words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+        let words: Vec<_> =
+            words.map(|word| shlex::try_quote(&word).map_or(word.clone(), String::from)).collect();
+        let environment = Environment {
+            command: words.join(" "),
+            version: env!("CARGO_PKG_VERSION").into(),
+            started: jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
+            ranks: Vec::new(),
+        };
+        Self { schema: SCHEMA, environment, results: Vec::new(), findings: Vec::new() }
+    }
+
+    /// Appends the rows and findings of `news`, a document in JSON, and takes its environment if it has one.
+    pub fn absorb(&mut self, news: &str) {
+        let Ok(news) = serde_json::from_str::<Self>(news) else { return };
+        if !news.environment.ranks.is_empty() {
+            self.environment = news.environment;
+        }
+        self.results.extend(news.results);
+        self.findings.extend(news.findings);
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Environment {
+    pub command: String,
+    pub version: String,
+    pub started: String,
+    pub ranks: Vec<RankRecord>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RankRecord {
+    pub host: String,
+    pub cpu: usize,
+    #[serde(flatten)]
+    pub adapter: Option<AdapterRecord>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AdapterRecord {
+    pub device: String,
+    pub port: u8,
+    pub firmware: String,
+    pub vendor_id: u32,
+    pub part_id: u32,
+    pub link: Link,
+    pub link_gbit_per_s: Option<f64>,
+    pub mtu: usize,
+}
+
+impl From<&Port> for AdapterRecord {
+    fn from(port: &Port) -> Self {
+        let link = match port.link {
+            railgauge_transfer::Link::InfiniBand => Link::Infiniband,
+            railgauge_transfer::Link::Roce => Link::Roce,
+            railgauge_transfer::Link::SoftRoce => Link::SoftRoce,
+            _ => Link::Unknown,
+        };
+        Self {
+            device: port.device.clone(),
+            port: port.number,
+            firmware: port.firmware.clone(),
+            vendor_id: port.vendor_and_part.0,
+            part_id: port.vendor_and_part.1,
+            link,
+            link_gbit_per_s: port.gbit_per_s,
+            mtu: port.mtu,
+        }
+    }
+}
+
+/// Ordered so that a path over several links is named for the one that promises least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Link {
+    Infiniband,
+    Roce,
+    Unknown,
+    SoftRoce,
+    SharedMemory,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TransportName {
+    Verbs,
+    Shm,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Path {
+    InterNode,
+    IntraNode,
+}
+
+/// The closest that two busy threads of a row come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Sharing {
+    None,
+    Siblings,
+    Cpu,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Row {
+    pub test: Test,
+    pub op: Op,
+    pub transport: TransportName,
+    pub mem: String,
+    pub bytes: usize,
+    pub ranks: usize,
+    pub peers: Vec<usize>,
+    pub path: Path,
+    pub link: Link,
+    pub qp_type: QpType,
+    pub qps: usize,
+    pub depth: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mtu: Option<usize>,
+    pub direction: Direction,
+    pub threads: usize,
+    pub pairs: usize,
+    pub pin: Pinning,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub srq: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inline: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chain: Option<usize>,
+    pub iterations: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verified: Option<bool>,
+    pub gbit_per_s: f64,
+    pub mmsg_per_s: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latency_us: Option<Latency>,
+    pub seconds: f64,
+    pub steady: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uncertainty_percent: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fairness: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cores: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sharing: Option<Sharing>,
+    pub streams: Vec<StreamRecord>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Latency {
+    pub min: f64,
+    pub p50: f64,
+    pub mean: f64,
+    pub p99: f64,
+    pub p999: f64,
+    pub max: f64,
+    pub stdev: f64,
+}
+
+/// One initiating thread's share of a row.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StreamRecord {
+    pub peers: [usize; 2],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<[usize; 2]>,
+    pub iterations: u64,
+    pub gbit_per_s: f64,
+    pub mmsg_per_s: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latency_us: Option<Latency>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    Info,
+    Warning,
+    Error,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub severity: Severity,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ranks: Vec<usize>,
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
+}
+
+impl Finding {
+    pub fn new(severity: Severity, message: impl Into<String>) -> Self {
+        Self { severity, ranks: Vec::new(), message: message.into(), remedy: None }
+    }
+
+    pub fn on(self, ranks: impl IntoIterator<Item = usize>) -> Self {
+        Self { ranks: ranks.into_iter().collect(), ..self }
+    }
+
+    pub fn remedy(self, remedy: impl Into<String>) -> Self {
+        Self { remedy: Some(remedy.into()), ..self }
+    }
+}
+
+impl From<&Error> for Finding {
+    fn from(error: &Error) -> Self {
+        Self {
+            remedy: error.remedy().map(String::from),
+            ..Self::new(Severity::Error, error.to_string()).on(error.rank())
+        }
+    }
+}
+
+/// An enum's value as the document spells it.
+pub fn spelled(value: impl Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
+}
+
+pub fn human_size(bytes: impl TryInto<u64>) -> String {
+    bytesize::ByteSize(bytes.try_into().unwrap_or(u64::MAX)).to_string().replace(".0 ", " ")
+}

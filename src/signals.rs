@@ -1,0 +1,36 @@
+//! Ctrl-C, and the end of a rank that has stalled.
+
+use std::time::Duration;
+
+use nix::sys::signal::{SigEvent, SigevNotify, Signal};
+use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
+use nix::time::ClockId;
+use railgauge_transfer::Result;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use crate::system_error;
+
+/// Calls `react` on Ctrl-C, and on the signal with which launchers and schedulers end a job.
+pub fn on_interrupt(react: impl Fn() + Send + 'static) -> Result<()> {
+    let mut signals =
+        Signals::new([SIGINT, SIGTERM]).map_err(|cause| system_error("catch signals", cause))?;
+    std::thread::spawn(move || signals.forever().for_each(|_| react()));
+    Ok(())
+}
+
+/// Has the kernel kill this process if it stands still for `timeout`.
+///
+/// The other ranks give it up by then, but they may be on other hosts, and plain `srun` would wait for ever.
+pub fn die_if_stalled(timeout: Duration) {
+    std::thread::spawn(move || {
+        let kill = SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGKILL, si_value: 0 });
+        let mut timer = Timer::new(ClockId::CLOCK_MONOTONIC, kill)?;
+        loop {
+            if let Err(cause) = timer.set(Expiration::OneShot(timeout.into()), TimerSetTimeFlags::empty()) {
+                return nix::Result::<()>::Err(cause);
+            }
+            std::thread::sleep(timeout / 12);
+        }
+    });
+}

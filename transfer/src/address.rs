@@ -1,0 +1,56 @@
+//! What one end of a connection tells the other.
+
+use std::net::Ipv6Addr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::shm::ShmAddress;
+use crate::verbs::VerbsAddress;
+
+/// Where a queue pair is. Send it to the peer, which connects to it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Address(pub(crate) Place);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Place {
+    Verbs(VerbsAddress),
+    Shm(ShmAddress),
+}
+
+impl Address {
+    /// The address of a connected queue pair that other verbs software made, and whose first packet
+    /// carries `first_psn`. A RoCE peer needs a `gid`, which is taken to be of version 2.
+    pub fn foreign(number: u32, first_psn: u32, lid: u16, gid: Option<Ipv6Addr>, mtu: usize) -> Self {
+        Self(Place::Verbs(VerbsAddress::foreign(number, first_psn, lid, gid, mtu)))
+    }
+
+    /// The queue pair's number, as in [`Received::queue_pair`](crate::Received::queue_pair).
+    pub fn number(&self) -> u32 {
+        match &self.0 {
+            Place::Verbs(address) => address.number,
+            Place::Shm(address) => address.number,
+        }
+    }
+
+    /// The sequence number of the first packet, which a foreign peer must expect.
+    pub fn first_psn(&self) -> u32 {
+        self.verbs().map_or(0, |address| address.first_psn)
+    }
+
+    /// The port's LID; 0 on RoCE and shared memory.
+    pub fn lid(&self) -> u16 {
+        self.verbs().map_or(0, |address| address.lid)
+    }
+
+    /// The port's most preferred GID.
+    pub fn gid(&self) -> Option<Ipv6Addr> {
+        self.verbs()?.gids.first().map(|gid| gid.address)
+    }
+
+    pub(crate) fn verbs(&self) -> Option<&VerbsAddress> {
+        match &self.0 {
+            Place::Verbs(address) => Some(address),
+            Place::Shm(_) => None,
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! What a transport implements. Ownership and bounds are settled above this line, once for all of them.
+
+use std::ops::Range;
+
+use crate::memory::Region;
+use crate::{Address, Memory, QueuePairOptions, Request, Result};
+
+/// Seals [`Transport`](crate::Transport), so that it can grow.
+pub trait Backend: Sized {
+    type Sender: Sender;
+    type Receiver: Receiver;
+
+    /// Identifies the memory that this transport's queues may use.
+    fn domain(&self) -> u64;
+
+    fn allocate(&self, len: usize, memory: Memory, exposed: bool) -> Result<Region>;
+
+    /// Makes a queue pair, with a receive queue of its own unless it is given a `shared` one.
+    fn create_pair(
+        &self,
+        options: &QueuePairOptions,
+        shared: Option<&Self::Receiver>,
+    ) -> Result<(Self::Sender, Option<Self::Receiver>)>;
+
+    fn create_shared_receiver(&self, depth: usize) -> Result<Self::Receiver>;
+}
+
+pub trait Sender: Send {
+    /// Requests in the form that the transport runs.
+    type Chain: Send;
+
+    fn address(&self) -> Address;
+
+    fn connect(&mut self, peer: &Address) -> Result<()>;
+
+    /// Lets a datagram pair reach one more peer, and returns that peer's index.
+    fn add_destination(&mut self, peer: &Address) -> Result<usize>;
+
+    fn mtu(&self) -> Option<usize>;
+
+    fn inline_limit(&self) -> usize;
+
+    /// `requests` is not empty, and has been checked against `region` and the pair's type.
+    fn compile(&self, region: &Region, requests: &[Request]) -> Result<Self::Chain>;
+
+    /// Starts a chain. `serial` counts the posts of this sender, from 1.
+    ///
+    /// # Safety
+    /// This sender compiled `chain`. The chain and its region stay alive and in place, and no reference
+    /// to bytes that it changes exists, until `poll` has returned `serial` or more, or the sender and its
+    /// own receiver are dropped. That holds after an error too.
+    unsafe fn post(&mut self, chain: &mut Self::Chain, serial: u64, signalled: bool) -> Result<()>;
+
+    /// The serial of the last signalled chain that has completed.
+    fn poll(&mut self) -> Result<u64>;
+}
+
+pub trait Receiver: Send {
+    /// Posts one receive for each `(id, range)`.
+    ///
+    /// # Safety
+    /// The ranges lie in `region` and fit the queue. The region stays alive, with no reference to its
+    /// bytes, until `poll` has returned each id, or this receiver and all its senders are dropped.
+    unsafe fn post(&mut self, region: &Region, receives: &[(usize, Range<usize>)]) -> Result<()>;
+
+    fn poll(&mut self) -> Result<Option<Arrival>>;
+}
+
+/// A completed receive.
+pub struct Arrival {
+    pub id: usize,
+    pub header_len: usize,
+    pub len: usize,
+    pub is_write: bool,
+    pub immediate: Option<u32>,
+    pub queue_pair: u32,
+}
+
+/// A number that no other call in this process returns.
+pub fn unique_id() -> u64 {
+    use std::sync::atomic::{AtomicU64, Ordering};
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}

@@ -1,0 +1,112 @@
+//! One error type, which says what failed, why, and what to try.
+
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
+/// The result of every fallible call in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What a caller can tell apart without reading the message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The host has no RDMA adapter, or no libibverbs.
+    NoAdapter,
+    /// The adapter has no port that is up.
+    PortDown,
+    /// The device, setting or feature that was asked for is not there.
+    Unavailable,
+    /// An argument is wrong on any hardware.
+    InvalidInput,
+    /// Memory, locked memory or descriptors ran out.
+    OutOfResources,
+    /// A request failed. Its queue pair is of no further use.
+    Transfer,
+    /// A wait made no progress within its timeout.
+    Timeout,
+    /// The ranks could not meet.
+    Bootstrap,
+    /// A rank ended or stalled. [`Error::rank`] names it.
+    RankLost,
+    /// The job was told to stop.
+    Interrupted,
+    /// Any other failure of the operating system or the driver.
+    System,
+}
+
+/// A failure with its cause and, where one is known, its remedy.
+// Boxed, so that a `Result` on the data path stays one word wide.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    remedy: Option<String>,
+    rank: Option<usize>,
+}
+
+impl Error {
+    /// Word `message` so that it can follow a rank's name: "could not ...".
+    #[cold]
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Details { kind, message: message.into(), remedy: None, rank: None }))
+    }
+
+    /// Adds what the user should try.
+    #[must_use]
+    pub fn with_remedy(mut self, remedy: impl Into<String>) -> Self {
+        self.0.remedy = Some(remedy.into());
+        self
+    }
+
+    /// The class of failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// What the user should try.
+    pub fn remedy(&self) -> Option<&str> {
+        self.0.remedy.as_deref()
+    }
+
+    /// The rank that failed or was lost, once a [`Job`](crate::Job) has passed the error on.
+    pub fn rank(&self) -> Option<usize> {
+        self.0.rank
+    }
+
+    /// Names the rank, unless the error already belongs to one.
+    #[must_use]
+    pub fn at_rank(mut self, rank: usize, host: &str) -> Self {
+        if self.0.rank.is_none() {
+            self.0.rank = Some(rank);
+            self.0.message = format!("rank {rank} ({host}) {}", self.0.message);
+        }
+        self
+    }
+
+    #[cold]
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    #[cold]
+    pub(crate) fn system(action: impl Display, cause: impl Display) -> Self {
+        Self::new(ErrorKind::System, format!("could not {action}: {cause}"))
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// A size as messages spell it: "64 MiB".
+pub(crate) fn human(bytes: usize) -> String {
+    bytesize::ByteSize(bytes as u64).to_string().replace(".0 ", " ")
+}

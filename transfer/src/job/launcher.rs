@@ -1,0 +1,110 @@
+//! What the environment says about who started this process.
+
+use super::could_not_meet;
+use crate::Result;
+
+/// The channel through which rank 0 can tell the others where it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Channel {
+    Local,
+    Pmi,
+    Pmix,
+    /// Plain `srun` has none.
+    Slurm,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Launcher {
+    pub channel: Channel,
+    pub rank: usize,
+    pub size: usize,
+    pub all_local: bool,
+    /// The same on all ranks of this job, and on no other job's.
+    pub identity: String,
+}
+
+pub(super) const LOCAL_RANK: &str = "RAILGAUGE_LOCAL_RANK";
+pub(super) const LOCAL_SIZE: &str = "RAILGAUGE_LOCAL_SIZE";
+
+impl Launcher {
+    pub(super) fn detect() -> Result<Option<Self>> {
+        Self::from_variables(|name| std::env::var(name).ok())
+    }
+
+    fn from_variables(get: impl Fn(&str) -> Option<String>) -> Result<Option<Self>> {
+        let has = |name| get(name).is_some();
+        let number = |name| {
+            let value = get(name).unwrap_or_default();
+            value
+                .parse::<usize>()
+                .map_err(|_| could_not_meet(format!("the launcher set {name} to `{value}`")))
+        };
+        let slurm_step = ["SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_JOB_UID", "SLURM_SRUN_COMM_PORT"];
+        // The innermost launcher comes first: mpirun starts its daemons through srun, and so do sbatch scripts.
+        let (channel, rank, size, local_size, identity): (_, _, _, _, &[&str]) = if has(LOCAL_RANK) {
+            (Channel::Local, LOCAL_RANK, LOCAL_SIZE, Some(LOCAL_SIZE), &[])
+        } else if has("OMPI_COMM_WORLD_RANK") {
+            let identity = &["PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"];
+            (
+                Channel::Pmix,
+                "OMPI_COMM_WORLD_RANK",
+                "OMPI_COMM_WORLD_SIZE",
+                Some("OMPI_COMM_WORLD_LOCAL_SIZE"),
+                identity,
+            )
+        } else if has("PMI_RANK") && (has("MPI_LOCALNRANKS") || !has("SLURM_STEP_NUM_TASKS")) {
+            (Channel::Pmi, "PMI_RANK", "PMI_SIZE", Some("MPI_LOCALNRANKS"), &[])
+        } else if has("SLURM_STEP_NUM_TASKS") && number("SLURM_STEP_NUM_TASKS")? > 1 {
+            // A step of one task is a shell, or a script that is to start its own ranks.
+            let channel = match (has("PMIX_NAMESPACE"), has("PMI_FD")) {
+                (true, _) => Channel::Pmix,
+                (_, true) => Channel::Pmi,
+                _ => Channel::Slurm,
+            };
+            (channel, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", None, &slurm_step)
+        } else {
+            return Ok(None);
+        };
+        let (rank, size) = (number(rank)?, number(size)?);
+        if rank >= size {
+            return Err(could_not_meet(format!("the launcher made this rank {rank} of {size}")));
+        }
+        let all_local = local_size
+            .map_or(number("SLURM_STEP_NUM_NODES").ok() == Some(1), |name| number(name).ok() == Some(size));
+        let identity: Vec<_> = identity.iter().filter_map(|name| get(name)).collect();
+        Ok(Some(Self { channel, rank, size, all_local, identity: identity.join(" ") }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn detect(variables: &str) -> Option<(Channel, usize, usize, bool)> {
+        let get = |name: &str| {
+            variables.split(' ').find_map(|pair| Some(pair.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+        };
+        Launcher::from_variables(get)
+            .unwrap()
+            .map(|found| (found.channel, found.rank, found.size, found.all_local))
+    }
+
+    #[test]
+    fn a_batch_script_or_an_interactive_shell_is_no_launcher() {
+        assert_eq!(detect("SLURM_PROCID=0 SLURM_NTASKS=8"), None);
+        assert_eq!(detect("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 PMI_RANK=0 PMI_SIZE=1 PMI_FD=5"), None);
+    }
+
+    #[test]
+    fn mpirun_inside_slurm_wins_over_the_step_that_runs_its_daemons() {
+        let step = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=2";
+        assert_eq!(detect(step), Some((Channel::Slurm, 1, 2, false)));
+        let open_mpi =
+            format!("{step} OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_SIZE=8 OMPI_COMM_WORLD_LOCAL_SIZE=4");
+        assert_eq!(detect(&open_mpi), Some((Channel::Pmix, 5, 8, false)));
+        assert_eq!(
+            detect(&format!("{step} PMI_RANK=3 PMI_SIZE=4 MPI_LOCALNRANKS=4")),
+            Some((Channel::Pmi, 3, 4, true))
+        );
+    }
+}

@@ -1,0 +1,88 @@
+//! The connection that carries a job's calls. Its waits last while any rank makes progress.
+
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Peer, wire};
+use crate::{Error, Result, Watch};
+
+/// How soon a blocked call notices that the job has failed.
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+
+pub(super) struct Line {
+    peer: Peer,
+    stream: TcpStream,
+    watch: Watch,
+    patience: Duration,
+}
+
+impl Line {
+    pub(super) fn new(peer: Peer, stream: TcpStream, watch: &Watch, patience: Duration) -> Result<Self> {
+        stream
+            .set_read_timeout(Some(LOOK_EVERY))
+            .and_then(|()| stream.set_write_timeout(Some(LOOK_EVERY)))
+            .map_err(|cause| Error::system("set a socket's timeout", cause))?;
+        Ok(Self { peer, stream, watch: watch.clone(), patience })
+    }
+
+    pub(super) fn send(&mut self, value: &impl Serialize) -> Result<()> {
+        wire::write(self, value).map_err(|cause| self.explain(&cause))
+    }
+
+    pub(super) fn receive<V: DeserializeOwned>(&mut self) -> Result<V> {
+        wire::read(self, wire::LONGEST_VALUE).map_err(|cause| self.explain(&cause))
+    }
+
+    fn explain(&self, cause: &io::Error) -> Error {
+        match cause.kind() {
+            io::ErrorKind::TimedOut => self.peer.stalled(self.patience),
+            io::ErrorKind::InvalidData => {
+                Error::invalid(format!("could not pass a value with rank {}: {cause}", self.peer.rank))
+            }
+            _ => {
+                // A rank that failed said why on its lifeline, before it closed this connection.
+                std::thread::sleep(LOOK_EVERY);
+                self.peer.ended()
+            }
+        }
+    }
+
+    fn persist(&mut self, mut attempt: impl FnMut(&mut TcpStream) -> io::Result<usize>) -> io::Result<usize> {
+        let (mut since, mut news) = (Instant::now(), self.watch.news().load(Relaxed));
+        loop {
+            match attempt(&mut self.stream) {
+                Err(cause)
+                    if matches!(cause.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
+                outcome => return outcome,
+            }
+            let latest = self.watch.news().load(Relaxed);
+            if latest != news {
+                (since, news) = (Instant::now(), latest);
+            }
+            if self.watch.check().is_err() || since.elapsed() > self.patience {
+                return Err(io::ErrorKind::TimedOut.into());
+            }
+        }
+    }
+}
+
+impl Read for Line {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.persist(|stream| stream.read(bytes))
+    }
+}
+
+impl Write for Line {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.persist(|stream| stream.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

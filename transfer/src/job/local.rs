@@ -1,0 +1,175 @@
+//! A launcher of our own, for ranks on this host.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitCode, Stdio};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
+use nix::unistd::Pid;
+
+use super::could_not_meet;
+use super::invitation::Invitation;
+use super::launcher::{LOCAL_RANK, LOCAL_SIZE};
+use super::meeting::Place;
+use crate::{Error, ErrorKind, Result};
+
+const INVITATION: &str = "RAILGAUGE_LOCAL_INVITATION";
+const LISTENER: &str = "RAILGAUGE_LOCAL_LISTENER";
+/// How long the other ranks get to report, once one has ended badly.
+const GRACE: Duration = Duration::from_secs(2);
+
+enum Event {
+    Ended(usize),
+    Interrupted,
+}
+
+/// Copies of this program, with its arguments, in which [`Job::join`](crate::Job::join) succeeds.
+///
+/// They are killed when this is dropped, and get `SIGTERM` if the thread that started them ends.
+pub struct LocalRanks {
+    children: Vec<Child>,
+    events: (Sender<Event>, Receiver<Event>),
+}
+
+impl LocalRanks {
+    /// Starts `count` ranks. Call it only where [`Job::launched_rank`](crate::Job::launched_rank) is `None`.
+    ///
+    /// # Errors
+    /// A process could not be started.
+    pub fn start(count: usize) -> Result<Self> {
+        let (listener, invitation) = Invitation::open(true)?;
+        let mut ranks = Self { children: Vec::new(), events: channel() };
+        for rank in 0..count {
+            let listener = (rank == 0).then(|| listener.as_raw_fd());
+            let start = spawn(rank, count, &invitation, listener).and_then(|child| ranks.adopt(child));
+            start.map_err(|cause| Error::system(format_args!("start rank {rank}"), cause))?;
+        }
+        Ok(ranks)
+    }
+
+    fn adopt(&mut self, child: Child) -> io::Result<()> {
+        let (rank, id, events) = (self.children.len(), pid(&child), self.events.0.clone());
+        self.children.push(child);
+        // Leaves the child to be reaped by `wait`, so that its id cannot be used again before a signal.
+        std::thread::Builder::new().spawn(move || {
+            while waitid(Id::Pid(id), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT) == Err(Errno::EINTR) {}
+            let _ = events.send(Event::Ended(rank));
+        })?;
+        Ok(())
+    }
+
+    /// A function that sends every rank `SIGTERM`, for another thread to call during [`wait`](Self::wait).
+    pub fn interrupter(&self) -> impl Fn() + Send + use<> {
+        let events = self.events.0.clone();
+        move || _ = events.send(Event::Interrupted)
+    }
+
+    /// Waits for the ranks, and returns the highest of their exit statuses. Once one has failed, those that
+    /// do not follow it within two seconds are killed.
+    ///
+    /// # Errors
+    /// A signal ended a rank, and no other rank failed with a status, and so presumably with a message.
+    pub fn wait(mut self) -> Result<ExitCode> {
+        let mut running: BTreeSet<_> = (0..self.children.len()).collect();
+        let (mut worst, mut killed, mut deadline) = (0, None, None::<Instant>);
+        while !running.is_empty() {
+            let patience =
+                deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
+            match self.events.1.recv_timeout(patience) {
+                Ok(Event::Ended(rank)) => {
+                    running.remove(&rank);
+                    let status = self.children[rank]
+                        .wait()
+                        .map_err(|cause| Error::system("wait for a rank", cause))?;
+                    match status.code() {
+                        Some(code) => worst = worst.max(code),
+                        None => _ = killed.get_or_insert((rank, status)),
+                    }
+                    if !status.success() {
+                        deadline.get_or_insert(Instant::now() + GRACE);
+                    }
+                    // A rank that is stopped will not follow.
+                    if running.iter().all(|&rank| is_stopped(&self.children[rank])) && deadline.is_some() {
+                        break;
+                    }
+                }
+                Ok(Event::Interrupted) => {
+                    running.iter().for_each(|&rank| _ = kill(pid(&self.children[rank]), Signal::SIGTERM))
+                }
+                Err(_) => break,
+            }
+        }
+        match killed {
+            Some((rank, status)) if worst == 0 => {
+                Err(Error::new(ErrorKind::RankLost, format!("ended with {status}"))
+                    .at_rank(rank, &super::host_name()))
+            }
+            _ => Ok(ExitCode::from(worst as u8)),
+        }
+    }
+}
+
+impl Drop for LocalRanks {
+    fn drop(&mut self) {
+        self.children.iter_mut().for_each(|child| _ = child.kill());
+        self.children.iter_mut().for_each(|child| _ = child.wait());
+    }
+}
+
+fn pid(child: &Child) -> Pid {
+    Pid::from_raw(child.id() as i32)
+}
+
+fn is_stopped(child: &Child) -> bool {
+    let flags = WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+    matches!(waitid(Id::Pid(pid(child)), flags), Ok(nix::sys::wait::WaitStatus::Stopped(..)))
+}
+
+fn spawn(rank: usize, count: usize, invitation: &Invitation, listener: Option<i32>) -> io::Result<Child> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(std::env::args_os().skip(1));
+    command.arg0(std::env::args_os().next().unwrap_or_default());
+    command
+        .env(LOCAL_RANK, rank.to_string())
+        .env(LOCAL_SIZE, count.to_string())
+        .env(INVITATION, invitation.to_string());
+    match listener {
+        Some(listener) => command.env(LISTENER, listener.to_string()),
+        None => command.stdin(Stdio::null()),
+    };
+    // SAFETY: both calls are single system calls, and the listener is open until the child has started.
+    unsafe {
+        command.pre_exec(move || {
+            if let Some(listener) = listener {
+                fcntl(BorrowedFd::borrow_raw(listener), FcntlArg::F_SETFD(FdFlag::empty()))?;
+            }
+            Ok(set_pdeathsig(Signal::SIGTERM)?)
+        });
+    }
+    command.spawn()
+}
+
+pub(super) fn meeting_place(rank: usize) -> Result<(Place, String)> {
+    let invitation: Invitation = std::env::var(INVITATION).unwrap_or_default().parse()?;
+    let place = match rank {
+        0 => Place::Here(inherited(LISTENER).map_err(could_not_meet)?.into()),
+        _ => Place::Among(invitation.candidates()),
+    };
+    Ok((place, invitation.secret))
+}
+
+/// A duplicate of the descriptor whose number a launcher left in `variable`.
+pub(super) fn inherited(variable: &str) -> io::Result<OwnedFd> {
+    let number = std::env::var(variable).ok().and_then(|number| number.parse::<u16>().ok());
+    let number = number.ok_or_else(|| io::Error::other(format!("{variable} is not set")))?;
+    // SAFETY: it is only duplicated, which fails if it is not open.
+    unsafe { BorrowedFd::borrow_raw(number.into()) }.try_clone_to_owned()
+}

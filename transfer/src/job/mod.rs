@@ -1,0 +1,253 @@
+//! The ranks of a job: how they meet, swap set-up data, and learn that one of them is gone.
+//!
+//! Every rank holds two TCP connections, both to rank 0, so set-up grows linearly. One carries the calls of
+//! [`Job`] and is read by the caller alone. The other is a lifeline that a thread watches.
+
+mod door;
+mod handshake;
+mod invitation;
+mod launcher;
+mod lifeline;
+mod line;
+mod local;
+mod meeting;
+#[cfg(feature = "mpi")]
+mod mpi;
+mod pmi;
+mod pmix;
+mod slurm;
+mod visit;
+mod wire;
+
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use self::launcher::Launcher;
+use self::lifeline::Lifeline;
+use self::line::Line;
+pub use self::local::LocalRanks;
+use self::meeting::{Contact, Meeting};
+use crate::{Error, ErrorKind, Result, Watch};
+
+/// Settings for [`Job::join`]. Change the fields of the default.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct JobOptions {
+    /// The longest wait without progress. Rank 0's holds for all, once they have met. Default: 30 seconds.
+    pub timeout: Duration,
+    /// `HOST:PORT` to meet at, in place of asking the launcher. With no launcher, the process that can listen
+    /// there becomes rank 0, and the others are numbered by host.
+    pub rendezvous: Option<String>,
+    /// How many ranks meet at `rendezvous`, where no launcher says. Default: 2.
+    pub ranks: usize,
+    /// Only ranks with the same name are admitted. The variable `RAILGAUGE_SECRET` has to match too.
+    pub name: String,
+}
+
+impl Default for JobOptions {
+    fn default() -> Self {
+        Self { timeout: Watch::default().timeout(), rendezvous: None, ranks: 2, name: String::new() }
+    }
+}
+
+/// This process's place among the ranks.
+///
+/// The calls that move values are collective: every rank makes the same ones in the same order. They are
+/// for set-up, and a value may take up to 16 MiB. Each fails once any rank has failed, ended or stalled.
+/// Dropping a job without [`finish`](Self::finish) counts as ending.
+pub struct Job {
+    rank: usize,
+    size: usize,
+    host: String,
+    /// On rank 0, to ranks 1, 2, ...; elsewhere, to rank 0.
+    lines: Vec<Line>,
+    lifeline: Lifeline,
+    watch: Watch,
+}
+
+impl Job {
+    /// The most ranks in a job.
+    pub const MAX_RANKS: usize = 1 << 16;
+
+    /// The rank that a launcher gave this process, if one started it.
+    pub fn launched_rank() -> Option<usize> {
+        Launcher::detect().ok()?.map(|launcher| launcher.rank)
+    }
+
+    /// Meets the other ranks that Open MPI, MPICH, Slurm or [`LocalRanks`] started, or those at
+    /// [`JobOptions::rendezvous`]. Call it once in a process.
+    ///
+    /// # Errors
+    /// There is neither launcher nor rendezvous, or some ranks did not arrive in time.
+    pub fn join(options: &JobOptions) -> Result<Self> {
+        let host = host_name();
+        let party = match meeting::arrange(options)? {
+            Meeting::Host(door) => door.admit_all(&host, options.timeout)?,
+            Meeting::Guest(visit) => visit.enter(&host, options.timeout)?,
+        };
+        let watch = Watch::new(party.timeout);
+        // A rank that waits on the data path knows more about a hang, and rank 0 more than the others.
+        // Each of them gets the time to speak first.
+        let patience = party.timeout + party.timeout / if party.rank == 0 { 8 } else { 4 };
+        let (mut lines, mut lifelines) = (Vec::new(), Vec::new());
+        for Contact { peer, messages, lifeline } in party.contacts {
+            lines.push(Line::new(peer.clone(), messages, &watch, patience)?);
+            lifelines.push((peer, lifeline));
+        }
+        let lifeline = Lifeline::start(party.rank, &host, lifelines, &watch)?;
+        Ok(Self { rank: party.rank, size: party.size, host, lines, lifeline, watch })
+    }
+
+    /// From 0.
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The name of this rank's host.
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    /// Ends waits when any rank fails, ends or stalls.
+    pub fn watch(&self) -> &Watch {
+        &self.watch
+    }
+
+    /// Gives rank 0 every rank's value, in the order of the ranks, and the others nothing.
+    ///
+    /// # Errors
+    /// The job has failed.
+    pub fn gather<V: Serialize + DeserializeOwned>(&mut self, value: V) -> Result<Vec<V>> {
+        self.call(|rank, lines| match rank {
+            0 => std::iter::once(Ok(value)).chain(lines.iter_mut().map(Line::receive)).collect(),
+            _ => lines[0].send(&value).map(|()| Vec::new()),
+        })
+    }
+
+    /// Gives each rank its own one of rank 0's `values`. The other ranks' `values` are ignored.
+    ///
+    /// # Errors
+    /// Rank 0 does not have one value for each rank, or the job has failed.
+    pub fn scatter<V: Serialize + DeserializeOwned>(&mut self, mut values: Vec<V>) -> Result<V> {
+        self.call(|rank, lines| match rank {
+            0 if values.len() != lines.len() + 1 => {
+                Err(Error::invalid("could not scatter: give one value for each rank"))
+            }
+            0 => {
+                lines.iter_mut().zip(&values[1..]).try_for_each(|(line, value)| line.send(value))?;
+                Ok(values.swap_remove(0))
+            }
+            _ => lines[0].receive(),
+        })
+    }
+
+    /// Gives every rank the value of rank 0. The other ranks' `value` is ignored.
+    ///
+    /// # Errors
+    /// Rank 0 gave none, or the job has failed.
+    pub fn broadcast<V: Serialize + DeserializeOwned>(&mut self, value: Option<V>) -> Result<V> {
+        self.call(|rank, lines| match (rank, value) {
+            (0, Some(value)) => lines.iter_mut().try_for_each(|line| line.send(&value)).map(|()| value),
+            (0, None) => Err(Error::invalid("could not broadcast: it gave no value")),
+            _ => lines[0].receive(),
+        })
+    }
+
+    /// Returns the `value` of `peer`. A rank that needs nothing names itself.
+    ///
+    /// # Errors
+    /// There is no such peer, or the job has failed.
+    pub fn swap<V: Serialize + DeserializeOwned + Clone>(&mut self, peer: usize, value: V) -> Result<V> {
+        if peer >= self.size {
+            return Err(self.fail(Error::invalid(format!("could not reach rank {peer} of {}", self.size))));
+        }
+        let offers = self.gather((peer, value))?;
+        self.scatter(offers.iter().map(|(peer, _)| offers[*peer].1.clone()).collect())
+    }
+
+    /// Returns once every rank has called it.
+    ///
+    /// # Errors
+    /// The job has failed.
+    pub fn barrier(&mut self) -> Result<()> {
+        self.gather(())?;
+        self.broadcast(Some(()))
+    }
+
+    /// Fails the job on every rank. Returns its first failure, with the name of the rank at fault: another
+    /// rank's death may be the cause of `error`.
+    pub fn fail(&self, error: Error) -> Error {
+        const NEWS_TRAVELS_IN: Duration = Duration::from_millis(300);
+        let since = Instant::now();
+        while error.kind() == ErrorKind::Transfer
+            && self.watch.check().is_ok()
+            && since.elapsed() < NEWS_TRAVELS_IN
+        {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        self.watch.raise(error.clone());
+        self.lifeline.nudge();
+        self.watch.check().err().unwrap_or(error).at_rank(self.rank, &self.host)
+    }
+
+    /// Leaves the job together with all other ranks.
+    ///
+    /// # Errors
+    /// The job has failed.
+    pub fn finish(mut self) -> Result<()> {
+        self.barrier()?;
+        self.lifeline.say_goodbye();
+        #[cfg(feature = "mpi")]
+        mpi::finalize();
+        Ok(())
+    }
+
+    fn call<R>(&mut self, exchange: impl FnOnce(usize, &mut [Line]) -> Result<R>) -> Result<R> {
+        self.watch
+            .check()
+            .and_then(|()| exchange(self.rank, &mut self.lines))
+            .map_err(|error| self.fail(error))
+    }
+}
+
+/// The rank at the other end of a connection.
+#[derive(Clone, Debug)]
+struct Peer {
+    rank: usize,
+    host: String,
+}
+
+impl Peer {
+    fn ended(&self) -> Error {
+        self.lost(
+            "ended unexpectedly",
+            "look in that host's log for a crash, the out-of-memory killer or a time limit",
+        )
+    }
+
+    fn stalled(&self, silence: Duration) -> Error {
+        self.lost(
+            &format!("stalled: nothing came from it for {:.1} s", silence.as_secs_f64()),
+            "check that the process is not stopped or swapping, and that its host is reachable; or raise the timeout",
+        )
+    }
+
+    fn lost(&self, how: &str, remedy: &str) -> Error {
+        Error::new(ErrorKind::RankLost, how).with_remedy(remedy).at_rank(self.rank, &self.host)
+    }
+}
+
+fn host_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn could_not_meet(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Bootstrap, format!("could not meet the other ranks: {cause}"))
+}

@@ -1,0 +1,60 @@
+//! Values on a stream: a length, then that many bytes of postcard.
+
+use std::io::{self, Read, Write};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// The longest value of a job's calls.
+pub(super) const LONGEST_VALUE: usize = 16 << 20;
+/// The longest notice of the meeting point or a lifeline.
+pub(super) const LONGEST_NOTICE: usize = 64 << 10;
+
+pub(super) fn write(stream: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+    let mut frame = postcard::to_extend(value, vec![0; 4]).map_err(invalid)?;
+    let len = bounded(frame.len() - 4, LONGEST_VALUE)?;
+    frame[..4].copy_from_slice(&(len as u32).to_le_bytes());
+    stream.write_all(&frame)
+}
+
+pub(super) fn read<V: DeserializeOwned>(stream: &mut impl Read, longest: usize) -> io::Result<V> {
+    let mut len = [0; 4];
+    stream.read_exact(&mut len)?;
+    let mut bytes = vec![0; bounded(u32::from_le_bytes(len) as usize, longest)?];
+    stream.read_exact(&mut bytes)?;
+    match postcard::take_from_bytes(&bytes).map_err(invalid)? {
+        (value, []) => Ok(value),
+        _ => Err(invalid("the value is of another type")),
+    }
+}
+
+fn bounded(len: usize, longest: usize) -> io::Result<usize> {
+    if len > longest {
+        Err(invalid(format!("the value takes {len} bytes, and the most is {longest}")))
+    } else {
+        Ok(len)
+    }
+}
+
+fn invalid(cause: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_length_past_the_limit_is_refused_before_its_bytes_are_read() {
+        let error = read::<Vec<u8>>(&mut &[0xff; 4][..], LONGEST_VALUE).unwrap_err();
+        assert_eq!(error.to_string(), "the value takes 4294967295 bytes, and the most is 16777216");
+    }
+
+    #[test]
+    fn a_value_is_read_only_as_a_whole() {
+        let mut frame = Vec::new();
+        write(&mut frame, &(7u8, 9u8)).unwrap();
+        assert_eq!(read::<(u8, u8)>(&mut &frame[..], 16).unwrap(), (7, 9));
+        assert!(read::<u8>(&mut &frame[..], 16).is_err());
+    }
+}

@@ -1,0 +1,171 @@
+//! Registered memory, in the three ways that it can be owned.
+
+mod mapping;
+mod racy;
+mod region;
+mod window;
+
+use std::ops::{Deref, Range};
+use std::sync::Arc;
+
+pub(crate) use mapping::Mapping;
+pub(crate) use racy::racy_copy;
+pub use region::Region;
+pub(crate) use region::{Key, Registration};
+pub use window::{RemoteWindow, Window};
+
+use crate::{Error, Result};
+
+/// Where memory lives.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Memory {
+    /// Ordinary pages of the host.
+    #[default]
+    Host,
+    /// Huge pages of the host's default size, which the administrator has reserved. Never ordinary ones.
+    Huge,
+}
+
+/// Memory with one owner, which no peer can name. Posting it hands it over until the completion.
+#[derive(Debug)]
+pub struct Buffer(Box<Region>);
+
+impl Buffer {
+    pub(crate) fn new(region: Region) -> Self {
+        Self(Box::new(region))
+    }
+
+    /// The size in bytes.
+    #[expect(clippy::len_without_is_empty, reason = "it is never empty")]
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The bytes in place, if they live where the CPU can reach them.
+    pub fn as_slice(&self) -> Option<&[u8]> {
+        // SAFETY: no peer has a key to a buffer, and a queue that may write to it holds it by value.
+        Some(unsafe { std::slice::from_raw_parts(self.0.start(), self.len()) })
+    }
+
+    /// As [`as_slice`](Self::as_slice), to change them.
+    pub fn as_mut_slice(&mut self) -> Option<&mut [u8]> {
+        // SAFETY: as in `as_slice`; a queue that may read it holds it by value or behind a `SharedBuffer`.
+        Some(unsafe { std::slice::from_raw_parts_mut(self.0.start(), self.len()) })
+    }
+
+    /// Copies the bytes at `offset` into `out`.
+    ///
+    /// # Errors
+    /// They reach past the end.
+    pub fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        self.0.read(offset, out)
+    }
+
+    /// Copies `bytes` to `offset`.
+    ///
+    /// # Errors
+    /// They reach past the end.
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
+        // SAFETY: `&mut self` rules out any reference to the bytes.
+        unsafe { self.0.write(offset, bytes) }
+    }
+
+    /// Gives up writing, so that many batches can use the buffer as their source at once.
+    pub fn share(self) -> SharedBuffer {
+        SharedBuffer(Arc::new(self))
+    }
+}
+
+/// A [`Buffer`] that nothing writes. Clones of it can be in flight together.
+#[derive(Clone, Debug)]
+pub struct SharedBuffer(Arc<Buffer>);
+
+impl SharedBuffer {
+    /// Makes the buffer writable again.
+    ///
+    /// # Errors
+    /// Gives `self` back while another clone exists, in flight or not.
+    pub fn unshare(self) -> Result<Buffer, Self> {
+        Arc::try_unwrap(self.0).map_err(Self)
+    }
+}
+
+impl Deref for SharedBuffer {
+    type Target = Buffer;
+
+    fn deref(&self) -> &Buffer {
+        &self.0
+    }
+}
+
+/// The local side of a batch or a receive.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum LocalMemory {
+    /// A source or a landing place that is handed over.
+    Buffer(Buffer),
+    /// A source only.
+    Shared(SharedBuffer),
+    /// A source or a landing place that its other clones may use meanwhile.
+    Window(Window),
+}
+
+impl LocalMemory {
+    /// The buffer, if this is one.
+    pub fn into_buffer(self) -> Option<Buffer> {
+        match self {
+            Self::Buffer(buffer) => Some(buffer),
+            Self::Shared(_) | Self::Window(_) => None,
+        }
+    }
+
+    /// A copy of the bytes in `range`.
+    ///
+    /// # Errors
+    /// They reach past the end.
+    pub fn to_vec(&self, range: Range<usize>) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; checked_range(&range, self.region().len())?.len()];
+        self.region().read(range.start, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    #[inline]
+    pub(crate) fn region(&self) -> &Region {
+        match self {
+            Self::Buffer(buffer) => &buffer.0,
+            Self::Shared(shared) => &shared.0.0,
+            Self::Window(window) => window.region(),
+        }
+    }
+
+    pub(crate) fn is_writable(&self) -> bool {
+        !matches!(self, Self::Shared(_))
+    }
+}
+
+impl From<Buffer> for LocalMemory {
+    fn from(buffer: Buffer) -> Self {
+        Self::Buffer(buffer)
+    }
+}
+
+impl From<SharedBuffer> for LocalMemory {
+    fn from(shared: SharedBuffer) -> Self {
+        Self::Shared(shared)
+    }
+}
+
+impl From<Window> for LocalMemory {
+    fn from(window: Window) -> Self {
+        Self::Window(window)
+    }
+}
+
+#[inline]
+pub(crate) fn checked_range(range: &Range<usize>, len: usize) -> Result<Range<usize>> {
+    if range.start > range.end || range.end > len {
+        return Err(Error::invalid(format!("could not reach bytes {range:?} of {len}")));
+    }
+    Ok(range.clone())
+}

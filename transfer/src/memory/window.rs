@@ -1,0 +1,90 @@
+//! Memory that peers can reach.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Key, Region};
+use crate::Result;
+
+/// Memory that peers may change at any moment, so it is never seen as a `&[u8]`. Clones share the bytes.
+///
+/// A copy that overlaps a transfer gets a mix of old and new bytes. Wait for a completion, an immediate or
+/// a flag first.
+#[derive(Clone, Debug)]
+pub struct Window(Arc<Region>);
+
+impl Window {
+    pub(crate) fn new(region: Region) -> Self {
+        Self(Arc::new(region))
+    }
+
+    pub(crate) fn region(&self) -> &Region {
+        &self.0
+    }
+
+    /// The size in bytes.
+    #[expect(clippy::len_without_is_empty, reason = "it is never empty")]
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// What a peer needs to reach the window, which has to outlive the peer's requests.
+    pub fn remote(&self) -> RemoteWindow {
+        let (key, start) = self.0.remote_key();
+        RemoteWindow { key, start, len: self.len() as u64 }
+    }
+
+    /// Copies the bytes at `offset` into `out`.
+    ///
+    /// # Errors
+    /// They reach past the end.
+    pub fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        self.0.read(offset, out)
+    }
+
+    /// Copies `bytes` to `offset`.
+    ///
+    /// # Errors
+    /// They reach past the end.
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the only references to a window's bytes are atomic.
+        unsafe { self.0.write(offset, bytes) }
+    }
+
+    /// The bytes in place, to poll a flag, if they live where the CPU can reach them.
+    #[inline]
+    pub fn cells(&self) -> Option<&[AtomicU8]> {
+        // SAFETY: the region is mapped for as long as `self` lives, and atomics allow others to write.
+        Some(unsafe { std::slice::from_raw_parts(self.0.start().cast(), self.len()) })
+    }
+}
+
+/// The key to a peer's [`Window`], or to the rest of it from some offset.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct RemoteWindow {
+    pub(crate) key: Key,
+    /// An address for verbs, an offset for shared memory.
+    pub(crate) start: u64,
+    len: u64,
+}
+
+impl RemoteWindow {
+    /// The size in bytes.
+    pub fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    /// Whether [`at`](Self::at) has gone to the end or past it.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The part from `offset` on. Past the end it is empty, so that a request on it is refused.
+    #[must_use]
+    pub fn at(self, offset: usize) -> Self {
+        let offset = self.len.min(offset as u64);
+        Self { start: self.start.wrapping_add(offset), len: self.len - offset, ..self }
+    }
+}

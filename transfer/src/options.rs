@@ -1,0 +1,52 @@
+//! How a queue pair is made.
+
+use crate::Watch;
+
+/// The service that a queue pair gives.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum QueuePairType {
+    /// Reliable and connected: every operation. The only type on shared memory.
+    #[default]
+    Rc,
+    /// Unreliable and connected: writes and sends, which may be lost.
+    Uc,
+    /// Unreliable datagrams: sends of at most the MTU, to any number of peers, which may be lost.
+    Ud,
+}
+
+impl QueuePairType {
+    /// The bytes at the start of each receive that the adapter keeps for a routing header.
+    pub fn header_len(self) -> usize {
+        if self == Self::Ud { 40 } else { 0 }
+    }
+}
+
+/// Settings for [`Transport::queue_pair`](crate::Transport::queue_pair). Change the fields of the default.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct QueuePairOptions {
+    /// Default: [`QueuePairType::Rc`].
+    pub kind: QueuePairType,
+    /// Requests that may be in flight. Default: 128.
+    pub send_depth: usize,
+    /// Receives that may be posted, unless they come from a shared queue. Default: 128.
+    pub receive_depth: usize,
+    /// Writes and sends up to this size travel inside their request, or up to what the adapter grants.
+    /// Default: 220.
+    pub inline: usize,
+    /// Bounds the pair's waits. Give it [`Job::watch`](crate::Job::watch) to end them when a rank is lost.
+    pub watch: Watch,
+}
+
+impl Default for QueuePairOptions {
+    fn default() -> Self {
+        Self {
+            kind: QueuePairType::Rc,
+            send_depth: 128,
+            receive_depth: 128,
+            inline: 220,
+            watch: Watch::default(),
+        }
+    }
+}

@@ -1,0 +1,343 @@
+//! Queue pairs, and the batches that they own while those are in flight.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use crate::backend::{Backend, Sender, unique_id};
+use crate::receive::{Orphans, ReceiveQueue};
+use crate::{
+    Address, Destination, Error, ErrorKind, LocalMemory, QueuePairOptions, Received, Request, Result,
+    SharedReceiveQueue, Transport,
+};
+
+/// A chain of requests with the memory that they use. It is built once and can be posted many times, on the
+/// queue pair that built it. One post rings one doorbell and asks for at most one completion.
+pub struct Batch<T: Transport>(Box<Built<T>>);
+
+struct Built<T: Backend> {
+    chain: <T::Sender as Sender>::Chain,
+    requests: usize,
+    pair: u64,
+    memory: LocalMemory,
+}
+
+impl<T: Transport> Batch<T> {
+    /// How many requests one post starts.
+    #[inline]
+    pub fn requests(&self) -> usize {
+        self.0.requests
+    }
+
+    /// The memory that the requests use.
+    pub fn memory(&self) -> &LocalMemory {
+        &self.0.memory
+    }
+
+    /// Changes the batch's own [`Buffer`](crate::Buffer) between two posts.
+    ///
+    /// # Errors
+    /// The bytes do not fit, or the memory is a shared buffer.
+    // No `&mut Buffer` is handed out: it could be swapped, and the chain would point at the old one.
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
+        match &mut self.0.memory {
+            LocalMemory::Buffer(buffer) => buffer.write(offset, bytes),
+            LocalMemory::Window(window) => window.write(offset, bytes),
+            LocalMemory::Shared(_) => Err(Error::invalid("could not write to a shared buffer")),
+        }
+    }
+
+    /// Takes the memory back.
+    pub fn into_memory(self) -> LocalMemory {
+        self.0.memory
+    }
+}
+
+/// A queue pair that has an address, and cannot post until it knows its peer's.
+pub struct Unconnected<T: Transport>(QueuePair<T>);
+
+impl<T: Transport> Unconnected<T> {
+    pub(crate) fn new(
+        transport: &T,
+        options: &QueuePairOptions,
+        shared: Option<&SharedReceiveQueue<T>>,
+    ) -> Result<Self> {
+        let most = transport.limits().queue_depth;
+        check_depth("send queue", options.send_depth, most)?;
+        check_depth("receive queue", options.receive_depth, most)?;
+        let (sender, receiver) = transport.create_pair(options, shared.map(SharedReceiveQueue::receiver))?;
+        let domain = transport.domain();
+        Ok(Self(QueuePair {
+            sender,
+            receives: receiver.map(|receiver| ReceiveQueue::new(receiver, options.receive_depth, domain)),
+            _shared_receives: shared.map(SharedReceiveQueue::orphans),
+            in_flight: VecDeque::with_capacity(options.send_depth),
+            room: options.send_depth,
+            posted: 0,
+            completed: 0,
+            returned: 0,
+            id: unique_id(),
+            domain,
+            options: options.clone(),
+            failure: None,
+        }))
+    }
+
+    /// What the peer needs to connect.
+    pub fn address(&self) -> Address {
+        self.0.sender.address()
+    }
+
+    /// Connects to `peer`, with the smaller of the two MTUs and the best pair of GIDs.
+    ///
+    /// The peer has to connect too before it can be reached, so meet it at a barrier before posting.
+    ///
+    /// # Errors
+    /// The two ports have no way to address each other, or the adapter refuses an attribute.
+    pub fn connect(mut self, peer: &Address) -> Result<QueuePair<T>> {
+        self.0.sender.connect(peer)?;
+        Ok(self.0)
+    }
+}
+
+pub(crate) fn check_depth(queue: &str, depth: usize, most: usize) -> Result<()> {
+    if depth == 0 {
+        return Err(Error::invalid(format!("could not make a {queue} with no entries")));
+    }
+    if depth > most {
+        let message = format!("could not make a {queue} of {depth} entries: the most is {most}");
+        return Err(Error::new(ErrorKind::Unavailable, message));
+    }
+    Ok(())
+}
+
+/// One end of a connection. Batches complete in the order in which they were posted.
+///
+/// After a failed request the pair keeps what is in flight, and frees it when it is dropped.
+pub struct QueuePair<T: Transport> {
+    // These two drop first: the queues must be gone before the memory below them is freed.
+    sender: T::Sender,
+    receives: Option<ReceiveQueue<T>>,
+    _shared_receives: Option<Orphans>,
+    in_flight: VecDeque<Batch<T>>,
+    room: usize,
+    posted: u64,
+    completed: u64,
+    returned: u64,
+    id: u64,
+    domain: u64,
+    options: QueuePairOptions,
+    failure: Option<Error>,
+}
+
+impl<T: Transport> QueuePair<T> {
+    /// The path's MTU in bytes; none on shared memory.
+    pub fn mtu(&self) -> Option<usize> {
+        self.sender.mtu()
+    }
+
+    /// Writes and sends up to this size travel inside their request.
+    pub fn inline_limit(&self) -> usize {
+        self.sender.inline_limit()
+    }
+
+    /// How many more requests can be posted before a batch has to be taken back.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.room
+    }
+
+    /// Lets this datagram pair send to one more peer, with [`Request::to`].
+    ///
+    /// # Errors
+    /// The pair is not of type UD, or cannot address the peer.
+    pub fn destination(&mut self, peer: &Address) -> Result<Destination> {
+        Ok(Destination { pair: self.id, index: self.sender.add_destination(peer)? })
+    }
+
+    /// Chains `requests` over `memory`.
+    ///
+    /// # Errors
+    /// A request is out of bounds, too long, or of a kind that the pair's type lacks; there are none, or more
+    /// than the send queue holds; or another transport allocated the memory.
+    pub fn batch(
+        &self,
+        memory: impl Into<LocalMemory>,
+        requests: impl IntoIterator<Item = Request>,
+    ) -> Result<Batch<T>> {
+        let (memory, depth) = (memory.into(), self.options.send_depth);
+        let requests: Vec<_> = requests.into_iter().take(depth + 1).collect();
+        if requests.is_empty() || requests.len() > depth {
+            return Err(Error::invalid(format!("could not build a batch: it needs 1 to {depth} requests")));
+        }
+        memory.region().check_domain(self.domain)?;
+        requests.iter().try_for_each(|request| request.check(&memory, self.options.kind, self.id))?;
+        let chain = self.sender.compile(memory.region(), &requests)?;
+        Ok(Batch(Box::new(Built { chain, requests: requests.len(), pair: self.id, memory })))
+    }
+
+    /// Posts a send of all of `memory`.
+    ///
+    /// # Errors
+    /// As for [`batch`](Self::batch) and [`post`](Self::post).
+    pub fn send(&mut self, memory: impl Into<LocalMemory>) -> Result<()> {
+        let memory = memory.into();
+        let whole = Request::send(0..memory.region().len());
+        self.post(self.batch(memory, [whole])?)
+    }
+
+    /// Starts a batch. [`poll`](Self::poll) or [`wait`](Self::wait) gives it back when it has completed.
+    ///
+    /// # Errors
+    /// The batch is larger than [`room`](Self::room), another pair built it, or the pair has failed.
+    #[inline(always)]
+    pub fn post(&mut self, batch: Batch<T>) -> Result<()> {
+        self.start(batch, true)
+    }
+
+    /// Starts a batch that asks for no completion. It comes back, and frees its room, together with the next
+    /// one that is posted with [`post`](Self::post).
+    ///
+    /// # Errors
+    /// As for [`post`](Self::post).
+    #[inline(always)]
+    pub fn post_unsignalled(&mut self, batch: Batch<T>) -> Result<()> {
+        self.start(batch, false)
+    }
+
+    #[inline(always)]
+    fn start(&mut self, mut batch: Batch<T>, signalled: bool) -> Result<()> {
+        if batch.0.pair != self.id || batch.requests() > self.room {
+            return Err(self.refusal(&batch));
+        }
+        // SAFETY: this pair compiled the chain. The batch goes into `in_flight` whatever the outcome, and
+        // leaves only once its serial is complete, or after the queues are dropped.
+        let outcome = unsafe { self.sender.post(&mut batch.0.chain, self.posted + 1, signalled) };
+        self.posted += 1;
+        self.room -= batch.requests();
+        self.in_flight.push_back(batch);
+        outcome.map_err(|error| self.fail(error))
+    }
+
+    #[cold]
+    fn refusal(&self, batch: &Batch<T>) -> Error {
+        if let Some(failure) = &self.failure {
+            failure.clone()
+        } else if batch.0.pair != self.id {
+            Error::invalid("could not post a batch that another queue pair built")
+        } else {
+            Error::invalid(format!(
+                "could not post {} requests with room for {}",
+                batch.requests(),
+                self.room
+            ))
+            .with_remedy("take completed batches back first, or raise `send_depth`")
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, error: Error) -> Error {
+        self.room = 0;
+        self.completed = self.returned;
+        self.failure.get_or_insert(error).clone()
+    }
+
+    /// Gives back the oldest batch, if it has completed.
+    ///
+    /// # Errors
+    /// A request failed. The error names the status and its usual cause.
+    #[inline(always)]
+    pub fn poll(&mut self) -> Result<Option<Batch<T>>> {
+        if self.returned == self.completed {
+            if let Some(failure) = &self.failure {
+                return Err(failure.clone());
+            }
+            self.completed = self.sender.poll().map_err(|error| self.fail(error))?;
+            if self.returned == self.completed {
+                return Ok(None);
+            }
+        }
+        self.returned += 1;
+        Ok(self.in_flight.pop_front().inspect(|batch| self.room += batch.requests()))
+    }
+
+    /// Polls until the oldest batch has completed.
+    ///
+    /// # Errors
+    /// As for [`poll`](Self::poll); nothing is in flight; or the pair's [`Watch`](crate::Watch) ends the wait.
+    pub fn wait(&mut self) -> Result<Batch<T>> {
+        if self.in_flight.is_empty() {
+            return Err(Error::invalid("could not wait for a batch: none is in flight"));
+        }
+        self.spin("a request to complete", Self::poll)
+    }
+
+    /// Posts one receive into all of `memory`.
+    ///
+    /// # Errors
+    /// As for [`receive_each`](Self::receive_each).
+    pub fn receive(&mut self, memory: impl Into<LocalMemory>) -> Result<()> {
+        let memory = memory.into();
+        let whole = 0..memory.region().len();
+        self.receive_each(memory, [whole])
+    }
+
+    /// Posts one receive for each range of `memory`, as one chain. The last to complete gives the memory back.
+    ///
+    /// # Errors
+    /// A range is out of bounds, the queue is full, the memory is a shared buffer or another transport's, or
+    /// the pair draws on a shared receive queue.
+    pub fn receive_each(
+        &mut self,
+        memory: impl Into<LocalMemory>,
+        ranges: impl IntoIterator<Item = Range<usize>>,
+    ) -> Result<()> {
+        self.own_receives()?.post(memory.into(), ranges)
+    }
+
+    /// The oldest receive, if a message has arrived in it.
+    ///
+    /// # Errors
+    /// The receive failed, or the pair draws on a shared receive queue.
+    #[inline(always)]
+    pub fn poll_receive(&mut self) -> Result<Option<Received>> {
+        self.own_receives()?.poll()
+    }
+
+    /// Polls until a message has arrived.
+    ///
+    /// # Errors
+    /// As for [`poll_receive`](Self::poll_receive), or the pair's [`Watch`](crate::Watch) ends the wait.
+    pub fn wait_receive(&mut self) -> Result<Received> {
+        self.spin("a message", |pair| {
+            pair.drive()?;
+            pair.poll_receive()
+        })
+    }
+
+    /// Pushes on sends that wait for the peer's receives: the answer may depend on them.
+    fn drive(&mut self) -> Result<()> {
+        if self.completed != self.posted && self.failure.is_none() {
+            self.completed = self.sender.poll().map_err(|error| self.fail(error))?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn own_receives(&mut self) -> Result<&mut ReceiveQueue<T>> {
+        self.receives
+            .as_mut()
+            .ok_or_else(|| Error::invalid("could not receive on a pair that uses a shared queue"))
+    }
+
+    fn spin<R>(&mut self, awaited: &str, mut poll: impl FnMut(&mut Self) -> Result<Option<R>>) -> Result<R> {
+        let watch = self.options.watch.clone();
+        let mut spinner = watch.spinner();
+        loop {
+            if let Some(found) = poll(self)? {
+                watch.note_progress();
+                return Ok(found);
+            }
+            spinner.spin(awaited)?;
+        }
+    }
+}

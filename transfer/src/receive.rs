@@ -1,0 +1,159 @@
+//! Receive queues, which own memory until messages have arrived in it.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use slab::Slab;
+
+use crate::backend::Receiver;
+use crate::memory::checked_range;
+use crate::queue_pair::check_depth;
+use crate::{Error, LocalMemory, QueuePairOptions, Result, Transport, Unconnected};
+
+/// A message that has arrived.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Received {
+    /// Where a send's payload lies in the receive's memory. Empty for a write with immediate.
+    pub payload: Range<usize>,
+    /// The bytes that were sent or written.
+    pub len: usize,
+    /// The value given to [`Request::with_immediate`](crate::Request::with_immediate).
+    pub immediate: Option<u32>,
+    /// The [number](crate::Address::number) of the local queue pair that it arrived on.
+    pub queue_pair: u32,
+    /// The receive's memory, unless other receives into it are still posted.
+    pub memory: Option<LocalMemory>,
+}
+
+/// Memory with the number of its receives that are still posted.
+struct Lent {
+    memory: LocalMemory,
+    receives: usize,
+}
+
+struct Posted {
+    lent: usize,
+    start: usize,
+}
+
+pub(crate) struct ReceiveQueue<T: Transport> {
+    // Drops before the memory that it was given.
+    receiver: T::Receiver,
+    lent: Slab<Lent>,
+    posted: Slab<Posted>,
+    chain: Vec<(usize, Range<usize>)>,
+    depth: usize,
+    domain: u64,
+}
+
+impl<T: Transport> ReceiveQueue<T> {
+    pub(crate) fn new(receiver: T::Receiver, depth: usize, domain: u64) -> Self {
+        let (lent, posted) = (Slab::with_capacity(depth), Slab::with_capacity(depth));
+        Self { receiver, lent, posted, chain: Vec::with_capacity(depth), depth, domain }
+    }
+
+    pub(crate) fn post(
+        &mut self,
+        memory: LocalMemory,
+        ranges: impl IntoIterator<Item = Range<usize>>,
+    ) -> Result<()> {
+        memory.region().check_domain(self.domain)?;
+        if !memory.is_writable() {
+            return Err(Error::invalid("could not receive into a shared buffer"));
+        }
+        let room = self.depth - self.posted.len();
+        self.chain.clear();
+        for range in ranges.into_iter().take(room + 1) {
+            self.chain.push((0, checked_range(&range, memory.region().len())?));
+        }
+        if self.chain.is_empty() || self.chain.len() > room {
+            return Err(Error::invalid(format!(
+                "could not post receives: give at least 1, with room for {room}"
+            )));
+        }
+        let lent = self.lent.insert(Lent { memory, receives: self.chain.len() });
+        for (id, range) in &mut self.chain {
+            *id = self.posted.insert(Posted { lent, start: range.start });
+        }
+        // SAFETY: the ranges and the room were checked above. The memory stays in `lent` until each id has
+        // completed; see `SharedReceiveQueue::drop` for a queue whose senders outlive it.
+        unsafe { self.receiver.post(self.lent[lent].memory.region(), &self.chain) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn poll(&mut self) -> Result<Option<Received>> {
+        let Some(arrival) = self.receiver.poll()? else { return Ok(None) };
+        let Posted { lent, start } = self.posted.remove(arrival.id);
+        self.lent[lent].receives -= 1;
+        let start = start + arrival.header_len;
+        Ok(Some(Received {
+            payload: start..start + if arrival.is_write { 0 } else { arrival.len },
+            len: arrival.len,
+            immediate: arrival.immediate,
+            queue_pair: arrival.queue_pair,
+            memory: (self.lent[lent].receives == 0).then(|| self.lent.remove(lent).memory),
+        }))
+    }
+}
+
+/// Keeps a dropped shared queue's memory for as long as one of its pairs could still receive into it.
+pub(crate) type Orphans = Arc<OnceLock<Vec<LocalMemory>>>;
+
+/// Receives that several queue pairs draw on. Their messages all arrive here.
+pub struct SharedReceiveQueue<T: Transport> {
+    queue: ReceiveQueue<T>,
+    orphans: Orphans,
+    transport: T,
+}
+
+impl<T: Transport> SharedReceiveQueue<T> {
+    pub(crate) fn new(transport: &T, depth: usize) -> Result<Self> {
+        check_depth("shared receive queue", depth, transport.limits().shared_receive_depth)?;
+        let queue = ReceiveQueue::new(transport.create_shared_receiver(depth)?, depth, transport.domain());
+        Ok(Self { queue, orphans: Orphans::default(), transport: transport.clone() })
+    }
+
+    pub(crate) fn receiver(&self) -> &T::Receiver {
+        &self.queue.receiver
+    }
+
+    pub(crate) fn orphans(&self) -> Orphans {
+        self.orphans.clone()
+    }
+
+    /// Makes a queue pair that draws on this queue.
+    ///
+    /// # Errors
+    /// As for [`Transport::queue_pair`].
+    pub fn queue_pair(&self, options: &QueuePairOptions) -> Result<Unconnected<T>> {
+        Unconnected::new(&self.transport, options, Some(self))
+    }
+
+    /// As [`QueuePair::receive_each`](crate::QueuePair::receive_each).
+    ///
+    /// # Errors
+    /// A range is out of bounds, the queue is full, or the memory is a shared buffer or another transport's.
+    pub fn receive_each(
+        &mut self,
+        memory: impl Into<LocalMemory>,
+        ranges: impl IntoIterator<Item = Range<usize>>,
+    ) -> Result<()> {
+        self.queue.post(memory.into(), ranges)
+    }
+
+    /// A message that has arrived on any of the pairs.
+    ///
+    /// # Errors
+    /// A receive failed.
+    #[inline(always)]
+    pub fn poll_receive(&mut self) -> Result<Option<Received>> {
+        self.queue.poll()
+    }
+}
+
+impl<T: Transport> Drop for SharedReceiveQueue<T> {
+    fn drop(&mut self) {
+        self.orphans.get_or_init(|| self.queue.lent.drain().map(|lent| lent.memory).collect());
+    }
+}

@@ -1,0 +1,116 @@
+//! One operation, described apart from the memory and the queue pair that it runs on.
+
+use std::ops::Range;
+
+use crate::memory::checked_range;
+use crate::{Error, LocalMemory, QueuePairType, RemoteWindow, Result};
+
+/// One operation of a [`Batch`](crate::Batch). Its `local` bytes are a part of the batch's memory.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub(crate) action: Action,
+    pub(crate) local: Range<usize>,
+    pub(crate) immediate: Option<u32>,
+    pub(crate) destination: Option<Destination>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Action {
+    Send,
+    Write(RemoteWindow),
+    Read(RemoteWindow),
+    FetchAdd(RemoteWindow, u64),
+    CompareSwap { at: RemoteWindow, expected: u64, new: u64 },
+}
+
+/// A peer of a datagram pair, from [`QueuePair::destination`](crate::QueuePair::destination).
+#[derive(Clone, Copy, Debug)]
+pub struct Destination {
+    pub(crate) pair: u64,
+    pub(crate) index: usize,
+}
+
+impl Request {
+    fn new(action: Action, local: Range<usize>) -> Self {
+        Self { action, local, immediate: None, destination: None }
+    }
+
+    /// Sends `local` into the peer's next receive.
+    pub fn send(local: Range<usize>) -> Self {
+        Self::new(Action::Send, local)
+    }
+
+    /// Writes `local` to the start of `to`.
+    pub fn write(local: Range<usize>, to: RemoteWindow) -> Self {
+        Self::new(Action::Write(to), local)
+    }
+
+    /// Fills `local` from the start of `from`.
+    pub fn read(local: Range<usize>, from: RemoteWindow) -> Self {
+        Self::new(Action::Read(from), local)
+    }
+
+    /// Adds to the aligned `u64` at the start of `at`. The old value lands at the offset `local`.
+    pub fn fetch_add(local: usize, at: RemoteWindow, addend: u64) -> Self {
+        Self::new(Action::FetchAdd(at, addend), local..local.saturating_add(8))
+    }
+
+    /// Sets the aligned `u64` at the start of `at` to `new` if it is `expected`. The old value lands at
+    /// the offset `local`.
+    pub fn compare_swap(local: usize, at: RemoteWindow, expected: u64, new: u64) -> Self {
+        Self::new(Action::CompareSwap { at, expected, new }, local..local.saturating_add(8))
+    }
+
+    /// Hands `value` to the peer with a send or a write. A write then uses up one of the peer's receives.
+    #[must_use]
+    pub fn with_immediate(self, value: u32) -> Self {
+        Self { immediate: Some(value), ..self }
+    }
+
+    /// Sends a datagram to `destination`, in place of the peer that the pair was connected to.
+    #[must_use]
+    pub fn to(self, destination: Destination) -> Self {
+        Self { destination: Some(destination), ..self }
+    }
+
+    /// Whether the request changes its local bytes.
+    pub(crate) fn fetches(&self) -> bool {
+        !matches!(self.action, Action::Send | Action::Write(_))
+    }
+
+    pub(crate) fn remote(&self) -> Option<&RemoteWindow> {
+        match &self.action {
+            Action::Send => None,
+            Action::Write(at)
+            | Action::Read(at)
+            | Action::FetchAdd(at, _)
+            | Action::CompareSwap { at, .. } => Some(at),
+        }
+    }
+
+    pub(crate) fn check(&self, memory: &LocalMemory, kind: QueuePairType, pair: u64) -> Result<()> {
+        checked_range(&self.local, memory.region().len())?;
+        let refusal = if self.fetches() && !memory.is_writable() {
+            "a read or an atomic cannot land in a shared buffer"
+        } else if self.fetches() && self.immediate.is_some() {
+            "only a write or a send can carry an immediate"
+        } else if self.fetches() && kind != QueuePairType::Rc {
+            "reads and atomics need an RC queue pair"
+        } else if self.remote().is_some() && kind == QueuePairType::Ud {
+            "a UD queue pair can only send"
+        } else if self.remote().is_some_and(|remote| remote.len() < self.local.len()) {
+            "it reaches past the end of the remote window"
+        } else if self.is_misaligned_atomic() {
+            "an atomic needs a remote offset that is a multiple of 8"
+        } else if self.destination.is_some_and(|destination| destination.pair != pair) {
+            "its destination belongs to another queue pair"
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(format!("could not build a request: {refusal}")))
+    }
+
+    fn is_misaligned_atomic(&self) -> bool {
+        matches!(self.action, Action::FetchAdd(at, _) | Action::CompareSwap { at, .. } if !at.start.is_multiple_of(8))
+    }
+}

@@ -1,0 +1,110 @@
+//! The ring through which a receiver offers its memory, and senders say what they have put there.
+//!
+//! Receive number `n` lives in slot `n % slots`. The receiver fills in the offer and sets its turn to
+//! `n + 1`. A sender claims `n`, copies, fills in the delivery and sets that turn to `n + 1`. The two halves
+//! have one writer each, and a cache line each.
+
+use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicU64, Ordering};
+
+use super::segment::{Purpose, Segment, SegmentId};
+use crate::memory::Mapping;
+use crate::{Error, Memory, Result};
+
+/// A payload up to this size travels in the delivery, so that one cache line moves and not two.
+pub(super) const CARRIED: usize = 32;
+
+#[repr(C, align(64))]
+pub(super) struct Offer {
+    pub turn: AtomicU64,
+    pub nonce: AtomicU64,
+    pub offset: AtomicU64,
+    pub room: AtomicU64,
+    pub descriptor: AtomicI32,
+    pub is_window: AtomicU8,
+}
+
+#[repr(C, align(64))]
+pub(super) struct Delivery {
+    pub turn: AtomicU64,
+    pub len: AtomicU64,
+    pub immediate: AtomicU32,
+    pub queue_pair: AtomicU32,
+    pub flags: AtomicU64,
+    pub carried: [AtomicU8; CARRIED],
+}
+
+pub(super) const HAS_IMMEDIATE: u64 = 1;
+pub(super) const IS_WRITE: u64 = 2;
+pub(super) const FAILED: u64 = 4;
+
+#[repr(C, align(128))]
+struct Header {
+    claims: AtomicU64,
+    senders: AtomicU64,
+}
+
+const SLOT_LEN: usize = size_of::<Offer>() + size_of::<Delivery>();
+const _: () = assert!(size_of::<Offer>() == 64 && size_of::<Delivery>() == 64);
+
+/// Laid out as the header, all the offers, then all the deliveries.
+pub(super) struct Inbox {
+    mapping: Mapping,
+    /// A power of two.
+    slots: usize,
+}
+
+impl Inbox {
+    pub(super) fn create(depth: usize) -> Result<(Segment, Self)> {
+        let slots = depth.next_power_of_two();
+        let (segment, mapping) =
+            Segment::create(size_of::<Header>() + slots * SLOT_LEN, Memory::Host, Purpose::Inbox)?;
+        Ok((segment, Self { mapping, slots }))
+    }
+
+    pub(super) fn open(id: SegmentId, is_shared: bool) -> Result<Self> {
+        let mapping = id.map()?;
+        let slots = mapping.len().saturating_sub(size_of::<Header>()) / SLOT_LEN;
+        if id.purpose != Purpose::Inbox || !slots.is_power_of_two() {
+            return Err(Error::invalid("could not connect: the address is not a queue pair's"));
+        }
+        let inbox = Self { mapping, slots };
+        if inbox.header().senders.fetch_add(1, Ordering::Relaxed) > 0 && !is_shared {
+            return Err(Error::invalid("could not connect: another queue pair is connected to that address"));
+        }
+        Ok(inbox)
+    }
+
+    #[inline]
+    fn header(&self) -> &Header {
+        // SAFETY: the mapping is page-aligned and starts with the header, and any bits are a valid atomic.
+        unsafe { &*self.mapping.start().cast() }
+    }
+
+    pub(super) fn slots(&self) -> usize {
+        self.slots
+    }
+
+    #[inline]
+    pub(super) fn slot(&self, number: u64) -> usize {
+        number as usize & (self.slots - 1)
+    }
+
+    /// How many receives the senders have taken.
+    #[inline]
+    pub(super) fn claims(&self) -> &AtomicU64 {
+        &self.header().claims
+    }
+
+    #[inline]
+    pub(super) fn offer(&self, number: u64) -> &Offer {
+        // SAFETY: the slot is below `slots`, for which the mapping has room; it is aligned, and all atomics.
+        unsafe { &*self.mapping.start().add(size_of::<Header>()).cast::<Offer>().add(self.slot(number)) }
+    }
+
+    #[inline]
+    pub(super) fn delivery(&self, number: u64) -> &Delivery {
+        let deliveries = size_of::<Header>() + self.slots * size_of::<Offer>();
+        // SAFETY: as in `offer`.
+        unsafe { &*self.mapping.start().add(deliveries).cast::<Delivery>().add(self.slot(number)) }
+    }
+}

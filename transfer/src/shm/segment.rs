@@ -1,0 +1,129 @@
+//! Anonymous memory files, which a peer opens through `/proc`.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io;
+use std::num::NonZeroUsize;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use serde::{Deserialize, Serialize};
+
+use crate::memory::Mapping;
+use crate::{Error, ErrorKind, Memory, Result, random};
+
+/// A part of a segment's name, so that a key to one kind never opens another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Purpose {
+    Buffer,
+    Window,
+    Inbox,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct SegmentId {
+    pub(super) process: u32,
+    pub(super) descriptor: i32,
+    /// Random, because process and descriptor numbers are used again.
+    pub(super) nonce: u64,
+    pub(super) purpose: Purpose,
+}
+
+#[derive(Debug)]
+pub(crate) struct Segment {
+    pub(crate) id: SegmentId,
+    _file: File,
+}
+
+impl Segment {
+    pub(super) fn create(len: usize, memory: Memory, purpose: Purpose) -> Result<(Self, Mapping)> {
+        let len = Mapping::whole_pages(len, memory)?;
+        let mut id = SegmentId {
+            process: std::process::id(),
+            descriptor: 0,
+            nonce: u64::from_ne_bytes(random()?),
+            purpose,
+        };
+        let mut flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
+        flags.set(MFdFlags::MFD_HUGETLB, memory == Memory::Huge);
+        let file = File::from(memfd_create(id.name().as_str(), flags).map_err(|cause| {
+            match cause {
+                Errno::EMFILE => {
+                    Error::new(ErrorKind::OutOfResources, "could not make shared memory: too many open files")
+                        .with_remedy("a higher `ulimit -n`, or fewer and larger buffers")
+                }
+                _ => Error::system("make shared memory", cause),
+            }
+        })?);
+        file.set_len(len.get() as u64).map_err(|cause| Error::system("size shared memory", cause))?;
+        fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK))
+            .map_err(|cause| Error::system("seal shared memory", cause))?;
+        let mapping = Mapping::shared(&file, len, memory)?;
+        id.descriptor = file.as_raw_fd();
+        Ok((Self { id, _file: file }, mapping))
+    }
+}
+
+impl SegmentId {
+    fn name(&self) -> String {
+        format!("railgauge-{:?}-{:016x}", self.purpose, self.nonce)
+    }
+
+    fn path(&self) -> PathBuf {
+        format!("/proc/{}/fd/{}", self.process, self.descriptor).into()
+    }
+
+    fn is_at(&self, link: &Path) -> io::Result<()> {
+        let is_ours = fs::read_link(link)?.to_string_lossy().starts_with(&format!("/memfd:{} ", self.name()));
+        if is_ours { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
+    }
+
+    fn open(&self) -> io::Result<(File, NonZeroUsize)> {
+        self.is_at(&self.path())?;
+        let file = File::options().read(true).write(true).open(self.path())?;
+        // The owner may have closed the descriptor, and opened another file, since the first look.
+        self.is_at(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref())?;
+        let len = NonZeroUsize::new(file.metadata()?.len() as usize).ok_or(io::ErrorKind::NotFound)?;
+        Ok((file, len))
+    }
+
+    pub(super) fn map(&self) -> Result<Mapping> {
+        let (file, len) = self.open().map_err(|cause| {
+            let message = format!("could not open the shared memory of process {}: {cause}", self.process);
+            Error::new(ErrorKind::Transfer, message).with_remedy(
+                "keep the peer and its memory alive; run both as one user, on one host and in one container",
+            )
+        })?;
+        Mapping::shared(&file, len, Memory::Host)
+    }
+}
+
+/// The peer's segments that are mapped here.
+#[derive(Default)]
+pub(super) struct PeerSegments {
+    mapped: HashMap<SegmentId, Arc<Mapping>>,
+    bytes_since_sweep: usize,
+    bytes_after_sweep: usize,
+}
+
+impl PeerSegments {
+    pub(super) fn get(&mut self, id: SegmentId) -> Result<Arc<Mapping>> {
+        if let Some(mapping) = self.mapped.get(&id) {
+            return Ok(mapping.clone());
+        }
+        let mapping = Arc::new(id.map()?);
+        self.bytes_since_sweep += mapping.len();
+        // A mapping keeps its pages. Sweeping at each doubling bounds those of freed segments, in linear time.
+        if self.bytes_since_sweep > self.bytes_after_sweep {
+            self.mapped.retain(|id, _| id.is_at(&id.path()).is_ok());
+            self.bytes_after_sweep = self.mapped.values().map(|mapping| mapping.len()).sum();
+            self.bytes_since_sweep = 0;
+        }
+        self.mapped.insert(id, mapping.clone());
+        Ok(mapping)
+    }
+}

@@ -1,0 +1,322 @@
+//! The sending half of a shared-memory queue pair, which does what an adapter would.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU64};
+
+use super::ShmAddress;
+use super::inbox::{CARRIED, FAILED, HAS_IMMEDIATE, IS_WRITE, Inbox, Offer};
+use super::receiver::undeliverable;
+use super::segment::{PeerSegments, Purpose, SegmentId};
+use crate::address::Place;
+use crate::backend::{Sender, unique_id};
+use crate::memory::{Key, Mapping, Region, checked_range, racy_copy};
+use crate::request::Action;
+use crate::{Address, Error, RemoteWindow, Request, Result};
+
+/// A request with its addresses resolved.
+#[derive(Clone, Copy)]
+struct Step {
+    kind: Kind,
+    local: *mut u8,
+    remote: *mut u8,
+    len: usize,
+}
+
+#[derive(Clone, Copy)]
+#[repr(u8)]
+enum Kind {
+    /// An aligned write of 8 bytes: one store.
+    WriteWord,
+    Write,
+    Read,
+    FetchAdd(u64),
+    CompareSwap {
+        expected: u64,
+        new: u64,
+    },
+    WriteWithImmediate(u32),
+    Send(Option<u32>),
+}
+
+pub struct ShmChain {
+    steps: Vec<Step>,
+    _windows: Vec<Arc<Mapping>>,
+}
+
+/// The rest of a chain that has to wait for a receive, or for an earlier chain that does.
+struct Held {
+    steps: *const [Step],
+    completes: Option<u64>,
+}
+
+struct Peer {
+    address: ShmAddress,
+    inbox: Inbox,
+    /// Receives mostly land in the segment that the last one did.
+    last_landing: Option<(u64, Arc<Mapping>)>,
+}
+
+pub struct ShmSender {
+    held: VecDeque<Held>,
+    completed: u64,
+    peer: Option<Peer>,
+    segments: RefCell<PeerSegments>,
+    address: ShmAddress,
+}
+
+// SAFETY: the pointers lead to mappings, which belong to no thread.
+unsafe impl Send for ShmChain {}
+// SAFETY: the pointers lead to chains, which move between threads with the queue pair that owns this.
+unsafe impl Send for ShmSender {}
+
+impl ShmSender {
+    pub(super) fn new(inbox: SegmentId, inbox_is_shared: bool) -> Self {
+        let address = ShmAddress { number: unique_id() as u32, inbox, inbox_is_shared };
+        Self { held: VecDeque::new(), completed: 0, peer: None, segments: RefCell::default(), address }
+    }
+
+    fn resolve(&self, window: &RemoteWindow, len: usize) -> Result<(Arc<Mapping>, *mut u8)> {
+        let Key::Shm(id @ SegmentId { purpose: Purpose::Window, .. }) = window.key else {
+            return Err(Error::invalid("could not reach a window of another transport"));
+        };
+        let (mapping, offset) = (self.segments.borrow_mut().get(id)?, window.start as usize);
+        checked_range(&(offset..offset.saturating_add(len)), mapping.len())?;
+        let start = mapping.start().wrapping_add(offset);
+        Ok((mapping, start))
+    }
+
+    /// Runs steps until one finds no receive, and returns those that are left.
+    ///
+    /// # Safety
+    /// As for `Sender::post`, for the chain that the steps belong to.
+    #[inline(always)]
+    unsafe fn run<'a>(&mut self, mut steps: &'a [Step]) -> Result<&'a [Step]> {
+        while let [step, rest @ ..] = steps {
+            // SAFETY: `compile` checked the bounds and the alignment; the caller keeps the memory.
+            unsafe {
+                if let Kind::WriteWord = step.kind {
+                    let word = AtomicU64::from_ptr(step.local.cast()).load(Relaxed);
+                    AtomicU64::from_ptr(step.remote.cast()).store(word, Release);
+                } else if !self.run_other(step)? {
+                    break;
+                }
+            }
+            steps = rest;
+        }
+        Ok(steps)
+    }
+
+    /// # Safety
+    /// As for `run`.
+    #[inline(always)]
+    unsafe fn run_other(&mut self, step: &Step) -> Result<bool> {
+        // SAFETY: as in `run`.
+        unsafe {
+            let old = match step.kind {
+                Kind::WriteWord | Kind::Write => {
+                    write_in_order(step);
+                    return Ok(true);
+                }
+                Kind::Read => {
+                    racy_copy(step.remote, step.local, step.len);
+                    return Ok(true);
+                }
+                Kind::WriteWithImmediate(value) => return self.deliver(step, Some(value), true),
+                Kind::Send(immediate) => return self.deliver(step, immediate, false),
+                Kind::FetchAdd(addend) => AtomicU64::from_ptr(step.remote.cast()).fetch_add(addend, AcqRel),
+                Kind::CompareSwap { expected, new } => {
+                    let word = AtomicU64::from_ptr(step.remote.cast());
+                    word.compare_exchange(expected, new, AcqRel, Acquire).unwrap_or_else(|old| old)
+                }
+            };
+            racy_copy(old.to_ne_bytes().as_ptr(), step.local, 8);
+        }
+        Ok(true)
+    }
+
+    /// Uses up one of the peer's receives, if it has posted one.
+    ///
+    /// # Safety
+    /// As for `run`.
+    #[inline]
+    unsafe fn deliver(&mut self, step: &Step, immediate: Option<u32>, is_write: bool) -> Result<bool> {
+        let Peer { address, inbox, last_landing } =
+            self.peer.as_mut().expect("only a connected pair can post");
+        let Some(number) = claim(inbox, address.inbox_is_shared) else { return Ok(false) };
+        let (offer, delivery) = (inbox.offer(number), inbox.delivery(number));
+        let room = offer.room.load(Relaxed) as usize;
+        let landing = if is_write {
+            Ok(step.remote)
+        } else if step.len > room {
+            Err(undeliverable(step.len, room))
+        } else if step.len <= CARRIED {
+            Ok(delivery.carried.as_ptr().cast_mut().cast())
+        } else {
+            locate(offer, step.len, address.inbox.process, last_landing, self.segments.get_mut())
+        };
+        if let Ok(landing) = landing {
+            // SAFETY: each landing place was checked to hold `len` bytes, and is mapped until the next step.
+            unsafe { racy_copy(step.local, landing, step.len) };
+        }
+        let flag = |is_set: bool, bit: u64| if is_set { bit } else { 0 };
+        let flags = flag(immediate.is_some(), HAS_IMMEDIATE)
+            | flag(is_write, IS_WRITE)
+            | flag(landing.is_err(), FAILED);
+        delivery.len.store(step.len as u64, Relaxed);
+        delivery.immediate.store(immediate.unwrap_or(0), Relaxed);
+        delivery.queue_pair.store(address.number, Relaxed);
+        delivery.flags.store(flags, Relaxed);
+        delivery.turn.store(number + 1, Release);
+        // Fetches the next offer's cache line now, while nothing waits for it.
+        std::hint::black_box(inbox.offer(number + 1).turn.load(Relaxed));
+        landing.map(|_| true)
+    }
+
+    #[cold]
+    fn run_held(&mut self) -> Result<()> {
+        while let Some(&Held { steps, completes }) = self.held.front() {
+            // SAFETY: the chain's serial is not complete, so the caller of `post` still keeps it.
+            let left = unsafe { self.run(&*steps)? };
+            if !left.is_empty() {
+                self.held[0].steps = left;
+                break;
+            }
+            self.completed = completes.unwrap_or(self.completed);
+            self.held.pop_front();
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn claim(inbox: &Inbox, is_shared: bool) -> Option<u64> {
+    let is_offered = |number: u64| inbox.offer(number).turn.load(Acquire) == number + 1;
+    if is_shared {
+        return inbox
+            .claims()
+            .fetch_update(AcqRel, Acquire, |number| is_offered(number).then_some(number + 1))
+            .ok();
+    }
+    // A lone sender needs no locked instruction, which would wait for its earlier stores to land.
+    let number = Some(inbox.claims().load(Relaxed)).filter(|&number| is_offered(number))?;
+    inbox.claims().store(number + 1, Relaxed);
+    Some(number)
+}
+
+#[inline]
+fn locate(
+    offer: &Offer,
+    len: usize,
+    process: u32,
+    last: &mut Option<(u64, Arc<Mapping>)>,
+    segments: &mut PeerSegments,
+) -> Result<*mut u8> {
+    let nonce = offer.nonce.load(Relaxed);
+    let mapping = match last {
+        Some((last_nonce, mapping)) if *last_nonce == nonce => mapping,
+        _ => {
+            let purpose = if offer.is_window.load(Relaxed) == 0 { Purpose::Buffer } else { Purpose::Window };
+            let id = SegmentId { process, descriptor: offer.descriptor.load(Relaxed), nonce, purpose };
+            &mut last.insert((nonce, segments.get(id)?)).1
+        }
+    };
+    let offset = offer.offset.load(Relaxed) as usize;
+    checked_range(&(offset..offset.saturating_add(len)), mapping.len())?;
+    Ok(mapping.start().wrapping_add(offset))
+}
+
+/// Lands the last byte last, so that the peer can poll it.
+///
+/// # Safety
+/// As for `ShmSender::run`.
+#[inline(always)]
+unsafe fn write_in_order(step: &Step) {
+    let Some(body) = step.len.checked_sub(1) else { return };
+    // SAFETY: the caller's promise.
+    unsafe {
+        let last = AtomicU8::from_ptr(step.local.add(body)).load(Relaxed);
+        racy_copy(step.local, step.remote, body);
+        AtomicU8::from_ptr(step.remote.add(body)).store(last, Release);
+    }
+}
+
+impl Sender for ShmSender {
+    type Chain = ShmChain;
+
+    fn address(&self) -> Address {
+        Address(Place::Shm(self.address.clone()))
+    }
+
+    fn connect(&mut self, peer: &Address) -> Result<()> {
+        let Place::Shm(address) = &peer.0 else {
+            return Err(Error::invalid("could not connect shared memory to a verbs queue pair"));
+        };
+        let inbox = Inbox::open(address.inbox, address.inbox_is_shared)?;
+        self.peer = Some(Peer { address: address.clone(), inbox, last_landing: None });
+        Ok(())
+    }
+
+    fn add_destination(&mut self, _: &Address) -> Result<usize> {
+        Err(Error::invalid("could not add a destination: shared memory has no datagrams"))
+    }
+
+    fn mtu(&self) -> Option<usize> {
+        None
+    }
+
+    fn inline_limit(&self) -> usize {
+        0
+    }
+
+    fn compile(&self, region: &Region, requests: &[Request]) -> Result<ShmChain> {
+        let (mut steps, mut windows) = (Vec::with_capacity(requests.len()), Vec::new());
+        for request in requests {
+            let (local, len) = (region.start().wrapping_add(request.local.start), request.local.len());
+            let mut remote = std::ptr::null_mut();
+            if let Some(window) = request.remote() {
+                let mapping;
+                (mapping, remote) = self.resolve(window, len)?;
+                windows.push(mapping);
+            }
+            let is_word = len == 8 && (local.addr() | remote.addr()).is_multiple_of(8);
+            let kind = match (request.action, request.immediate) {
+                (Action::Send, immediate) => Kind::Send(immediate),
+                (Action::Write(_), Some(value)) => Kind::WriteWithImmediate(value),
+                (Action::Write(_), None) if is_word => Kind::WriteWord,
+                (Action::Write(_), None) => Kind::Write,
+                (Action::Read(_), _) => Kind::Read,
+                (Action::FetchAdd(_, addend), _) => Kind::FetchAdd(addend),
+                (Action::CompareSwap { expected, new, .. }, _) => Kind::CompareSwap { expected, new },
+            };
+            steps.push(Step { kind, local, remote, len });
+        }
+        windows.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        Ok(ShmChain { steps, _windows: windows })
+    }
+
+    #[inline(always)]
+    unsafe fn post(&mut self, chain: &mut ShmChain, serial: u64, signalled: bool) -> Result<()> {
+        let mut left = chain.steps.as_slice();
+        if self.held.is_empty() {
+            // SAFETY: the caller's promise.
+            left = unsafe { self.run(left)? };
+            if left.is_empty() {
+                self.completed = if signalled { serial } else { self.completed };
+                return Ok(());
+            }
+        }
+        self.held.push_back(Held { steps: left, completes: signalled.then_some(serial) });
+        self.run_held()
+    }
+
+    #[inline(always)]
+    fn poll(&mut self) -> Result<u64> {
+        if !self.held.is_empty() {
+            self.run_held()?;
+        }
+        Ok(self.completed)
+    }
+}

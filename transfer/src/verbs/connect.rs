@@ -1,0 +1,269 @@
+//! Addressing, and the state changes that take a queue pair from reset to ready.
+
+use std::net::Ipv6Addr;
+
+use nix::errno::Errno;
+use serde::{Deserialize, Serialize};
+
+use super::gid::{self, Gid};
+use super::handles::{Context, Pair};
+use super::sys::*;
+use super::{Port, VerbsOptions};
+use crate::{Error, ErrorKind, QueuePairType, Result};
+
+/// All datagram pairs share one key. Its top bit is clear, as keys without privileges must have it.
+pub(super) const QUEUE_KEY: u32 = 0x5261_696c;
+/// 4.096 µs × 2¹⁴: 67 ms before a packet is sent again.
+const ACK_TIMEOUT: u8 = 14;
+const RETRIES: u8 = 7;
+/// Tries a send that finds no receive for ever, every 0.01 ms.
+const RNR_RETRY_FOR_EVER: u8 = 7;
+const RNR_TIMER: u8 = 1;
+const HOP_LIMIT: u8 = 64;
+const MTUS: [usize; 5] = [256, 512, 1024, 2048, 4096];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct VerbsAddress {
+    pub number: u32,
+    pub first_psn: u32,
+    pub lid: u16,
+    pub gids: Vec<Gid>,
+    needs_gid: bool,
+    mtu: usize,
+    /// Reads and atomics that it serves at once.
+    serves_reads: u8,
+}
+
+impl VerbsAddress {
+    pub(crate) fn foreign(number: u32, first_psn: u32, lid: u16, gid: Option<Ipv6Addr>, mtu: usize) -> Self {
+        let gids = gid.map(|address| Gid { address, index: 0, prefix_len: 128, is_roce_v2: lid == 0 });
+        Self {
+            number,
+            first_psn,
+            lid,
+            needs_gid: gid.is_some(),
+            gids: gids.into_iter().collect(),
+            mtu,
+            serves_reads: 1,
+        }
+    }
+}
+
+/// How a port reaches others, with the user's overrides applied.
+#[derive(Debug)]
+pub(super) struct Route {
+    pub mtu: usize,
+    pub remote_access: u32,
+    name: String,
+    port: u8,
+    lid: u16,
+    gids: Vec<Gid>,
+    needs_gid: bool,
+    partition_index: u16,
+    service_level: u8,
+    traffic_class: u8,
+    serves_reads: u8,
+    issues_reads: u8,
+}
+
+impl Route {
+    pub(super) fn new(context: &Context, port: &Port, options: &VerbsOptions) -> Result<Self> {
+        let mtu = options.mtu.unwrap_or(port.mtu);
+        if !MTUS.contains(&mtu) {
+            return Err(Error::invalid(format!("could not use an MTU of {mtu}: it is one of {MTUS:?}")));
+        }
+        if options.service_level > 15 {
+            return Err(Error::invalid(format!(
+                "could not use service level {}: the most is 15",
+                options.service_level
+            )));
+        }
+        if mtu > port.mtu {
+            return Err(unavailable(format!(
+                "could not use an MTU of {mtu}: that of {port} is {}",
+                port.mtu
+            ))
+            .with_remedy("a smaller one; on RoCE, 4096 needs an interface MTU of 4200"));
+        }
+        let (device, attributes) = (context.query_device()?, context.query_port(port.number)?);
+        let is_ethernet = u32::from(attributes.link_layer) == IBV_LINK_LAYER_ETHERNET;
+        let atomics = if port.limits.atomics { IBV_ACCESS_REMOTE_ATOMIC } else { 0 };
+        Ok(Self {
+            mtu,
+            remote_access: IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | atomics,
+            name: port.to_string(),
+            port: port.number,
+            lid: if is_ethernet { 0 } else { attributes.lid },
+            gids: choose_gids(context, port, attributes.gid_tbl_len, is_ethernet, options.gid_index)?,
+            needs_gid: is_ethernet
+                || options.gid_index.is_some()
+                || u32::from(attributes.flags) & IB_UVERBS_QPF_GRH_REQUIRED != 0,
+            partition_index: find_partition(context, port, attributes.pkey_tbl_len, options.partition_key)?,
+            service_level: options.service_level,
+            traffic_class: options.traffic_class,
+            serves_reads: device.max_qp_rd_atom.clamp(1, 128) as u8,
+            issues_reads: device.max_qp_init_rd_atom.clamp(1, 128) as u8,
+        })
+    }
+
+    pub(super) fn address(&self, number: u32, first_psn: u32) -> VerbsAddress {
+        let Self { lid, needs_gid, mtu, serves_reads, .. } = *self;
+        VerbsAddress { number, first_psn, lid, gids: self.gids.clone(), needs_gid, mtu, serves_reads }
+    }
+
+    pub(super) fn path_mtu(&self, peer: &VerbsAddress) -> usize {
+        MTUS.into_iter().rfind(|&mtu| mtu <= self.mtu.min(peer.mtu)).unwrap_or(MTUS[0])
+    }
+
+    pub(super) fn path(&self, peer: &VerbsAddress) -> Result<Path> {
+        if (self.lid == 0) != (peer.lid == 0) {
+            return Err(unavailable(format!(
+                "could not connect {}: one end is InfiniBand and the other RoCE",
+                self.name
+            ))
+            .with_remedy("name a device of the same fabric at each end"));
+        }
+        let mut attributes =
+            ibv_ah_attr { dlid: peer.lid, sl: self.service_level, port_num: self.port, ..Default::default() };
+        let mut description = format!("LID {} to LID {}", self.lid, peer.lid);
+        if self.needs_gid || peer.needs_gid {
+            let (ours, theirs) = gid::best_pair(&self.gids, &peer.gids).ok_or_else(|| {
+                let (ours, theirs) = (gid::describe(&self.gids), gid::describe(&peer.gids));
+                unavailable(format!("could not connect {}: none of its GIDs, {ours}, suits the peer's, {theirs}", self.name))
+                    .with_remedy("give both interfaces an address of the same family, and leave the GID index to be chosen")
+            })?;
+            description = format!("GID {} to {}", gid::describe(&[ours]), gid::describe(&[theirs]));
+            attributes.is_global = 1;
+            attributes.grh = ibv_global_route {
+                dgid: ibv_gid { raw: theirs.address.octets() },
+                flow_label: 0,
+                sgid_index: ours.index,
+                hop_limit: HOP_LIMIT,
+                traffic_class: self.traffic_class,
+            };
+        }
+        Ok(Path {
+            attributes,
+            description: format!("{}, {description}, MTU {}", self.name, self.path_mtu(peer)),
+        })
+    }
+
+    pub(super) fn initialise(&self, pair: &Pair, kind: QueuePairType) -> Result<()> {
+        let (qp_access_flags, mask) = match kind {
+            QueuePairType::Rc => (self.remote_access, IBV_QP_ACCESS_FLAGS),
+            QueuePairType::Uc => (IBV_ACCESS_REMOTE_WRITE, IBV_QP_ACCESS_FLAGS),
+            QueuePairType::Ud => (0, IBV_QP_QKEY),
+        };
+        let attributes = ibv_qp_attr {
+            qp_state: IBV_QPS_INIT,
+            pkey_index: self.partition_index,
+            port_num: self.port,
+            qkey: QUEUE_KEY,
+            qp_access_flags,
+            ..Default::default()
+        };
+        pair.modify(attributes, mask | IBV_QP_PKEY_INDEX | IBV_QP_PORT).map_err(|cause| {
+            let index = self.partition_index;
+            Error::system(
+                format_args!("bind a queue pair to {} and partition index {index}", self.name),
+                cause,
+            )
+        })
+    }
+
+    pub(super) fn make_ready(
+        &self,
+        pair: &Pair,
+        kind: QueuePairType,
+        first_psn: u32,
+        peer: &VerbsAddress,
+        path: &Path,
+    ) -> Result<()> {
+        let connected = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+        let (to_receive, to_send) = match kind {
+            QueuePairType::Rc => (
+                connected | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+                IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_TIMEOUT,
+            ),
+            QueuePairType::Uc => (connected, 0),
+            QueuePairType::Ud => (0, 0),
+        };
+        let attributes = ibv_qp_attr {
+            ah_attr: path.attributes,
+            path_mtu: (self.path_mtu(peer) >> 7).ilog2(),
+            dest_qp_num: peer.number,
+            rq_psn: peer.first_psn,
+            sq_psn: first_psn,
+            max_dest_rd_atomic: self.serves_reads,
+            max_rd_atomic: self.issues_reads.min(peer.serves_reads),
+            min_rnr_timer: RNR_TIMER,
+            timeout: ACK_TIMEOUT,
+            retry_cnt: RETRIES,
+            rnr_retry: RNR_RETRY_FOR_EVER,
+            ..Default::default()
+        };
+        pair.modify(ibv_qp_attr { qp_state: IBV_QPS_RTR, ..attributes }, to_receive)
+            .map_err(|cause| path.refused(cause))?;
+        pair.modify(ibv_qp_attr { qp_state: IBV_QPS_RTS, ..attributes }, to_send | IBV_QP_SQ_PSN).map_err(
+            |cause| {
+                let reads = attributes.max_rd_atomic;
+                Error::system(
+                    format_args!("make a queue pair on {} ready to send {reads} reads at once", self.name),
+                    cause,
+                )
+            },
+        )
+    }
+}
+
+pub(super) struct Path {
+    pub attributes: ibv_ah_attr,
+    pub description: String,
+}
+
+impl Path {
+    pub(super) fn refused(&self, cause: Errno) -> Error {
+        Error::system(format_args!("set the path ({})", self.description), cause).with_remedy(
+            "on RoCE, check that this address can ping the peer's through the adapter's interface",
+        )
+    }
+}
+
+fn unavailable(message: String) -> Error {
+    Error::new(ErrorKind::Unavailable, message)
+}
+
+fn choose_gids(
+    context: &Context,
+    port: &Port,
+    table_len: i32,
+    is_ethernet: bool,
+    index: Option<u8>,
+) -> Result<Vec<Gid>> {
+    // On InfiniBand, the entries after the port's own belong to virtual functions.
+    let last = if is_ethernet { (table_len - 1).clamp(0, 255) as u8 } else { 0 };
+    let all = || gid::usable(context, port.number, 0..=last);
+    let gids = index.map_or_else(all, |index| gid::usable(context, port.number, [index].into_iter()));
+    match index {
+        _ if !gids.is_empty() => Ok(gids),
+        Some(index) => Err(unavailable(format!("has no GID at index {index} of {port}"))
+            .with_remedy(format!("leave the index to be chosen, or take one of {}", gid::describe(&all())))),
+        None => {
+            Err(unavailable(format!("has no GID on {port}")).with_remedy("give its interface an IP address"))
+        }
+    }
+}
+
+fn find_partition(context: &Context, port: &Port, table_len: u16, key: Option<u16>) -> Result<u16> {
+    const FULL_MEMBER: u16 = 0x8000;
+    let Some(key) = key else { return Ok(0) };
+    let entries =
+        (0..table_len).filter_map(|index| Some((context.query_partition_key(port.number, index)?, index)));
+    let entries: Vec<_> = entries.filter(|(entry, _)| entry & !FULL_MEMBER != 0).collect();
+    let find = |wanted: u16| entries.iter().find(|(entry, _)| *entry == wanted).map(|(_, index)| *index);
+    find(key | FULL_MEMBER).or_else(|| find(key & !FULL_MEMBER)).ok_or_else(|| {
+        let keys: Vec<_> = entries.iter().map(|(entry, _)| format!("{entry:#06x}")).collect();
+        unavailable(format!("has no partition key {key:#06x} on {port}"))
+            .with_remedy(format!("one of {}", keys.join(", ")))
+    })
+}

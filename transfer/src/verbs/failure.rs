@@ -1,0 +1,68 @@
+//! Turns the numbers that verbs fail with into causes and remedies.
+
+use nix::errno::Errno;
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+
+use super::sys::*;
+use crate::error::human;
+use crate::{Error, ErrorKind};
+
+/// Queues are pinned too, so the limit on locked memory can fail any creation.
+pub(super) fn creation_failed(action: &str, device: &str, cause: Errno) -> Error {
+    let failed = |kind, cause: &str| Error::new(kind, format!("could not {action} on {device}: {cause}"));
+    let locked_limit =
+        getrlimit(Resource::RLIMIT_MEMLOCK).ok().map(|(soft, _)| soft).filter(|&soft| soft != RLIM_INFINITY);
+    match (cause, locked_limit) {
+        (Errno::ENOMEM | Errno::EPERM | Errno::EAGAIN, Some(limit)) => failed(
+            ErrorKind::OutOfResources,
+            &format!("locked memory is limited to {}", human(limit as usize)),
+        )
+        .with_remedy("`ulimit -l unlimited`; under Slurm, also LimitMEMLOCK=infinity for slurmd"),
+        (Errno::ENOMEM, None) => {
+            failed(ErrorKind::OutOfResources, "the host or the adapter is out of memory")
+                .with_remedy("smaller buffers, shallower queues or fewer queue pairs")
+        }
+        (Errno::EOPNOTSUPP | Errno::ENOSYS, _) => {
+            failed(ErrorKind::Unavailable, "the adapter does not support it")
+        }
+        _ => failed(ErrorKind::System, cause.desc()),
+    }
+}
+
+#[cold]
+pub(super) fn request_failed(status: ibv_wc_status, vendor: u32, path: &str) -> Error {
+    let (cause, remedy) = match status {
+        IBV_WC_RETRY_EXC_ERR => (
+            "the peer did not answer",
+            "check that it is alive and that both ports are on one fabric and partition; on RoCE, that each \
+             address can ping the other and that the switches pass the MTU",
+        ),
+        IBV_WC_RNR_RETRY_EXC_ERR => ("the peer posted no receive", "post receives before the messages"),
+        IBV_WC_REM_ACCESS_ERR => {
+            ("the peer refused access to its memory", "keep its window alive until all requests are done")
+        }
+        IBV_WC_LOC_LEN_ERR | IBV_WC_REM_INV_REQ_ERR => (
+            "a message did not fit its receive, or the peer does not allow the operation",
+            "post longer receives",
+        ),
+        IBV_WC_LOC_PROT_ERR | IBV_WC_REM_OP_ERR => (
+            "an adapter could not reach registered memory",
+            "look in `dmesg` at both ends for IOMMU or PCIe faults",
+        ),
+        IBV_WC_WR_FLUSH_ERR => {
+            ("the queue pair had already failed", "look for an earlier error, at either end")
+        }
+        _ => ("the adapter reported an error", "look in `dmesg` at both ends"),
+    };
+    let message =
+        format!("could not complete a request ({path}): {cause} (status {status}, vendor error {vendor:#x})");
+    Error::new(ErrorKind::Transfer, message).with_remedy(remedy)
+}
+
+#[cold]
+pub(super) fn queue_failed(action: &str, path: &str, status: i32) -> Error {
+    Error::new(
+        ErrorKind::Transfer,
+        format!("could not {action} ({path}): {}", Errno::from_raw(status.abs()).desc()),
+    )
+}

@@ -1,0 +1,357 @@
+//! Owners of verbs objects. Each keeps its parents alive, so they are destroyed in the right order.
+//! A failure to destroy one only leaks it.
+
+use std::ffi::CStr;
+use std::mem::offset_of;
+use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
+
+use nix::errno::Errno;
+
+use super::failure::creation_failed;
+use super::library::{Library, library};
+use super::sys::*;
+use crate::error::human;
+use crate::{Error, ErrorKind, Result};
+
+/// A pointer to a verbs object.
+pub(super) struct Raw<T>(NonNull<T>);
+
+impl<T> std::fmt::Debug for Raw<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+// SAFETY: libibverbs' calls are thread-safe.
+unsafe impl<T> Send for Raw<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T> Sync for Raw<T> {}
+
+impl<T> Raw<T> {
+    /// Takes what a creating call has just returned, with its `errno`.
+    fn created(pointer: *mut T) -> Result<Self, Errno> {
+        NonNull::new(pointer).map(Self).ok_or_else(Errno::last)
+    }
+
+    #[inline]
+    pub(super) fn get(&self) -> *mut T {
+        self.0.as_ptr()
+    }
+}
+
+pub(super) struct Devices {
+    library: &'static Library,
+    list: Raw<*mut ibv_device>,
+    count: usize,
+}
+
+impl Devices {
+    pub(super) fn list() -> Result<Self> {
+        let (library, mut count) = (library()?, 0);
+        // SAFETY: `count` is valid to write.
+        let list =
+            Raw::created(unsafe { (library.ibv_get_device_list)(&mut count) }).map_err(
+                |cause| match cause {
+                    Errno::ENOSYS => Error::new(
+                        ErrorKind::NoAdapter,
+                        "has no RDMA adapter: the kernel's verbs are not loaded",
+                    )
+                    .with_remedy("`modprobe ib_uverbs`, and the adapter's driver"),
+                    _ => Error::system("list the RDMA devices", cause),
+                },
+            )?;
+        Ok(Self { library, list, count: count as usize })
+    }
+
+    /// The devices that speak InfiniBand's transport. iWARP cannot connect without rdma_cm.
+    fn iter(&self) -> impl Iterator<Item = (String, *mut ibv_device)> {
+        (0..self.count).filter_map(|index| {
+            // SAFETY: the list holds `count` devices until it is freed, and their names end in a NUL.
+            unsafe {
+                let device = *self.list.get().add(index);
+                let name = CStr::from_ptr((*device).name.as_ptr()).to_string_lossy().into_owned();
+                ((*device).transport_type == IBV_TRANSPORT_IB).then_some((name, device))
+            }
+        })
+    }
+
+    pub(super) fn open_each(&self) -> impl Iterator<Item = Result<Context>> {
+        self.iter().map(|(name, device)| self.open(name, device))
+    }
+
+    fn open(&self, name: String, device: *mut ibv_device) -> Result<Context> {
+        // SAFETY: the device is from this list.
+        let raw = Raw::created(unsafe { (self.library.ibv_open_device)(device) }).map_err(|cause| {
+            Error::system(format_args!("open {name}"), cause).with_remedy(
+                "check the rights to /dev/infiniband/uverbs*; in a container, pass those devices in",
+            )
+        })?;
+        Ok(Context { library: self.library, raw, name })
+    }
+}
+
+impl Drop for Devices {
+    fn drop(&mut self) {
+        // SAFETY: freed once. Devices that were opened stay valid.
+        unsafe { (self.library.ibv_free_device_list)(self.list.get()) }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Context {
+    pub library: &'static Library,
+    pub raw: Raw<ibv_context>,
+    pub name: String,
+}
+
+impl Context {
+    pub(super) fn open(name: &str) -> Result<Self> {
+        let devices = Devices::list()?;
+        let found = devices.iter().find(|(listed, _)| listed == name);
+        let (name, device) =
+            found.ok_or_else(|| Error::system(format_args!("open {name}"), "it has gone"))?;
+        devices.open(name, device)
+    }
+
+    pub(super) fn operations(&self) -> &ibv_context_ops {
+        // SAFETY: the table is set when the context is opened, and lives as long as it does.
+        unsafe { &(*self.raw.get()).ops }
+    }
+
+    pub(super) fn query_device(&self) -> Result<ibv_device_attr> {
+        let mut attributes = ibv_device_attr::default();
+        // SAFETY: the context is open and `attributes` is valid to write.
+        self.queried(unsafe { (self.library.ibv_query_device)(self.raw.get(), &mut attributes) })?;
+        Ok(attributes)
+    }
+
+    pub(super) fn query_port(&self, port: u8) -> Result<ibv_port_attr> {
+        let (context, mut attributes) = (self.raw.get(), ibv_port_attr::default());
+        // Only the extended call fills in `flags`. Its table lies before the context, and grows downwards.
+        // SAFETY: `abi_compat` and `sz` say that the table and the field exist before either is read.
+        let status = unsafe {
+            let table = context.wrapping_byte_sub(offset_of!(verbs_context, context)).cast::<verbs_context>();
+            let has_field = (*context).abi_compat.addr() == usize::MAX
+                && (*table).sz >= size_of::<verbs_context>() - offset_of!(verbs_context, query_port);
+            match if has_field { (*table).query_port } else { None } {
+                Some(query) => query(context, port, &mut attributes, size_of::<ibv_port_attr>()),
+                None => (self.library.ibv_query_port)(context, port, &mut attributes),
+            }
+        };
+        self.queried(status)?;
+        Ok(attributes)
+    }
+
+    /// The entry at `index`, unless it is empty.
+    pub(super) fn query_gid(&self, port: u8, index: u8) -> Option<ibv_gid_entry> {
+        let (mut entry, size) = (ibv_gid_entry::default(), size_of::<ibv_gid_entry>());
+        // SAFETY: the context is open and `entry` is valid to write.
+        let status = unsafe {
+            (self.library._ibv_query_gid_ex)(self.raw.get(), port.into(), index.into(), &mut entry, 0, size)
+        };
+        (status == 0).then_some(entry)
+    }
+
+    pub(super) fn query_partition_key(&self, port: u8, index: u16) -> Option<u16> {
+        let mut key = 0;
+        // SAFETY: the context is open and `key` is valid to write.
+        let status = unsafe { (self.library.ibv_query_pkey)(self.raw.get(), port, index.into(), &mut key) };
+        (status == 0).then_some(u16::from_be(key))
+    }
+
+    fn queried(&self, status: i32) -> Result<()> {
+        match status {
+            0 => Ok(()),
+            _ => Err(Error::system(format_args!("query {}", self.name), Errno::from_raw(status))),
+        }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: closed once, after all its children.
+        unsafe { (self.library.ibv_close_device)(self.raw.get()) };
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Domain {
+    raw: Raw<ibv_pd>,
+    pub context: Context,
+}
+
+impl Domain {
+    pub(super) fn new(context: Context) -> Result<Arc<Self>> {
+        // SAFETY: the context is open.
+        let raw = Raw::created(unsafe { (context.library.ibv_alloc_pd)(context.raw.get()) })
+            .map_err(|cause| creation_failed("make a protection domain", &context.name, cause))?;
+        Ok(Arc::new(Self { raw, context }))
+    }
+
+    fn library(&self) -> &'static Library {
+        self.context.library
+    }
+
+    fn failed(&self, action: &str) -> impl FnOnce(Errno) -> Error {
+        move |cause| creation_failed(action, &self.context.name, cause)
+    }
+}
+
+impl Drop for Domain {
+    fn drop(&mut self) {
+        // SAFETY: freed once, after all its children.
+        unsafe { (self.library().ibv_dealloc_pd)(self.raw.get()) };
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct MemoryRegion {
+    raw: Option<Raw<ibv_mr>>,
+    pub(super) local_key: u32,
+    pub(crate) remote_key: u32,
+    domain: Arc<Domain>,
+}
+
+impl MemoryRegion {
+    /// # Safety
+    /// The memory stays mapped until `deregister` has returned true.
+    pub(super) unsafe fn register(
+        domain: &Arc<Domain>,
+        start: *mut u8,
+        len: usize,
+        access: u32,
+    ) -> Result<Self> {
+        let action = format!("register {}", human(len));
+        // SAFETY: the caller's promise.
+        let raw = unsafe {
+            (domain.library().ibv_reg_mr_iova2)(domain.raw.get(), start.cast(), len, start as u64, access)
+        };
+        let raw = Raw::created(raw).map_err(domain.failed(&action))?;
+        // SAFETY: the region was just made.
+        let (local_key, remote_key) = unsafe { ((*raw.get()).lkey, (*raw.get()).rkey) };
+        Ok(Self { raw: Some(raw), local_key, remote_key, domain: domain.clone() })
+    }
+
+    /// Whether the adapter has let go of the memory.
+    pub(crate) fn deregister(&mut self) -> bool {
+        // SAFETY: taken, so deregistered once.
+        self.raw.take().is_some_and(|raw| unsafe { (self.domain.library().ibv_dereg_mr)(raw.get()) } == 0)
+    }
+}
+
+pub(super) struct CompletionQueue {
+    pub raw: Raw<ibv_cq>,
+    pub domain: Arc<Domain>,
+}
+
+impl CompletionQueue {
+    pub(super) fn new(domain: &Arc<Domain>, entries: usize) -> Result<Arc<Self>> {
+        let context = domain.context.raw.get();
+        // SAFETY: the context is open.
+        let raw =
+            unsafe { (domain.library().ibv_create_cq)(context, entries as i32, null_mut(), null_mut(), 0) };
+        let raw = Raw::created(raw).map_err(domain.failed("make a completion queue"))?;
+        Ok(Arc::new(Self { raw, domain: domain.clone() }))
+    }
+}
+
+impl Drop for CompletionQueue {
+    fn drop(&mut self) {
+        // SAFETY: destroyed once, after the queues that feed it.
+        unsafe { (self.domain.library().ibv_destroy_cq)(self.raw.get()) };
+    }
+}
+
+pub(super) struct SharedQueue {
+    pub raw: Raw<ibv_srq>,
+    pub completions: Arc<CompletionQueue>,
+}
+
+impl SharedQueue {
+    pub(super) fn new(domain: &Arc<Domain>, depth: usize) -> Result<Arc<Self>> {
+        let completions = CompletionQueue::new(domain, depth)?;
+        let attr = ibv_srq_attr { max_wr: depth as u32, max_sge: 1, srq_limit: 0 };
+        let mut init = ibv_srq_init_attr { attr, ..Default::default() };
+        // SAFETY: the domain is alive and `init` is valid.
+        let raw = Raw::created(unsafe { (domain.library().ibv_create_srq)(domain.raw.get(), &mut init) })
+            .map_err(domain.failed("make a shared receive queue"))?;
+        Ok(Arc::new(Self { raw, completions }))
+    }
+}
+
+impl Drop for SharedQueue {
+    fn drop(&mut self) {
+        // SAFETY: destroyed once, after the pairs that draw on it.
+        unsafe { (self.completions.domain.library().ibv_destroy_srq)(self.raw.get()) };
+    }
+}
+
+/// What a queue pair is made on.
+#[derive(Clone)]
+pub(super) struct Queues {
+    pub sent: Arc<CompletionQueue>,
+    pub received: Arc<CompletionQueue>,
+    pub shared: Option<Arc<SharedQueue>>,
+}
+
+pub(super) struct Pair {
+    pub raw: Raw<ibv_qp>,
+    pub number: u32,
+    pub queues: Queues,
+}
+
+impl Pair {
+    pub(super) fn new(queues: &Queues, qp_type: ibv_qp_type, cap: ibv_qp_cap) -> Result<Arc<Self>, Errno> {
+        let domain = &queues.sent.domain;
+        let mut init = ibv_qp_init_attr {
+            send_cq: queues.sent.raw.get(),
+            recv_cq: queues.received.raw.get(),
+            srq: queues.shared.as_ref().map_or(null_mut(), |shared| shared.raw.get()),
+            cap,
+            qp_type,
+            ..Default::default()
+        };
+        // SAFETY: the domain and the queues are alive, and the pair keeps them so.
+        let raw = Raw::created(unsafe { (domain.library().ibv_create_qp)(domain.raw.get(), &mut init) })?;
+        // SAFETY: the pair was just made.
+        let number = unsafe { (*raw.get()).qp_num };
+        Ok(Arc::new(Self { raw, number, queues: queues.clone() }))
+    }
+
+    pub(super) fn modify(&self, mut attributes: ibv_qp_attr, mask: u32) -> Result<(), Errno> {
+        let modify = self.queues.sent.domain.library().ibv_modify_qp;
+        // SAFETY: the pair is alive and `attributes` is valid.
+        match unsafe { modify(self.raw.get(), &mut attributes, (mask | IBV_QP_STATE) as i32) } {
+            0 => Ok(()),
+            status => Err(Errno::from_raw(status)),
+        }
+    }
+}
+
+impl Drop for Pair {
+    fn drop(&mut self) {
+        // SAFETY: destroyed once.
+        unsafe { (self.queues.sent.domain.library().ibv_destroy_qp)(self.raw.get()) };
+    }
+}
+
+pub(super) struct AddressHandle {
+    pub raw: Raw<ibv_ah>,
+    domain: Arc<Domain>,
+}
+
+impl AddressHandle {
+    pub(super) fn new(domain: &Arc<Domain>, mut path: ibv_ah_attr) -> Result<Self, Errno> {
+        // SAFETY: the domain is alive and `path` is valid.
+        let raw = Raw::created(unsafe { (domain.library().ibv_create_ah)(domain.raw.get(), &mut path) })?;
+        Ok(Self { raw, domain: domain.clone() })
+    }
+}
+
+impl Drop for AddressHandle {
+    fn drop(&mut self) {
+        // SAFETY: destroyed once.
+        unsafe { (self.domain.library().ibv_destroy_ah)(self.raw.get()) };
+    }
+}

@@ -1,0 +1,156 @@
+//! The verbs transport: InfiniBand and RoCE through libibverbs, which is loaded at run time.
+
+mod connect;
+mod failure;
+mod gid;
+mod handles;
+#[cfg(test)]
+mod layout_test;
+mod library;
+mod port;
+mod receiver;
+mod sender;
+#[allow(dead_code, non_camel_case_types, non_snake_case, non_upper_case_globals, clippy::all, clippy::restriction)]
+#[rustfmt::skip]
+mod sys;
+
+use std::sync::Arc;
+
+use self::connect::Route;
+pub(crate) use self::connect::VerbsAddress;
+pub(crate) use self::handles::MemoryRegion;
+use self::handles::{Context, Domain};
+pub use self::port::{Link, Port};
+use self::receiver::VerbsReceiver;
+use self::sender::VerbsSender;
+use crate::backend::{Backend, unique_id};
+use crate::memory::{Mapping, Region, Registration};
+use crate::{Error, ErrorKind, Limits, Memory, QueuePairOptions, Result, Transport};
+
+/// Overrides for [`Verbs::open`]. Each one that is left out is chosen unaided.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct VerbsOptions {
+    /// A device's name, such as `mlx5_0`. Default: that of the first of [`Verbs::ports`] that is active.
+    pub device: Option<String>,
+    /// A port's number, from 1.
+    pub port: Option<u8>,
+    /// Default: on RoCE, the best match for each peer's GIDs. Giving one on InfiniBand adds a global route.
+    pub gid_index: Option<u8>,
+    /// The largest path MTU in bytes. Default: the port's.
+    pub mtu: Option<usize>,
+    /// 0 to 15.
+    pub service_level: u8,
+    /// The traffic class of the global route: on RoCE, DSCP times 4 plus ECN.
+    pub traffic_class: u8,
+    /// A partition key, with or without its membership bit. Default: the first in the port's table.
+    pub partition_key: Option<u16>,
+}
+
+/// One open port of an RDMA adapter, with a protection domain.
+#[derive(Clone, Debug)]
+pub struct Verbs {
+    adapter: Arc<Adapter>,
+    relaxed_ordering: bool,
+}
+
+#[derive(Debug)]
+struct Adapter {
+    domain: Arc<Domain>,
+    port: Port,
+    route: Route,
+    id: u64,
+}
+
+impl Verbs {
+    /// Every port of this host, the most preferred first: active, real, InfiniBand, fast.
+    ///
+    /// # Errors
+    /// [`ErrorKind::NoAdapter`], with the piece that is missing.
+    pub fn ports() -> Result<Vec<Port>> {
+        port::list()
+    }
+
+    /// Opens the most preferred port that `options` allows.
+    ///
+    /// # Errors
+    /// There is no such port, it is down, or it lacks the GID, MTU or partition key.
+    pub fn open(options: &VerbsOptions) -> Result<Self> {
+        let port = choose(Self::ports()?, options)?;
+        let context = Context::open(&port.device)?;
+        let route = Route::new(&context, &port, options)?;
+        let adapter = Adapter { domain: Domain::new(context)?, port, route, id: unique_id() };
+        Ok(Self { adapter: Arc::new(adapter), relaxed_ordering: false })
+    }
+
+    /// The port that is open.
+    pub fn port(&self) -> &Port {
+        &self.adapter.port
+    }
+}
+
+fn choose(ports: Vec<Port>, options: &VerbsOptions) -> Result<Port> {
+    let is_allowed = |port: &&Port| {
+        options.device.as_ref().is_none_or(|device| *device == port.device)
+            && options.port.is_none_or(|number| number == port.number)
+    };
+    let Some(port) = ports.iter().find(is_allowed) else {
+        let number = options.port.map(|number| format!(":{number}")).unwrap_or_default();
+        let names: Vec<_> = ports.iter().map(Port::to_string).collect();
+        let message = format!("has no RDMA port {}{number}", options.device.as_deref().unwrap_or("*"));
+        return Err(
+            Error::new(ErrorKind::Unavailable, message).with_remedy(format!("one of {}", names.join(", ")))
+        );
+    };
+    port.check_active()?;
+    Ok(port.clone())
+}
+
+impl Transport for Verbs {
+    fn limits(&self) -> Limits {
+        Limits { datagram: self.adapter.route.mtu, ..self.adapter.port.limits }
+    }
+
+    fn with_relaxed_ordering(&self) -> Self {
+        Self { relaxed_ordering: true, ..self.clone() }
+    }
+}
+
+impl Backend for Verbs {
+    type Sender = VerbsSender;
+    type Receiver = VerbsReceiver;
+
+    fn domain(&self) -> u64 {
+        self.adapter.id
+    }
+
+    fn allocate(&self, len: usize, memory: Memory, exposed: bool) -> Result<Region> {
+        let mut access = sys::IBV_ACCESS_LOCAL_WRITE;
+        if exposed {
+            access |= self.adapter.route.remote_access;
+        }
+        if self.relaxed_ordering {
+            access |= sys::IBV_ACCESS_RELAXED_ORDERING;
+        }
+        let mapping = Mapping::private(len, memory)?;
+        // SAFETY: the region below keeps the mapping until it has been deregistered.
+        let registered =
+            unsafe { MemoryRegion::register(&self.adapter.domain, mapping.start(), len, access)? };
+        Ok(Region::new(mapping, len, Registration::Verbs(registered), self.domain()))
+    }
+
+    fn create_pair(
+        &self,
+        options: &QueuePairOptions,
+        shared: Option<&VerbsReceiver>,
+    ) -> Result<(VerbsSender, Option<VerbsReceiver>)> {
+        let sender = VerbsSender::new(&self.adapter, options, shared.and_then(VerbsReceiver::shared_queue))?;
+        let own = shared.is_none().then(|| VerbsReceiver::own(sender.pair(), options.receive_depth));
+        shared.or(own.as_ref()).inspect(|receiver| receiver.attach(sender.pair(), options));
+        Ok((sender, own))
+    }
+
+    fn create_shared_receiver(&self, depth: usize) -> Result<VerbsReceiver> {
+        VerbsReceiver::shared(&self.adapter.domain, depth)
+    }
+}

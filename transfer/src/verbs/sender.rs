@@ -1,0 +1,279 @@
+//! The send queue: work requests built ahead, posted as chains, and signalled once.
+
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+
+use super::connect::QUEUE_KEY;
+use super::failure::{creation_failed, queue_failed, request_failed};
+use super::handles::{AddressHandle, CompletionQueue, Pair, Queues, SharedQueue};
+use super::sys::*;
+use super::{Adapter, VerbsAddress};
+use crate::address::Place;
+use crate::backend::Sender;
+use crate::error::human;
+use crate::memory::{Key, Region, Registration};
+use crate::request::Action;
+use crate::{Address, Error, ErrorKind, QueuePairOptions, QueuePairType, Request, Result, random};
+
+pub(super) type PollFn = unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int;
+type PostFn = unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int;
+
+/// Completions taken in one poll.
+pub(super) const POLLED: usize = 16;
+
+/// The two vectors point into each other, and never grow.
+pub struct VerbsChain {
+    requests: Vec<ibv_send_wr>,
+    _pieces: Vec<ibv_sge>,
+}
+
+// SAFETY: the pointers lead into the chain itself, and to verbs objects, which belong to no thread.
+unsafe impl Send for VerbsChain {}
+
+struct Peer {
+    handle: AddressHandle,
+    number: u32,
+    mtu: usize,
+}
+
+pub struct VerbsSender {
+    post: PostFn,
+    poll: PollFn,
+    completed: u64,
+    pair: Arc<Pair>,
+    /// Of a datagram pair. The first is the one that it was connected to.
+    peers: Vec<Peer>,
+    adapter: Arc<Adapter>,
+    kind: QueuePairType,
+    first_psn: u32,
+    inline_limit: usize,
+    mtu: usize,
+    path: String,
+}
+
+impl VerbsSender {
+    pub(super) fn new(
+        adapter: &Arc<Adapter>,
+        options: &QueuePairOptions,
+        shared: Option<&Arc<SharedQueue>>,
+    ) -> Result<Self> {
+        let domain = &adapter.domain;
+        let received = match shared {
+            Some(shared) => shared.completions.clone(),
+            None => CompletionQueue::new(domain, options.receive_depth)?,
+        };
+        let queues = Queues {
+            sent: CompletionQueue::new(domain, options.send_depth)?,
+            received,
+            shared: shared.cloned(),
+        };
+        let (pair, inline_limit) = create_with_most_inline(&queues, options)?;
+        adapter.route.initialise(&pair, options.kind)?;
+        let operations = domain.context.operations();
+        Ok(Self {
+            post: operations.post_send.expect("every provider can post"),
+            poll: operations.poll_cq.expect("every provider can poll"),
+            completed: 0,
+            pair,
+            peers: Vec::new(),
+            adapter: adapter.clone(),
+            kind: options.kind,
+            first_psn: u32::from_ne_bytes(random()?) & 0xff_ffff,
+            inline_limit,
+            mtu: 0,
+            path: String::new(),
+        })
+    }
+
+    pub(super) fn pair(&self) -> &Arc<Pair> {
+        &self.pair
+    }
+
+    fn work_request(&self, request: &Request) -> Result<ibv_send_wr> {
+        let mut work = ibv_send_wr::default();
+        let len = request.local.len();
+        let peer = self.peers.get(request.destination.map_or(0, |destination| destination.index));
+        let longest = peer.map_or(self.adapter.port.limits.message, |peer| peer.mtu);
+        if len > longest {
+            let message = format!(
+                "could not send {len} bytes as one message: the most on {} is {}",
+                self.adapter.port,
+                human(longest)
+            );
+            return Err(Error::new(ErrorKind::Unavailable, message));
+        }
+        if let Some(peer) = peer {
+            work.wr.ud.ah = peer.handle.raw.get();
+            work.wr.ud.remote_qpn = peer.number;
+            work.wr.ud.remote_qkey = QUEUE_KEY;
+        }
+        if let Some(window) = request.remote() {
+            let Key::Verbs(rkey) = window.key else {
+                return Err(Error::invalid("could not reach a window of another transport"));
+            };
+            let atomic = |compare_add, swap| ibv_send_wr__bindgen_ty_2__bindgen_ty_2 {
+                remote_addr: window.start,
+                compare_add,
+                swap,
+                rkey,
+            };
+            match request.action {
+                Action::FetchAdd(_, addend) => work.wr.atomic = atomic(addend, 0),
+                Action::CompareSwap { expected, new, .. } => work.wr.atomic = atomic(expected, new),
+                _ => {
+                    work.wr.rdma = ibv_send_wr__bindgen_ty_2__bindgen_ty_1 { remote_addr: window.start, rkey }
+                }
+            }
+        }
+        work.opcode = match (request.action, request.immediate) {
+            (Action::Send, None) => IBV_WR_SEND,
+            (Action::Send, Some(_)) => IBV_WR_SEND_WITH_IMM,
+            (Action::Write(_), None) => IBV_WR_RDMA_WRITE,
+            (Action::Write(_), Some(_)) => IBV_WR_RDMA_WRITE_WITH_IMM,
+            (Action::Read(_), _) => IBV_WR_RDMA_READ,
+            (Action::FetchAdd(..), _) => IBV_WR_ATOMIC_FETCH_AND_ADD,
+            (Action::CompareSwap { .. }, _) => IBV_WR_ATOMIC_CMP_AND_SWP,
+        };
+        work.__bindgen_anon_1.imm_data = request.immediate.unwrap_or(0).to_be();
+        if !request.fetches() && len > 0 && len <= self.inline_limit {
+            work.send_flags = IBV_SEND_INLINE;
+        }
+        // To ConnectX a piece of length 0 means 2 GiB, so an empty message has no piece.
+        work.num_sge = (len > 0).into();
+        Ok(work)
+    }
+}
+
+/// The inline limit cannot be queried, so this asks for less until the adapter agrees.
+fn create_with_most_inline(queues: &Queues, options: &QueuePairOptions) -> Result<(Arc<Pair>, usize)> {
+    let (qp_type, action) = match options.kind {
+        QueuePairType::Rc => (IBV_QPT_RC, "make an RC queue pair"),
+        QueuePairType::Uc => (IBV_QPT_UC, "make a UC queue pair"),
+        QueuePairType::Ud => (IBV_QPT_UD, "make a UD queue pair"),
+    };
+    let has_receives = queues.shared.is_none();
+    let mut inline = options.inline.min(4096);
+    loop {
+        let cap = ibv_qp_cap {
+            max_send_wr: options.send_depth as u32,
+            max_recv_wr: if has_receives { options.receive_depth as u32 } else { 0 },
+            max_send_sge: 1,
+            max_recv_sge: has_receives.into(),
+            max_inline_data: inline as u32,
+        };
+        match Pair::new(queues, qp_type, cap) {
+            Ok(pair) => return Ok((pair, inline)),
+            Err(cause) if inline == 0 => {
+                return Err(creation_failed(action, &queues.sent.domain.context.name, cause));
+            }
+            Err(_) => inline = (inline - 1) / 32 * 32,
+        }
+    }
+}
+
+pub(super) fn piece(region: &Region, range: &std::ops::Range<usize>) -> ibv_sge {
+    let Registration::Verbs(registered) = &region.registration else {
+        unreachable!("the region's domain was checked")
+    };
+    // Only a receive can be longer than this, and no message is.
+    let length = range.len().min(1 << 31) as u32;
+    ibv_sge { addr: region.start().wrapping_add(range.start) as u64, length, lkey: registered.local_key }
+}
+
+fn verbs_address(address: &Address) -> Result<&VerbsAddress> {
+    address.verbs().ok_or_else(|| Error::invalid("could not connect a verbs queue pair to shared memory"))
+}
+
+impl Sender for VerbsSender {
+    type Chain = VerbsChain;
+
+    fn address(&self) -> Address {
+        Address(Place::Verbs(self.adapter.route.address(self.pair.number, self.first_psn)))
+    }
+
+    fn connect(&mut self, address: &Address) -> Result<()> {
+        let (route, peer) = (&self.adapter.route, verbs_address(address)?);
+        let path = route.path(peer)?;
+        route.make_ready(&self.pair, self.kind, self.first_psn, peer, &path)?;
+        (self.mtu, self.path) = (route.path_mtu(peer), path.description);
+        if self.kind == QueuePairType::Ud {
+            self.add_destination(address)?;
+        }
+        Ok(())
+    }
+
+    fn add_destination(&mut self, address: &Address) -> Result<usize> {
+        if self.kind != QueuePairType::Ud {
+            return Err(Error::invalid("could not add a destination to a connected queue pair"));
+        }
+        let (route, peer) = (&self.adapter.route, verbs_address(address)?);
+        let path = route.path(peer)?;
+        let handle =
+            AddressHandle::new(&self.adapter.domain, path.attributes).map_err(|cause| path.refused(cause))?;
+        self.peers.push(Peer { handle, number: peer.number, mtu: route.path_mtu(peer) });
+        Ok(self.peers.len() - 1)
+    }
+
+    fn mtu(&self) -> Option<usize> {
+        Some(self.mtu)
+    }
+
+    fn inline_limit(&self) -> usize {
+        self.inline_limit
+    }
+
+    fn compile(&self, region: &Region, requests: &[Request]) -> Result<VerbsChain> {
+        let mut pieces: Vec<_> = requests.iter().map(|request| piece(region, &request.local)).collect();
+        let mut chain =
+            requests.iter().map(|request| self.work_request(request)).collect::<Result<Vec<_>>>()?;
+        let (first, first_piece) = (chain.as_mut_ptr(), pieces.as_mut_ptr());
+        for index in 0..chain.len() {
+            // SAFETY: both vectors have an element at `index`.
+            unsafe {
+                (*first.add(index)).sg_list = first_piece.add(index);
+                if index > 0 {
+                    (*first.add(index - 1)).next = first.add(index);
+                }
+            }
+        }
+        Ok(VerbsChain { requests: chain, _pieces: pieces })
+    }
+
+    #[inline(always)]
+    unsafe fn post(&mut self, chain: &mut VerbsChain, serial: u64, signalled: bool) -> Result<()> {
+        let (first, mut refused) = (chain.requests.as_mut_ptr(), std::ptr::null_mut());
+        // SAFETY: a chain is never empty, and the caller keeps what it points to.
+        let status = unsafe {
+            let last = first.add(chain.requests.len() - 1);
+            (*last).wr_id = serial;
+            (*last).send_flags =
+                (*last).send_flags & !IBV_SEND_SIGNALED | if signalled { IBV_SEND_SIGNALED } else { 0 };
+            (self.post)(self.pair.raw.get(), first, &mut refused)
+        };
+        if status == 0 { Ok(()) } else { Err(queue_failed("post a request", &self.path, status)) }
+    }
+
+    #[inline(always)]
+    fn poll(&mut self) -> Result<u64> {
+        let mut completions = [const { MaybeUninit::<ibv_wc>::uninit() }; POLLED];
+        // SAFETY: the queue is alive, and the array has room for `POLLED` entries.
+        let count = unsafe {
+            (self.poll)(self.pair.queues.sent.raw.get(), POLLED as c_int, completions.as_mut_ptr().cast())
+        };
+        if count < 0 {
+            return Err(queue_failed("poll for completions", &self.path, count));
+        }
+        for completion in &completions[..count as usize] {
+            let completion = completion.as_ptr();
+            // SAFETY: a provider fills in at least the id, the status and the vendor's error.
+            unsafe {
+                if (*completion).status != IBV_WC_SUCCESS {
+                    return Err(request_failed((*completion).status, (*completion).vendor_err, &self.path));
+                }
+                self.completed = (*completion).wr_id;
+            }
+        }
+        Ok(self.completed)
+    }
+}

@@ -1,0 +1,126 @@
+//! Waiting that always ends: on a timeout, or as soon as the job has failed.
+
+use std::fmt::Display;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use crate::{Error, ErrorKind, Result};
+
+/// Polls between two looks at the clock. Few enough to notice a failure within a millisecond, and so
+/// many that a wait of a few microseconds never looks.
+const POLLS_PER_LOOK: u32 = 1 << 13;
+/// A yield costs about a microsecond, which matters little to a wait that has already taken this long.
+const YIELD_AFTER: Duration = Duration::from_micros(100);
+
+/// Bounds waits. The one from [`Job::watch`](crate::Job::watch) also ends them when any rank fails.
+#[derive(Clone, Debug)]
+pub struct Watch(Arc<State>);
+
+#[derive(Debug)]
+struct State {
+    timeout: Duration,
+    failure: OnceLock<Error>,
+    progressed: AtomicBool,
+    /// Counts the heartbeats that told of progress on any rank.
+    news: AtomicU64,
+}
+
+impl Watch {
+    /// A watch that belongs to no job.
+    pub fn new(timeout: Duration) -> Self {
+        Self(Arc::new(State { timeout, failure: OnceLock::new(), progressed: false.into(), news: 0.into() }))
+    }
+
+    /// The longest wait without progress.
+    pub fn timeout(&self) -> Duration {
+        self.0.timeout
+    }
+
+    /// Ends every wait on this watch with `error`. A job hears of it at its next call or heartbeat.
+    pub fn raise(&self, error: Error) {
+        self.0.failure.get_or_init(|| error);
+    }
+
+    /// # Errors
+    /// The first failure that was raised, if any.
+    pub fn check(&self) -> Result<()> {
+        self.0.failure.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    /// Starts one wait, for a loop that polls.
+    #[inline]
+    pub fn spinner(&self) -> Spinner<'_> {
+        Spinner { watch: self, polls: 0, since: None }
+    }
+
+    /// Says that this rank is at work, so that ranks which wait for it in a job's call do not time out.
+    #[inline]
+    pub fn note_progress(&self) {
+        if !self.0.progressed.load(Relaxed) {
+            self.0.progressed.store(true, Relaxed);
+        }
+    }
+
+    pub(crate) fn take_progress(&self) -> bool {
+        self.0.progressed.swap(false, Relaxed)
+    }
+
+    pub(crate) fn news(&self) -> &AtomicU64 {
+        &self.0.news
+    }
+}
+
+impl Default for Watch {
+    /// A timeout of 30 seconds.
+    fn default() -> Self {
+        Self::new(Duration::from_secs(30))
+    }
+}
+
+/// One wait in a polling loop.
+#[derive(Debug)]
+pub struct Spinner<'a> {
+    watch: &'a Watch,
+    polls: u32,
+    since: Option<Instant>,
+}
+
+impl Spinner<'_> {
+    /// Call after each poll that found nothing. A long wait yields the core.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Timeout`], naming `awaited`, or the failure that was raised on the watch.
+    #[inline(always)]
+    pub fn spin(&mut self, awaited: &(impl Display + ?Sized)) -> Result<()> {
+        self.polls = self.polls.wrapping_add(1);
+        if self.polls.is_multiple_of(POLLS_PER_LOOK) {
+            self.since = Some(look(self.watch, self.since, &awaited)?);
+        }
+        Ok(())
+    }
+
+    /// Starts the timeout again, after progress.
+    #[inline]
+    pub fn reset(&mut self) {
+        self.since = None;
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn look(watch: &Watch, since: Option<Instant>, awaited: &dyn Display) -> Result<Instant> {
+    watch.check()?;
+    let Some(since) = since else { return Ok(Instant::now()) };
+    let waited = since.elapsed();
+    if waited > watch.timeout() {
+        let message = format!("waited {:?} for {awaited}", watch.timeout());
+        return Err(Error::new(ErrorKind::Timeout, message).with_remedy(
+            "check the link and its error counters; raise the timeout if one message can take this long",
+        ));
+    }
+    if waited > YIELD_AFTER {
+        std::thread::yield_now();
+    }
+    Ok(since)
+}
