@@ -54,7 +54,7 @@ impl<T: Transport> Worker<T> for BandwidthWorker<T> {
             {
                 return sending.map_or(Ok(Tally::default()), Sending::into_tally);
             } else {
-                spinner.spin(awaited.as_str())?;
+                spinner.spin(awaited)?;
             }
         }
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::{Round, Tally};
-use crate::plan::{Case, Shape, Test};
+use crate::plan::{Case, Effort, Shape, Test};
 use crate::stats::Steadiness;
 
 /// Long enough that filling and draining a queue, a few microseconds, does not show.
@@ -15,6 +15,8 @@ const WARM_UP: Duration = Duration::from_millis(10);
 const RAGGED_SHARE: f64 = 0.01;
 const ROUNDS_FOR_STEADY: u64 = 8;
 const ROUNDS_FOR_AN_INTERVAL: u64 = 3;
+/// The share of its budget that a row gets before it may be given up as too noisy.
+const FAIR_TRIAL: f64 = 0.125;
 /// Fewer have no 99.9th percentile.
 const SAMPLES_FOR_STEADY: u64 = 1000;
 
@@ -78,8 +80,18 @@ impl<'a> Conductor<'a> {
         match self.steadiness.rounds() {
             ..ROUNDS_FOR_AN_INTERVAL => false,
             ROUNDS_FOR_AN_INTERVAL..ROUNDS_FOR_STEADY => is_overdue,
-            _ => is_overdue || has_tail && self.verdict().is_steady,
+            _ => is_overdue || has_tail && (self.verdict().is_steady || self.is_hopeless()),
         }
+    }
+
+    /// Whether noise that falls with the square root of the time would outlast the budget.
+    fn is_hopeless(&self) -> bool {
+        let Effort { precision_percent, budget, .. } = self.case.effort;
+        let spent = self.phase_began.elapsed().div_duration_f64(budget);
+        let is_beyond_reach = |percent: f64| percent * spent.sqrt() > precision_percent;
+        precision_percent > 0.0
+            && spent >= FAIR_TRIAL
+            && self.steadiness.pervasive_uncertainty_percent().is_some_and(is_beyond_reach)
     }
 
     fn iterations(&self) -> u64 {

@@ -3,14 +3,10 @@
 //! The clock is read between an answer and the next post, so a sample can come out too long but never too
 //! short. All else is done while a message is under way, or between blocks.
 
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
-
-use railgauge_transfer::{Batch, Result, Transport, Watch};
+use railgauge_transfer::{Result, Transport, Watch};
 
 use super::control::Note;
-use super::end::End;
-use super::payload::FLAGS;
+use super::player::{BY_COMPLETION, BY_LAST_BYTE, BY_RECEIVE, Player, Wait};
 use super::{Round, Stream, Tally, Task, Worker};
 use crate::plan::{Case, Op};
 use crate::stats::{Clock, Distribution, PackedDistribution, host_time};
@@ -20,154 +16,6 @@ const LONGEST_BLOCK: u64 = 2048;
 const BLOCKS_PER_ROUND: f64 = 4.0;
 /// A fixed count is spread over at least so many rounds, to have an uncertainty.
 const ROUNDS_OF_A_FIXED_COUNT: u64 = 10;
-const CACHE_LINE: usize = 64;
-
-// How an end learns that a message, or its answer, is there. Constants, to get a loop compiled for each.
-const BY_LAST_BYTE: u8 = 0;
-const BY_RECEIVE: u8 = 1;
-const BY_COMPLETION: u8 = 2;
-
-/// One place in the cycle of an end's queue pairs and their slots.
-struct Lane {
-    queue: usize,
-    slot: usize,
-    last_byte: u8,
-}
-
-struct Player<T: Transport> {
-    end: End<T>,
-    lanes: Vec<Lane>,
-    next_post: usize,
-    next_arrival: usize,
-    cycles: usize,
-    /// A receive queue that is one receive short.
-    owed: Option<usize>,
-    /// On shared memory nothing would cross between the cores' caches unless the payload were read.
-    reads_payload: bool,
-}
-
-impl<T: Transport> Player<T> {
-    fn new(end: End<T>) -> Self {
-        let (case, slots) = (&end.stock.case, end.stock.shape.slots);
-        let lane = |index| Lane {
-            queue: index % case.qps,
-            slot: end.stock.slot(index % case.qps, index / case.qps),
-            last_byte: 0,
-        };
-        let reads_payload =
-            end.queues[0].pair.mtu().is_none() && (case.bytes > CACHE_LINE || case.op.uses_receives());
-        Self {
-            lanes: (0..case.qps * slots).map(lane).collect(),
-            end,
-            next_post: 0,
-            next_arrival: 0,
-            cycles: 0,
-            owed: None,
-            reads_payload,
-        }
-    }
-
-    /// Readies the next post.
-    #[inline(always)]
-    fn prepare(&mut self) -> Result<(usize, Batch<T>)> {
-        let index = self.lanes[self.next_post].queue;
-        self.next_post = if self.next_post + 1 == self.lanes.len() { 0 } else { self.next_post + 1 };
-        self.end.posted += 1;
-        let queue = &mut self.end.queues[index];
-        let batch = match queue.idle.pop_front() {
-            Some(batch) => batch,
-            None => queue.pair.poll()?.map_or_else(|| queue.pair.wait(), Ok)?,
-        };
-        Ok((index, batch))
-    }
-
-    /// Waits for the next message or answer, then calls `then` and posts `next` with nothing in between.
-    #[inline(always)]
-    fn turn<const BY: u8>(
-        &mut self,
-        next: Option<(usize, Batch<T>)>,
-        watch: &Watch,
-        awaited: &str,
-        then: impl FnOnce(),
-    ) -> Result<()> {
-        let Self { end, lanes, owed, reads_payload, .. } = self;
-        let (lane, bytes, mut spinner) =
-            (&mut lanes[self.next_arrival], end.stock.case.bytes, watch.spinner());
-        if BY == BY_LAST_BYTE {
-            let payload = &end.stock.window().cells().expect("host memory")[lane.slot..lane.slot + bytes];
-            let (flag, before) = (&payload[bytes - 1], lane.last_byte);
-            let next = next.map(|(queue, batch)| (&mut end.queues[queue].pair, batch));
-            let mut seen;
-            while {
-                seen = flag.load(Acquire);
-                seen == before
-            } {
-                spinner.spin(awaited)?;
-            }
-            if *reads_payload {
-                read_lines(payload);
-            }
-            then();
-            if let Some((pair, batch)) = next {
-                pair.post(batch)?;
-            }
-            lane.last_byte = seen;
-            end.misdescribed += u64::from(seen != FLAGS[self.cycles % 2]);
-        } else {
-            if BY == BY_RECEIVE {
-                let queue = lane.queue.min(end.receive_queues() - 1);
-                if let Some(queue) = owed.replace(queue) {
-                    end.post_receives(queue, 1)?;
-                }
-                let received = loop {
-                    match end.poll_receive(queue)? {
-                        Some(received) => break received,
-                        None => spinner.spin(awaited)?,
-                    }
-                };
-                if *reads_payload {
-                    let payload = if received.payload.is_empty() {
-                        lane.slot..lane.slot + bytes
-                    } else {
-                        received.payload
-                    };
-                    read_lines(&end.stock.window().cells().expect("host memory")[payload]);
-                }
-            } else {
-                let queue = &mut end.queues[lane.queue];
-                loop {
-                    match queue.pair.poll()? {
-                        Some(batch) => break queue.idle.push_back(batch),
-                        None => spinner.spin(awaited)?,
-                    }
-                }
-            }
-            then();
-            if let Some((queue, batch)) = next {
-                end.queues[queue].pair.post(batch)?;
-            }
-        }
-        self.next_arrival += 1;
-        if self.next_arrival == self.lanes.len() {
-            (self.next_arrival, self.cycles) = (0, self.cycles + 1);
-        }
-        watch.note_progress();
-        Ok(())
-    }
-
-    /// A wait for a byte or a receive ends in a timeout if this end's own request failed. This names the cause.
-    fn own_failure(&mut self) -> Result<()> {
-        for queue in &mut self.end.queues {
-            while queue.pair.poll()?.is_some() {}
-        }
-        Ok(())
-    }
-}
-
-#[inline(never)]
-fn read_lines(payload: &[AtomicU8]) {
-    payload.iter().step_by(CACHE_LINE).for_each(|byte| _ = std::hint::black_box(byte.load(Relaxed)));
-}
 
 pub(super) struct LatencyWorker<T: Transport> {
     outbound: Option<Player<T>>,
@@ -220,7 +68,7 @@ impl<T: Transport> LatencyWorker<T> {
             return Ok(if let Note::Block(trips) = note { trips } else { 0 });
         };
         let trips = match self.seconds_per_trip {
-            None => 2 * pacer.lanes.len() as u64,
+            None => 2 * pacer.lanes() as u64,
             Some(_) if tally.iterations > 0 && host_time() - tally.start >= round.duration => 0,
             Some(pace) => {
                 let in_time = (round.duration.as_secs_f64() / BLOCKS_PER_ROUND / pace) as u64;
@@ -244,24 +92,26 @@ impl<T: Transport> LatencyWorker<T> {
         readings.resize(trips + *depth, 0);
         let (starts, ends) = readings.split_at_mut(*depth);
         let mut inbound = inbound.as_mut().filter(|_| BY != BY_COMPLETION);
+        let wait = || Wait { spinner: watch.spinner(), awaited };
         if let Some(player) = outbound {
             for reading in starts {
-                let (queue, batch) = player.prepare()?;
+                let first = player.prepare()?;
                 *reading = clock.ticks();
-                player.end.queues[queue].pair.post(batch)?;
+                player.post(first)?;
             }
         }
         for (trip, reading) in ends.iter_mut().enumerate() {
             if let Some(player) = &mut inbound {
                 let answer = player.prepare()?;
-                player.turn::<BY>(Some(answer), watch, awaited, || ())?;
+                player.turn::<BY>(Some(answer), wait(), || ())?;
             }
             if let Some(player) = outbound {
                 let next = if trip + *depth < trips { Some(player.prepare()?) } else { None };
                 let mut now = 0;
-                player.turn::<BY>(next, watch, awaited, || now = clock.ticks())?;
+                player.turn::<BY>(next, wait(), || now = clock.ticks())?;
                 *reading = now;
             }
+            watch.note_progress();
         }
         Ok(())
     }

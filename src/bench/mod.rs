@@ -10,6 +10,7 @@ mod crew;
 mod end;
 mod latency;
 mod payload;
+mod player;
 mod receiving;
 mod sending;
 mod verify;

@@ -25,7 +25,7 @@ impl Moments {
     }
 }
 
-/// Samples in picoseconds. Percentiles are within 0.1%, and never under; the other figures are exact.
+/// Samples in picoseconds. Percentiles are within 0.05%; the other figures are exact.
 pub struct Distribution {
     histogram: Histogram<u64>,
     moments: Moments,
@@ -74,7 +74,11 @@ impl Distribution {
 
     pub fn in_microseconds(&self) -> Latency {
         let Moments { count, min, max, mean, squared_deviations } = self.moments;
-        let percentile = |quantile| self.histogram.value_at_quantile(quantile).max(min).min(max) as f64 / 1e6;
+        let percentile = |quantile| {
+            let middle_of_bucket =
+                self.histogram.median_equivalent(self.histogram.value_at_quantile(quantile));
+            middle_of_bucket.max(min).min(max) as f64 / 1e6
+        };
         Latency {
             min: min as f64 / 1e6,
             p50: percentile(0.5),
@@ -117,7 +121,7 @@ mod tests {
             "{latency:?}"
         );
         for (found, exact) in [(latency.p50, 500.0), (latency.p99, 990.0), (latency.p999, 999.0)] {
-            assert!((exact..=exact * 1.001).contains(&found), "{found} for {exact}");
+            assert!((found / exact - 1.0).abs() < 0.0005, "{found} for {exact}");
         }
     }
 
@@ -130,6 +134,7 @@ mod tests {
         }
         let latency = distribution.in_microseconds();
         assert_eq!(distribution.histogram.len(), 2 << 40);
-        assert_eq!((latency.min, latency.p99, latency.max), (1.0, 259_200e6, 259_200e6));
+        assert_eq!((latency.min, latency.max), (1.0, 259_200e6));
+        assert!((latency.p99 / 259_200e6 - 1.0).abs() < 0.0005);
     }
 }

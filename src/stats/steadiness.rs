@@ -39,12 +39,29 @@ impl Steadiness {
 
     /// Half the width of the 95% interval, as a percentage of the figure.
     pub fn uncertainty_percent(&self) -> Option<f64> {
+        self.interval(|residuals| {
+            residuals.iter().map(|residual| residual * residual).sum::<f64>() / residuals.len() as f64
+        })
+    }
+
+    /// What the uncertainty would be if the worst quarter of the batches were like the rest. A few stalls
+    /// leave this low, and more time then dilutes them. Noise in every batch does not.
+    pub fn pervasive_uncertainty_percent(&self) -> Option<f64> {
+        const NORMAL_UPPER_QUARTILE_OF_MAGNITUDE: f64 = 1.15;
+        self.interval(|residuals| {
+            let quartile = residuals.select_nth_unstable_by(residuals.len() * 3 / 4, f64::total_cmp).1;
+            (*quartile / NORMAL_UPPER_QUARTILE_OF_MAGNITUDE).powi(2)
+        })
+    }
+
+    fn interval(&self, variance: fn(&mut [f64]) -> f64) -> Option<f64> {
         let student = STUDENT[self.batches.len().checked_sub(FEWEST_BATCHES)?];
         let (amount, weight) =
             self.batches.iter().fold((0.0, 0.0), |sum, batch| (sum.0 + batch.0, sum.1 + batch.1));
         let (figure, count) = (amount / weight, self.batches.len() as f64);
-        let squares: f64 =
-            self.batches.iter().map(|(amount, weight)| (amount - figure * weight).powi(2)).sum();
+        let mut residuals: Vec<_> =
+            self.batches.iter().map(|(amount, weight)| (amount - figure * weight).abs()).collect();
+        let squares = variance(&mut residuals) * count;
         Some(100.0 * student * (squares * count / (count - 1.0)).sqrt() / amount)
             .filter(|percent| percent.is_finite())
     }

@@ -1,6 +1,5 @@
 //! Waiting that always ends: on a timeout, or as soon as the job has failed.
 
-use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -92,10 +91,10 @@ impl Spinner<'_> {
     /// # Errors
     /// [`ErrorKind::Timeout`], naming `awaited`, or the failure that was raised on the watch.
     #[inline(always)]
-    pub fn spin(&mut self, awaited: &(impl Display + ?Sized)) -> Result<()> {
+    pub fn spin(&mut self, awaited: &str) -> Result<()> {
         self.polls = self.polls.wrapping_add(1);
         if self.polls.is_multiple_of(POLLS_PER_LOOK) {
-            self.since = Some(look(self.watch, self.since, &awaited)?);
+            self.since = Some(look(self.watch, self.since, awaited)?);
         }
         Ok(())
     }
@@ -109,7 +108,7 @@ impl Spinner<'_> {
 
 #[cold]
 #[inline(never)]
-fn look(watch: &Watch, since: Option<Instant>, awaited: &dyn Display) -> Result<Instant> {
+fn look(watch: &Watch, since: Option<Instant>, awaited: &str) -> Result<Instant> {
     watch.check()?;
     let Some(since) = since else { return Ok(Instant::now()) };
     let waited = since.elapsed();

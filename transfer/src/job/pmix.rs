@@ -60,11 +60,10 @@ impl Client {
         paths.push("libpmix.so.2".into());
         paths.iter().find_map(|path| {
             // SAFETY: PMIx's initialisers have no preconditions. Its plug-ins need its symbols to be global.
-            let library = Library::from(
-                unsafe { unix::Library::open(Some(path.as_str()), RTLD_NOW | RTLD_GLOBAL) }.ok()?,
-            );
-            // SAFETY: the symbol is only looked for.
+            let library = unsafe { unix::Library::open(Some(path.as_str()), RTLD_NOW | RTLD_GLOBAL) };
+            let library = Library::from(library.ok()?);
             let has_init = |prefix: &&str| {
+                // SAFETY: the symbol is only looked for.
                 unsafe { library.get::<*const ()>(format!("{prefix}PMIx_Init").as_str()) }.is_ok()
             };
             let prefix = ["", "OPAL_MCA_PMIX3X_"].into_iter().find(has_init)?;
