@@ -113,7 +113,7 @@ impl<T: Transport> Control<T> {
         loop {
             match self.poll()? {
                 Some(note) => return Ok(note),
-                None => spinner.spin(awaited)?,
+                None => _ = spinner.spin(awaited)?,
             }
         }
     }

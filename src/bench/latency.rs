@@ -154,15 +154,11 @@ impl<T: Transport> Worker<T> for LatencyWorker<T> {
             (Tally { start: host_time(), ..Tally::default() }, most.min(share.unwrap_or(most)));
         while let trips @ 1.. = self.next_block(round, &tally, most)? {
             let trips = self.lead_in() + trips as usize;
-            let played = match self.case.op {
+            match self.case.op {
                 Op::Write => self.play::<BY_LAST_BYTE>(trips),
                 Op::WriteImm | Op::Send => self.play::<BY_RECEIVE>(trips),
                 Op::Read | Op::Fadd | Op::Cswap => self.play::<BY_COMPLETION>(trips),
-            };
-            if played.is_err() {
-                self.outbound.iter_mut().chain(&mut self.inbound).try_for_each(Player::own_failure)?;
-            }
-            played?;
+            }?;
             if self.outbound.is_some() {
                 self.digest(round, &mut tally);
             }

@@ -25,6 +25,7 @@ pub use self::conductor::{Conductor, Verdict};
 use self::end::{Card, End, Side, UnconnectedEnd};
 use self::latency::LatencyWorker;
 use crate::plan::{Case, QpType, Shape, Test};
+use crate::results::human_size;
 use crate::site::pin_to;
 use crate::stats::PackedDistribution;
 
@@ -43,7 +44,7 @@ impl Task {
         let Case { op, qp_type, bytes, .. } = self.case;
         let peer = self.role.as_ref().map_or(0, |role| role.peer);
         let doubt = if qp_type == QpType::Rc { "" } else { ", which may have been lost" };
-        format!("a {bytes}-byte {op} to or from rank {peer} over {qp_type}{doubt}")
+        format!("a {op} of {} to or from rank {peer} over {qp_type}{doubt}", human_size(bytes))
     }
 }
 

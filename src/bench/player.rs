@@ -117,17 +117,22 @@ impl<T: Transport> Player<T> {
     #[inline(always)]
     fn await_last_byte(&mut self, mut wait: Wait) -> Result<u8> {
         let Lane { slot, last_byte: before, .. } = self.lanes[self.next_arrival];
-        let payload = self.payload(slot);
-        let flag = &payload[payload.len() - 1];
         loop {
-            let seen = flag.load(Acquire);
-            if seen != before {
-                if self.reads_payload {
-                    read_lines(payload);
+            let payload = self.payload(slot);
+            let flag = &payload[payload.len() - 1];
+            loop {
+                let seen = flag.load(Acquire);
+                if seen != before {
+                    if self.reads_payload {
+                        read_lines(payload);
+                    }
+                    return Ok(seen);
                 }
-                return Ok(seen);
+                if self.idle(&mut wait)? {
+                    break;
+                }
             }
-            self.idle(&mut wait)?;
+            self.reap()?;
         }
     }
 
@@ -149,7 +154,9 @@ impl<T: Transport> Player<T> {
                 }
                 return Ok(());
             }
-            self.idle(&mut wait)?;
+            if self.idle(&mut wait)? {
+                self.reap()?;
+            }
         }
     }
 
@@ -171,7 +178,7 @@ impl<T: Transport> Player<T> {
     }
 
     #[inline(always)]
-    fn idle(&self, wait: &mut Wait) -> Result<()> {
+    fn idle(&self, wait: &mut Wait) -> Result<bool> {
         // Unbroken polling fights the writing core for the line, and costs a third more. An adapter does not
         // fight, so there a pause would only be late.
         if self.is_shared_memory {
@@ -180,10 +187,13 @@ impl<T: Transport> Player<T> {
         wait.spinner.spin(wait.awaited)
     }
 
-    /// A wait for a byte or a receive ends in a timeout if this end's own request failed. This names the cause.
-    pub(super) fn own_failure(&mut self) -> Result<()> {
+    /// An answer is late. If that is because this end's own request failed, its completion says why.
+    #[cold]
+    fn reap(&mut self) -> Result<()> {
         for queue in &mut self.end.queues {
-            while queue.pair.poll()?.is_some() {}
+            while let Some(batch) = queue.pair.poll()? {
+                queue.idle.push_back(batch);
+            }
         }
         Ok(())
     }

@@ -43,6 +43,10 @@ impl Destination {
         self.is_file
     }
 
+    pub fn has_contents(&self) -> bool {
+        self.is_file && fs::metadata(&self.path).is_ok_and(|found| found.len() > 0)
+    }
+
     fn draft(&self) -> io::Result<NamedTempFile> {
         let permissions =
             fs::metadata(&self.path).map_or(Permissions::from_mode(0o666), |found| found.permissions());

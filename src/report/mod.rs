@@ -144,6 +144,8 @@ impl Reporter {
     pub fn finish(self) -> Result<u8> {
         self.progress.clear();
         match &self.file {
+            // A run that measured nothing must not wipe out the results of one that did.
+            Some(file) if self.document.results.is_empty() && file.has_contents() => {}
             Some(file) => file.write(&self.format.render(&self.document))?,
             None if self.shows_table() => {}
             None => print(&self.format.render(&self.document))?,

@@ -129,7 +129,7 @@ pub fn cells(row: &Row) -> Vec<Cell> {
         None => cells.push(figure("Gb/s", row.gbit_per_s)),
     }
     if row.test == Test::Bw || is_concurrent(row) {
-        cells.push(figure("Mmsg/s", row.mmsg_per_s));
+        cells.push(cell("Mmsg/s", 10, &significant(row.mmsg_per_s)));
     }
     cells.extend(row.fairness.map(|fairness| cell("fairness", 8, &format!("{fairness:.3}"))));
     let doubt = if row.steady { "" } else { "?" };

@@ -86,17 +86,18 @@ pub struct Spinner<'a> {
 }
 
 impl Spinner<'_> {
-    /// Call after each poll that found nothing. A long wait yields the core.
+    /// Call after each poll that found nothing. A long wait yields the core now and then, and returns
+    /// true when it has: a good moment for checks that are too slow for every poll.
     ///
     /// # Errors
     /// [`ErrorKind::Timeout`], naming `awaited`, or the failure that was raised on the watch.
     #[inline(always)]
-    pub fn spin(&mut self, awaited: &str) -> Result<()> {
+    pub fn spin(&mut self, awaited: &str) -> Result<bool> {
         self.polls = self.polls.wrapping_add(1);
-        if self.polls.is_multiple_of(POLLS_PER_LOOK) {
-            self.since = Some(look(self.watch, self.since, awaited)?);
+        if !self.polls.is_multiple_of(POLLS_PER_LOOK) {
+            return Ok(false);
         }
-        Ok(())
+        look(self.watch, *self.since.get_or_insert_with(Instant::now), awaited)
     }
 
     /// Starts the timeout again, after progress.
@@ -108,9 +109,8 @@ impl Spinner<'_> {
 
 #[cold]
 #[inline(never)]
-fn look(watch: &Watch, since: Option<Instant>, awaited: &str) -> Result<Instant> {
+fn look(watch: &Watch, since: Instant, awaited: &str) -> Result<bool> {
     watch.check()?;
-    let Some(since) = since else { return Ok(Instant::now()) };
     let waited = since.elapsed();
     if waited > watch.timeout() {
         let message = format!("waited {:?} for {awaited}", watch.timeout());
@@ -121,5 +121,5 @@ fn look(watch: &Watch, since: Option<Instant>, awaited: &str) -> Result<Instant>
     if waited > YIELD_AFTER {
         std::thread::yield_now();
     }
-    Ok(since)
+    Ok(waited > YIELD_AFTER)
 }

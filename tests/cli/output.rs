@@ -1,0 +1,62 @@
+//! The formats, and where they go.
+
+use crate::harness::{column, run};
+
+const SWEEP: &str = "railgauge lat --transport shm --sizes 8..64 --iters 100";
+
+#[test]
+fn the_json_of_a_sweep_is_valid_and_whole() {
+    let ended = run(&format!("{SWEEP} --format json"));
+    assert_eq!(column(&ended.expect(0, "").rows(), "bytes"), "8 16 32 64");
+    assert!(!ended.stdout.contains("null") && ended.stderr.is_empty(), "{ended:?}");
+}
+
+#[test]
+fn csv_has_each_row_with_its_context_and_no_formula() {
+    let ended = run(&format!("exec -a =1+1 {SWEEP} --format csv"));
+    let mut reader = csv::Reader::from_reader(ended.expect(0, "").stdout.as_bytes());
+    let rows: Vec<std::collections::HashMap<String, String>> =
+        reader.deserialize().map(Result::unwrap).collect();
+    assert_eq!(rows.len(), 4);
+    assert_eq!(
+        ["bytes", "mem", "peers", "verified", "mtu"].map(|field| &rows[3][field]),
+        ["64", "host,host", "0 1", "true", ""]
+    );
+    assert!(rows[3]["latency_us_p999"].parse::<f64>().unwrap() > 0.0 && !rows[3]["hosts"].is_empty());
+    assert!(rows[3]["command"].starts_with('\''), "{rows:?}");
+}
+
+#[test]
+fn a_file_takes_its_format_from_its_name_and_the_table_is_still_shown() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, start, rows) in [
+        ("r.json", "{", "\"bytes\""),
+        ("r.CSV", "test,op", "lat,write"),
+        ("r.md", "# Rail", "yes |"),
+        ("r.txt", "railgauge", " yes"),
+    ] {
+        let path = folder.path().join(name);
+        assert_eq!(
+            run(&format!("{SWEEP} --out {}", path.display())).expect(0, "").stdout.matches(" yes\n").count(),
+            4
+        );
+        let text = std::fs::read_to_string(path).unwrap();
+        assert!(
+            text.starts_with(start) && text.matches(rows).count() == 4 && !text.contains("not finished"),
+            "{text}"
+        );
+    }
+    assert_eq!(folder.path().read_dir().unwrap().count(), 4);
+    assert_eq!(run(&format!("{SWEEP} --out /dev/stdout --format json")).rows().len(), 4);
+}
+
+#[test]
+fn a_full_disk_is_an_error() {
+    run(&format!("{SWEEP} --format json >/dev/full")).expect(1, "could not write the results: No space left");
+}
+
+#[test]
+fn progress_is_drawn_on_a_terminal() {
+    let ended = run(&format!("TERM=xterm script -qec 'stty cols 100; {SWEEP}' /dev/null"));
+    assert!(ended.expect(0, "").stdout.contains("0/4 lat write of 8 B"), "{ended:?}");
+}

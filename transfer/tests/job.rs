@@ -1,0 +1,147 @@
+//! Ranks, as threads, that meet at a rendezvous on loopback.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::thread;
+use std::time::Duration;
+
+use railgauge_transfer::{Error, ErrorKind, Job, JobOptions};
+
+/// Each test has a loopback address of its own, so that none takes a port that another has just found free.
+fn options(host: u8, ranks: usize, timeout: Duration) -> JobOptions {
+    let mut options = JobOptions::default();
+    options.rendezvous =
+        Some(TcpListener::bind(format!("127.0.7.{host}:0")).unwrap().local_addr().unwrap().to_string());
+    (options.ranks, options.timeout) = (ranks, timeout);
+    options
+}
+
+const PATIENT: Duration = Duration::from_secs(30);
+
+/// What each rank returned, in no order.
+fn on_all_ranks<R: Send>(options: &JobOptions, work: impl Fn(Job) -> R + Sync) -> Vec<R> {
+    thread::scope(|scope| {
+        let ranks: Vec<_> =
+            (0..options.ranks).map(|_| scope.spawn(|| work(Job::join(options).unwrap()))).collect();
+        ranks.into_iter().map(|rank| rank.join().unwrap()).collect()
+    })
+}
+
+fn connect_once_open(options: &JobOptions) -> TcpStream {
+    let attempt = |_| {
+        TcpStream::connect(options.rendezvous.as_ref().unwrap())
+            .inspect_err(|_| thread::sleep(Duration::from_millis(10)))
+            .ok()
+    };
+    (0..3000).find_map(attempt).unwrap()
+}
+
+#[test]
+fn many_ranks_pass_values_over_two_connections_each() {
+    let options = options(1, 100, PATIENT);
+    let mut ranks = on_all_ranks(&options, |mut job| {
+        let rank = job.rank();
+        let gathered = job.gather(rank * rank).unwrap();
+        assert_eq!(gathered, (0..100).filter(|_| rank == 0).map(|rank| rank * rank).collect::<Vec<_>>());
+        assert_eq!(job.scatter(gathered).unwrap(), rank * rank);
+        assert_eq!(job.broadcast(Some(vec![rank as u8 + 1; 100_000])).unwrap(), vec![1; 100_000]);
+        assert_eq!(job.swap(99 - rank, format!("from {rank}")).unwrap(), format!("from {}", 99 - rank));
+        if rank == 0 {
+            let sockets = std::fs::read_to_string("/proc/net/tcp").unwrap();
+            let is_accepted =
+                |line: &&str| line.contains(": 0107007F:") && line.split_whitespace().nth(3) == Some("01");
+            let accepted: std::collections::HashSet<_> =
+                sockets.lines().filter(is_accepted).map(|line| line.split_whitespace().nth(2)).collect();
+            assert!((1..=2 * 99).contains(&accepted.len()), "{}", accepted.len());
+        }
+        job.finish().unwrap();
+        rank
+    });
+    ranks.sort_unstable();
+    assert_eq!(ranks, Vec::from_iter(0..100));
+}
+
+#[test]
+fn strays_and_other_jobs_do_not_get_in_or_in_the_way() {
+    let options = options(2, 2, PATIENT);
+    let meet = || Job::join(&options).and_then(Job::finish);
+    thread::scope(|scope| {
+        let host = scope.spawn(meet);
+        let _silent: Vec<_> = (0..300).map(|_| connect_once_open(&options)).collect();
+        drop(connect_once_open(&options));
+        let mut half_a_request = connect_once_open(&options);
+        half_a_request.write_all(b"GET / HTTP/1.1\r\n").unwrap();
+
+        let mut flood = connect_once_open(&options);
+        flood.set_read_timeout(Some(PATIENT)).unwrap();
+        let is_cut_off = (0..1024).any(|_| flood.write_all(&[0xff; 1 << 16]).is_err());
+        assert!(is_cut_off, "the meeting point took 64 MiB from a stranger");
+        let _ = flood.read_to_end(&mut Vec::new());
+
+        let mut other = options.clone();
+        other.name = "another job".into();
+        let refusal = Job::join(&other).err().unwrap();
+        assert!(refusal.to_string().contains("belong to another job"), "{refusal}");
+
+        meet().unwrap();
+        host.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn a_guest_sends_nothing_to_another_program() {
+    let options = options(3, 2, PATIENT);
+    let listener = TcpListener::bind(options.rendezvous.as_ref().unwrap()).unwrap();
+    let guest = thread::spawn(move || Job::join(&options).err().unwrap());
+    let (mut stream, mut heard) = (listener.accept().unwrap().0, Vec::new());
+    stream.write_all(b"SSH-2.0-x \r\n").unwrap();
+    stream.read_to_end(&mut heard).unwrap();
+    assert_eq!(heard, []);
+    assert!(guest.join().unwrap().to_string().contains("another program"));
+}
+
+#[test]
+fn a_rank_that_never_comes_is_missed_by_all() {
+    let options = options(4, 3, Duration::from_secs(1));
+    thread::scope(|scope| {
+        for rank in [(); 2].map(|()| scope.spawn(|| Job::join(&options).err().unwrap())) {
+            let error = rank.join().unwrap();
+            assert!(error.to_string().contains("1 of 3 did not arrive"), "{error}");
+        }
+    });
+}
+
+#[test]
+fn every_rank_learns_who_failed_ended_or_hung() {
+    let outcomes = |host, timeout, misbehave: fn(Job)| {
+        let errors = on_all_ranks(&options(host, 4, timeout), |mut job| match job.rank() {
+            2 => {
+                misbehave(job);
+                None
+            }
+            _ => job.barrier().err(),
+        });
+        errors.into_iter().flatten().map(|error| (error.kind(), error.rank())).collect::<Vec<_>>()
+    };
+    let fail = |job: Job| _ = job.fail(Error::new(ErrorKind::OutOfResources, "ran out"));
+    assert_eq!(outcomes(5, PATIENT, fail), [(ErrorKind::OutOfResources, Some(2)); 3]);
+    assert_eq!(outcomes(6, PATIENT, drop), [(ErrorKind::RankLost, Some(2)); 3]);
+    let hang = |job: Job| {
+        while job.watch().check().is_ok() {
+            thread::sleep(Duration::from_millis(10))
+        }
+    };
+    assert_eq!(outcomes(7, Duration::from_secs(2), hang), [(ErrorKind::RankLost, Some(2)); 3]);
+}
+
+#[test]
+fn a_rank_at_work_may_take_longer_than_the_timeout() {
+    let finished = on_all_ranks(&options(8, 3, Duration::from_secs(1)), |job| {
+        for _ in (0..250).filter(|_| job.rank() == 2) {
+            job.watch().note_progress();
+            thread::sleep(Duration::from_millis(10));
+        }
+        job.finish().map_err(|error| error.to_string())
+    });
+    assert_eq!(finished, [Ok(()), Ok(()), Ok(())]);
+}
