@@ -165,6 +165,8 @@ pub struct Row {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fairness: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub overlap: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub cores: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sharing: Option<Sharing>,

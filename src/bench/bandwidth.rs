@@ -3,20 +3,21 @@
 use railgauge_transfer::{Result, Transport, Watch};
 
 use super::control::Note;
+use super::end::End;
 use super::receiving::Receiving;
 use super::sending::Sending;
 use super::{Round, Stream, Tally, Task, Worker};
 use crate::stats::PackedDistribution;
 
 pub(super) struct BandwidthWorker<T: Transport> {
-    stream: Stream<T>,
+    stream: Stream<End<T>>,
     watch: Watch,
     awaited: String,
     target_is_busy: bool,
 }
 
 impl<T: Transport> BandwidthWorker<T> {
-    pub(super) fn new(stream: Stream<T>, task: &Task, watch: &Watch) -> Self {
+    pub(super) fn new(stream: Stream<End<T>>, task: &Task, watch: &Watch) -> Self {
         Self {
             stream,
             watch: watch.clone(),
@@ -59,7 +60,11 @@ impl<T: Transport> Worker<T> for BandwidthWorker<T> {
         }
     }
 
-    fn finish(self: Box<Self>) -> (Stream<T>, Option<PackedDistribution>) {
-        (self.stream, None)
+    fn ends(&mut self) -> Stream<&mut End<T>> {
+        Stream { outbound: self.stream.outbound.as_mut(), inbound: self.stream.inbound.as_mut() }
+    }
+
+    fn latency(&self) -> Option<PackedDistribution> {
+        None
     }
 }

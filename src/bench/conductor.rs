@@ -128,13 +128,12 @@ impl<'a> Conductor<'a> {
         let pace = tallies
             .iter()
             .flatten()
-            .map(|tally| tally.seconds / tally.iterations.max(1) as f64)
+            .map(|tally| tally.seconds / tally.messages.max(1) as f64)
             .fold(0.0, f64::max);
         let ragged = self.coordination.max(pace * self.shape.chain as f64);
         let full_queues = pace * (self.shape.depth * self.case.qps) as f64;
         let at_least = if self.case.test == Test::Bw { 2.0 * full_queues } else { 0.0 };
-        let longest = if self.case.test == Test::Bw { LONGEST_ROUND } else { LONGEST_ROUND / 10.0 };
-        Duration::from_secs_f64((ragged / RAGGED_SHARE).clamp(SHORTEST_ROUND, longest).max(at_least))
+        Duration::from_secs_f64((ragged / RAGGED_SHARE).clamp(SHORTEST_ROUND, LONGEST_ROUND).max(at_least))
     }
 
     pub fn verdict(&self) -> Verdict {
@@ -150,7 +149,7 @@ impl<'a> Conductor<'a> {
 fn span(tallies: &[Vec<Tally>], machines: &[usize]) -> f64 {
     let mut spans = HashMap::new();
     for (tallies, machine) in tallies.iter().zip(machines) {
-        for tally in tallies.iter().filter(|tally| tally.iterations > 0) {
+        for tally in tallies.iter().filter(|tally| tally.seconds > 0.0) {
             let end = tally.start + Duration::from_secs_f64(tally.seconds);
             let span = spans.entry(machine).or_insert((tally.start, end));
             *span = (span.0.min(tally.start), span.1.max(end));

@@ -11,14 +11,25 @@ use railgauge_transfer::{
 const NOTE_LEN: usize = 16;
 const OUTGOING: usize = 8;
 
+/// Round trips that follow one another with no pause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Block {
+    pub trips: u64,
+    pub is_timed: bool,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Note {
     /// The target is polling.
     Ready,
-    /// So many round trips follow; 0 ends the round.
-    Block(u64),
+    Block(Block),
+    /// No more blocks follow in this round.
+    Over,
     /// So many more receives are posted on a queue.
-    Credit { queue: usize, count: u64 },
+    Credit {
+        queue: usize,
+        count: u64,
+    },
     /// The round is over, and had so many messages.
     Sent(u64),
     /// So many of them arrived.
@@ -29,7 +40,8 @@ impl Note {
     fn encode(self) -> [u8; NOTE_LEN] {
         let (kind, count) = match self {
             Self::Ready => (0, 0),
-            Self::Block(count) => (1, count),
+            Self::Over => (0, 1),
+            Self::Block(Block { trips, is_timed }) => (1, trips << 1 | u64::from(is_timed)),
             Self::Sent(count) => (2, count),
             Self::Arrived(count) => (3, count),
             Self::Credit { queue, count } => (4 + queue as u128, count),
@@ -40,8 +52,9 @@ impl Note {
     fn decode(bytes: [u8; NOTE_LEN]) -> Self {
         let word = u128::from_le_bytes(bytes);
         match ((word >> 64) as usize, word as u64) {
-            (0, _) => Self::Ready,
-            (1, count) => Self::Block(count),
+            (0, 0) => Self::Ready,
+            (0, _) => Self::Over,
+            (1, count) => Self::Block(Block { trips: count >> 1, is_timed: count & 1 == 1 }),
             (2, count) => Self::Sent(count),
             (3, count) => Self::Arrived(count),
             (kind, count) => Self::Credit { queue: kind - 4, count },

@@ -1,33 +1,49 @@
 //! A rank's threads, which run each round together. The first is the caller's own.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::channel;
 
-use railgauge_transfer::{Job, Result, Transport};
+use railgauge_transfer::{Job, Result, Transport, Watch};
 
-use super::{Conductor, Round, Tally, Task, Worker};
+use super::{Conductor, Round, Tally, Task, Workers};
 use crate::site::pin_to;
 use crate::system_error;
+
+/// Threads take tens of microseconds each to wake. Waiting for the last keeps that out of the round.
+struct StartingLine {
+    threads: usize,
+    arrivals: AtomicUsize,
+    watch: Watch,
+}
+
+impl StartingLine {
+    fn wait(&self) -> Result<()> {
+        let everyone = (self.arrivals.fetch_add(1, Relaxed) + 1).next_multiple_of(self.threads);
+        let mut spinner = self.watch.spinner();
+        while self.arrivals.load(Relaxed) < everyone {
+            spinner.spin("its other threads")?;
+        }
+        Ok(())
+    }
+}
 
 /// Collective: runs rounds until the conductor has had enough, and returns each worker's total.
 pub(super) fn run_rounds<T: Transport>(
     job: &mut Job,
     task: &Task,
-    workers: &mut [Box<dyn Worker<T>>],
+    workers: &mut Workers<T>,
     mut conductor: Option<&mut Conductor>,
 ) -> Result<Vec<Tally>> {
     let mut totals = vec![Tally::default(); workers.len()];
-    let role = task.role.as_ref().filter(|role| role.is_first || task.case.target_is_busy());
+    let role = task.role.as_ref().filter(|_| task.is_busy());
     let initiates = role.is_some_and(|role| role.is_first || task.case.is_both_ways());
     let cpus = role.map_or(&[][..], |role| &role.cpus);
+    let starting_line = &StartingLine { threads: cpus.len(), arrivals: 0.into(), watch: job.watch().clone() };
     let mut members = workers.iter_mut().zip(&mut totals).zip(cpus).map(|((worker, total), cpus)| {
         let run = move |round: Round| {
-            let left = task
-                .case
-                .effort
-                .iterations
-                .filter(|_| !round.is_warm_up)
-                .map(|count| count - total.iterations);
-            let tally = worker.run(round, left.unwrap_or(u64::MAX))?;
+            let fixed_count = task.case.effort.iterations.filter(|_| !round.is_warm_up);
+            starting_line.wait()?;
+            let tally = worker.run(round, fixed_count.map_or(u64::MAX, |count| count - total.iterations))?;
             if !round.is_warm_up {
                 total.add(&tally);
             }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::control::{Control, UnconnectedControl};
 use super::payload::{self, Payload, SHIFT};
-use super::{Role, Task};
+use super::{Role, Task, step};
 use crate::plan::{Case, Op, Shape, Test};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +56,7 @@ impl Stock {
             let source = stock.window.insert(transport.window(payload.source_len(), memory)?);
             payload.fill(watch, |offset, bytes| source.write(offset, bytes))?;
         } else if case.echoes() || case.op.fetches() || side == Side::Target {
-            payload::touch(stock.window.insert(transport.window(shape.landing_len(&case), memory)?), watch)?;
+            payload::wipe(stock.window.insert(transport.window(shape.landing_len(&case), memory)?), watch)?;
         }
         if case.op.is_atomic() && side == Side::Target {
             stock.slots().try_for_each(|offset| stock.window().write(offset, &seed.to_ne_bytes()))?;
@@ -118,6 +118,8 @@ pub(super) struct UnconnectedEnd<T: Transport> {
 impl<T: Transport> UnconnectedEnd<T> {
     pub(super) fn new(transport: &T, task: &Task, role: &Role, side: Side, watch: &Watch) -> Result<Self> {
         let (case, shape) = (&task.case, &task.shape);
+        // First, so that it is the payload's buffers that run into a limit on locked memory, and are named.
+        let control = UnconnectedControl::new(transport, case.qps, watch)?;
         let stock = Stock::new(transport, task, role, side, watch)?;
         let shared = (case.srq && stock.receives())
             .then(|| transport.shared_receive_queue(shape.receives))
@@ -128,13 +130,13 @@ impl<T: Transport> UnconnectedEnd<T> {
         options.receive_depth = if stock.receives() && !case.srq { shape.receives } else { 1 };
         options.inline = if case.bytes <= shape.inline && !case.op.fetches() { case.bytes } else { 0 };
         options.watch = watch.clone();
-        let pair = |_| {
+        let pair = || {
             shared
                 .as_ref()
                 .map_or_else(|| transport.queue_pair(&options), |shared| shared.queue_pair(&options))
         };
-        let pairs = (0..case.qps).map(pair).collect::<Result<_>>()?;
-        Ok(Self { pairs, shared, control: UnconnectedControl::new(transport, case.qps, watch)?, stock })
+        let pairs = (0..case.qps).map(|_| step(watch).and_then(|()| pair())).collect::<Result<_>>()?;
+        Ok(Self { pairs, shared, control, stock })
     }
 
     pub(super) fn card(&self) -> Card {
@@ -146,11 +148,12 @@ impl<T: Transport> UnconnectedEnd<T> {
         }
     }
 
-    pub(super) fn connect(self, peer: &Card) -> Result<End<T>> {
+    pub(super) fn connect(self, peer: &Card, watch: &Watch) -> Result<End<T>> {
         let Self { pairs, shared, control, stock } = self;
         let (chain, batches) = (stock.shape.chain, if stock.posts() { stock.shape.batches } else { 0 });
         let mut queues = Vec::new();
         for ((pair, address), number) in pairs.into_iter().zip(&peer.pairs).zip(0..) {
+            step(watch)?;
             let pair = pair.connect(address)?;
             let batch = |batch| {
                 pair.batch(

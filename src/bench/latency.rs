@@ -5,7 +5,8 @@
 
 use railgauge_transfer::{Result, Transport, Watch};
 
-use super::control::Note;
+use super::control::{Block, Note};
+use super::end::End;
 use super::player::{BY_COMPLETION, BY_LAST_BYTE, BY_RECEIVE, Player, Wait};
 use super::{Round, Stream, Tally, Task, Worker};
 use crate::plan::{Case, Op};
@@ -13,7 +14,9 @@ use crate::stats::{Clock, Distribution, PackedDistribution, host_time};
 
 /// Its readings fit the first-level cache.
 const LONGEST_BLOCK: u64 = 2048;
-const BLOCKS_PER_ROUND: f64 = 4.0;
+const BLOCKS_PER_ROUND: f64 = 16.0;
+/// The share of a round, at either end, in which other streams may not be running.
+const RAGGED_EDGE: f64 = 0.1;
 /// A fixed count is spread over at least so many rounds, to have an uncertainty.
 const ROUNDS_OF_A_FIXED_COUNT: u64 = 10;
 
@@ -22,9 +25,9 @@ pub(super) struct LatencyWorker<T: Transport> {
     inbound: Option<Player<T>>,
     case: Case,
     depth: usize,
-    /// The first of a pair says how long each block is.
+    /// Where the ends answer each other, the first of the pair says how long each block is.
     sets_pace: bool,
-    seconds_per_trip: Option<f64>,
+    seconds_per_trip: f64,
     watch: Watch,
     awaited: String,
     clock: &'static Clock,
@@ -36,15 +39,15 @@ pub(super) struct LatencyWorker<T: Transport> {
 }
 
 impl<T: Transport> LatencyWorker<T> {
-    pub(super) fn new(stream: Stream<T>, task: &Task, watch: &Watch) -> Self {
+    pub(super) fn new(stream: Stream<End<T>>, task: &Task, watch: &Watch) -> Self {
         let clock = Clock::get();
         Self {
             outbound: stream.outbound.map(Player::new),
             inbound: stream.inbound.map(Player::new),
             case: task.case,
             depth: task.shape.depth,
-            sets_pace: task.role.as_ref().is_some_and(|role| role.is_first),
-            seconds_per_trip: None,
+            sets_pace: !task.case.echoes() || task.role.as_ref().is_some_and(|role| role.is_first),
+            seconds_per_trip: f64::INFINITY,
             watch: watch.clone(),
             awaited: task.awaited(),
             clock,
@@ -55,35 +58,32 @@ impl<T: Transport> LatencyWorker<T> {
         }
     }
 
-    /// The round trips of the next block, as both ends agree on them; 0 once the round is over.
-    fn next_block(&mut self, round: Round, tally: &Tally, most: u64) -> Result<u64> {
+    /// The next block, as both ends agree on it, until the round is over.
+    fn next_block(&mut self, round: Round, tally: &Tally, most: u64) -> Result<Option<Block>> {
         let Some(pacer) = self.outbound.as_mut().filter(|_| self.sets_pace) else {
-            let note = self
-                .inbound
-                .as_mut()
-                .expect("the second of a pair is a target")
-                .end
-                .control
-                .wait(&self.watch, &self.awaited)?;
-            return Ok(if let Note::Block(trips) = note { trips } else { 0 });
+            let follower = self.inbound.as_mut().expect("the second of a pair is a target");
+            return Ok(match follower.end.control.wait(&self.watch, &self.awaited)? {
+                Note::Block(block) => Some(block),
+                _ => None,
+            });
         };
-        let trips = match self.seconds_per_trip {
-            None => 2 * pacer.lanes() as u64,
-            Some(_) if tally.iterations > 0 && host_time() - tally.start >= round.duration => 0,
-            Some(pace) => {
-                let in_time = (round.duration.as_secs_f64() / BLOCKS_PER_ROUND / pace) as u64;
-                in_time.min(LONGEST_BLOCK).max(2 * self.depth as u64).min(most - tally.iterations)
-            }
+        let (gone, left) =
+            ((host_time() - tally.start).div_duration_f64(round.duration), most - tally.iterations);
+        let wants_samples = |until| left > 0 && (gone < until || tally.iterations == 0);
+        // Streams that run together keep up their load for the whole round, and time only its middle, when
+        // all of them are sure to be running.
+        let (is_timed, fills_in) = match self.case.streams() {
+            1 => (wants_samples(1.0), false),
+            _ => (gone >= RAGGED_EDGE && wants_samples(1.0 - RAGGED_EDGE), gone < 1.0),
         };
-        if self.case.target_is_busy() {
-            pacer.end.control.send(Note::Block(trips))?;
+        let in_time = (round.duration.as_secs_f64() / BLOCKS_PER_ROUND / self.seconds_per_trip) as u64;
+        let fewest = 2 * if round.is_warm_up { pacer.lanes() } else { self.depth } as u64;
+        let trips = in_time.min(LONGEST_BLOCK).max(fewest).min(if is_timed { left } else { u64::MAX });
+        let block = (is_timed || fills_in).then_some(Block { trips, is_timed });
+        if self.case.echoes() {
+            pacer.end.control.send(block.map_or(Note::Over, Note::Block))?;
         }
-        Ok(trips)
-    }
-
-    /// Untimed trips at the start of a block, which bring the two ends into step and fill the pipeline.
-    fn lead_in(&self) -> usize {
-        self.depth + 1
+        Ok(block)
     }
 
     #[inline(never)]
@@ -116,64 +116,75 @@ impl<T: Transport> LatencyWorker<T> {
         Ok(())
     }
 
-    fn digest(&mut self, round: Round, tally: &mut Tally) {
-        let (timed, legs) = (&self.readings[self.lead_in()..], if self.case.echoes() { 2 } else { 1 });
-        let scale = self.picoseconds_per_tick / legs as f64;
+    /// Turns the readings of the `trips` after the lead-in into samples, and returns their sum in picoseconds.
+    fn take_samples(&mut self, lead_in: usize, trips: usize) -> f64 {
+        let (starts, scale) = (&self.readings[lead_in..], self.picoseconds_per_tick / self.legs() as f64);
+        let ticks = starts
+            .iter()
+            .zip(&starts[self.depth..])
+            .take(trips)
+            .map(|(start, end)| end.saturating_sub(*start));
         self.samples.clear();
-        let trips = timed.iter().zip(&timed[self.depth..]);
-        self.samples
-            .extend(trips.map(|(start, end)| (end.saturating_sub(*start) as f64 * scale).ceil() as u64));
-        if !round.is_warm_up {
-            self.samples.iter().for_each(|&sample| self.distribution.record(sample));
-        }
-        let count = self.samples.len();
-        let seconds = timed[timed.len() - 1].saturating_sub(timed[self.depth - 1]) as f64
-            * self.picoseconds_per_tick
-            / 1e12;
-        self.seconds_per_trip = Some(seconds / count as f64);
-        let sum_of_medians = *self.samples.select_nth_unstable(count / 2).1 as f64 * count as f64;
-        tally.add(&Tally {
-            iterations: count as u64,
-            messages: legs * count as u64,
-            seconds,
-            sum_of_medians,
-            ..Tally::default()
-        });
+        self.samples.extend(ticks.clone().map(|ticks| (ticks as f64 * scale) as u64 + 1));
+        ticks.sum::<u64>() as f64 * self.picoseconds_per_tick
+    }
+
+    fn legs(&self) -> u64 {
+        if self.case.echoes() { 2 } else { 1 }
     }
 }
 
 impl<T: Transport> Worker<T> for LatencyWorker<T> {
     fn run(&mut self, round: Round, most: u64) -> Result<Tally> {
-        let share = self
-            .case
-            .effort
-            .iterations
-            .filter(|_| !round.is_warm_up)
-            .map(|count| count.div_ceil(ROUNDS_OF_A_FIXED_COUNT));
-        let (mut tally, most) =
-            (Tally { start: host_time(), ..Tally::default() }, most.min(share.unwrap_or(most)));
-        while let trips @ 1.. = self.next_block(round, &tally, most)? {
-            let trips = self.lead_in() + trips as usize;
+        let fixed_count = self.case.effort.iterations.filter(|_| !round.is_warm_up);
+        let most = fixed_count.map_or(most, |count| most.min(count.div_ceil(ROUNDS_OF_A_FIXED_COUNT)));
+        // Untimed trips bring the two ends into step, and keep the pipeline full around every timed one.
+        let (lead_in, lead_out) = (self.depth + 1, self.depth - 1);
+        let (mut tally, mut all_trips) = (Tally { start: host_time(), ..Tally::default() }, 0);
+        while let Some(Block { trips, is_timed }) = self.next_block(round, &tally, most)? {
+            let played = lead_in + trips as usize + lead_out;
             match self.case.op {
-                Op::Write => self.play::<BY_LAST_BYTE>(trips),
-                Op::WriteImm | Op::Send => self.play::<BY_RECEIVE>(trips),
-                Op::Read | Op::Fadd | Op::Cswap => self.play::<BY_COMPLETION>(trips),
+                Op::Write => self.play::<BY_LAST_BYTE>(played),
+                Op::WriteImm | Op::Send => self.play::<BY_RECEIVE>(played),
+                Op::Read | Op::Fadd | Op::Cswap => self.play::<BY_COMPLETION>(played),
             }?;
-            if self.outbound.is_some() {
-                self.digest(round, &mut tally);
+            if self.outbound.is_none() {
+                continue;
             }
+            all_trips += played as u64;
+            // By Little's law, since `depth` trips were under way throughout.
+            let seconds = self.take_samples(lead_in, trips as usize) / 1e12 / self.depth as f64;
+            self.seconds_per_trip = seconds / trips as f64;
+            if is_timed {
+                if !round.is_warm_up {
+                    self.distribution.record(&self.samples);
+                }
+                let sum_of_medians =
+                    *self.samples.select_nth_unstable(trips as usize / 2).1 as f64 * trips as f64;
+                tally.add(&Tally {
+                    iterations: trips,
+                    messages: self.legs() * trips,
+                    seconds,
+                    sum_of_medians,
+                    ..Tally::default()
+                });
+            }
+        }
+        // One stream's pauses are another's gain, so the rates of several have to include them.
+        if self.case.streams() > 1 {
+            (tally.messages, tally.seconds) =
+                (self.legs() * all_trips, (host_time() - tally.start).as_secs_f64());
         }
         Ok(tally)
     }
 
-    fn finish(self: Box<Self>) -> (Stream<T>, Option<PackedDistribution>) {
-        let distribution = self.outbound.is_some().then(|| self.distribution.pack());
-        (
-            Stream {
-                outbound: self.outbound.map(|player| player.end),
-                inbound: self.inbound.map(|player| player.end),
-            },
-            distribution,
-        )
+    fn ends(&mut self) -> Stream<&mut End<T>> {
+        let [outbound, inbound] = [&mut self.outbound, &mut self.inbound]
+            .map(|player| player.as_mut().map(|player| &mut player.end));
+        Stream { outbound, inbound }
+    }
+
+    fn latency(&self) -> Option<PackedDistribution> {
+        self.outbound.is_some().then(|| self.distribution.pack())
     }
 }

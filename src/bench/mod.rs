@@ -17,7 +17,7 @@ mod verify;
 
 use std::time::Duration;
 
-use railgauge_transfer::{Job, Result, Transport};
+use railgauge_transfer::{Job, Result, Transport, Watch};
 use serde::{Deserialize, Serialize};
 
 use self::bandwidth::BandwidthWorker;
@@ -39,6 +39,16 @@ pub struct Task {
 }
 
 impl Task {
+    /// A rank that sits the row out is its own peer.
+    fn peer(&self, job: &Job) -> usize {
+        self.role.as_ref().map_or(job.rank(), |role| role.peer)
+    }
+
+    /// Whether this rank's cores have work to do in a round.
+    fn is_busy(&self) -> bool {
+        self.role.as_ref().is_some_and(|role| role.is_first || self.case.target_is_busy())
+    }
+
     /// What a wait on the data path is for, should it time out.
     fn awaited(&self) -> String {
         let Case { op, qp_type, bytes, .. } = self.case;
@@ -100,17 +110,21 @@ pub struct StreamReport {
 }
 
 /// The ends of one thread's flows.
-struct Stream<T: Transport> {
-    outbound: Option<End<T>>,
-    inbound: Option<End<T>>,
+struct Stream<E> {
+    outbound: Option<E>,
+    inbound: Option<E>,
 }
 
 trait Worker<T: Transport>: Send {
     /// Runs a round of at most `most` iterations, and returns what it initiated.
     fn run(&mut self, round: Round, most: u64) -> Result<Tally>;
 
-    fn finish(self: Box<Self>) -> (Stream<T>, Option<PackedDistribution>);
+    fn ends(&mut self) -> Stream<&mut End<T>>;
+
+    fn latency(&self) -> Option<PackedDistribution>;
 }
+
+type Workers<T> = [Box<dyn Worker<T>>];
 
 /// Collective. Rank 0 brings the conductor, and gets every rank's reports.
 pub fn measure<T: Transport>(
@@ -119,8 +133,7 @@ pub fn measure<T: Transport>(
     task: &Task,
     conductor: Option<&mut Conductor>,
 ) -> Result<Vec<Vec<StreamReport>>> {
-    let peer = task.role.as_ref().map_or(job.rank(), |role| role.peer);
-    let workers = connect(job, transport, task, peer)?.into_iter().map(|stream| -> Box<dyn Worker<T>> {
+    let workers = connect(job, transport, task)?.into_iter().map(|stream| -> Box<dyn Worker<T>> {
         match task.case.test {
             Test::Lat => Box::new(LatencyWorker::new(stream, task, job.watch())),
             Test::Bw => Box::new(BandwidthWorker::new(stream, task, job.watch())),
@@ -129,20 +142,33 @@ pub fn measure<T: Transport>(
     let mut workers: Vec<_> = workers.collect();
     job.barrier()?;
     let totals = crew::run_rounds(job, task, &mut workers, conductor)?;
+    let faults = verify::check(job, task, &mut workers)?;
 
-    let (mut streams, latencies): (Vec<_>, Vec<_>) = workers.into_iter().map(Worker::finish).unzip();
-    let faults = verify::check(job, peer, &task.case, &mut streams)?;
-    let report = |(((stream, total), latency), fault): (((&Stream<T>, _), _), _)| {
-        let pair = &stream.outbound.as_ref().or(stream.inbound.as_ref()).expect("a stream has a flow").queues
-            [0]
-        .pair;
-        let total = stream.outbound.is_some().then_some(total);
-        StreamReport { total, latency, mtu: pair.mtu(), inline_limit: pair.inline_limit(), fault }
-    };
-    job.gather(streams.iter().zip(totals).zip(latencies).zip(faults).map(report).collect())
+    let mut reports = Vec::new();
+    for ((mut worker, total), fault) in workers.into_iter().zip(totals).zip(faults) {
+        let (latency, Stream { outbound, inbound }) = (worker.latency(), worker.ends());
+        let total = outbound.is_some().then_some(total);
+        let pair = &outbound.or(inbound).expect("a stream has a flow").queues[0].pair;
+        reports.push(StreamReport {
+            total,
+            latency,
+            mtu: pair.mtu(),
+            inline_limit: pair.inline_limit(),
+            fault,
+        });
+        // Destroying a worker's queue pairs can take seconds.
+        job.watch().note_progress();
+    }
+    job.gather(reports)
 }
 
-fn connect<T: Transport>(job: &mut Job, transport: &T, task: &Task, peer: usize) -> Result<Vec<Stream<T>>> {
+/// Set-up and checks can take longer than the timeout, so they tell the job of each step, and hear of Ctrl-C.
+fn step(watch: &Watch) -> Result<()> {
+    watch.note_progress();
+    watch.check()
+}
+
+fn connect<T: Transport>(job: &mut Job, transport: &T, task: &Task) -> Result<Vec<Stream<End<T>>>> {
     // Latency is told by a message's last byte, which relaxed ordering could let land first.
     let transport =
         if task.case.test == Test::Bw { transport.with_relaxed_ordering() } else { transport.clone() };
@@ -160,12 +186,12 @@ fn connect<T: Transport>(job: &mut Job, transport: &T, task: &Task, peer: usize)
     }
     let cards =
         unconnected.iter().map(|ends| ends.each_ref().map(|end| end.as_ref().map(UnconnectedEnd::card)));
-    let cards: Vec<[Option<Card>; 2]> = job.swap(peer, cards.collect())?;
+    let cards: Vec<[Option<Card>; 2]> = job.swap(task.peer(job), cards.collect())?;
     let stream = |([outbound, inbound], [their_outbound, their_inbound]): (
         [Option<UnconnectedEnd<T>>; 2],
         [Option<Card>; 2],
     )| {
-        let connect = |(end, card): (UnconnectedEnd<T>, Card)| end.connect(&card);
+        let connect = |(end, card): (UnconnectedEnd<T>, Card)| end.connect(&card, job.watch());
         Ok(Stream {
             outbound: outbound.zip(their_inbound).map(connect).transpose()?,
             inbound: inbound.zip(their_outbound).map(connect).transpose()?,

@@ -1,5 +1,8 @@
 //! What messages carry: bytes that differ with the flow and the offset, so that none passes for another.
 
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
 use railgauge_transfer::{Result, Watch, Window};
 
 /// A latency row alternates between two payloads, the second of which starts this far into the first.
@@ -20,6 +23,12 @@ pub(super) struct Mismatch {
     pub offset: usize,
     pub found: u8,
     pub expected: u8,
+}
+
+impl std::fmt::Display for Mismatch {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "byte {} is {:#04x}, and {:#04x} was sent", self.offset, self.found, self.expected)
+    }
 }
 
 impl Payload {
@@ -77,17 +86,19 @@ impl Payload {
     }
 }
 
-/// Touches every page, so that it lies near this core and no message has to fault it in.
-pub(super) fn touch(window: &Window, watch: &Watch) -> Result<()> {
+pub(super) fn is_blank(window: &Window, range: Range<usize>) -> bool {
+    window.cells().is_some_and(|cells| cells[range].iter().all(|cell| cell.load(Relaxed) == 0))
+}
+
+/// In a new window this touches every page, so that it lies near this core and no message faults it in.
+pub(super) fn wipe(window: &Window, watch: &Watch) -> Result<()> {
     in_chunks(window.len(), watch, |start, len| window.write(start, &[0; CHUNK][..len]))
 }
 
-/// Gigabytes take seconds, during which the job must hear of progress and of Ctrl-C.
 fn in_chunks(len: usize, watch: &Watch, mut each: impl FnMut(usize, usize) -> Result<()>) -> Result<()> {
-    (0..len).step_by(CHUNK).try_for_each(|start| {
-        watch.note_progress();
-        watch.check().and_then(|()| each(start, CHUNK.min(len - start)))
-    })
+    (0..len)
+        .step_by(CHUNK)
+        .try_for_each(|start| super::step(watch).and_then(|()| each(start, CHUNK.min(len - start))))
 }
 
 #[cfg(test)]
@@ -107,8 +118,7 @@ mod tests {
             assert_eq!(payload.compare(&window, SHIFT, SHIFT, &watch).unwrap(), None);
             assert!(payload.compare(&window, 0, SHIFT, &watch).unwrap().is_some());
             for offset in [0, len / 2, len - 1] {
-                let flip =
-                    || window.cells().unwrap()[offset].fetch_xor(0x10, std::sync::atomic::Ordering::Relaxed);
+                let flip = || window.cells().unwrap()[offset].fetch_xor(0x10, Relaxed);
                 let expected = flip();
                 let mismatch = Mismatch { offset, found: expected ^ 0x10, expected };
                 assert_eq!(payload.compare(&window, 0, 0, &watch).unwrap(), Some(mismatch));

@@ -89,6 +89,7 @@ impl<'a, T: Transport> Sending<'a, T> {
                     self.end.tail.take_if(|_| index == 0)
                 } {
                     self.posted += batch.requests() as u64;
+                    self.starved_since = None;
                     credit.into_iter().for_each(|credit| *credit -= self.chain);
                     queue.pair.post(batch)?;
                 }
@@ -128,7 +129,9 @@ impl<'a, T: Transport> Sending<'a, T> {
 
     #[cold]
     fn close(&mut self) -> Result<()> {
-        (self.finish, self.arrived, self.phase) = (host_time(), self.posted, Phase::Done);
+        (self.arrived, self.phase) = (self.posted, Phase::Done);
+        // Waiting in vain for the credit of lost messages is no part of the transfer.
+        self.finish = self.starved_since.unwrap_or_else(host_time);
         self.end.posted += self.posted;
         if self.credits.is_empty() {
             return Ok(());

@@ -1,31 +1,61 @@
 //! Checks what the timed messages left behind, once the last round is over.
 
+use std::time::Duration;
+
 use railgauge_transfer::{Job, Request, Result, Transport, Watch};
 
-use super::Stream;
 use super::end::{End, Side};
-use super::payload::{Mismatch, Payload, SHIFT};
-use crate::plan::{Case, Op, Test};
+use super::payload::{self, Payload, SHIFT};
+use super::{Round, Stream, Task, Workers};
+use crate::plan::{Case, Op, QpType, Test};
 
 /// Collective: for each stream, what arrived wrong at this rank.
 pub(super) fn check<T: Transport>(
     job: &mut Job,
-    peer: usize,
-    case: &Case,
-    streams: &mut [Stream<T>],
+    task: &Task,
+    workers: &mut Workers<T>,
 ) -> Result<Vec<Option<String>>> {
+    let case = &task.case;
     if case.verify && case.op == Op::Cswap {
-        streams.iter_mut().filter_map(|stream| stream.outbound.as_mut()).try_for_each(swap_for_real)?;
+        workers.iter_mut().filter_map(|worker| worker.ends().outbound).try_for_each(swap_for_real)?;
     }
+    let timed = inspect(job, task, workers)?;
+    // The slots would look the same had the data stopped moving after the warm-up, unless answers or counters
+    // show that it did not. So they are wiped and filled once more, where nothing can be lost.
+    if !case.verify || case.echoes() || case.op.is_atomic() || case.qp_type != QpType::Rc {
+        return Ok(timed);
+    }
+    for Stream { outbound, inbound } in workers.iter_mut().map(|worker| worker.ends()) {
+        let mut landings =
+            [outbound, inbound].into_iter().flatten().filter(|end| has_payload(case, end.stock.side));
+        landings.try_for_each(|end| payload::wipe(end.stock.window(), job.watch()))?;
+    }
+    job.barrier()?;
+    for worker in workers.iter_mut().filter(|_| task.is_busy()) {
+        worker.run(Round { duration: Duration::ZERO, is_warm_up: true }, u64::MAX)?;
+    }
+    Ok(timed.into_iter().zip(inspect(job, task, workers)?).map(|(timed, again)| timed.or(again)).collect())
+}
+
+fn inspect<T: Transport>(
+    job: &mut Job,
+    task: &Task,
+    workers: &mut Workers<T>,
+) -> Result<Vec<Option<String>>> {
     // Also keeps each end's queues and memory until the other end is done with them.
     let posted: Vec<_> =
-        streams.iter().map(|stream| stream.outbound.as_ref().map_or(0, |end| end.posted)).collect();
-    let posted_by_peer = job.swap(peer, posted)?;
-    let check_stream = |(stream, posted_by_peer): (&Stream<T>, u64)| {
-        let ends = [&stream.outbound, &stream.inbound].into_iter().flatten().filter(|_| case.verify);
+        workers.iter_mut().map(|worker| worker.ends().outbound.map_or(0, |end| end.posted)).collect();
+    let posted_by_peer = job.swap(task.peer(job), posted)?;
+    let check_stream = |(Stream { outbound, inbound }, posted_by_peer): (Stream<&mut End<T>>, u64)| {
+        let ends = [outbound, inbound].into_iter().flatten().filter(|_| task.case.verify);
         ends.filter_map(|end| check_end(end, posted_by_peer, job.watch()).transpose()).next().transpose()
     };
-    streams.iter().zip(posted_by_peer).map(check_stream).collect()
+    workers.iter_mut().map(|worker| worker.ends()).zip(posted_by_peer).map(check_stream).collect()
+}
+
+/// Whether payloads land at this side.
+fn has_payload(case: &Case, side: Side) -> bool {
+    case.echoes() || (side == Side::Initiator) == (case.op == Op::Read)
 }
 
 /// The timed swaps leave each counter as it was. This one shows that a swap can change it.
@@ -59,7 +89,7 @@ fn check_end<T: Transport>(end: &End<T>, posted_by_peer: u64, watch: &Watch) -> 
             let wrong = words(end)?.into_iter().find(|word| word.wrapping_sub(end.peer_seed) >= values);
             Ok(wrong.map(|word| format!("an atomic returned {word:#x}, which its counter never held")))
         }
-        _ if case.echoes() || is_target != (case.op == Op::Read) => check_slots(end, watch),
+        _ if has_payload(case, end.stock.side) => check_slots(end, watch),
         _ => Ok(None),
     }
 }
@@ -76,17 +106,21 @@ fn check_slots<T: Transport>(end: &End<T>, watch: &Watch) -> Result<Option<Strin
     let (case, window) = (&end.stock.case, end.stock.window());
     let payload = Payload { seed: end.peer_seed, len: case.bytes };
     let shifts = if case.test == Test::Lat && case.op != Op::Read { &[0, SHIFT][..] } else { &[0] };
+    let (mut has_arrivals, mut never_filled) = (false, None);
     for slot in end.stock.slots() {
-        let mismatches = shifts
-            .iter()
-            .map(|&shift| payload.compare(window, slot, shift, watch))
-            .collect::<Result<Option<Vec<_>>>>()?;
+        let compare = |&shift| payload.compare(window, slot, shift, watch);
+        let mismatches = shifts.iter().map(compare).collect::<Result<Option<Vec<_>>>>()?;
         // Of the payloads that the slot may hold, the one that it follows furthest is the one that was sent.
-        if let Some(Mismatch { offset, found, expected }) =
-            mismatches.into_iter().flatten().max_by_key(|mismatch| mismatch.offset)
+        let Some(mismatch) = mismatches.into_iter().flatten().max_by_key(|mismatch| mismatch.offset) else {
+            has_arrivals = true;
+            continue;
+        };
+        if case.qp_type == QpType::Rc || !payload::is_blank(window, slot + mismatch.offset..slot + case.bytes)
         {
-            return Ok(Some(format!("byte {offset} is {found:#04x}, and {expected:#04x} was sent")));
+            return Ok(Some(mismatch.to_string()));
         }
+        // An unreliable message, or its last packets, may have been lost each time.
+        never_filled = Some(mismatch.to_string());
     }
-    Ok(None)
+    Ok(never_filled.filter(|_| !has_arrivals))
 }

@@ -1,7 +1,7 @@
 //! From the ranks' reports to a row of the document.
 
 use crate::bench::{StreamReport, Verdict};
-use crate::plan::{Case, Pinning, QpType, Shape, Test};
+use crate::plan::{Case, Op, Pinning, QpType, Shape, Test};
 use crate::results::{Finding, Link, Row, Severity, StreamRecord, TransportName};
 use crate::site::{Placement, Site};
 use crate::stats::{self, Distribution};
@@ -59,12 +59,11 @@ pub fn assemble(
         );
     }
     let rates: Vec<_> = streams.iter().map(|stream| stream.mmsg_per_s).collect();
-    // A latency stream pauses between its blocks, so only its own time counts.
-    let messages_per_s = if case.test == Test::Lat {
-        rates.iter().sum::<f64>() * 1e6
-    } else {
-        messages as f64 / verdict.seconds
-    };
+    let messages_per_s = messages as f64 / verdict.seconds;
+    let own_seconds = reports.iter().flatten().filter_map(|report| Some(report.total?.seconds));
+    let overlap =
+        (rates.len() > 1).then(|| (own_seconds.sum::<f64>() / rates.len() as f64 / verdict.seconds).min(1.0));
+    findings.extend(caveats(case, overlap));
     let (link, ends) = (site.link(case.pairs), reports.iter().flatten());
     let is_verbs = link != Link::SharedMemory;
     let row = Row {
@@ -100,11 +99,27 @@ pub fn assemble(
         lost: (case.test == Test::Bw && case.qp_type != QpType::Rc && case.op.uses_receives())
             .then_some(lost),
         fairness: (rates.len() > 1).then(|| stats::fairness(&rates)),
+        overlap,
         cores: is_pinned.then_some(placement.cores),
         sharing: is_pinned.then_some(placement.sharing),
         streams,
     };
     (row, findings)
+}
+
+/// Worded alike for all rows, so that each is said once.
+fn caveats(case: &Case, overlap: Option<f64>) -> impl Iterator<Item = Finding> {
+    let warn = |message: &str, remedy: &str| Finding::new(Severity::Warning, message).remedy(remedy);
+    let ragged = overlap.is_some_and(|share| share < 0.9).then(|| {
+        warn(
+            "in some rows the streams ran together for under 90% of the time, which lowers the total rate",
+            "more --iters, or none; and a CPU for each thread",
+        )
+    });
+    let uncounted = (case.test == Test::Bw && case.qp_type == QpType::Uc && case.op == Op::Write).then(|| {
+        warn("the bandwidth of UC writes is the rate sent: the target cannot count them, so loss does not show", "--op write-imm")
+    });
+    ragged.into_iter().chain(uncounted)
 }
 
 fn corruption(site: &Site, case: &Case, [from, to]: [usize; 2], fault: &str) -> Finding {

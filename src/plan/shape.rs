@@ -143,6 +143,13 @@ impl Shape {
         case.qps * self.slots * self.stride
     }
 
+    /// Roughly the bytes of requests and queues at either end of a flow.
+    pub fn overhead(&self, case: &Case) -> u128 {
+        const PER_ENTRY: u128 = 256;
+        PER_ENTRY
+            * (case.qps * (self.batches * self.chain + if case.srq { 0 } else { self.receives })) as u128
+    }
+
     /// The bytes of buffers at the initiator's end of a flow, and at the target's.
     pub fn footprint(&self, case: &Case) -> [u128; 2] {
         let (source, landing) =

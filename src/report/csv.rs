@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::results::{Document, Row};
 
 /// Fields of a row. Scripts may count on their places, so new columns go at the end of the line.
-const FIELDS: [&str; 38] = [
+const FIELDS: [&str; 39] = [
     "test",
     "op",
     "transport",
@@ -44,6 +44,7 @@ const FIELDS: [&str; 38] = [
     "uncertainty_percent",
     "lost",
     "fairness",
+    "overlap",
     "cores",
     "sharing",
 ];

@@ -146,7 +146,10 @@ impl Reporter {
         match &self.file {
             // A run that measured nothing must not wipe out the results of one that did.
             Some(file) if self.document.results.is_empty() && file.has_contents() => {
-                announce(&Finding::new(Severity::Info, "nothing was measured, so the file of --out is as it was"));
+                announce(&Finding::new(
+                    Severity::Info,
+                    "nothing was measured, so the file of --out is as it was",
+                ));
             }
             Some(file) => file.write(&self.format.render(&self.document))?,
             None if self.shows_table() => {}

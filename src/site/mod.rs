@@ -226,19 +226,22 @@ impl Site {
             if case.is_both_ways() { [initiating + targeted; 2] } else { [initiating, targeted] };
         let mut needs = HashMap::new();
         for (end, &rank) in self.pairs[..case.pairs].iter().flat_map(|pair| pair.iter().enumerate()) {
-            let (facts, is_huge) = (&self.facts[rank], case.mem[end] == Mem::Huge);
-            let needed: &mut u128 = needs.entry((&facts.machine, is_huge)).or_default();
-            *needed += per_thread[end] * case.threads as u128;
-            let (free, kind) = match is_huge {
-                true => (facts.free_huge_bytes, "huge pages (reserve more with `sysctl vm.nr_hugepages=N`)"),
-                false => (facts.free_bytes, "memory"),
-            };
-            if *needed > free.into() {
-                return Err(format!(
-                    "the buffers need more than the {} that {} has free of {kind}",
-                    human_size(free),
-                    facts.host
-                ));
+            let facts = &self.facts[rank];
+            for (mem, bytes) in [(case.mem[end], per_thread[end]), (Mem::Host, shape.overhead(case))] {
+                let needed: &mut u128 = needs.entry((&facts.machine, mem == Mem::Huge)).or_default();
+                *needed += bytes * case.threads as u128;
+                let (free, kind) = match mem {
+                    Mem::Huge => {
+                        (facts.free_huge_bytes, "huge pages (reserve more with `sysctl vm.nr_hugepages=N`)")
+                    }
+                    Mem::Host => (facts.free_bytes, "memory"),
+                };
+                if *needed > free.into() {
+                    let (free, host) = (human_size(free), &facts.host);
+                    return Err(format!(
+                        "buffers and queues need more than the {free} that {host} has free of {kind}"
+                    ));
+                }
             }
         }
         Ok(shape)

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::results::Latency;
 
-/// The exact moments, by Welford's method, and merged by that of Chan, Golub and LeVeque.
+/// The exact moments, merged by the method of Chan, Golub and LeVeque.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Moments {
     count: u64,
@@ -44,16 +44,13 @@ impl Distribution {
         Self { histogram: Histogram::new(3).expect("three digits are allowed"), moments }
     }
 
-    pub fn record(&mut self, picoseconds: u64) {
-        self.count(picoseconds, 1);
-        let one = Moments {
-            count: 1,
-            min: picoseconds,
-            max: picoseconds,
-            mean: picoseconds as f64,
-            squared_deviations: 0.0,
-        };
-        self.moments.merge(&one);
+    pub fn record(&mut self, samples: &[u64]) {
+        let (Some(&min), Some(&max)) = (samples.iter().min(), samples.iter().max()) else { return };
+        samples.iter().for_each(|&sample| self.count(sample, 1));
+        let mean =
+            samples.iter().map(|&sample| u128::from(sample)).sum::<u128>() as f64 / samples.len() as f64;
+        let squared_deviations = samples.iter().map(|&sample| (sample as f64 - mean).powi(2)).sum();
+        self.moments.merge(&Moments { count: samples.len() as u64, min, max, mean, squared_deviations });
     }
 
     fn count(&mut self, picoseconds: u64, times: u64) {
@@ -97,7 +94,7 @@ mod tests {
 
     fn of(samples: impl IntoIterator<Item = u64>) -> Distribution {
         let mut distribution = Distribution::new();
-        samples.into_iter().for_each(|sample| distribution.record(sample));
+        Vec::from_iter(samples).chunks(7).for_each(|block| distribution.record(block));
         distribution
     }
 

@@ -25,6 +25,20 @@ fn data_that_never_moves_exits_3() {
 }
 
 #[test]
+fn data_that_stops_moving_exits_3() {
+    for benchmark in ["bw --op write", "bw --op write-imm", "bw --op read", "lat --op read"] {
+        run(&format!("REFWIRE_DISCARD_AFTER=300 refwire railgauge {benchmark} --sizes 64K --iters 1000"))
+            .expect(3, "is 0x00");
+    }
+}
+
+#[test]
+fn set_up_may_take_longer_than_the_timeout() {
+    let job = "railgauge bw --sizes 8 --qps 100 --depth 4 --iters 10 --np 4 --pairs 1 --timeout 1";
+    assert_eq!(column(&verified_rows(&format!("REFWIRE_MODIFY_MS=10 refwire {job}")), "qps"), "100");
+}
+
+#[test]
 fn a_write_that_never_arrives_ends_at_the_timeout() {
     run("REFWIRE_DISCARD=1 refwire railgauge lat --sizes 8 --timeout 1")
         .expect(1, "waited 1s for a write of 8 B to or from rank");
@@ -46,6 +60,8 @@ fn a_size_that_the_adapter_or_the_host_cannot_take_is_refused_or_skipped() {
         .expect(1, "could not run bw write of 5 GiB: on the adapter, a message is at most 1 GiB");
     let ended = run("refwire railgauge bw --sizes 8,4G..8G --iters 10 --format json");
     assert_eq!(column(&ended.expect(0, "skipped bw write of 4 GiB and 1 more row").rows(), "bytes"), "8");
+    run("railgauge bw --transport shm --sizes 8 --depth 1000000 --qps 1024 --threads 64")
+        .expect(1, "has free of memory");
     run("railgauge bw --transport shm --sizes 64G --qps 1024").expect(1, "has free of memory");
     run("railgauge bw --transport shm --sizes 64G --qps 1024 --mem huge,host").expect(1, "vm.nr_hugepages");
 }

@@ -66,8 +66,8 @@ pub fn free_port() -> u16 {
 #[derive(Debug)]
 pub struct Ended {
     pub status: Option<i32>,
-    pub stdout: String,
     pub stderr: String,
+    pub stdout: String,
 }
 
 impl From<Child> for Ended {

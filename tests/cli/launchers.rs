@@ -48,7 +48,8 @@ fn hosts_cannot_fall_back_to_shared_memory() {
 
 #[test]
 fn srun_with_and_without_pmi() {
-    for flags in ["-N2 -n4", "-N2 -n4 --mpi=pmi2", "-N1 -n4 --overcommit"] {
+    for flags in ["-N2 -n4", "-N2 -n4 --mpi=pmi2", "-N1 -n4 --overcommit", "-N1 -n4 --overcommit --mpi=pmix"]
+    {
         assert_ran(&run(&format!("slurm-cluster srun {flags} {JOB}")), None, "intra-node", "[0,2,1,3]");
     }
 }

@@ -63,6 +63,31 @@ fn no_bandwidth_is_over_the_link() {
 }
 
 #[test]
+fn a_deep_latency_row_is_timed_with_its_pipeline_full() {
+    // 64 messages of 4 KiB take 2,097 µs at 1 Gb/s, and each waits for those before it.
+    for row in
+        verified_rows("REFWIRE_GBIT=1 refwire railgauge lat --op read,send --sizes 4K --depth 64 --iters 100")
+    {
+        let legs = if row["op"] == "send" { 2.0 } else { 1.0 };
+        assert!(row["latency_us"]["mean"].as_f64().unwrap() * legs >= 2000.0, "{row}");
+        assert!(row["gbit_per_s"].as_f64().unwrap() <= 1.05 * legs, "{row}");
+    }
+}
+
+#[test]
+fn streams_that_take_turns_on_a_link_do_not_add_up_to_more_than_it() {
+    for test in ["lat", "bw"] {
+        let job = format!("railgauge {test} --op read --sizes 64K --depth 1 --threads 4 --iters 20");
+        let rows = verified_rows(&format!("REFWIRE_GBIT=1 refwire taskset -c 0 {job}"));
+        assert!(
+            rows[0]["gbit_per_s"].as_f64().unwrap() <= 1.05 && rows[0]["iterations"] == 20,
+            "{}",
+            rows[0]
+        );
+    }
+}
+
+#[test]
 fn pairs_cross_nodes_and_a_rank_without_partner_is_named() {
     let ended = run("refwire railgauge bw --np 7 --ranks-per-node 3 --sizes 4K --iters 50 --format json");
     let rows = ended.expect(0, "no partner is left for rank 6").rows();

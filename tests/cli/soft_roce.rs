@@ -76,6 +76,10 @@ fn lost_datagrams_are_counted_and_never_credited() {
     let row = &ended.expect(0, "its rate counts only those that arrived").rows()[0];
     let [lost, rate, seconds] = ["lost", "mmsg_per_s", "seconds"].map(|field| row[field].as_f64().unwrap());
     assert!(lost > 0.0 && (rate * 1e6 * seconds + lost - 1000.0).abs() < 0.01, "{row}");
+    // Half of them lost uses up the credits, and leaves slots that nothing ever lands in.
+    let lossy = "tc qdisc change dev v0 root netem loss 50% && railgauge bw --device near,far --qp-type uc --sizes 8 --depth 64";
+    let ended = run(&format!("{lossy} --op write-imm,write --iters 2000 --format json"));
+    assert_eq!(column(&ended.expect(0, "loss does not show").rows(), "verified"), "true true");
     run(&format!("railgauge lat {job} --timeout 5")).expect(1, "which may have been lost");
 }
 

@@ -49,15 +49,20 @@ impl LocalRanks {
         let mut ranks = Self { children: Vec::new(), events: channel() };
         for rank in 0..count {
             let listener = (rank == 0).then(|| listener.as_raw_fd());
-            let start = spawn(rank, count, &invitation, listener).and_then(|child| ranks.adopt(child));
-            start.map_err(|cause| Error::system(format_args!("start rank {rank}"), cause))?;
+            let child = spawn(rank, count, &invitation, listener);
+            ranks
+                .children
+                .push(child.map_err(|cause| Error::system(format_args!("start rank {rank}"), cause))?);
         }
+        // Only now, because each thread would make every later fork slower.
+        (0..count)
+            .try_for_each(|rank| ranks.await_in_thread(rank))
+            .map_err(|cause| Error::system("start a thread", cause))?;
         Ok(ranks)
     }
 
-    fn adopt(&mut self, child: Child) -> io::Result<()> {
-        let (rank, id, events) = (self.children.len(), pid(&child), self.events.0.clone());
-        self.children.push(child);
+    fn await_in_thread(&self, rank: usize) -> io::Result<()> {
+        let (id, events) = (pid(&self.children[rank]), self.events.0.clone());
         // Leaves the child to be reaped by `wait`, so that its id cannot be used again before a signal.
         std::thread::Builder::new().spawn(move || {
             while waitid(Id::Pid(id), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT) == Err(Errno::EINTR) {}
