@@ -7,48 +7,28 @@ use railgauge_transfer::{Error, ErrorKind, Job, JobOptions, Result, Shm, Transpo
 use crate::cli::{Invocation, Work, suite};
 use crate::director::{self, Order};
 use crate::report::{self, Reporter};
-use crate::results::{Document, Finding};
-use crate::site::{self, Site};
-use crate::{bench, signals, status_of};
+use crate::results::{Document, Finding, Severity};
+use crate::{WRONG_RESULT, bench, signals, site, status_of};
 
 pub fn run(invocation: &Invocation) -> Result<ExitCode> {
     signals::die_if_stalled(invocation.job.timeout);
-    // On a host that was started by hand, someone is watching this rank's terminal.
-    let has_own_terminal =
-        invocation.job.rendezvous.is_some() && Job::launched_rank().is_none_or(|rank| rank == 0);
     let mut job = match Job::join(&job_options(invocation)) {
-        Err(error) if is_rank_0s_to_tell(&error) && Job::launched_rank().is_some_and(|rank| rank > 0) => {
-            return Ok(status_of(&error));
-        }
+        Err(error) if another_rank_tells(&error) => return Ok(status_of(&error)),
         joined => joined?,
     };
     let watch = job.watch().clone();
     signals::on_interrupt(move || watch.raise(Error::new(ErrorKind::Interrupted, "was interrupted")))?;
-
-    let status = if job.rank() == 0 {
-        lead(&mut job, invocation)
-    } else {
-        let mut backup = Document::new();
-        follow(&mut job, invocation, &mut backup).map_err(|error| {
-            let error = job.fail(error);
-            let has_lost_rank_0 = error.kind() == ErrorKind::RankLost && error.rank() == Some(0);
-            // The last rank speaks too, since rank 1 may have gone down with rank 0.
-            if has_lost_rank_0 && job.rank() == director::DEPUTY {
-                report::rescue(backup, &invocation.output, &error);
-            } else if has_own_terminal || has_lost_rank_0 && job.rank() == job.size() - 1 {
-                report::announce(&Finding::from(&error));
-            }
-            error
-        })
-    };
-    match status {
+    match if job.rank() == 0 { lead(&mut job, invocation) } else { follow(&mut job, invocation) } {
         Ok(status) => job.finish().map(|()| ExitCode::from(status)),
-        Err(error) => Ok(status_of(&error)),
+        Err(status) => Ok(status),
     }
 }
 
-fn is_rank_0s_to_tell(error: &Error) -> bool {
-    error.kind() == ErrorKind::Bootstrap && error.rank() == Some(0)
+/// Every rank that has arrived hears rank 0 give up, or misses it. Once is enough to say so.
+fn another_rank_tells(error: &Error) -> bool {
+    let teller =
+        if error.kind() == ErrorKind::RankLost && error.rank() == Some(0) { director::DEPUTY } else { 0 };
+    error.rank().is_some() && Job::launched_rank().is_some_and(|rank| rank > teller)
 }
 
 fn job_options(invocation: &Invocation) -> JobOptions {
@@ -66,43 +46,67 @@ fn job_options(invocation: &Invocation) -> JobOptions {
     options
 }
 
-/// Rank 0's part. A failure has been reported by the time that it returns.
-fn lead(job: &mut Job, invocation: &Invocation) -> Result<u8> {
+/// Rank 0's part. It returns the exit status, as an error if the job has failed and that has been reported.
+fn lead(job: &mut Job, invocation: &Invocation) -> Result<u8, ExitCode> {
     let benchmarks = match &invocation.work {
         Work::Single(test) => Ok(vec![suite::Benchmark { test: *test, sweep: invocation.sweep.clone() }]),
         Work::Suite(path) => suite::load(path.as_deref(), &invocation.sweep),
     };
-    let refuse = |job: &Job, error: Error| {
+    let give_up = |job: &Job, error: Error| {
         let error = job.fail(error);
         report::announce(&Finding::from(&error));
-        error
+        status_of(&error)
     };
-    let benchmarks = benchmarks.map_err(|error| refuse(job, error))?;
-    let mut reporter = Reporter::new(&invocation.output).map_err(|error| refuse(job, error))?;
+    let benchmarks = benchmarks.map_err(|error| give_up(job, error))?;
+    let mut reporter = Reporter::new(&invocation.output, job.watch()).map_err(|error| give_up(job, error))?;
     let mut direct = || {
         let survey = site::survey(job, invocation)?;
-        let site: Site = survey.site.expect("rank 0 has the site");
+        let site = survey.site.expect("rank 0 has the site");
         match survey.verbs {
             Some(verbs) => director::direct(job, &verbs, &site, &benchmarks, &mut reporter),
             None => director::direct(job, &Shm::new(), &site, &benchmarks, &mut reporter),
         }
     };
-    let outcome = direct().map_err(|error| job.fail(error));
-    if let Err(error) = &outcome {
-        reporter.add_finding(error.into());
+    let failure = direct().err().map(|error| job.fail(error));
+    // Wrong data is the worse news, whatever went wrong after it.
+    let status = if reporter.has_errors() { WRONG_RESULT } else { 0 };
+    failure.iter().for_each(|error| reporter.add_finding(error.into()));
+    reporter.finish().map_err(|error| give_up(job, error))?;
+    if let Some(error) = failure {
+        return Err(if status == 0 { status_of(&error) } else { status.into() });
     }
-    let status = reporter.finish().map_err(|error| refuse(job, error));
-    let status = outcome.and(status)?;
     job.scatter((0..job.size()).map(|_| Order::End { status }).collect())
-        .map_err(|error| refuse(job, error))?;
+        .map_err(|error| give_up(job, error))?;
     Ok(status)
 }
 
-fn follow(job: &mut Job, invocation: &Invocation, backup: &mut Document) -> Result<u8> {
-    match site::survey(job, invocation)?.verbs {
-        Some(verbs) => obey(job, &verbs, backup),
-        None => obey(job, &Shm::new(), backup),
+/// As `lead`, for every other rank.
+fn follow(job: &mut Job, invocation: &Invocation) -> Result<u8, ExitCode> {
+    // On a host that was started by hand, someone is watching this rank's terminal.
+    let has_own_terminal = invocation.job.rendezvous.is_some() && Job::launched_rank().is_none();
+    if has_own_terminal {
+        report::announce(&Finding::new(
+            Severity::Info,
+            format!("this is rank {}; rank 0 writes the results", job.rank()),
+        ));
     }
+    let mut backup = Document::new();
+    let outcome = site::survey(job, invocation).and_then(|survey| match survey.verbs {
+        Some(verbs) => obey(job, &verbs, &mut backup),
+        None => obey(job, &Shm::new(), &mut backup),
+    });
+    outcome.map_err(|error| {
+        let error = job.fail(error);
+        let has_lost_rank_0 = error.kind() == ErrorKind::RankLost && error.rank() == Some(0);
+        // The last rank speaks too, since rank 1 may have gone down with rank 0.
+        let is_last_witness = has_lost_rank_0 && job.rank() == job.size() - 1;
+        if has_lost_rank_0 && job.rank() == director::DEPUTY {
+            report::rescue(backup, &invocation.output, &error);
+        } else if has_own_terminal || is_last_witness || Job::launched_rank() == Some(0) {
+            report::announce(&Finding::from(&error));
+        }
+        status_of(&error)
+    })
 }
 
 fn obey(job: &mut Job, transport: &impl Transport, backup: &mut Document) -> Result<u8> {

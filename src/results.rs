@@ -54,8 +54,11 @@ pub struct RankRecord {
     pub cpu: usize,
     #[serde(flatten)]
     pub adapter: Option<AdapterRecord>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link_gbit_per_s: Option<f64>,
 }
 
+/// Also travels between ranks, in an encoding that cannot leave fields out.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AdapterRecord {
     pub device: String,
@@ -64,7 +67,6 @@ pub struct AdapterRecord {
     pub vendor_id: u32,
     pub part_id: u32,
     pub link: Link,
-    pub link_gbit_per_s: Option<f64>,
     pub mtu: usize,
 }
 
@@ -83,7 +85,7 @@ impl From<&Port> for AdapterRecord {
             vendor_id: port.vendor_and_part.0,
             part_id: port.vendor_and_part.1,
             link,
-            link_gbit_per_s: port.gbit_per_s,
+
             mtu: port.mtu,
         }
     }

@@ -13,6 +13,8 @@ use std::time::Instant;
 use tools::{Tools, median};
 
 const ROUNDS: usize = 9;
+/// The two sides differ by less there than one round does from the next.
+const LATENCY_ROUNDS: usize = 31;
 
 /// One line of the table.
 struct Outcome {
@@ -49,14 +51,23 @@ fn main() {
         }
     }
     if names.is_empty() {
-        let text =
-            format!(include_str!("page.md"), machine = tools::machine(), rounds = ROUNDS, table = table);
+        let text = format!(
+            include_str!("page.md"),
+            machine = tools::machine(),
+            rounds = ROUNDS,
+            latency_rounds = LATENCY_ROUNDS,
+            table = table
+        );
         std::fs::write(tools::repository().join("results/targets.md"), text).unwrap();
     }
 }
 
-fn alternate<A, B>(mut ours: impl FnMut() -> A, mut peer: impl FnMut() -> B) -> (Vec<A>, Vec<B>) {
-    (0..ROUNDS).map(|_| (ours(), peer())).unzip()
+fn alternate<A, B>(
+    rounds: usize,
+    mut ours: impl FnMut() -> A,
+    mut peer: impl FnMut() -> B,
+) -> (Vec<A>, Vec<B>) {
+    (0..rounds).map(|_| (ours(), peer())).unzip()
 }
 
 /// For each round, the percentage by which its worst size misses `gbit`.
@@ -79,7 +90,7 @@ fn bandwidth(tools: &Tools) -> Vec<Outcome> {
             tools.perftest(&wire, &format!("ib_write_bw --report_gbits -s {bytes} -n {count}"))[0][3]
         };
         let (ours, peer) =
-            alternate(ours, || [(65_536, 5000), (1 << 20, 500), (8 << 20, 100)].map(size).to_vec());
+            alternate(ROUNDS, ours, || [(65_536, 5000), (1 << 20, 500), (8 << 20, 100)].map(size).to_vec());
         let (ours, peer) = (misses(&ours, gbit), misses(&peer, gbit));
         Outcome {
             setting: format!(
@@ -102,22 +113,27 @@ fn latency(tools: &Tools) -> Vec<Outcome> {
             tools.document(Some(wire), &format!("lat --op {op} --sizes 8"))["results"][0]["latency_us"]
                 .clone()
         };
-        let (ours, peer) = alternate(ours, || tools.perftest(wire, &format!("ib_{op}_lat -s 8")).remove(0));
+        let (ours, peer) =
+            alternate(LATENCY_ROUNDS, ours, || tools.perftest(wire, &format!("ib_{op}_lat -s 8")).remove(0));
         let figure =
             |name: &str| ours.iter().map(|latency| latency[name].as_f64().unwrap()).collect::<Vec<_>>();
         let least = |values: Vec<f64>| values.into_iter().fold(f64::INFINITY, f64::min);
         let (p50, typical) = (figure("p50"), peer.iter().map(|columns| columns[4]).collect::<Vec<_>>());
-        let lead = median(&p50.iter().zip(&typical).map(|(ours, peer)| peer - ours).collect::<Vec<_>>());
+        let excess = median(&p50.iter().zip(&typical).map(|(ours, peer)| ours - peer).collect::<Vec<_>>());
         Outcome {
             setting: format!("`refwire` at 50 µs, `lat --op {op} --sizes 8`; the truth is {truth} µs"),
             target: "never under it, and no further over than perftest",
-            ours: format!("p50 {:.2} µs, least sample {:.2}", median(&p50), least(figure("min"))),
+            ours: format!(
+                "p50 {:.2} µs ({excess:+.2} on perftest), least sample {:.2}",
+                median(&p50),
+                least(figure("min"))
+            ),
             peer: format!(
                 "perftest {:.2} µs, least sample {:.2}",
                 median(&typical),
                 least(peer.iter().map(|columns| columns[2]).collect())
             ),
-            is_met: least(figure("min")) >= truth && lead >= 0.0,
+            is_met: least(figure("min")) >= truth && excess <= 0.0,
         }
     };
     [("write", 50.0), ("send", 50.0), ("read", 100.0)].map(of).into()
@@ -127,7 +143,7 @@ fn message_rate(tools: &Tools) -> Vec<Outcome> {
     let wire = "REFWIRE_DISCARD=1";
     let ours = || tools.railgauge(Some(wire), "bw --sizes 8 --no-verify", "/mmsg_per_s")[0];
     let tuned = || tools.perftest(wire, "ib_write_bw -s 8 -l 64 -Q 64 -I 8 -N -n 25600000")[0][4];
-    let (ours, peers) = alternate(ours, || (tools.bare_loop(), tuned()));
+    let (ours, peers) = alternate(ROUNDS, ours, || (tools.bare_loop(), tuned()));
     let (bare, tuned): (Vec<_>, Vec<_>) = peers.into_iter().unzip();
     let ratio =
         |peer: &[f64]| median(&ours.iter().zip(peer).map(|(ours, peer)| ours / peer).collect::<Vec<_>>());
@@ -158,7 +174,7 @@ fn sweep(tools: &Tools) -> Vec<Outcome> {
             tools.perftest(wire, "ib_write_bw -a --report_gbits").iter().map(|columns| columns[3]).collect()
         })
     };
-    let (ours, peer) = alternate(ours, peer);
+    let (ours, peer) = alternate(ROUNDS, ours, peer);
     let speed_up = median(&ours.iter().zip(&peer).map(|(ours, peer)| peer.1 / ours.1).collect::<Vec<_>>());
     let [(our_misses, our_time), (peer_misses, peer_time)] = [ours, peer].map(|rounds| {
         let (rates, seconds): (Vec<_>, Vec<_>) = rounds.into_iter().unzip();

@@ -40,7 +40,8 @@ pub(super) struct LatencyWorker<T: Transport> {
 
 impl<T: Transport> LatencyWorker<T> {
     pub(super) fn new(stream: Stream<End<T>>, task: &Task, watch: &Watch) -> Self {
-        let clock = Clock::get();
+        let (clock, longest) =
+            (Clock::get(), (LONGEST_BLOCK as usize).max(2 * task.case.qps * task.shape.slots));
         Self {
             outbound: stream.outbound.map(Player::new),
             inbound: stream.inbound.map(Player::new),
@@ -52,8 +53,8 @@ impl<T: Transport> LatencyWorker<T> {
             awaited: task.awaited(),
             clock,
             picoseconds_per_tick: clock.picoseconds_per_tick(),
-            readings: Vec::new(),
-            samples: Vec::new(),
+            readings: Vec::with_capacity(longest + 3 * task.shape.depth),
+            samples: Vec::with_capacity(longest),
             distribution: Distribution::new(),
         }
     }
@@ -67,8 +68,12 @@ impl<T: Transport> LatencyWorker<T> {
                 _ => None,
             });
         };
-        let (gone, left) =
-            ((host_time() - tally.start).div_duration_f64(round.duration), most - tally.iterations);
+        let gone = if round.duration.is_zero() {
+            1.0
+        } else {
+            (host_time() - tally.start).div_duration_f64(round.duration)
+        };
+        let left = most - tally.iterations;
         let wants_samples = |until| left > 0 && (gone < until || tally.iterations == 0);
         // Streams that run together keep up their load for the whole round, and time only its middle, when
         // all of them are sure to be running.

@@ -119,11 +119,13 @@ impl<'a, T: Transport> Sending<'a, T> {
     /// end together.
     #[cold]
     fn look_at_clock(&mut self) {
-        let share_gone = (host_time() - self.start).as_secs_f64() / self.duration;
+        let share_gone = (host_time() - self.start).as_secs_f64().max(f64::MIN_POSITIVE) / self.duration;
         if share_gone >= 0.5 && share_gone * self.posted as f64 >= self.completed as f64 {
             (self.quota, self.next_look) = (self.posted, u64::MAX);
         } else {
-            self.next_look = self.posted + 1 + (self.completed as f64 / share_gone / LOOKS_PER_ROUND) as u64;
+            self.next_look = self.posted
+                + 1
+                + self.posted.min((self.completed as f64 / share_gone / LOOKS_PER_ROUND) as u64);
         }
     }
 

@@ -117,7 +117,7 @@ pub struct AdapterFlags {
     #[arg(long, value_name = "KEY", value_parser = values::partition_key)]
     pkey: Option<u16>,
     /// Where to read the layout of cores and adapters
-    #[arg(long, value_name = "DIR", default_value = "/sys")]
+    #[arg(long, value_name = "DIR", default_value = "/sys", value_parser = values::sysfs)]
     pub sysfs: PathBuf,
 }
 
@@ -180,6 +180,14 @@ impl Cli {
             "--np 1 makes no pair: start at least 2 ranks".into()
         } else if job.np.is_some_and(|np| np as usize > job.ranks_at_rendezvous()) {
             "--np starts more ranks than --ranks has room for".into()
+        } else if output.format.is_none()
+            && output
+                .out
+                .as_ref()
+                .and_then(|out| out.extension())
+                .is_some_and(|it| it.eq_ignore_ascii_case("html"))
+        {
+            "there is no HTML format: name a .json, .csv, .md or .txt file".into()
         } else if adapter.transport == TransportChoice::Shm && adapter.configures_adapter() {
             "--transport shm uses no adapter, so it takes none of an adapter's settings".into()
         } else {

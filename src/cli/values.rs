@@ -1,5 +1,6 @@
 //! The values that flags and suites take.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -191,6 +192,13 @@ pub fn mtu(text: &str) -> Result<usize, String> {
         .ok()
         .filter(|mtu| mtu.is_power_of_two() && (256..=4096).contains(mtu))
         .ok_or("an MTU is 256, 512, 1024, 2048 or 4096".into())
+}
+
+/// A container may have no `/sys`, and then nothing is known. Any other folder has to be there.
+pub fn sysfs(text: &str) -> Result<PathBuf, String> {
+    Some(PathBuf::from(text))
+        .filter(|path| text == "/sys" || path.is_dir())
+        .ok_or("there is no such folder".into())
 }
 
 /// Always hexadecimal, as the subnet manager's tools print it.

@@ -19,8 +19,11 @@ pub struct Destination {
 impl Destination {
     /// Finds out now, rather than after the run, whether the results can be written. Changes nothing.
     pub fn check(path: &Path) -> Result<Self> {
-        let is_file = !path.starts_with("/dev/stdout")
-            && fs::metadata(path).ok().is_none_or(|found| found.is_file() || found.is_dir());
+        // What such a descriptor leads to is the shell's to manage, even if it is a file.
+        let is_descriptor =
+            ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|place| path.starts_with(place));
+        let is_file =
+            !is_descriptor && fs::metadata(path).ok().is_none_or(|found| found.is_file() || found.is_dir());
         let destination =
             Self { path: path.canonicalize().ok().filter(|_| is_file).unwrap_or(path.into()), is_file };
         let usable = if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {

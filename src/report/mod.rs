@@ -8,16 +8,17 @@ mod table;
 
 use std::collections::HashSet;
 use std::io::Write;
+use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
-use railgauge_transfer::{Error, Result};
+use railgauge_transfer::{Error, Result, Watch};
 
 use self::destination::Destination;
 use self::progress::Progress;
 use crate::cli::OutputFlags;
 use crate::results::{Document, Environment, Finding, RankRecord, Row, Severity, spelled};
-use crate::{WRONG_RESULT, system_error};
+use crate::system_error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -50,6 +51,7 @@ pub struct Reporter {
     format: Format,
     file: Option<Destination>,
     progress: Progress,
+    watch: Watch,
     messages: HashSet<String>,
     next_save: Instant,
     /// How many rows and findings the deputy has, once it has any news.
@@ -57,12 +59,13 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn new(flags: &OutputFlags) -> Result<Self> {
+    pub fn new(flags: &OutputFlags, watch: &Watch) -> Result<Self> {
         Ok(Self {
             document: Document::new(),
             format: Format::of(flags),
             file: flags.out.as_deref().map(Destination::check).transpose()?,
             progress: Progress::hidden(),
+            watch: watch.clone(),
             messages: HashSet::new(),
             next_save: Instant::now(),
             told: None,
@@ -75,7 +78,11 @@ impl Reporter {
 
     pub fn describe(&mut self, ranks: Vec<RankRecord>) -> Result<()> {
         self.document.environment.ranks = ranks;
-        if self.shows_table() { print(&table::preamble(&self.document.environment)) } else { Ok(()) }
+        if self.shows_table() {
+            self.patiently(|| print(&table::preamble(&self.document.environment)))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn start_progress(&mut self, rows: usize) -> Progress {
@@ -95,7 +102,7 @@ impl Reporter {
         let lines = table::continuation(self.document.results.last(), &row);
         self.document.results.push(row);
         if self.shows_table() {
-            self.progress.suspend(|| print(&lines))?;
+            self.patiently(|| self.progress.suspend(|| print(&lines)))?;
         }
         findings.into_iter().for_each(|finding| self.add_finding(finding));
         self.progress.finish_row();
@@ -140,8 +147,24 @@ impl Reporter {
         serde_json::to_string(&news).expect("a document is plain data")
     }
 
-    /// Writes the document, and returns the exit status that its findings call for.
-    pub fn finish(self) -> Result<u8> {
+    /// A pipe's reader may take its time, and the other ranks must not take rank 0 for stalled meanwhile.
+    fn patiently(&self, write: impl FnOnce() -> Result<()>) -> Result<()> {
+        let ((writing, is_writing), watch) = (channel::<()>(), self.watch.clone());
+        std::thread::spawn(move || {
+            while is_writing.recv_timeout(watch.timeout() / 8) == Err(RecvTimeoutError::Timeout) {
+                watch.note_progress();
+            }
+        });
+        let written = write();
+        drop(writing);
+        written
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.document.findings.iter().any(|finding| finding.severity == Severity::Error)
+    }
+
+    pub fn finish(self) -> Result<()> {
         self.progress.clear();
         match &self.file {
             // A run that measured nothing must not wipe out the results of one that did.
@@ -151,15 +174,11 @@ impl Reporter {
                     "nothing was measured, so the file of --out is as it was",
                 ));
             }
-            Some(file) => file.write(&self.format.render(&self.document))?,
+            Some(file) => self.patiently(|| file.write(&self.format.render(&self.document)))?,
             None if self.shows_table() => {}
-            None => print(&self.format.render(&self.document))?,
+            None => self.patiently(|| print(&self.format.render(&self.document)))?,
         }
-        Ok(if self.document.findings.iter().any(|finding| finding.severity == Severity::Error) {
-            WRONG_RESULT
-        } else {
-            0
-        })
+        Ok(())
     }
 }
 

@@ -37,7 +37,7 @@ pub fn preamble(environment: &Environment) -> String {
 
 pub fn describe_rank(record: &RankRecord) -> String {
     let adapter = record.adapter.as_ref().map(|adapter| {
-        let rate = adapter.link_gbit_per_s.map(|rate| format!(" at {rate} Gb/s")).unwrap_or_default();
+        let rate = record.link_gbit_per_s.map(|rate| format!(" at {rate} Gb/s")).unwrap_or_default();
         format!(
             ", {}:{} ({}{rate}, firmware {})",
             adapter.device,

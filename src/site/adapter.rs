@@ -14,6 +14,7 @@ use crate::results::AdapterRecord;
 #[derive(Serialize, Deserialize)]
 pub struct Offer {
     pub record: AdapterRecord,
+    pub gbit_per_s: Option<f64>,
     pub abilities: Abilities,
     /// Empty where that is not known.
     pub near_cpus: Vec<usize>,
@@ -25,6 +26,7 @@ impl Offer {
         let near_cpu_list = near_cpu_list(sysfs, &verbs.port().device);
         Self {
             record: verbs.port().into(),
+            gbit_per_s: verbs.port().gbit_per_s,
             abilities: Abilities::of(verbs),
             near_cpus: parse_cpu_list(&near_cpu_list),
             near_cpu_list,

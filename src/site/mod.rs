@@ -158,6 +158,7 @@ impl Site {
             host: facts.host.clone(),
             cpu: placement.cpus.get(&rank).map_or(facts.cpus[0].id, |cpus| cpus[0]),
             adapter: self.adapters.get(rank).map(|offer| offer.record.clone()),
+            link_gbit_per_s: self.adapters.get(rank).and_then(|offer| offer.gbit_per_s),
         };
         self.facts.iter().enumerate().map(record).collect()
     }

@@ -33,6 +33,12 @@ fn data_that_stops_moving_exits_3() {
 }
 
 #[test]
+fn wrong_data_exits_3_even_if_a_later_row_fails() {
+    run("REFWIRE_DISCARD=1 refwire railgauge lat --op read,write --sizes 8 --iters 10 --timeout 1")
+        .expect(3, "waited 1s");
+}
+
+#[test]
 fn set_up_may_take_longer_than_the_timeout() {
     let job = "railgauge bw --sizes 8 --qps 100 --depth 4 --iters 10 --np 4 --pairs 1 --timeout 1";
     assert_eq!(column(&verified_rows(&format!("REFWIRE_MODIFY_MS=10 refwire {job}")), "qps"), "100");

@@ -16,6 +16,8 @@ fn nonsense_is_refused() {
         ("bw --threads 5000", "the most threads is 1024"),
         ("bw --iters 0", "not a count"),
         ("bw --timeout nan", "not a number"),
+        ("bw --sysfs /no/such/folder", "no such folder"),
+        ("bw --out r.html", "no HTML format"),
         ("bw --np 1", "at least 2 ranks"),
         ("bw --mem host,host,host", "not one of host, huge"),
         ("bw --transport shm --device mlx5_0", "uses no adapter"),

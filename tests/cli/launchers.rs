@@ -101,6 +101,19 @@ fn a_rank_with_other_settings_or_another_secret_is_turned_away() {
 }
 
 #[test]
+fn a_rank_that_leaves_the_meeting_point_can_be_started_again() {
+    let job = format!("{JOB} --rendezvous 127.0.0.1:{} --ranks 3", free_port());
+    let connections =
+        |count| format!("until [ $(ss -Htnp | grep -c pid=$host,) = {count} ]; do sleep 0.05; done");
+    let listening = "until ss -Hltnp | grep -q pid=$host,; do sleep 0.05; done";
+    let script = format!(
+        "{job} & host=$!; {listening}; {job} & {}; sleep 0.2; kill -9 $!; wait $!; {job} & sleep 0.5; {job}; wait $host",
+        connections(2)
+    );
+    assert_ran(&run(&format!("timeout 60 bash -c '{script}'")), None, "intra-node", "[0,1]");
+}
+
+#[test]
 fn a_rank_that_dies_before_it_arrives_is_named() {
     let ended =
         run(&format!("slurm-cluster srun -N2 -n3 sh -c '[ $SLURM_PROCID = 1 ] || exec {JOB} --timeout 2'"));

@@ -15,6 +15,7 @@ use crate::harness::{BINARY, Ended, column, shell, take_turn};
 const TIMEOUT: Duration = Duration::from_secs(3);
 /// For a busy machine, and for a launcher's own clean-up.
 const SLACK: Duration = Duration::from_secs(4);
+const LAUNCHERS: [&str; 3] = ["mpirun.openmpi -np 2", "mpirun.mpich -np 2", "slurm-cluster srun -N2 -n2"];
 const ENDLESS: &str = "[[benchmark]]\ntest = 'bw'\nsizes = '8,16'\niters = 10\n[[benchmark]]\ntest = 'lat'\nsizes = 8\niters = 1000000000000";
 
 /// A job that has measured two rows, and is in the latency loop of a third.
@@ -124,11 +125,24 @@ fn a_killed_or_stalled_rank_is_named_even_if_it_is_rank_0() {
 
 #[test]
 fn a_stalled_rank_ends_the_job_under_every_launcher() {
-    for launcher in ["mpirun.openmpi -np 2", "mpirun.mpich -np 2", "slurm-cluster srun -N2 -n2"] {
+    for launcher in LAUNCHERS {
         let job = Running::start(launcher, "--out r.json");
         job.signal_rank(1, Signal::SIGSTOP);
         let (ended, saved) = job.end();
         assert!(ended.status != Some(0) && ended.stderr.contains("error: rank 1 ("), "{ended:?}");
+        assert_keeps_rows(&saved.unwrap());
+    }
+}
+
+#[test]
+fn a_killed_rank_ends_the_job_under_every_launcher() {
+    for launcher in LAUNCHERS {
+        let job = Running::start(launcher, "--out r.json");
+        job.signal_rank(1, Signal::SIGKILL);
+        let (ended, saved) = job.end();
+        // MPICH kills the other ranks before they can speak, and names the process itself.
+        let is_named = ended.stderr.contains("error: rank 1 (") || ended.stdout.contains("BAD TERMINATION");
+        assert!(ended.status != Some(0) && is_named, "{ended:?}");
         assert_keeps_rows(&saved.unwrap());
     }
 }

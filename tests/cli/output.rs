@@ -51,6 +51,22 @@ fn a_file_takes_its_format_from_its_name_and_the_table_is_still_shown() {
 }
 
 #[test]
+fn a_slow_reader_gets_the_whole_document() {
+    let job =
+        "railgauge lat --transport shm --sizes 1..4K --op all --qps 1,2 --iters 10 --format json --timeout 1";
+    let ended = run(&format!("set -o pipefail; {job} | {{ dd bs=1 count=1 status=none; sleep 3; cat; }}"));
+    assert!(ended.expect(0, "").rows().len() == 108 && ended.stdout.len() > 1 << 16);
+}
+
+#[test]
+fn a_log_behind_a_descriptor_is_added_to() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    run(&format!("echo earlier >{0}; {SWEEP} --format csv --out /dev/stderr 2>>{0}", log.path().display()))
+        .expect(0, "");
+    assert!(std::fs::read_to_string(log).unwrap().starts_with("earlier\ntest,op,"));
+}
+
+#[test]
 fn a_full_disk_is_an_error() {
     run(&format!("{SWEEP} --format json >/dev/full")).expect(1, "could not write the results: No space left");
 }

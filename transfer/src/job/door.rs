@@ -3,12 +3,13 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::time::{Duration, Instant};
 
+use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::socket::{Backlog, listen};
+use nix::sys::socket::{Backlog, MsgFlags, listen, recv};
 
 use super::handshake::{Admission, Hello, KNOCK_LEN, Key, MAGIC, Nonce};
 use super::meeting::{Contact, Party};
@@ -74,7 +75,11 @@ impl Door {
             } else if last_arrival.elapsed() > timeout - timeout / 8 {
                 return Err(self.absentees(hall));
             }
-            if last_word.elapsed() > timeout / 8 {
+            let is_time_to_speak = last_word.elapsed() > timeout / 8;
+            if is_time_to_speak || hall.seated.len() + 1 == self.size {
+                hall.count_heads()?;
+            }
+            if is_time_to_speak {
                 hall.tell_all(&Admission::Waiting);
                 last_word = Instant::now();
             }
@@ -179,6 +184,18 @@ impl Door {
 }
 
 impl Hall {
+    /// A guest that was started by hand may be started again, so it only loses its seat. A launcher's will not be.
+    fn count_heads(&mut self) -> Result<()> {
+        let has_left = |(_, _, lifeline): &mut (Hello, TcpStream, TcpStream)| {
+            recv(lifeline.as_raw_fd(), &mut [0], MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT)
+                != Err(Errno::EAGAIN)
+        };
+        let departed: Vec<_> = self.seated.extract_if(.., has_left).collect();
+        let mut ranks =
+            departed.into_iter().filter_map(|(hello, ..)| Some(Peer { rank: hello.rank?, host: hello.host }));
+        ranks.next().map_or(Ok(()), |peer| Err(peer.ended()))
+    }
+
     fn tell_all(&mut self, admission: &Admission) {
         for (_, messages, _) in &mut self.seated {
             let _ = wire::write(messages, admission);

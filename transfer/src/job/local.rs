@@ -25,6 +25,8 @@ const INVITATION: &str = "RAILGAUGE_LOCAL_INVITATION";
 const LISTENER: &str = "RAILGAUGE_LOCAL_LISTENER";
 /// How long the other ranks get to report, once one has ended badly.
 const GRACE: Duration = Duration::from_secs(2);
+/// Longer, because rank 0 may be in the middle of a transfer, and has yet to report.
+const GRACE_AFTER_INTERRUPT: Duration = Duration::from_secs(10);
 
 enum Event {
     Ended(usize),
@@ -72,6 +74,7 @@ impl LocalRanks {
     }
 
     /// A function that sends every rank `SIGTERM`, for another thread to call during [`wait`](Self::wait).
+    /// Ranks that are left ten seconds later are killed.
     pub fn interrupter(&self) -> impl Fn() + Send + use<> {
         let events = self.events.0.clone();
         move || _ = events.send(Event::Interrupted)
@@ -107,9 +110,14 @@ impl LocalRanks {
                     }
                 }
                 Ok(Event::Interrupted) => {
-                    running.iter().for_each(|&rank| _ = kill(pid(&self.children[rank]), Signal::SIGTERM))
+                    running.iter().for_each(|&rank| _ = kill(pid(&self.children[rank]), Signal::SIGTERM));
+                    deadline.get_or_insert(Instant::now() + GRACE_AFTER_INTERRUPT);
                 }
-                Err(_) => break,
+                Err(_) => {
+                    // Ranks that have to be killed are a failure, even if none has ended with one.
+                    worst = worst.max(killed.is_none().into());
+                    break;
+                }
             }
         }
         match killed {
