@@ -5,10 +5,14 @@ use std::net::{TcpListener, TcpStream};
 use std::thread;
 use std::time::Duration;
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use railgauge_transfer::{Error, ErrorKind, Job, JobOptions};
 
 /// Each test has a loopback address of its own, so that none takes a port that another has just found free.
 fn options(host: u8, ranks: usize, timeout: Duration) -> JobOptions {
+    // With all ranks in one process, the tests together need more than the usual 1,024 descriptors.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
     let mut options = JobOptions::default();
     options.rendezvous =
         Some(TcpListener::bind(format!("127.0.7.{host}:0")).unwrap().local_addr().unwrap().to_string());
