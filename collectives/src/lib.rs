@@ -1,0 +1,1 @@
+//! Collectives as schedules, with their checker, cost model and executor.

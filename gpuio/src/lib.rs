@@ -1,0 +1,1 @@
+//! Asynchronous I/O from inside GPU kernels.
