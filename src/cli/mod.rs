@@ -2,7 +2,7 @@
 
 pub mod suite;
 mod sweep;
-mod values;
+pub mod values;
 
 use std::path::PathBuf;
 use std::time::Duration;

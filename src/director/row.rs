@@ -2,7 +2,7 @@
 
 use crate::bench::{StreamReport, Verdict};
 use crate::plan::{Case, Op, Pinning, QpType, Shape, Test};
-use crate::results::{Finding, Link, Row, Severity, StreamRecord, TransportName};
+use crate::results::{Finding, Link, PairRow, Row, Severity, StreamRecord, TransportName};
 use crate::site::{Placement, Site};
 use crate::stats::{self, Distribution};
 
@@ -66,7 +66,7 @@ pub fn assemble(
     findings.extend(caveats(case, overlap));
     let (link, ends) = (site.link(case.pairs), reports.iter().flatten());
     let is_verbs = link != Link::SharedMemory;
-    let row = Row {
+    let row = PairRow {
         test: case.test,
         op: case.op,
         transport: if is_verbs { TransportName::Verbs } else { TransportName::Shm },
@@ -104,7 +104,7 @@ pub fn assemble(
         sharing: is_pinned.then_some(placement.sharing),
         streams,
     };
-    (row, findings)
+    (Row::Pair(row.into()), findings)
 }
 
 /// Worded alike for all rows, so that each is said once.

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::results::{Document, Row};
 
 /// Fields of a row. Scripts may count on their places, so new columns go at the end of the line.
-const FIELDS: [&str; 39] = [
+const FIELDS: &[&str] = &[
     "test",
     "op",
     "transport",
@@ -61,11 +61,16 @@ pub fn render(document: &Document) -> String {
 
 fn line(document: &Document, row: &Row) -> Vec<String> {
     let fields = serde_json::to_value(row).expect("a row is plain data");
-    let ranks = row.peers.iter().map(|&rank| &document.environment.ranks[rank]);
+    let all = &document.environment.ranks;
+    let ranks: Vec<_> = match row.tabular().ranks() {
+        Some(ranks) => ranks.iter().map(|&rank| &all[rank]).collect(),
+        None => all.iter().collect(),
+    };
+    let ranks = ranks.into_iter();
     let adapters = ranks.clone().filter_map(|rank| rank.adapter.as_ref());
     let context = [
         distinct(ranks.map(|rank| rank.host.clone())),
-        distinct(row.streams.iter().flat_map(|stream| stream.cpus).flatten().map(|cpu| cpu.to_string())),
+        distinct(row.tabular().cpus().iter().map(usize::to_string)),
         distinct(adapters.clone().map(|adapter| format!("{}:{}", adapter.device, adapter.port))),
         distinct(adapters.map(|adapter| adapter.firmware.clone())),
         document.environment.command.clone(),
@@ -82,7 +87,7 @@ fn line(document: &Document, row: &Row) -> Vec<String> {
 fn cell(value: Option<&Value>) -> String {
     match value {
         None | Some(Value::Null) => String::new(),
-        Some(Value::String(text)) => text.clone(),
+        Some(Value::String(text)) => as_text(text.clone()),
         Some(Value::Array(items)) => items.iter().map(Value::to_string).collect::<Vec<_>>().join(" "),
         Some(other) => other.to_string(),
     }

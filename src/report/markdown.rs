@@ -31,11 +31,12 @@ pub fn render(document: &Document) -> String {
     }
     for rows in document.results.chunk_by(table::share_a_table) {
         let mut builder = Builder::new();
-        builder.push_record(table::cells(&rows[0]).into_iter().map(|cell| cell.title));
-        rows.iter().for_each(|row| builder.push_record(table::cells(row).into_iter().map(|cell| cell.text)));
+        builder.push_record(rows[0].tabular().cells().into_iter().map(|cell| cell.title));
+        rows.iter()
+            .for_each(|row| builder.push_record(row.tabular().cells().into_iter().map(|cell| cell.text)));
         text += &format!(
             "\n## {}\n\n{}\n",
-            table::heading(&rows[0]),
+            rows[0].tabular().heading(),
             builder.build().with(Style::markdown()).with(Alignment::right())
         );
     }

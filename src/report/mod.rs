@@ -15,7 +15,8 @@ use clap::ValueEnum;
 use railgauge_transfer::{Error, Result, Watch};
 
 use self::destination::Destination;
-use self::progress::Progress;
+pub use self::progress::Progress;
+pub use self::table::{Cell, Tabular, significant};
 use crate::cli::OutputFlags;
 use crate::results::{Document, Environment, Finding, RankRecord, Row, Severity, spelled};
 use crate::system_error;

@@ -2,8 +2,6 @@
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
-use crate::plan::Case;
-
 #[derive(Clone)]
 pub struct Progress(ProgressBar);
 
@@ -18,9 +16,9 @@ impl Progress {
         Self(ProgressBar::new(rows as u64).with_style(style.progress_chars("=> ")))
     }
 
-    pub fn start_row(&self, case: &Case) {
+    pub fn start_row(&self, what: impl ToString) {
         self.0.set_message("");
-        self.0.set_prefix(case.to_string());
+        self.0.set_prefix(what.to_string());
     }
 
     pub fn show_iterations(&self, iterations: u64) {

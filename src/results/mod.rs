@@ -1,9 +1,12 @@
 //! The result document. Every format is a function of it; docs/results.md describes the fields.
 
+mod pair;
+
 use railgauge_transfer::{Error, Port};
 use serde::{Deserialize, Serialize};
 
-use crate::plan::{Direction, Op, Pinning, QpType, Test};
+pub use self::pair::{PairRow, Sharing, StreamRecord};
+use crate::report::Tabular;
 
 pub const SCHEMA: u32 = 1;
 
@@ -85,7 +88,6 @@ impl From<&Port> for AdapterRecord {
             vendor_id: port.vendor_and_part.0,
             part_id: port.vendor_and_part.1,
             link,
-
             mtu: port.mtu,
         }
     }
@@ -102,6 +104,18 @@ pub enum Link {
     SharedMemory,
 }
 
+impl Link {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Infiniband => "InfiniBand",
+            Self::Roce => "RoCE",
+            Self::Unknown => "an unknown vendor's device",
+            Self::SoftRoce => "Soft-RoCE",
+            Self::SharedMemory => "shared memory",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum TransportName {
@@ -116,63 +130,19 @@ pub enum Path {
     IntraNode,
 }
 
-/// The closest that two busy threads of a row come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Sharing {
-    None,
-    Siblings,
-    Cpu,
+/// Each kind has its own values of `test`, and the same names as the others for the same things.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Row {
+    Pair(Box<PairRow>),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Row {
-    pub test: Test,
-    pub op: Op,
-    pub transport: TransportName,
-    pub mem: String,
-    pub bytes: usize,
-    pub ranks: usize,
-    pub peers: Vec<usize>,
-    pub path: Path,
-    pub link: Link,
-    pub qp_type: QpType,
-    pub qps: usize,
-    pub depth: usize,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub mtu: Option<usize>,
-    pub direction: Direction,
-    pub threads: usize,
-    pub pairs: usize,
-    pub pin: Pinning,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub srq: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub inline: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub chain: Option<usize>,
-    pub iterations: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub verified: Option<bool>,
-    pub gbit_per_s: f64,
-    pub mmsg_per_s: f64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub latency_us: Option<Latency>,
-    pub seconds: f64,
-    pub steady: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub uncertainty_percent: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub lost: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub fairness: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub overlap: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cores: Option<usize>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub sharing: Option<Sharing>,
-    pub streams: Vec<StreamRecord>,
+impl Row {
+    pub fn tabular(&self) -> &dyn Tabular {
+        match self {
+            Self::Pair(row) => &**row,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -184,19 +154,6 @@ pub struct Latency {
     pub p999: f64,
     pub max: f64,
     pub stdev: f64,
-}
-
-/// One initiating thread's share of a row.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct StreamRecord {
-    pub peers: [usize; 2],
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cpus: Option<[usize; 2]>,
-    pub iterations: u64,
-    pub gbit_per_s: f64,
-    pub mmsg_per_s: f64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub latency_us: Option<Latency>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,0 +1,150 @@
+//! A row of `lat` or `bw`.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Latency, Link, Path, TransportName, spelled};
+use crate::plan::{Direction, Op, Pinning, QpType, Test};
+use crate::report::{Cell, Tabular, significant};
+
+/// The closest that two busy threads of a row come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Sharing {
+    None,
+    Siblings,
+    Cpu,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PairRow {
+    pub test: Test,
+    pub op: Op,
+    pub transport: TransportName,
+    pub mem: String,
+    pub bytes: usize,
+    pub ranks: usize,
+    pub peers: Vec<usize>,
+    pub path: Path,
+    pub link: Link,
+    pub qp_type: QpType,
+    pub qps: usize,
+    pub depth: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mtu: Option<usize>,
+    pub direction: Direction,
+    pub threads: usize,
+    pub pairs: usize,
+    pub pin: Pinning,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub srq: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inline: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chain: Option<usize>,
+    pub iterations: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verified: Option<bool>,
+    pub gbit_per_s: f64,
+    pub mmsg_per_s: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latency_us: Option<Latency>,
+    pub seconds: f64,
+    pub steady: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uncertainty_percent: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fairness: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overlap: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cores: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sharing: Option<Sharing>,
+    pub streams: Vec<StreamRecord>,
+}
+
+/// One initiating thread's share of a row.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StreamRecord {
+    pub peers: [usize; 2],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<[usize; 2]>,
+    pub iterations: u64,
+    pub gbit_per_s: f64,
+    pub mmsg_per_s: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latency_us: Option<Latency>,
+}
+
+impl Tabular for PairRow {
+    fn heading(&self) -> String {
+        let measure = match self.test {
+            Test::Lat if self.op.fetches() => "latency in µs, whole round trip",
+            Test::Lat => "latency in µs, half a round trip",
+            Test::Bw => "bandwidth",
+        };
+        let mut parts = vec![
+            self.direction.to_string(),
+            self.link.name().into(),
+            spelled(self.path),
+            format!("mem {}", self.mem),
+        ];
+        parts.extend(self.mtu.map(|mtu| format!("{}, MTU {mtu}", self.qp_type.to_string().to_uppercase())));
+        parts.extend((self.srq == Some(true)).then(|| "shared receive queue".into()));
+        parts.extend((self.pin != Pinning::Cores).then(|| format!("pin {}", self.pin)));
+        format!("{} {measure} ({})", self.op, parts.join(", "))
+    }
+
+    fn cells(&self) -> Vec<Cell> {
+        let is_concurrent = self.threads > 1 || self.pairs > 1;
+        let mut cells = vec![
+            Cell::new("bytes", 10, self.bytes),
+            Cell::new("depth", 5, self.depth),
+            Cell::new("qps", 4, self.qps),
+        ];
+        if is_concurrent {
+            let cores = self.cores.zip(self.sharing).map_or("-".into(), |(cores, sharing)| match sharing {
+                Sharing::None => cores.to_string(),
+                Sharing::Siblings => format!("{cores} (SMT)"),
+                Sharing::Cpu => format!("{cores} (shared)"),
+            });
+            cells.extend([
+                Cell::new("pairs", 5, self.pairs),
+                Cell::new("threads", 7, self.threads),
+                Cell::new("cores", 11, cores),
+            ]);
+        }
+        cells.push(Cell::new("iterations", 11, self.iterations));
+        match self.latency_us {
+            Some(latency) => cells.extend([
+                Cell::figure("min", latency.min),
+                Cell::figure("p50", latency.p50),
+                Cell::figure("mean", latency.mean),
+                Cell::figure("p99", latency.p99),
+                Cell::figure("p99.9", latency.p999),
+                Cell::figure("max", latency.max),
+                Cell::figure("stdev", latency.stdev),
+            ]),
+            None => cells.push(Cell::figure("Gb/s", self.gbit_per_s)),
+        }
+        if self.test == Test::Bw || is_concurrent {
+            cells.push(Cell::new("Mmsg/s", 10, significant(self.mmsg_per_s)));
+        }
+        cells.extend(self.fairness.map(|fairness| Cell::new("fairness", 8, format!("{fairness:.3}"))));
+        cells.extend([
+            Cell::uncertainty(self.uncertainty_percent, self.steady),
+            Cell::verified(self.verified),
+        ]);
+        cells
+    }
+
+    fn ranks(&self) -> Option<&[usize]> {
+        Some(&self.peers)
+    }
+
+    fn cpus(&self) -> Vec<usize> {
+        self.streams.iter().flat_map(|stream| stream.cpus).flatten().collect()
+    }
+}
