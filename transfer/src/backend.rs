@@ -1,8 +1,9 @@
 //! What a transport implements. Ownership and bounds are settled above this line, once for all of them.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use crate::memory::Region;
+use crate::memory::{Region, Storage};
 use crate::{Address, Memory, QueuePairOptions, Request, Result};
 
 /// Seals [`Transport`](crate::Transport), so that it can grow.
@@ -14,6 +15,9 @@ pub trait Backend: Sized {
     fn domain(&self) -> u64;
 
     fn allocate(&self, len: usize, memory: Memory, exposed: bool) -> Result<Region>;
+
+    /// Registers storage that this transport did not allocate, for peers to reach.
+    fn expose(&self, storage: Arc<Storage>) -> Result<Region>;
 
     /// Makes a queue pair, with a receive queue of its own unless it is given a `shared` one.
     fn create_pair(

@@ -13,6 +13,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// The host has no RDMA adapter, or no libibverbs.
     NoAdapter,
+    /// The host has no GPU that this process may use, or no driver for one.
+    NoGpu,
     /// The adapter has no port that is up.
     PortDown,
     /// The device, setting or feature that was asked for is not there.

@@ -3,6 +3,7 @@
 //! - A [`Transport`] is [`Verbs`] (an InfiniBand or RoCE port) or [`Shm`] (processes of one host). Both
 //!   offer the same operations, so code is written once, generic over the two.
 //! - It allocates [`Buffer`]s, which are private, and [`Window`]s, which peers may read and write.
+//! - Both may live in any kind of [`Memory`]: the host's, a [`Gpu`]'s or the adapter's own.
 //! - A [`QueuePair`] runs [`Batch`]es of [`Request`]s. Posting takes a batch with its memory, and the
 //!   completion gives it back, so memory in flight can be neither freed nor written.
 //! - A [`Job`] lets the ranks of `mpirun`, `srun` or [`LocalRanks`] find each other and swap addresses.
@@ -30,6 +31,7 @@
 mod address;
 mod backend;
 mod error;
+mod gpu;
 mod job;
 mod memory;
 mod options;
@@ -43,6 +45,7 @@ mod watch;
 
 pub use address::Address;
 pub use error::{Error, ErrorKind, Result};
+pub use gpu::{Gpu, GpuInfo, GpuStream, Kernel};
 pub use job::{Job, JobOptions, LocalRanks};
 pub use memory::{Buffer, LocalMemory, Memory, RemoteWindow, SharedBuffer, Window};
 pub use options::{QueuePairOptions, QueuePairType};
@@ -51,7 +54,7 @@ pub use receive::{Received, SharedReceiveQueue};
 pub use request::{Destination, Request};
 pub use shm::Shm;
 pub use transport::{Limits, Transport};
-pub use verbs::{Link, Port, Verbs, VerbsOptions};
+pub use verbs::{GpuDirect, Link, Port, Verbs, VerbsOptions};
 pub use watch::{Spinner, Watch};
 
 /// Unpredictable bytes, for keys and nonces.

@@ -33,8 +33,13 @@ pub struct QueuePairOptions {
     /// Receives that may be posted, unless they come from a shared queue. Default: 128.
     pub receive_depth: usize,
     /// Writes and sends up to this size travel inside their request, or up to what the adapter grants.
-    /// Default: 220.
+    /// Those from GPU or NIC memory never do. Default: 220.
     pub inline: usize,
+    /// The most ranges that one write [gathers](crate::Request::gather). Default: 1.
+    pub pieces: usize,
+    /// Whether receives, reads and atomics may land in GPU or NIC memory. It costs small messages a little
+    /// latency, since their completions no longer carry them. Default: false.
+    pub lands_outside_host: bool,
     /// Bounds the pair's waits. Give it [`Job::watch`](crate::Job::watch) to end them when a rank is lost.
     pub watch: Watch,
 }
@@ -46,6 +51,8 @@ impl Default for QueuePairOptions {
             send_depth: 128,
             receive_depth: 128,
             inline: 220,
+            pieces: 1,
+            lands_outside_host: false,
             watch: Watch::default(),
         }
     }

@@ -64,11 +64,14 @@ impl<T: Transport> Unconnected<T> {
         let most = transport.limits().queue_depth;
         check_depth("send queue", options.send_depth, most)?;
         check_depth("receive queue", options.receive_depth, most)?;
+        check_depth("gather list", options.pieces, transport.limits().pieces)?;
         let (sender, receiver) = transport.create_pair(options, shared.map(SharedReceiveQueue::receiver))?;
         let domain = transport.domain();
         Ok(Self(QueuePair {
             sender,
-            receives: receiver.map(|receiver| ReceiveQueue::new(receiver, options.receive_depth, domain)),
+            receives: receiver.map(|receiver| {
+                ReceiveQueue::new(receiver, options.receive_depth, domain, options.lands_outside_host)
+            }),
             _shared_receives: shared.map(SharedReceiveQueue::orphans),
             in_flight: VecDeque::with_capacity(options.send_depth),
             room: options.send_depth,
@@ -170,7 +173,7 @@ impl<T: Transport> QueuePair<T> {
             return Err(Error::invalid(format!("could not build a batch: it needs 1 to {depth} requests")));
         }
         memory.region().check_domain(self.domain)?;
-        requests.iter().try_for_each(|request| request.check(&memory, self.options.kind, self.id))?;
+        requests.iter().try_for_each(|request| request.check(&memory, &self.options, self.id))?;
         let chain = self.sender.compile(memory.region(), &requests)?;
         Ok(Batch(Box::new(Built { chain, requests: requests.len(), pair: self.id, memory })))
     }

@@ -1,5 +1,6 @@
 //! Receive queues, which own memory until messages have arrived in it.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -45,12 +46,24 @@ pub(crate) struct ReceiveQueue<T: Transport> {
     chain: Vec<(usize, Range<usize>)>,
     depth: usize,
     domain: u64,
+    /// Whether every pair that delivers here may land outside the host.
+    lands_outside_host: Cell<bool>,
+    has_landed_outside_host: bool,
 }
 
 impl<T: Transport> ReceiveQueue<T> {
-    pub(crate) fn new(receiver: T::Receiver, depth: usize, domain: u64) -> Self {
+    pub(crate) fn new(receiver: T::Receiver, depth: usize, domain: u64, lands_outside_host: bool) -> Self {
         let (lent, posted) = (Slab::with_capacity(depth), Slab::with_capacity(depth));
-        Self { receiver, lent, posted, chain: Vec::with_capacity(depth), depth, domain }
+        Self {
+            receiver,
+            lent,
+            posted,
+            chain: Vec::with_capacity(depth),
+            depth,
+            domain,
+            lands_outside_host: lands_outside_host.into(),
+            has_landed_outside_host: false,
+        }
     }
 
     pub(crate) fn post(
@@ -61,6 +74,12 @@ impl<T: Transport> ReceiveQueue<T> {
         memory.region().check_domain(self.domain)?;
         if !memory.is_writable() {
             return Err(Error::invalid("could not receive into a shared buffer"));
+        }
+        if !memory.region().memory().is_in_host() {
+            if !self.lands_outside_host.get() {
+                return Err(needs_landing_outside_host());
+            }
+            self.has_landed_outside_host = true;
         }
         let room = self.depth - self.posted.len();
         self.chain.clear();
@@ -97,6 +116,13 @@ impl<T: Transport> ReceiveQueue<T> {
     }
 }
 
+#[cold]
+fn needs_landing_outside_host() -> Error {
+    Error::invalid(
+        "could not receive into GPU or NIC memory through a queue pair made without `lands_outside_host`",
+    )
+}
+
 /// Keeps a dropped shared queue's memory for as long as one of its pairs could still receive into it.
 pub(crate) type Orphans = Arc<OnceLock<Vec<LocalMemory>>>;
 
@@ -110,7 +136,8 @@ pub struct SharedReceiveQueue<T: Transport> {
 impl<T: Transport> SharedReceiveQueue<T> {
     pub(crate) fn new(transport: &T, depth: usize) -> Result<Self> {
         check_depth("shared receive queue", depth, transport.limits().shared_receive_depth)?;
-        let queue = ReceiveQueue::new(transport.create_shared_receiver(depth)?, depth, transport.domain());
+        let queue =
+            ReceiveQueue::new(transport.create_shared_receiver(depth)?, depth, transport.domain(), true);
         Ok(Self { queue, orphans: Orphans::default(), transport: transport.clone() })
     }
 
@@ -127,6 +154,12 @@ impl<T: Transport> SharedReceiveQueue<T> {
     /// # Errors
     /// As for [`Transport::queue_pair`].
     pub fn queue_pair(&self, options: &QueuePairOptions) -> Result<Unconnected<T>> {
+        if !options.lands_outside_host {
+            if self.queue.has_landed_outside_host {
+                return Err(needs_landing_outside_host());
+            }
+            self.queue.lands_outside_host.set(false);
+        }
         Unconnected::new(&self.transport, options, Some(self))
     }
 

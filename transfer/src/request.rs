@@ -3,13 +3,15 @@
 use std::ops::Range;
 
 use crate::memory::checked_range;
-use crate::{Error, LocalMemory, QueuePairType, RemoteWindow, Result};
+use crate::{Error, LocalMemory, QueuePairOptions, QueuePairType, RemoteWindow, Result};
 
 /// One operation of a [`Batch`](crate::Batch). Its `local` bytes are a part of the batch's memory.
 #[derive(Clone, Debug)]
 pub struct Request {
     pub(crate) action: Action,
     pub(crate) local: Range<usize>,
+    /// What a write gathers after `local`.
+    pub(crate) more: Vec<Range<usize>>,
     pub(crate) immediate: Option<u32>,
     pub(crate) destination: Option<Destination>,
 }
@@ -32,7 +34,7 @@ pub struct Destination {
 
 impl Request {
     fn new(action: Action, local: Range<usize>) -> Self {
-        Self { action, local, immediate: None, destination: None }
+        Self { action, local, more: Vec::new(), immediate: None, destination: None }
     }
 
     /// Sends `local` into the peer's next receive.
@@ -67,10 +69,25 @@ impl Request {
         Self { immediate: Some(value), ..self }
     }
 
+    /// Makes a write take `more` ranges after its first. They land one after the other.
+    #[must_use]
+    pub fn gather(mut self, more: impl IntoIterator<Item = Range<usize>>) -> Self {
+        self.more.extend(more);
+        self
+    }
+
     /// Sends a datagram to `destination`, in place of the peer that the pair was connected to.
     #[must_use]
     pub fn to(self, destination: Destination) -> Self {
         Self { destination: Some(destination), ..self }
+    }
+
+    pub(crate) fn pieces(&self) -> impl Iterator<Item = &Range<usize>> {
+        std::iter::once(&self.local).chain(&self.more)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.pieces().fold(0, |len, piece| len.saturating_add(piece.len()))
     }
 
     /// Whether the request changes its local bytes.
@@ -88,17 +105,26 @@ impl Request {
         }
     }
 
-    pub(crate) fn check(&self, memory: &LocalMemory, kind: QueuePairType, pair: u64) -> Result<()> {
-        checked_range(&self.local, memory.region().len())?;
+    pub(crate) fn check(&self, memory: &LocalMemory, options: &QueuePairOptions, pair: u64) -> Result<()> {
+        self.pieces().try_for_each(|piece| checked_range(piece, memory.region().len()).map(drop))?;
+        let kind = options.kind;
         let refusal = if self.fetches() && !memory.is_writable() {
             "a read or an atomic cannot land in a shared buffer"
+        } else if self.fetches() && !memory.region().memory().is_in_host() && !options.lands_outside_host {
+            "only a queue pair made with `lands_outside_host` can fetch into GPU or NIC memory"
+        } else if !self.more.is_empty()
+            && (!matches!(self.action, Action::Write(_)) || self.immediate.is_some())
+        {
+            "only a write without an immediate can gather"
+        } else if self.more.len() >= options.pieces {
+            "it gathers more ranges than the queue pair's `pieces`"
         } else if self.fetches() && self.immediate.is_some() {
             "only a write or a send can carry an immediate"
         } else if self.fetches() && kind != QueuePairType::Rc {
             "reads and atomics need an RC queue pair"
         } else if self.remote().is_some() && kind == QueuePairType::Ud {
             "a UD queue pair can only send"
-        } else if self.remote().is_some_and(|remote| remote.len() < self.local.len()) {
+        } else if self.remote().is_some_and(|remote| remote.len() < self.len()) {
             "it reaches past the end of the remote window"
         } else if self.is_misaligned_atomic() {
             "an atomic needs a remote offset that is a multiple of 8"

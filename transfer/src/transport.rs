@@ -1,6 +1,7 @@
 //! The operations that verbs and shared memory have in common.
 
 use crate::backend::Backend;
+use crate::memory::Storage;
 use crate::{Buffer, Memory, QueuePairOptions, Result, SharedReceiveQueue, Unconnected, Window};
 
 /// The most that a transport can do.
@@ -17,6 +18,10 @@ pub struct Limits {
     pub shared_receive_depth: usize,
     /// Whether fetch-and-add and compare-and-swap work.
     pub atomics: bool,
+    /// Ranges that one write can [gather](crate::Request::gather).
+    pub pieces: usize,
+    /// Bytes of [`Memory::Nic`], for all processes together; 0 where there is none.
+    pub nic_memory: usize,
 }
 
 /// A way to move data: [`Verbs`](crate::Verbs) or [`Shm`](crate::Shm). Clones share their memory and device.
@@ -32,7 +37,7 @@ pub trait Transport: Backend + Clone + Send + Sync + 'static {
     /// Allocates and registers `len` zero bytes that only this process can name.
     ///
     /// # Errors
-    /// `len` is 0, or memory, huge pages or locked memory ran out.
+    /// `len` is 0; that kind of memory, or locked memory, is missing or ran out; or the adapter cannot reach it.
     fn buffer(&self, len: usize, memory: Memory) -> Result<Buffer> {
         self.allocate(len, memory, false).map(Buffer::new)
     }
@@ -43,6 +48,32 @@ pub trait Transport: Backend + Clone + Send + Sync + 'static {
     /// As for [`buffer`](Self::buffer).
     fn window(&self, len: usize, memory: Memory) -> Result<Window> {
         self.allocate(len, memory, true).map(Window::new)
+    }
+
+    /// The bytes of another transport's `window`, registered with this one too. So a window of shared memory
+    /// can also be reached through each of several adapters.
+    ///
+    /// # Errors
+    /// As for [`buffer`](Self::buffer), or the window is in NIC memory.
+    fn attach(&self, window: &Window) -> Result<Window> {
+        if window.region().check_domain(self.domain()).is_ok() {
+            return Ok(window.clone());
+        }
+        self.expose(window.region().storage.clone()).map(Window::new)
+    }
+
+    /// Registers `len` bytes at `start` that the caller allocated, in the host or on a GPU. On shared memory,
+    /// peers can reach the GPU's but not the host's.
+    ///
+    /// # Errors
+    /// As for [`buffer`](Self::buffer), or the memory is not of the kind `memory`: managed memory never is.
+    ///
+    /// # Safety
+    /// The bytes stay allocated and writable until the window, its clones, its attachments and every queue that
+    /// holds one of them are dropped. Meanwhile there is no reference to them, other than atomic ones.
+    unsafe fn register(&self, start: *mut u8, len: usize, memory: Memory) -> Result<Window> {
+        // SAFETY: the caller's promise.
+        self.expose(unsafe { Storage::of_caller(start, len, memory)? }).map(Window::new)
     }
 
     /// Makes a queue pair, which can post once it is connected.

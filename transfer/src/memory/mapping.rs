@@ -28,8 +28,8 @@ impl Mapping {
     pub(crate) fn private(len: usize, memory: Memory) -> Result<Self> {
         let len = Self::whole_pages(len, memory)?;
         let flags = match memory {
-            Memory::Host => MapFlags::MAP_PRIVATE,
             Memory::Huge => MapFlags::MAP_PRIVATE | MapFlags::MAP_HUGETLB,
+            _ => MapFlags::MAP_PRIVATE,
         };
         // SAFETY: the kernel picks the address, so nothing is replaced.
         let start = unsafe { mman::mmap_anonymous(None, len, READ_WRITE, flags) };
@@ -52,8 +52,8 @@ impl Mapping {
     /// `len`, rounded up where the kernel does not do that itself.
     pub(crate) fn whole_pages(len: usize, memory: Memory) -> Result<NonZeroUsize> {
         let page = match memory {
-            Memory::Host => 1,
             Memory::Huge => huge_page_len().ok_or_else(|| refused(len, memory, Errno::ENOSYS))?,
+            _ => 1,
         };
         len.checked_next_multiple_of(page)
             .filter(|&len| isize::try_from(len).is_ok())
@@ -87,11 +87,11 @@ fn huge_page_len() -> Option<usize> {
 
 fn refused(len: usize, memory: Memory, cause: Errno) -> Error {
     let (what, remedy) = match memory {
-        Memory::Host => ("memory", "smaller or fewer buffers, or a higher `ulimit -v`"),
         Memory::Huge => (
             "huge pages",
             "reserve some with `sysctl vm.nr_hugepages=N`; see HugePages_Free in /proc/meminfo",
         ),
+        _ => ("memory", "smaller or fewer buffers, or a higher `ulimit -v`"),
     };
     let message = format!("could not allocate {} of {what}: {}", human(len), cause.desc());
     Error::new(ErrorKind::OutOfResources, message).with_remedy(remedy)

@@ -3,6 +3,7 @@
 mod mapping;
 mod racy;
 mod region;
+mod storage;
 mod window;
 
 use std::ops::{Deref, Range};
@@ -12,6 +13,8 @@ pub(crate) use mapping::Mapping;
 pub(crate) use racy::racy_copy;
 pub use region::Region;
 pub(crate) use region::{Key, Registration};
+pub(crate) use storage::Place;
+pub use storage::Storage;
 pub use window::{RemoteWindow, Window};
 
 use crate::{Error, Result};
@@ -25,6 +28,22 @@ pub enum Memory {
     Host,
     /// Huge pages of the host's default size, which the administrator has reserved. Never ordinary ones.
     Huge,
+    /// Ordinary pages that are pinned through the GPU of this ordinal, so that GPUs copy them at full speed.
+    Pinned(usize),
+    /// The memory of the GPU with this [ordinal](crate::GpuInfo::ordinal). An adapter reaches it by
+    /// [`GpuDirect`](crate::GpuDirect), and [`Shm`](crate::Shm) by CUDA IPC. It is never staged through the host.
+    Gpu(usize),
+    /// The adapter's own memory, of which all its users share [a little](crate::Limits::nic_memory). The CPU
+    /// copies it in words of 4 bytes, so a write that ends within a word rewrites the rest of that word.
+    Nic,
+}
+
+impl Memory {
+    /// Whether the CPU can reach the bytes in place.
+    #[inline]
+    pub fn is_in_host(self) -> bool {
+        !matches!(self, Self::Gpu(_) | Self::Nic)
+    }
 }
 
 /// Memory with one owner, which no peer can name. Posting it hands it over until the completion.
@@ -42,16 +61,28 @@ impl Buffer {
         self.0.len()
     }
 
+    /// Where the bytes live.
+    pub fn memory(&self) -> Memory {
+        self.0.memory()
+    }
+
+    /// As [`Window::as_ptr`].
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.0.start()
+    }
+
     /// The bytes in place, if they live where the CPU can reach them.
     pub fn as_slice(&self) -> Option<&[u8]> {
         // SAFETY: no peer has a key to a buffer, and a queue that may write to it holds it by value.
-        Some(unsafe { std::slice::from_raw_parts(self.0.start(), self.len()) })
+        self.memory().is_in_host().then(|| unsafe { std::slice::from_raw_parts(self.0.start(), self.len()) })
     }
 
     /// As [`as_slice`](Self::as_slice), to change them.
     pub fn as_mut_slice(&mut self) -> Option<&mut [u8]> {
         // SAFETY: as in `as_slice`; a queue that may read it holds it by value or behind a `SharedBuffer`.
-        Some(unsafe { std::slice::from_raw_parts_mut(self.0.start(), self.len()) })
+        self.memory()
+            .is_in_host()
+            .then(|| unsafe { std::slice::from_raw_parts_mut(self.0.start(), self.len()) })
     }
 
     /// Copies the bytes at `offset` into `out`.

@@ -1,19 +1,23 @@
-//! An allocation with its registration. Other kinds of memory, such as a GPU's, plug in here: everything
-//! above reaches the bytes through `read` and `write`, or through a view that may be refused.
+//! Storage with its registration on one transport.
 
-use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Mapping, checked_range, racy_copy};
+use super::Storage;
 use crate::shm::{Segment, SegmentId};
 use crate::verbs::MemoryRegion;
-use crate::{Error, Result};
+use crate::{Error, GpuDirect, Result};
 
 #[derive(Debug)]
 pub(crate) enum Registration {
-    Verbs(MemoryRegion),
+    Verbs(MemoryRegion, Option<GpuDirect>),
     Shm(Segment),
+    /// Another process's window, mapped here.
+    ShmPeer(SegmentId),
+    /// Host memory that is no segment, so only this process's own requests can use it.
+    ShmPrivate,
 }
 
 /// What lets a peer into a region.
@@ -21,37 +25,31 @@ pub(crate) enum Registration {
 pub(crate) enum Key {
     Verbs(u32),
     Shm(SegmentId),
+    None,
 }
 
 #[derive(Debug)]
 pub struct Region {
     pub(crate) registration: Registration,
-    mapping: ManuallyDrop<Mapping>,
-    len: usize,
+    pub(crate) storage: Arc<Storage>,
     domain: u64,
 }
 
 impl Region {
-    pub(crate) fn new(mapping: Mapping, len: usize, registration: Registration, domain: u64) -> Self {
-        assert!(len <= mapping.len());
-        Self { registration, mapping: ManuallyDrop::new(mapping), len, domain }
-    }
-
-    #[inline]
-    pub(crate) fn start(&self) -> *mut u8 {
-        self.mapping.start()
-    }
-
-    #[inline]
-    pub(crate) fn len(&self) -> usize {
-        self.len
+    pub(crate) fn new(storage: Arc<Storage>, registration: Registration, domain: u64) -> Self {
+        Self { registration, storage, domain }
     }
 
     pub(crate) fn remote_key(&self) -> (Key, u64) {
         match &self.registration {
-            Registration::Verbs(region) => (Key::Verbs(region.remote_key), self.start() as u64),
-            Registration::Shm(segment) => (Key::Shm(segment.id), 0),
+            Registration::Verbs(region, _) => (Key::Verbs(region.remote_key), self.start() as u64),
+            Registration::Shm(Segment { id, .. }) | Registration::ShmPeer(id) => (Key::Shm(*id), 0),
+            Registration::ShmPrivate => (Key::None, 0),
         }
+    }
+
+    pub(crate) fn gpu_direct(&self) -> Option<GpuDirect> {
+        if let Registration::Verbs(_, method) = self.registration { method } else { None }
     }
 
     #[inline]
@@ -61,33 +59,24 @@ impl Region {
         }
         Ok(())
     }
+}
 
-    pub(crate) fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
-        checked_range(&(offset..offset.saturating_add(out.len())), self.len)?;
-        // SAFETY: the source was checked to be in bounds, and `out` is exclusive.
-        unsafe { racy_copy(self.start().add(offset), out.as_mut_ptr(), out.len()) };
-        Ok(())
-    }
+impl Deref for Region {
+    type Target = Storage;
 
-    /// # Safety
-    /// No reference to the bytes exists, other than atomic ones.
-    pub(crate) unsafe fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        checked_range(&(offset..offset.saturating_add(bytes.len())), self.len)?;
-        // SAFETY: the target was checked to be in bounds; the rest is the caller's promise.
-        unsafe { racy_copy(bytes.as_ptr(), self.start().add(offset), bytes.len()) };
-        Ok(())
+    #[inline]
+    fn deref(&self) -> &Storage {
+        &self.storage
     }
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
         // Memory that the adapter will not let go of is leaked, since its addresses must not be used again.
-        if let Registration::Verbs(region) = &mut self.registration
+        if let Registration::Verbs(region, _) = &mut self.registration
             && !region.deregister()
         {
-            return;
+            std::mem::forget(self.storage.clone());
         }
-        // SAFETY: dropped once, here, and not used afterwards.
-        unsafe { ManuallyDrop::drop(&mut self.mapping) }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU8;
 use serde::{Deserialize, Serialize};
 
 use super::{Key, Region};
-use crate::Result;
+use crate::{GpuDirect, Memory, Result};
 
 /// Memory that peers may change at any moment, so it is never seen as a `&[u8]`. Clones share the bytes.
 ///
@@ -28,6 +28,28 @@ impl Window {
     #[expect(clippy::len_without_is_empty, reason = "it is never empty")]
     pub fn len(&self) -> usize {
         self.0.len()
+    }
+
+    /// Where the bytes live.
+    #[inline]
+    pub fn memory(&self) -> Memory {
+        self.0.memory()
+    }
+
+    /// The address of the first byte: a device pointer for GPU memory, and null for NIC memory.
+    #[inline]
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.0.start()
+    }
+
+    /// How the adapter reaches the bytes, if they are a GPU's.
+    pub fn gpu_direct(&self) -> Option<GpuDirect> {
+        self.0.gpu_direct()
+    }
+
+    #[inline]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     /// What a peer needs to reach the window, which has to outlive the peer's requests.
@@ -57,7 +79,9 @@ impl Window {
     #[inline]
     pub fn cells(&self) -> Option<&[AtomicU8]> {
         // SAFETY: the region is mapped for as long as `self` lives, and atomics allow others to write.
-        Some(unsafe { std::slice::from_raw_parts(self.0.start().cast(), self.len()) })
+        self.memory()
+            .is_in_host()
+            .then(|| unsafe { std::slice::from_raw_parts(self.0.start().cast(), self.len()) })
     }
 }
 
@@ -71,6 +95,14 @@ pub struct RemoteWindow {
 }
 
 impl RemoteWindow {
+    #[cold]
+    pub(crate) fn unreachable(&self) -> crate::Error {
+        crate::Error::invalid(match self.key {
+            Key::None => "could not reach host memory that shared memory did not allocate",
+            _ => "could not reach a window of another transport",
+        })
+    }
+
     /// The size in bytes.
     pub fn len(&self) -> usize {
         self.len as usize

@@ -21,6 +21,7 @@ pub(super) struct Offer {
     pub room: AtomicU64,
     pub descriptor: AtomicI32,
     pub is_window: AtomicU8,
+    pub is_on_gpu: AtomicU8,
 }
 
 #[repr(C, align(64))]

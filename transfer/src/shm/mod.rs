@@ -1,9 +1,14 @@
 //! The shared-memory transport: the posting core copies straight between the two processes' memory.
 
+mod chain;
+mod device;
+mod engine;
 mod inbox;
 mod receiver;
 mod segment;
 mod sender;
+
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -12,17 +17,24 @@ use self::segment::Purpose;
 pub(crate) use self::segment::{Segment, SegmentId};
 use self::sender::ShmSender;
 use crate::backend::Backend;
-use crate::memory::{Region, Registration};
-use crate::{Error, ErrorKind, Limits, Memory, QueuePairOptions, QueuePairType, Result, Transport};
+use crate::gpu::DeviceMemory;
+use crate::memory::{Key, Region, Registration, Storage};
+use crate::{
+    Error, ErrorKind, Gpu, Limits, Memory, QueuePairOptions, QueuePairType, RemoteWindow, Result, Transport,
+    Window,
+};
 
 /// Transfers between processes of one user on one host, with the operations of an RC queue pair.
 ///
 /// Its memory has no name in any file system, so none outlives its processes. Each buffer and each receive
 /// queue holds one file descriptor. A request runs during its post; a send that finds no receive runs
-/// during a later post or poll. The last byte of a write lands last.
+/// during a later post or poll. The last byte of a write to host memory lands last.
+///
+/// GPU memory is shared by CUDA IPC, and copied by the GPU. It has no atomics.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Shm;
+pub struct Shm {
+    gpu: Option<Gpu>,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct ShmAddress {
@@ -34,8 +46,42 @@ pub(crate) struct ShmAddress {
 impl Shm {
     /// The transport needs no device, so this cannot fail.
     pub fn new() -> Self {
-        Self
+        Self::default()
     }
+
+    /// A clone that maps peers' GPU memory into `gpu`, so that its copies and kernels can reach that.
+    /// Default: the GPU that holds the memory, if it is visible here, else the first.
+    #[must_use]
+    pub fn with_gpu(&self, gpu: Gpu) -> Self {
+        Self { gpu: Some(gpu) }
+    }
+
+    /// The whole of a peer's window, mapped into this process. It keeps the bytes after the peer has let go.
+    ///
+    /// # Errors
+    /// The window is another transport's, is gone, or is in a GPU that this process cannot reach.
+    pub fn map(&self, window: &RemoteWindow) -> Result<Window> {
+        let Key::Shm(id @ SegmentId { purpose: Purpose::Window, .. }) = window.key else {
+            return Err(window.unreachable());
+        };
+        if window.start != 0 {
+            return Err(Error::invalid("could not map a part of a window"));
+        }
+        Ok(Window::new(Region::new(device::open(id, self.gpu)?, Registration::ShmPeer(id), self.domain())))
+    }
+
+    fn region(&self, storage: Arc<Storage>, purpose: Purpose) -> Result<Region> {
+        if storage.memory() == Memory::Nic {
+            return Err(no_nic_memory());
+        }
+        let registration =
+            device::export(&storage, purpose)?.map_or(Registration::ShmPrivate, Registration::Shm);
+        Ok(Region::new(storage, registration, self.domain()))
+    }
+}
+
+fn no_nic_memory() -> Error {
+    Error::new(ErrorKind::Unavailable, "has no NIC memory on shared memory, which uses no adapter")
 }
 
 impl Transport for Shm {
@@ -47,11 +93,13 @@ impl Transport for Shm {
             queue_depth: depth,
             shared_receive_depth: depth,
             atomics: true,
+            pieces: depth,
+            nic_memory: 0,
         }
     }
 
     fn with_relaxed_ordering(&self) -> Self {
-        Self
+        self.clone()
     }
 }
 
@@ -64,9 +112,25 @@ impl Backend for Shm {
     }
 
     fn allocate(&self, len: usize, memory: Memory, exposed: bool) -> Result<Region> {
-        let (segment, mapping) =
-            Segment::create(len, memory, if exposed { Purpose::Window } else { Purpose::Buffer })?;
-        Ok(Region::new(mapping, len, Registration::Shm(segment), self.domain()))
+        let purpose = if exposed { Purpose::Window } else { Purpose::Buffer };
+        match memory {
+            Memory::Nic => Err(no_nic_memory()),
+            Memory::Gpu(ordinal) => {
+                self.region(Storage::on_gpu(DeviceMemory::allocate(Gpu::open(ordinal)?, len)?), purpose)
+            }
+            Memory::Host | Memory::Huge | Memory::Pinned(_) => {
+                let (segment, mapping) = Segment::create(len, memory, purpose)?;
+                Ok(Region::new(
+                    Storage::in_pages(mapping, len, memory)?,
+                    Registration::Shm(segment),
+                    self.domain(),
+                ))
+            }
+        }
+    }
+
+    fn expose(&self, storage: Arc<Storage>) -> Result<Region> {
+        self.region(storage, Purpose::Window)
     }
 
     fn create_pair(
@@ -81,10 +145,10 @@ impl Backend for Shm {
             ));
         }
         if let Some(shared) = shared {
-            return Ok((ShmSender::new(shared.inbox_id(), true), None));
+            return Ok((ShmSender::new(shared.inbox_id(), true, self.gpu), None));
         }
         let own = ShmReceiver::new(options.receive_depth)?;
-        Ok((ShmSender::new(own.inbox_id(), false), Some(own)))
+        Ok((ShmSender::new(own.inbox_id(), false, self.gpu), Some(own)))
     }
 
     fn create_shared_receiver(&self, depth: usize) -> Result<ShmReceiver> {

@@ -14,6 +14,7 @@ struct Offered {
     id: usize,
     start: *mut u8,
     room: usize,
+    is_on_gpu: bool,
 }
 
 pub struct ShmReceiver {
@@ -31,7 +32,8 @@ unsafe impl Send for ShmReceiver {}
 impl ShmReceiver {
     pub(super) fn new(depth: usize) -> Result<Self> {
         let (segment, inbox) = Inbox::create(depth)?;
-        let offered = vec![Offered { id: 0, start: std::ptr::null_mut(), room: 0 }; inbox.slots()];
+        let offered =
+            vec![Offered { id: 0, start: std::ptr::null_mut(), room: 0, is_on_gpu: false }; inbox.slots()];
         Ok(Self { segment, inbox, offered, offers: 0, arrivals: 0 })
     }
 
@@ -43,15 +45,19 @@ impl ShmReceiver {
 impl Receiver for ShmReceiver {
     unsafe fn post(&mut self, region: &Region, receives: &[(usize, Range<usize>)]) -> Result<()> {
         let Registration::Shm(Segment { id: segment, .. }) = &region.registration else {
-            unreachable!("the region's domain was checked")
+            return Err(Error::invalid(
+                "could not receive into host memory that shared memory did not allocate",
+            ));
         };
         for (id, range) in receives {
             let start = region.start().wrapping_add(range.start);
-            self.offered[self.inbox.slot(self.offers)] = Offered { id: *id, start, room: range.len() };
+            self.offered[self.inbox.slot(self.offers)] =
+                Offered { id: *id, start, room: range.len(), is_on_gpu: segment.is_on_gpu };
             let offer = self.inbox.offer(self.offers);
             offer.nonce.store(segment.nonce, Relaxed);
             offer.descriptor.store(segment.descriptor, Relaxed);
             offer.is_window.store((segment.purpose == Purpose::Window).into(), Relaxed);
+            offer.is_on_gpu.store(segment.is_on_gpu.into(), Relaxed);
             offer.offset.store(range.start as u64, Relaxed);
             offer.room.store(range.len() as u64, Relaxed);
             self.offers += 1;
@@ -66,13 +72,13 @@ impl Receiver for ShmReceiver {
         if delivery.turn.load(Acquire) != self.arrivals + 1 || self.arrivals == self.offers {
             return Ok(None);
         }
-        let Offered { id, start, room } = self.offered[self.inbox.slot(self.arrivals)];
+        let Offered { id, start, room, is_on_gpu } = self.offered[self.inbox.slot(self.arrivals)];
         let (len, flags) = (delivery.len.load(Relaxed) as usize, delivery.flags.load(Relaxed));
         let is_write = flags & IS_WRITE != 0;
         if flags & FAILED != 0 || (!is_write && len > room) {
             return Err(undeliverable(len, room));
         }
-        if !is_write && len <= CARRIED {
+        if !is_write && len <= CARRIED && !is_on_gpu {
             // SAFETY: `len` fits both sides, and the caller of `post` keeps the region until this returns.
             unsafe { racy_copy(delivery.carried.as_ptr().cast(), start, len) };
         }

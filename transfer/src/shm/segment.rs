@@ -13,8 +13,8 @@ use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
-use crate::memory::Mapping;
-use crate::{Error, ErrorKind, Memory, Result, random};
+use crate::memory::{Mapping, Storage};
+use crate::{Error, ErrorKind, Gpu, Memory, Result, random};
 
 /// A part of a segment's name, so that a key to one kind never opens another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -31,6 +31,8 @@ pub(crate) struct SegmentId {
     /// Random, because process and descriptor numbers are used again.
     pub(super) nonce: u64,
     pub(super) purpose: Purpose,
+    /// Whether the segment holds only a handle to GPU memory.
+    pub(super) is_on_gpu: bool,
 }
 
 #[derive(Debug)]
@@ -47,6 +49,7 @@ impl Segment {
             descriptor: 0,
             nonce: u64::from_ne_bytes(random()?),
             purpose,
+            is_on_gpu: matches!(memory, Memory::Gpu(_)),
         };
         let mut flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
         flags.set(MFdFlags::MFD_HUGETLB, memory == Memory::Huge);
@@ -70,7 +73,7 @@ impl Segment {
 
 impl SegmentId {
     fn name(&self) -> String {
-        format!("railgauge-{:?}-{:016x}", self.purpose, self.nonce)
+        format!("railgauge-{}{:?}-{:016x}", if self.is_on_gpu { "Gpu" } else { "" }, self.purpose, self.nonce)
     }
 
     fn path(&self) -> PathBuf {
@@ -105,17 +108,17 @@ impl SegmentId {
 /// The peer's segments that are mapped here.
 #[derive(Default)]
 pub(super) struct PeerSegments {
-    mapped: HashMap<SegmentId, Arc<Mapping>>,
+    mapped: HashMap<SegmentId, Arc<Storage>>,
     bytes_since_sweep: usize,
     bytes_after_sweep: usize,
 }
 
 impl PeerSegments {
-    pub(super) fn get(&mut self, id: SegmentId) -> Result<Arc<Mapping>> {
+    pub(super) fn get(&mut self, id: SegmentId, gpu: Option<Gpu>) -> Result<Arc<Storage>> {
         if let Some(mapping) = self.mapped.get(&id) {
             return Ok(mapping.clone());
         }
-        let mapping = Arc::new(id.map()?);
+        let mapping = super::device::open(id, gpu)?;
         self.bytes_since_sweep += mapping.len();
         // A mapping keeps its pages. Sweeping at each doubling bounds those of freed segments, in linear time.
         if self.bytes_since_sweep > self.bytes_after_sweep {

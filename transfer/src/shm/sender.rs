@@ -7,44 +7,16 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use super::ShmAddress;
+use super::chain::{Kind, ShmChain, Step};
+use super::engine::Engine;
 use super::inbox::{CARRIED, FAILED, HAS_IMMEDIATE, IS_WRITE, Inbox, Offer};
 use super::receiver::undeliverable;
 use super::segment::{PeerSegments, Purpose, SegmentId};
 use crate::address::Place;
 use crate::backend::{Sender, unique_id};
-use crate::memory::{Key, Mapping, Region, checked_range, racy_copy};
-use crate::request::Action;
-use crate::{Address, Error, RemoteWindow, Request, Result};
+use crate::memory::{Region, Storage, checked_range, racy_copy};
 
-/// A request with its addresses resolved.
-#[derive(Clone, Copy)]
-struct Step {
-    kind: Kind,
-    local: *mut u8,
-    remote: *mut u8,
-    len: usize,
-}
-
-#[derive(Clone, Copy)]
-#[repr(u8)]
-enum Kind {
-    /// An aligned write of 8 bytes: one store.
-    WriteWord,
-    Write,
-    Read,
-    FetchAdd(u64),
-    CompareSwap {
-        expected: u64,
-        new: u64,
-    },
-    WriteWithImmediate(u32),
-    Send(Option<u32>),
-}
-
-pub struct ShmChain {
-    steps: Vec<Step>,
-    _windows: Vec<Arc<Mapping>>,
-}
+use crate::{Address, Error, Gpu, Request, Result};
 
 /// The rest of a chain that has to wait for a receive, or for an earlier chain that does.
 struct Held {
@@ -56,10 +28,13 @@ struct Peer {
     address: ShmAddress,
     inbox: Inbox,
     /// Receives mostly land in the segment that the last one did.
-    last_landing: Option<(u64, Arc<Mapping>)>,
+    last_landing: Option<(u64, Arc<Storage>)>,
 }
 
 pub struct ShmSender {
+    // Drops before the memory that it may be copying.
+    engine: Engine,
+    gpu: Option<Gpu>,
     held: VecDeque<Held>,
     completed: u64,
     peer: Option<Peer>,
@@ -67,25 +42,21 @@ pub struct ShmSender {
     address: ShmAddress,
 }
 
-// SAFETY: the pointers lead to mappings, which belong to no thread.
-unsafe impl Send for ShmChain {}
 // SAFETY: the pointers lead to chains, which move between threads with the queue pair that owns this.
 unsafe impl Send for ShmSender {}
 
 impl ShmSender {
-    pub(super) fn new(inbox: SegmentId, inbox_is_shared: bool) -> Self {
+    pub(super) fn new(inbox: SegmentId, inbox_is_shared: bool, gpu: Option<Gpu>) -> Self {
         let address = ShmAddress { number: unique_id() as u32, inbox, inbox_is_shared };
-        Self { held: VecDeque::new(), completed: 0, peer: None, segments: RefCell::default(), address }
-    }
-
-    fn resolve(&self, window: &RemoteWindow, len: usize) -> Result<(Arc<Mapping>, *mut u8)> {
-        let Key::Shm(id @ SegmentId { purpose: Purpose::Window, .. }) = window.key else {
-            return Err(Error::invalid("could not reach a window of another transport"));
-        };
-        let (mapping, offset) = (self.segments.borrow_mut().get(id)?, window.start as usize);
-        checked_range(&(offset..offset.saturating_add(len)), mapping.len())?;
-        let start = mapping.start().wrapping_add(offset);
-        Ok((mapping, start))
+        Self {
+            engine: Engine::default(),
+            gpu,
+            held: VecDeque::new(),
+            completed: 0,
+            peer: None,
+            segments: RefCell::default(),
+            address,
+        }
     }
 
     /// Runs steps until one finds no receive, and returns those that are left.
@@ -124,8 +95,17 @@ impl ShmSender {
                     racy_copy(step.remote, step.local, step.len);
                     return Ok(true);
                 }
-                Kind::WriteWithImmediate(value) => return self.deliver(step, Some(value), true),
-                Kind::Send(immediate) => return self.deliver(step, immediate, false),
+                Kind::GpuWrite(gpu) => {
+                    return self.engine.start(gpu, step.local, step.remote, step.len).map(|()| true);
+                }
+                Kind::GpuRead(gpu) => {
+                    return self.engine.start(gpu, step.remote, step.local, step.len).map(|()| true);
+                }
+                Kind::FinishCopies => return self.engine.finish().map(|()| true),
+                Kind::WriteWithImmediate(value, window) => {
+                    return self.deliver(step, Some(value), Some(&*window));
+                }
+                Kind::Send(immediate) => return self.deliver(step, immediate, None),
                 Kind::FetchAdd(addend) => AtomicU64::from_ptr(step.remote.cast()).fetch_add(addend, AcqRel),
                 Kind::CompareSwap { expected, new } => {
                     let word = AtomicU64::from_ptr(step.remote.cast());
@@ -137,33 +117,40 @@ impl ShmSender {
         Ok(true)
     }
 
-    /// Uses up one of the peer's receives, if it has posted one.
+    /// Uses up one of the peer's receives, if it has posted one. A write has a `window`, and a send has none.
     ///
     /// # Safety
     /// As for `run`.
     #[inline]
-    unsafe fn deliver(&mut self, step: &Step, immediate: Option<u32>, is_write: bool) -> Result<bool> {
-        let Peer { address, inbox, last_landing } =
-            self.peer.as_mut().expect("only a connected pair can post");
+    unsafe fn deliver(
+        &mut self,
+        step: &Step,
+        immediate: Option<u32>,
+        window: Option<&Storage>,
+    ) -> Result<bool> {
+        let Self { peer, segments, engine, gpu, .. } = self;
+        let Peer { address, inbox, last_landing } = peer.as_mut().expect("only a connected pair can post");
         let Some(number) = claim(inbox, address.inbox_is_shared) else { return Ok(false) };
         let (offer, delivery) = (inbox.offer(number), inbox.delivery(number));
         let room = offer.room.load(Relaxed) as usize;
-        let landing = if is_write {
-            Ok(step.remote)
-        } else if step.len > room {
-            Err(undeliverable(step.len, room))
-        } else if step.len <= CARRIED {
-            Ok(delivery.carried.as_ptr().cast_mut().cast())
-        } else {
-            locate(offer, step.len, address.inbox.process, last_landing, self.segments.get_mut())
+        // SAFETY: each landing place is checked to hold `len` bytes, and is mapped until the next step.
+        let landing = unsafe {
+            let source = &*step.storage;
+            if let Some(window) = window {
+                engine.copy_now(step, step.remote, Some(window))
+            } else if step.len > room {
+                Err(undeliverable(step.len, room))
+            } else if step.len <= CARRIED && offer.is_on_gpu.load(Relaxed) == 0 {
+                engine.copy_now(step, delivery.carried.as_ptr().cast_mut().cast(), None)
+            } else {
+                let open = |id| segments.get_mut().get(id, source.gpu().or(*gpu));
+                locate(offer, step.len, address.inbox.process, last_landing, open)
+                    .and_then(|(start, storage)| engine.copy_now(step, start, Some(storage)))
+            }
         };
-        if let Ok(landing) = landing {
-            // SAFETY: each landing place was checked to hold `len` bytes, and is mapped until the next step.
-            unsafe { racy_copy(step.local, landing, step.len) };
-        }
         let flag = |is_set: bool, bit: u64| if is_set { bit } else { 0 };
         let flags = flag(immediate.is_some(), HAS_IMMEDIATE)
-            | flag(is_write, IS_WRITE)
+            | flag(window.is_some(), IS_WRITE)
             | flag(landing.is_err(), FAILED);
         delivery.len.store(step.len as u64, Relaxed);
         delivery.immediate.store(immediate.unwrap_or(0), Relaxed);
@@ -172,7 +159,7 @@ impl ShmSender {
         delivery.turn.store(number + 1, Release);
         // Fetches the next offer's cache line now, while nothing waits for it.
         std::hint::black_box(inbox.offer(number + 1).turn.load(Relaxed));
-        landing.map(|_| true)
+        landing.map(|()| true)
     }
 
     #[cold]
@@ -207,25 +194,29 @@ fn claim(inbox: &Inbox, is_shared: bool) -> Option<u64> {
 }
 
 #[inline]
-fn locate(
+fn locate<'a>(
     offer: &Offer,
     len: usize,
     process: u32,
-    last: &mut Option<(u64, Arc<Mapping>)>,
-    segments: &mut PeerSegments,
-) -> Result<*mut u8> {
+    last: &'a mut Option<(u64, Arc<Storage>)>,
+    open: impl FnOnce(SegmentId) -> Result<Arc<Storage>>,
+) -> Result<(*mut u8, &'a Storage)> {
     let nonce = offer.nonce.load(Relaxed);
-    let mapping = match last {
-        Some((last_nonce, mapping)) if *last_nonce == nonce => mapping,
-        _ => {
-            let purpose = if offer.is_window.load(Relaxed) == 0 { Purpose::Buffer } else { Purpose::Window };
-            let id = SegmentId { process, descriptor: offer.descriptor.load(Relaxed), nonce, purpose };
-            &mut last.insert((nonce, segments.get(id)?)).1
-        }
-    };
+    if last.as_ref().is_none_or(|(last_nonce, _)| *last_nonce != nonce) {
+        let purpose = if offer.is_window.load(Relaxed) == 0 { Purpose::Buffer } else { Purpose::Window };
+        let id = SegmentId {
+            process,
+            descriptor: offer.descriptor.load(Relaxed),
+            nonce,
+            purpose,
+            is_on_gpu: offer.is_on_gpu.load(Relaxed) != 0,
+        };
+        *last = Some((nonce, open(id)?));
+    }
+    let (_, storage) = last.as_ref().expect("it was just set");
     let offset = offer.offset.load(Relaxed) as usize;
-    checked_range(&(offset..offset.saturating_add(len)), mapping.len())?;
-    Ok(mapping.start().wrapping_add(offset))
+    checked_range(&(offset..offset.saturating_add(len)), storage.len())?;
+    Ok((storage.start().wrapping_add(offset), storage))
 }
 
 /// Lands the last byte last, so that the peer can poll it.
@@ -272,29 +263,7 @@ impl Sender for ShmSender {
     }
 
     fn compile(&self, region: &Region, requests: &[Request]) -> Result<ShmChain> {
-        let (mut steps, mut windows) = (Vec::with_capacity(requests.len()), Vec::new());
-        for request in requests {
-            let (local, len) = (region.start().wrapping_add(request.local.start), request.local.len());
-            let mut remote = std::ptr::null_mut();
-            if let Some(window) = request.remote() {
-                let mapping;
-                (mapping, remote) = self.resolve(window, len)?;
-                windows.push(mapping);
-            }
-            let is_word = len == 8 && (local.addr() | remote.addr()).is_multiple_of(8);
-            let kind = match (request.action, request.immediate) {
-                (Action::Send, immediate) => Kind::Send(immediate),
-                (Action::Write(_), Some(value)) => Kind::WriteWithImmediate(value),
-                (Action::Write(_), None) if is_word => Kind::WriteWord,
-                (Action::Write(_), None) => Kind::Write,
-                (Action::Read(_), _) => Kind::Read,
-                (Action::FetchAdd(_, addend), _) => Kind::FetchAdd(addend),
-                (Action::CompareSwap { expected, new, .. }, _) => Kind::CompareSwap { expected, new },
-            };
-            steps.push(Step { kind, local, remote, len });
-        }
-        windows.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        Ok(ShmChain { steps, _windows: windows })
+        ShmChain::compile(region, requests, &mut self.segments.borrow_mut(), self.gpu)
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 //! A failure to destroy one only leaks it.
 
 use std::ffi::CStr;
-use std::mem::offset_of;
+
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
@@ -11,8 +11,19 @@ use nix::errno::Errno;
 use super::failure::creation_failed;
 use super::library::{Library, library};
 use super::sys::*;
-use crate::error::human;
+
 use crate::{Error, ErrorKind, Result};
+
+/// A verb from a context's extended table, if the provider has it.
+macro_rules! extended {
+    ($context:expr, $verb:ident) => {
+        $context.extended_table(std::mem::offset_of!(verbs_context, $verb)).and_then(|table| {
+            // SAFETY: the table reaches as far as this field.
+            unsafe { (*table).$verb }
+        })
+    };
+}
+pub(super) use extended;
 
 /// A pointer to a verbs object.
 pub(super) struct Raw<T>(NonNull<T>);
@@ -30,7 +41,7 @@ unsafe impl<T> Sync for Raw<T> {}
 
 impl<T> Raw<T> {
     /// Takes what a creating call has just returned, with its `errno`.
-    fn created(pointer: *mut T) -> Result<Self, Errno> {
+    pub(super) fn created(pointer: *mut T) -> Result<Self, Errno> {
         NonNull::new(pointer).map(Self).ok_or_else(Errno::last)
     }
 
@@ -119,6 +130,29 @@ impl Context {
         unsafe { &(*self.raw.get()).ops }
     }
 
+    /// The table lies before the context and grows downwards, so it may start after the field at `offset`.
+    pub(super) fn extended_table(&self, offset: usize) -> Option<*const verbs_context> {
+        let context = self.raw.get().cast_const();
+        let table =
+            context.wrapping_byte_sub(std::mem::offset_of!(verbs_context, context)).cast::<verbs_context>();
+        // SAFETY: `abi_compat` says that the table exists before its size is read.
+        unsafe {
+            (*context).abi_compat.addr() == usize::MAX && (*table).sz >= size_of::<verbs_context>() - offset
+        }
+        .then_some(table)
+    }
+
+    /// The bytes of NIC memory, or 0.
+    pub(super) fn query_nic_memory(&self) -> usize {
+        let mut attributes = ibv_device_attr_ex::default();
+        let Some(query) = extended!(self, query_device_ex) else { return 0 };
+        // SAFETY: the context is open and `attributes` is valid to write.
+        let status = unsafe {
+            query(self.raw.get(), std::ptr::null(), &mut attributes, size_of::<ibv_device_attr_ex>())
+        };
+        if status == 0 { attributes.max_dm_size as usize } else { 0 }
+    }
+
     pub(super) fn query_device(&self) -> Result<ibv_device_attr> {
         let mut attributes = ibv_device_attr::default();
         // SAFETY: the context is open and `attributes` is valid to write.
@@ -128,13 +162,11 @@ impl Context {
 
     pub(super) fn query_port(&self, port: u8) -> Result<ibv_port_attr> {
         let (context, mut attributes) = (self.raw.get(), ibv_port_attr::default());
-        // Only the extended call fills in `flags`. Its table lies before the context, and grows downwards.
-        // SAFETY: `abi_compat` and `sz` say that the table and the field exist before either is read.
+        // Only the extended call fills in `flags`.
+        let extended = extended!(self, query_port);
+        // SAFETY: the context is open and `attributes` is valid to write.
         let status = unsafe {
-            let table = context.wrapping_byte_sub(offset_of!(verbs_context, context)).cast::<verbs_context>();
-            let has_field = (*context).abi_compat.addr() == usize::MAX
-                && (*table).sz >= size_of::<verbs_context>() - offset_of!(verbs_context, query_port);
-            match if has_field { (*table).query_port } else { None } {
+            match extended {
                 Some(query) => query(context, port, &mut attributes, size_of::<ibv_port_attr>()),
                 None => (self.library.ibv_query_port)(context, port, &mut attributes),
             }
@@ -177,7 +209,7 @@ impl Drop for Context {
 
 #[derive(Debug)]
 pub(super) struct Domain {
-    raw: Raw<ibv_pd>,
+    pub raw: Raw<ibv_pd>,
     pub context: Context,
 }
 
@@ -202,41 +234,6 @@ impl Drop for Domain {
     fn drop(&mut self) {
         // SAFETY: freed once, after all its children.
         unsafe { (self.library().ibv_dealloc_pd)(self.raw.get()) };
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct MemoryRegion {
-    raw: Option<Raw<ibv_mr>>,
-    pub(super) local_key: u32,
-    pub(crate) remote_key: u32,
-    domain: Arc<Domain>,
-}
-
-impl MemoryRegion {
-    /// # Safety
-    /// The memory stays mapped until `deregister` has returned true.
-    pub(super) unsafe fn register(
-        domain: &Arc<Domain>,
-        start: *mut u8,
-        len: usize,
-        access: u32,
-    ) -> Result<Self> {
-        let action = format!("register {}", human(len));
-        // SAFETY: the caller's promise.
-        let raw = unsafe {
-            (domain.library().ibv_reg_mr_iova2)(domain.raw.get(), start.cast(), len, start as u64, access)
-        };
-        let raw = Raw::created(raw).map_err(domain.failed(&action))?;
-        // SAFETY: the region was just made.
-        let (local_key, remote_key) = unsafe { ((*raw.get()).lkey, (*raw.get()).rkey) };
-        Ok(Self { raw: Some(raw), local_key, remote_key, domain: domain.clone() })
-    }
-
-    /// Whether the adapter has let go of the memory.
-    pub(crate) fn deregister(&mut self) -> bool {
-        // SAFETY: taken, so deregistered once.
-        self.raw.take().is_some_and(|raw| unsafe { (self.domain.library().ibv_dereg_mr)(raw.get()) } == 0)
     }
 }
 
@@ -302,7 +299,12 @@ pub(super) struct Pair {
 }
 
 impl Pair {
-    pub(super) fn new(queues: &Queues, qp_type: ibv_qp_type, cap: ibv_qp_cap) -> Result<Arc<Self>, Errno> {
+    pub(super) fn new(
+        queues: &Queues,
+        qp_type: ibv_qp_type,
+        cap: ibv_qp_cap,
+        lands_outside_host: bool,
+    ) -> Result<Arc<Self>, Errno> {
         let domain = &queues.sent.domain;
         let mut init = ibv_qp_init_attr {
             send_cq: queues.sent.raw.get(),
@@ -313,7 +315,14 @@ impl Pair {
             ..Default::default()
         };
         // SAFETY: the domain and the queues are alive, and the pair keeps them so.
-        let raw = Raw::created(unsafe { (domain.library().ibv_create_qp)(domain.raw.get(), &mut init) })?;
+        let raw = Raw::created(unsafe {
+            let special = if lands_outside_host {
+                super::mlx5::create_pair_without_scatter(domain, &init)
+            } else {
+                None
+            };
+            special.unwrap_or_else(|| (domain.library().ibv_create_qp)(domain.raw.get(), &mut init))
+        })?;
         // SAFETY: the pair was just made.
         let number = unsafe { (*raw.get()).qp_num };
         Ok(Arc::new(Self { raw, number, queues: queues.clone() }))

@@ -9,7 +9,7 @@ use super::sys::*;
 /// C assertions of the sizes and offsets that Rust uses. `true` marks a struct that rdma-core appends to.
 macro_rules! assertions {
     ($($grows:literal $name:ident: $($field:ident $(. $inner:ident)*),*;)*) => {{
-        let mut source = String::from("#include <infiniband/verbs.h>\n#include <stddef.h>\n");
+        let mut source = String::from("#include <infiniband/mlx5dv.h>\n#include <stddef.h>\n");
         $(
             let name = stringify!($name);
             let relation = if $grows { ">=" } else { "==" };
@@ -40,14 +40,20 @@ fn layouts_match_the_installed_headers() {
         false ibv_mr: lkey, rkey;
         false ibv_qp: qp_num;
         false ibv_qp_init_attr: send_cq, recv_cq, srq, cap.max_inline_data, qp_type;
+        true ibv_qp_init_attr_ex: send_cq, recv_cq, srq, cap.max_inline_data, qp_type, comp_mask, pd;
+        true mlx5dv_qp_init_attr: comp_mask, create_flags;
+        true ibv_device_attr_ex: max_dm_size;
+        false ibv_alloc_dm_attr: length, log_align_req, comp_mask;
+        true ibv_dm: memcpy_to_dm, memcpy_from_dm;
         false ibv_srq_init_attr: attr.max_wr, attr.max_sge;
         false ibv_ah_attr: grh.sgid_index, grh.traffic_class, dlid, sl, is_global, port_num;
         true ibv_qp_attr: path_mtu, qkey, rq_psn, sq_psn, dest_qp_num, ah_attr, pkey_index, max_rd_atomic, port_num, rnr_retry;
     };
+    macro_rules! offsets {
+        ($($field:ident),*) => { [$((stringify!($field), offset_of!(verbs_context, $field))),*] };
+    }
     // This table grows at its start, so its fields keep their distance from its end.
-    for (field, offset) in
-        [("query_port", offset_of!(verbs_context, query_port)), ("sz", offset_of!(verbs_context, sz))]
-    {
+    for (field, offset) in offsets!(query_port, query_device_ex, alloc_dm, free_dm, reg_dm_mr, sz) {
         let distance = offset_of!(verbs_context, context) - offset;
         let in_c =
             format!("offsetof(struct verbs_context, context) - offsetof(struct verbs_context, {field})");

@@ -6,11 +6,15 @@ use std::sync::OnceLock;
 use super::sys::*;
 use crate::{Error, ErrorKind, Result};
 
+type RegisterDmaBuf = unsafe extern "C" fn(*mut ibv_pd, u64, usize, u64, c_int, c_int) -> *mut ibv_mr;
+
 macro_rules! functions {
     ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
         #[derive(Debug)]
         pub(super) struct Library {
             $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+            /// Came with rdma-core 34.
+            pub ibv_reg_dmabuf_mr: Option<RegisterDmaBuf>,
             _loaded: libloading::Library,
         }
 
@@ -18,6 +22,8 @@ macro_rules! functions {
             Ok(Library {
                 // SAFETY: the signatures are those of <infiniband/verbs.h>, and the library stays loaded.
                 $($name: *unsafe { loaded.get(stringify!($name)) }.map_err(|_| stringify!($name))?,)*
+                // SAFETY: as above.
+                ibv_reg_dmabuf_mr: unsafe { loaded.get("ibv_reg_dmabuf_mr") }.ok().map(|symbol| *symbol),
                 _loaded: loaded,
             })
         }

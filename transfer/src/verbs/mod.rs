@@ -3,10 +3,14 @@
 mod connect;
 mod failure;
 mod gid;
+mod gpu_direct;
 mod handles;
 #[cfg(test)]
 mod layout_test;
 mod library;
+mod memory_region;
+mod mlx5;
+mod nic_memory;
 mod port;
 mod receiver;
 mod sender;
@@ -14,18 +18,24 @@ mod sender;
 #[rustfmt::skip]
 mod sys;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use self::connect::Route;
 pub(crate) use self::connect::VerbsAddress;
-pub(crate) use self::handles::MemoryRegion;
+use self::failure::creation_failed;
+pub use self::gpu_direct::GpuDirect;
 use self::handles::{Context, Domain};
+pub(crate) use self::memory_region::MemoryRegion;
+pub(crate) use self::nic_memory::NicMemory;
 pub use self::port::{Link, Port};
 use self::receiver::VerbsReceiver;
 use self::sender::VerbsSender;
 use crate::backend::{Backend, unique_id};
-use crate::memory::{Mapping, Region, Registration};
-use crate::{Error, ErrorKind, Limits, Memory, QueuePairOptions, Result, Transport};
+use crate::error::human;
+use crate::gpu::DeviceMemory;
+use crate::memory::{Mapping, Place, Region, Registration, Storage};
+use crate::{Error, ErrorKind, Gpu, Limits, Memory, QueuePairOptions, Result, Transport};
 
 /// Overrides for [`Verbs::open`]. Each one that is left out is chosen unaided.
 #[derive(Clone, Debug, Default)]
@@ -45,6 +55,10 @@ pub struct VerbsOptions {
     pub traffic_class: u8,
     /// A partition key, with or without its membership bit. Default: the first in the port's table.
     pub partition_key: Option<u16>,
+    /// The only way in which to register GPU memory. Default: the first that works.
+    pub gpu_direct: Option<GpuDirect>,
+    /// Where to look for kernel modules, to explain a failure. Default: `/sys`.
+    pub sysfs: Option<PathBuf>,
 }
 
 /// One open port of an RDMA adapter, with a protection domain.
@@ -60,6 +74,8 @@ struct Adapter {
     port: Port,
     route: Route,
     id: u64,
+    gpu_direct: Option<GpuDirect>,
+    sysfs: PathBuf,
 }
 
 impl Verbs {
@@ -79,13 +95,56 @@ impl Verbs {
         let port = choose(Self::ports()?, options)?;
         let context = Context::open(&port.device)?;
         let route = Route::new(&context, &port, options)?;
-        let adapter = Adapter { domain: Domain::new(context)?, port, route, id: unique_id() };
+        let adapter = Adapter {
+            domain: Domain::new(context)?,
+            port,
+            route,
+            id: unique_id(),
+            gpu_direct: options.gpu_direct,
+            sysfs: options.sysfs.clone().unwrap_or("/sys".into()),
+        };
         Ok(Self { adapter: Arc::new(adapter), relaxed_ordering: false })
     }
 
     /// The port that is open.
     pub fn port(&self) -> &Port {
         &self.adapter.port
+    }
+
+    /// The most NIC memory that could be allocated now. Finding out takes that memory for a moment, so only one
+    /// process should ask at a time.
+    pub fn free_nic_memory(&self) -> usize {
+        NicMemory::largest_free(&self.adapter.domain, self.limits().nic_memory)
+    }
+
+    fn region(&self, storage: Arc<Storage>, exposed: bool) -> Result<Region> {
+        let Adapter { domain, route, gpu_direct, sysfs, .. } = &*self.adapter;
+        let mut access = sys::IBV_ACCESS_LOCAL_WRITE;
+        if exposed {
+            access |= route.remote_access;
+        }
+        if self.relaxed_ordering {
+            access |= sys::IBV_ACCESS_RELAXED_ORDERING;
+        }
+        let failed = |cause| {
+            creation_failed(&format!("register {}", human(storage.len())), &domain.context.name, cause)
+        };
+        // SAFETY: the region below keeps the storage until it has been deregistered.
+        let (registered, method) = unsafe {
+            match &storage.place {
+                Place::Gpu(memory) => {
+                    let (registered, method) =
+                        gpu_direct::register(domain, memory, access, *gpu_direct, sysfs)?;
+                    (registered, Some(method))
+                }
+                Place::Nic(memory) => (memory.register(domain, storage.len(), access)?, None),
+                Place::Pages { .. } | Place::CallersPages => (
+                    MemoryRegion::register(domain, storage.start(), storage.len(), access).map_err(failed)?,
+                    None,
+                ),
+            }
+        };
+        Ok(Region::new(storage, Registration::Verbs(registered, method), self.domain()))
     }
 }
 
@@ -125,18 +184,21 @@ impl Backend for Verbs {
     }
 
     fn allocate(&self, len: usize, memory: Memory, exposed: bool) -> Result<Region> {
-        let mut access = sys::IBV_ACCESS_LOCAL_WRITE;
-        if exposed {
-            access |= self.adapter.route.remote_access;
-        }
-        if self.relaxed_ordering {
-            access |= sys::IBV_ACCESS_RELAXED_ORDERING;
-        }
-        let mapping = Mapping::private(len, memory)?;
-        // SAFETY: the region below keeps the mapping until it has been deregistered.
-        let registered =
-            unsafe { MemoryRegion::register(&self.adapter.domain, mapping.start(), len, access)? };
-        Ok(Region::new(mapping, len, Registration::Verbs(registered), self.domain()))
+        let storage = match memory {
+            Memory::Gpu(ordinal) => Storage::on_gpu(DeviceMemory::allocate(Gpu::open(ordinal)?, len)?),
+            Memory::Nic => Storage::on_nic(
+                NicMemory::allocate(&self.adapter.domain, len, self.limits().nic_memory)?,
+                len,
+            ),
+            Memory::Host | Memory::Huge | Memory::Pinned(_) => {
+                Storage::in_pages(Mapping::private(len, memory)?, len, memory)?
+            }
+        };
+        self.region(storage, exposed)
+    }
+
+    fn expose(&self, storage: Arc<Storage>) -> Result<Region> {
+        self.region(storage, true)
     }
 
     fn create_pair(

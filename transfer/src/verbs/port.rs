@@ -112,6 +112,8 @@ fn describe(context: &Context) -> Result<Vec<Port>> {
                 queue_depth: device.max_qp_wr.min(device.max_cqe) as usize,
                 shared_receive_depth: device.max_srq_wr.min(device.max_cqe) as usize,
                 atomics: device.atomic_cap != IBV_ATOMIC_NONE,
+                pieces: device.max_sge as usize,
+                nic_memory: context.query_nic_memory(),
             },
             state: port.state,
         })

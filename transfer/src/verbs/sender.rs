@@ -90,9 +90,9 @@ impl VerbsSender {
         &self.pair
     }
 
-    fn work_request(&self, request: &Request) -> Result<ibv_send_wr> {
+    fn work_request(&self, request: &Request, region: &Region) -> Result<ibv_send_wr> {
         let mut work = ibv_send_wr::default();
-        let len = request.local.len();
+        let len = request.len();
         let peer = self.peers.get(request.destination.map_or(0, |destination| destination.index));
         let longest = peer.map_or(self.adapter.port.limits.message, |peer| peer.mtu);
         if len > longest {
@@ -110,7 +110,7 @@ impl VerbsSender {
         }
         if let Some(window) = request.remote() {
             let Key::Verbs(rkey) = window.key else {
-                return Err(Error::invalid("could not reach a window of another transport"));
+                return Err(window.unreachable());
             };
             let atomic = |compare_add, swap| ibv_send_wr__bindgen_ty_2__bindgen_ty_2 {
                 remote_addr: window.start,
@@ -136,13 +136,18 @@ impl VerbsSender {
             (Action::CompareSwap { .. }, _) => IBV_WR_ATOMIC_CMP_AND_SWP,
         };
         work.__bindgen_anon_1.imm_data = request.immediate.unwrap_or(0).to_be();
-        if !request.fetches() && len > 0 && len <= self.inline_limit {
+        // It is the CPU that copies a payload into its request.
+        if !request.fetches() && len > 0 && len <= self.inline_limit && region.memory().is_in_host() {
             work.send_flags = IBV_SEND_INLINE;
         }
-        // To ConnectX a piece of length 0 means 2 GiB, so an empty message has no piece.
-        work.num_sge = (len > 0).into();
+        work.num_sge = filled_pieces(request).count() as c_int;
         Ok(work)
     }
+}
+
+/// To ConnectX a piece of length 0 means 2 GiB, so those are left out.
+fn filled_pieces(request: &Request) -> impl Iterator<Item = &std::ops::Range<usize>> {
+    request.pieces().filter(|piece| !piece.is_empty())
 }
 
 /// The inline limit cannot be queried, so this asks for less until the adapter agrees.
@@ -158,11 +163,11 @@ fn create_with_most_inline(queues: &Queues, options: &QueuePairOptions) -> Resul
         let cap = ibv_qp_cap {
             max_send_wr: options.send_depth as u32,
             max_recv_wr: if has_receives { options.receive_depth as u32 } else { 0 },
-            max_send_sge: 1,
+            max_send_sge: options.pieces as u32,
             max_recv_sge: has_receives.into(),
             max_inline_data: inline as u32,
         };
-        match Pair::new(queues, qp_type, cap) {
+        match Pair::new(queues, qp_type, cap, options.lands_outside_host) {
             Ok(pair) => return Ok((pair, inline)),
             Err(cause) if inline == 0 => {
                 return Err(creation_failed(action, &queues.sent.domain.context.name, cause));
@@ -173,7 +178,7 @@ fn create_with_most_inline(queues: &Queues, options: &QueuePairOptions) -> Resul
 }
 
 pub(super) fn piece(region: &Region, range: &std::ops::Range<usize>) -> ibv_sge {
-    let Registration::Verbs(registered) = &region.registration else {
+    let Registration::Verbs(registered, _) = &region.registration else {
         unreachable!("the region's domain was checked")
     };
     // Only a receive can be longer than this, and no message is.
@@ -224,14 +229,16 @@ impl Sender for VerbsSender {
     }
 
     fn compile(&self, region: &Region, requests: &[Request]) -> Result<VerbsChain> {
-        let mut pieces: Vec<_> = requests.iter().map(|request| piece(region, &request.local)).collect();
+        let mut pieces: Vec<_> =
+            requests.iter().flat_map(filled_pieces).map(|range| piece(region, range)).collect();
         let mut chain =
-            requests.iter().map(|request| self.work_request(request)).collect::<Result<Vec<_>>>()?;
-        let (first, first_piece) = (chain.as_mut_ptr(), pieces.as_mut_ptr());
+            requests.iter().map(|request| self.work_request(request, region)).collect::<Result<Vec<_>>>()?;
+        let (first, mut next_piece) = (chain.as_mut_ptr(), pieces.as_mut_ptr());
         for index in 0..chain.len() {
-            // SAFETY: both vectors have an element at `index`.
+            // SAFETY: the chain has an element at `index`, and the requests' pieces add up to all that there are.
             unsafe {
-                (*first.add(index)).sg_list = first_piece.add(index);
+                (*first.add(index)).sg_list = next_piece;
+                next_piece = next_piece.add((*first.add(index)).num_sge as usize);
                 if index > 0 {
                     (*first.add(index - 1)).next = first.add(index);
                 }

@@ -1,0 +1,201 @@
+//! Device memory, and the ways in which an adapter or another process is let into it.
+
+use std::os::fd::{FromRawFd, OwnedFd};
+
+use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED;
+use cudarc::driver::sys::CUpointer_attribute::*;
+use cudarc::driver::sys::{self, CUpointer_attribute, CUresult};
+use nix::unistd::{SysconfVar, sysconf};
+use serde::{Deserialize, Serialize};
+
+use super::{Gpu, attribute, driver, within};
+use crate::error::human;
+use crate::{Error, ErrorKind, Result};
+
+/// The driver packs smaller allocations into one page of this size, and CUDA IPC shares whole pages. It is
+/// also a multiple of the 64 KiB that an adapter pins.
+const PAGE: usize = 2 << 20;
+
+#[derive(Debug)]
+pub(crate) struct DeviceMemory {
+    pub gpu: Gpu,
+    pub start: u64,
+    pub len: usize,
+    origin: Origin,
+}
+
+#[derive(Debug)]
+enum Origin {
+    Allocated,
+    Imported { base: u64 },
+    Callers,
+}
+
+/// What another process needs to map device memory.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Export {
+    handle: [[u8; 32]; 2],
+    offset: u64,
+    len: usize,
+    uuid: [u8; 16],
+}
+
+impl DeviceMemory {
+    pub(crate) fn allocate(gpu: Gpu, len: usize) -> Result<Self> {
+        let whole = len.checked_next_multiple_of(PAGE).filter(|&whole| whole > 0);
+        let whole = whole.ok_or_else(|| Error::invalid(format!("could not allocate {len} bytes")))?;
+        let mut start = 0;
+        // SAFETY: `start` is valid to write.
+        gpu.call(format_args!("allocate {}", human(len)), || unsafe {
+            sys::cuMemAlloc_v2(&mut start, whole)
+        })
+        .map_err(|error| match gpu.free_bytes() {
+            Ok(free) => error.with_remedy(format!("smaller or fewer buffers: {} is free", human(free))),
+            Err(_) => error,
+        })?;
+        let memory = Self { gpu, start, len, origin: Origin::Allocated };
+        // SAFETY: the range was just allocated.
+        gpu.errand("clear memory", |stream| unsafe { sys::cuMemsetD8Async(start, 0, whole, stream) })?;
+        Ok(memory)
+    }
+
+    /// Checks that `start` is what the caller says, or host memory would be measured and called a GPU's.
+    pub(crate) fn of_caller(gpu: Gpu, start: u64, len: usize) -> Result<Self> {
+        let memory = Self { gpu, start, len, origin: Origin::Callers };
+        let refusal = if memory.attribute(CU_POINTER_ATTRIBUTE_IS_MANAGED) == Some(1) {
+            "it is managed memory, which may lie in the host".into()
+        } else if memory.attribute(CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+            != Some(sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as u32)
+        {
+            "it is not device memory".into()
+        } else if let Some(other) = memory
+            .attribute(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+            .filter(|&owner| owner as usize != gpu.ordinal())
+        {
+            format!("it belongs to GPU {other}")
+        } else {
+            return Ok(memory);
+        };
+        Err(Error::invalid(format!("could not register {start:#x} as memory of {gpu}: {refusal}"))
+            .with_remedy("memory from cudaMalloc or cuMemAlloc on that GPU"))
+    }
+
+    fn attribute(&self, attribute: CUpointer_attribute) -> Option<u32> {
+        let mut value = 0u32;
+        // SAFETY: the attributes asked for here take at most 32 bits.
+        let query = || unsafe { sys::cuPointerGetAttribute((&raw mut value).cast(), attribute, self.start) };
+        (within(self.gpu.0.context, query) == CUresult::CUDA_SUCCESS).then_some(value)
+    }
+
+    /// Makes CUDA's blocking copies finish before they return, as an adapter that reads next needs.
+    pub(crate) fn synchronise_copies(&self) {
+        // Memory from cuMemCreate refuses this. Its owner has to synchronise, as after a kernel.
+        // SAFETY: the attribute takes 32 bits.
+        within(self.gpu.0.context, || unsafe {
+            sys::cuPointerSetAttribute(
+                (&1u32 as *const u32).cast(),
+                CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
+                self.start,
+            )
+        });
+    }
+
+    /// A dma-buf of the host pages that hold the memory, and its offset in them; or why there is none.
+    pub(crate) fn dma_buf(&self) -> Result<(OwnedFd, u64), String> {
+        if attribute(self.gpu.0.handle, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) == 0 {
+            return Err("the GPU or its kernel modules do not export it".into());
+        }
+        let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().expect("Linux has a page size") as u64;
+        let (offset, mut descriptor) = (self.start % page, -1);
+        let len = (offset + self.len as u64).next_multiple_of(page) as usize;
+        let kind = sys::CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
+        // SAFETY: a handle of this kind is an `int`.
+        let export = || unsafe {
+            sys::cuMemGetHandleForAddressRange(
+                (&raw mut descriptor).cast(),
+                self.start - offset,
+                len,
+                kind,
+                0,
+            )
+        };
+        match within(self.gpu.0.context, export) {
+            // SAFETY: the driver has just opened the descriptor for its caller.
+            CUresult::CUDA_SUCCESS => Ok((unsafe { OwnedFd::from_raw_fd(descriptor) }, offset)),
+            status => Err(format!("the GPU's driver refused to export it ({})", driver::words(status))),
+        }
+    }
+
+    pub(crate) fn export(&self) -> Result<Export> {
+        let (mut base, mut whole, mut handle) = (0, 0, sys::CUipcMemHandle { reserved: [0; 64] });
+        // SAFETY: the pointers are valid to write.
+        self.gpu.call("share memory by CUDA IPC", || unsafe {
+            match sys::cuMemGetAddressRange_v2(&mut base, &mut whole, self.start) {
+                CUresult::CUDA_SUCCESS => sys::cuIpcGetMemHandle(&mut handle, base),
+                failure => failure,
+            }
+        })?;
+        let handle = std::array::from_fn(|half| {
+            std::array::from_fn(|at| handle.reserved[32 * half + at].to_ne_bytes()[0])
+        });
+        Ok(Export { handle, offset: self.start - base, len: self.len, uuid: self.gpu.info().uuid })
+    }
+
+    /// Maps another process's memory into `gpu`: by default the one that holds it, if that is visible here.
+    pub(crate) fn import(export: &Export, gpu: Option<Gpu>) -> Result<Self> {
+        let holder = || Gpu::open(Gpu::list()?.iter().position(|info| info.uuid == export.uuid).unwrap_or(0));
+        let (gpu, mut base) = (gpu.map_or_else(holder, Ok)?, 0);
+        let reserved =
+            std::array::from_fn(|at| std::ffi::c_char::from_ne_bytes([export.handle[at / 32][at % 32]]));
+        let flags = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
+        // SAFETY: `base` is valid to write, and the driver checks the handle.
+        let open =
+            || unsafe { sys::cuIpcOpenMemHandle_v2(&mut base, sys::CUipcMemHandle { reserved }, flags) };
+        gpu.call("open a peer's memory by CUDA IPC", open).map_err(|error| {
+            Error::new(ErrorKind::Unavailable, error.to_string()).with_remedy(
+                "GPUs with peer access (`nvidia-smi topo -p2p r`); under Slurm, --gpus-per-node, since \
+                 --gpus-per-task hides each rank's GPU from the others; or --transport verbs",
+            )
+        })?;
+        Ok(Self { gpu, start: base + export.offset, len: export.len, origin: Origin::Imported { base } })
+    }
+}
+
+impl Drop for DeviceMemory {
+    fn drop(&mut self) {
+        // SAFETY: released once, in the way that it was obtained. A failure only leaks it.
+        within(self.gpu.0.context, || unsafe {
+            match self.origin {
+                Origin::Allocated => sys::cuMemFree_v2(self.start),
+                Origin::Imported { base } => sys::cuIpcCloseMemHandle(base),
+                Origin::Callers => CUresult::CUDA_SUCCESS,
+            }
+        });
+    }
+}
+
+/// Keeps host pages where every GPU's copy engines can reach them.
+#[derive(Debug)]
+pub(crate) struct Pin {
+    gpu: Gpu,
+    start: usize,
+}
+
+impl Pin {
+    /// # Safety
+    /// The pages stay mapped until this is dropped.
+    pub(crate) unsafe fn new(gpu: Gpu, start: *mut u8, len: usize) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let pin =
+            || unsafe { sys::cuMemHostRegister_v2(start.cast(), len, sys::CU_MEMHOSTREGISTER_PORTABLE) };
+        gpu.call(format_args!("pin {} of host memory", human(len)), pin)?;
+        Ok(Self { gpu, start: start as usize })
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        // SAFETY: unregistered once.
+        within(self.gpu.0.context, || unsafe { sys::cuMemHostUnregister(self.start as *mut _) });
+    }
+}
