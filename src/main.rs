@@ -3,6 +3,7 @@
 mod bench;
 mod cli;
 mod director;
+mod payload;
 mod plan;
 mod rank;
 mod report;

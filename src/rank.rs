@@ -8,6 +8,7 @@ use crate::cli::{Invocation, Work, suite};
 use crate::director::{self, Order};
 use crate::report::{self, Reporter};
 use crate::results::{Document, Finding, Severity};
+use crate::site::Needs;
 use crate::{WRONG_RESULT, bench, signals, site, status_of};
 
 pub fn run(invocation: &Invocation) -> Result<ExitCode> {
@@ -60,7 +61,8 @@ fn lead(job: &mut Job, invocation: &Invocation) -> Result<u8, ExitCode> {
     let benchmarks = benchmarks.map_err(|error| give_up(job, error))?;
     let mut reporter = Reporter::new(&invocation.output, job.watch()).map_err(|error| give_up(job, error))?;
     let mut direct = || {
-        let survey = site::survey(job, invocation)?;
+        let needs = benchmarks.iter().flat_map(|benchmark| benchmark.sweep.mem()).collect();
+        let survey = site::survey(job, invocation, needs)?;
         let site = survey.site.expect("rank 0 has the site");
         match survey.verbs {
             Some(verbs) => director::direct(job, &verbs, &site, &benchmarks, &mut reporter),
@@ -91,7 +93,7 @@ fn follow(job: &mut Job, invocation: &Invocation) -> Result<u8, ExitCode> {
         ));
     }
     let mut backup = Document::new();
-    let outcome = site::survey(job, invocation).and_then(|survey| match survey.verbs {
+    let outcome = site::survey(job, invocation, Needs::default()).and_then(|survey| match survey.verbs {
         Some(verbs) => obey(job, &verbs, &mut backup),
         None => obey(job, &Shm::new(), &mut backup),
     });

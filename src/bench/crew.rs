@@ -3,9 +3,9 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::channel;
 
-use railgauge_transfer::{Job, Result, Transport, Watch};
+use railgauge_transfer::{Job, Result, Watch};
 
-use super::{Conductor, Round, Tally, Task, Workers};
+use super::{Conductor, Round, Tally, Task};
 use crate::site::pin_to;
 use crate::system_error;
 
@@ -28,10 +28,11 @@ impl StartingLine {
 }
 
 /// Collective: runs rounds until the conductor has had enough, and returns each worker's total.
-pub(super) fn run_rounds<T: Transport>(
+pub(super) fn run_rounds<W: Send>(
     job: &mut Job,
     task: &Task,
-    workers: &mut Workers<T>,
+    workers: &mut [W],
+    run_round: fn(&mut W, Round, u64) -> Result<Tally>,
     mut conductor: Option<&mut Conductor>,
 ) -> Result<Vec<Tally>> {
     let mut totals = vec![Tally::default(); workers.len()];
@@ -43,7 +44,8 @@ pub(super) fn run_rounds<T: Transport>(
         let run = move |round: Round| {
             let fixed_count = task.case.effort.iterations.filter(|_| !round.is_warm_up);
             starting_line.wait()?;
-            let tally = worker.run(round, fixed_count.map_or(u64::MAX, |count| count - total.iterations))?;
+            let tally =
+                run_round(worker, round, fixed_count.map_or(u64::MAX, |count| count - total.iterations))?;
             if !round.is_warm_up {
                 total.add(&tally);
             }

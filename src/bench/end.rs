@@ -1,7 +1,6 @@
 //! One end of a flow: its queue pairs, its memory, and its requests, all built before the clock starts.
 
 use std::collections::VecDeque;
-use std::hash::{BuildHasher, RandomState};
 
 use railgauge_transfer::{
     Address, Batch, LocalMemory, QueuePair, QueuePairOptions, QueuePairType, Received, RemoteWindow, Request,
@@ -10,9 +9,9 @@ use railgauge_transfer::{
 use serde::{Deserialize, Serialize};
 
 use super::control::{Control, UnconnectedControl};
-use super::payload::{self, Payload, SHIFT};
 use super::{Role, Task, step};
-use crate::plan::{Case, Op, Shape, Test};
+use crate::payload::{self, Payload, SHIFT};
+use crate::plan::{Case, Op, Shape};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Side {
@@ -43,18 +42,16 @@ pub(super) struct Stock {
 
 impl Stock {
     fn new(transport: &impl Transport, task: &Task, role: &Role, side: Side, watch: &Watch) -> Result<Self> {
-        let (case, shape, seed) = (task.case, task.shape, RandomState::new().hash_one(0));
-        let (memory, payload) =
-            (case.mem[usize::from(!role.is_first)].into(), Payload { seed, len: case.bytes });
+        let (case, shape, seed) = (task.case, task.shape, Payload::random_seed());
+        let (memory, payload) = (role.mem(&case).memory(role.gpu), Payload { seed, len: case.bytes });
         let mut stock = Self { case, shape, side, seed, source: None, window: None };
         if case.echoes() || (side == Side::Initiator && !case.op.fetches()) {
-            let mut source = transport.buffer(payload.source_len(), memory)?;
-            payload.fill(watch, |offset, bytes| source.write(offset, bytes))?;
+            let mut source = transport.buffer(shape.source_len(&case), memory)?;
+            payload.fill_buffer(&mut source, watch)?;
             stock.source = Some(source.share());
         }
         if case.op == Op::Read && side == Side::Target {
-            let source = stock.window.insert(transport.window(payload.source_len(), memory)?);
-            payload.fill(watch, |offset, bytes| source.write(offset, bytes))?;
+            payload.fill(stock.window.insert(transport.window(shape.source_len(&case), memory)?), watch)?;
         } else if case.echoes() || case.op.fetches() || side == Side::Target {
             payload::wipe(stock.window.insert(transport.window(shape.landing_len(&case), memory)?), watch)?;
         }
@@ -82,7 +79,7 @@ impl Stock {
     }
 
     pub(super) fn receives(&self) -> bool {
-        self.case.op.uses_receives() && (self.side == Side::Target || self.case.echoes())
+        self.case.uses_receives() && (self.side == Side::Target || self.case.echoes())
     }
 
     fn local(&self) -> LocalMemory {
@@ -92,11 +89,11 @@ impl Stock {
     /// The request that a queue pair posts as its number `index`, and again after each cycle.
     fn request(&self, pair: usize, index: usize, peer: &Card) -> Request {
         let (slot, bytes) = (self.slot(pair, index), self.case.bytes);
-        let shift = if self.case.test == Test::Lat { index / self.shape.slots % 2 * SHIFT } else { 0 };
+        let shift = if self.case.echoes() { index / self.shape.slots % 2 * SHIFT } else { 0 };
         let remote = |offset| peer.window.expect("the peer of such a request has a window").at(offset);
         match self.case.op {
-            Op::Write => Request::write(shift..shift + bytes, remote(slot)),
-            Op::WriteImm => {
+            Op::Write if !self.case.has_immediate() => Request::write(shift..shift + bytes, remote(slot)),
+            Op::Write | Op::WriteImm => {
                 Request::write(shift..shift + bytes, remote(slot)).with_immediate(self.seed as u32)
             }
             Op::Send => Request::send(shift..shift + bytes),
@@ -128,7 +125,10 @@ impl<T: Transport> UnconnectedEnd<T> {
         options.kind = case.qp_type.into();
         options.send_depth = if stock.posts() { shape.batches * shape.chain } else { 1 };
         options.receive_depth = if stock.receives() && !case.srq { shape.receives } else { 1 };
-        options.inline = if case.bytes <= shape.inline && !case.op.fetches() { case.bytes } else { 0 };
+        let is_in_host = role.mem(case).is_in_host();
+        let may_inline = !case.op.fetches() && (is_in_host || !stock.posts());
+        options.inline = if case.bytes <= shape.inline && may_inline { case.bytes } else { 0 };
+        options.lands_outside_host = !is_in_host;
         options.watch = watch.clone();
         let pair = || {
             shared
@@ -250,7 +250,7 @@ impl<T: Transport> End<T> {
             None => self.queues[queue].pair.poll_receive()?,
         };
         if let Some(Received { len, immediate, .. }) = &received {
-            let expected = (self.stock.case.op == Op::WriteImm).then_some(self.peer_seed as u32);
+            let expected = self.stock.case.has_immediate().then_some(self.peer_seed as u32);
             self.misdescribed += u64::from(*len != self.stock.case.bytes || *immediate != expected);
         }
         Ok(received)

@@ -17,8 +17,6 @@ const LONGEST_BLOCK: u64 = 2048;
 const BLOCKS_PER_ROUND: f64 = 16.0;
 /// The share of a round, at either end, in which other streams may not be running.
 const RAGGED_EDGE: f64 = 0.1;
-/// A fixed count is spread over at least so many rounds, to have an uncertainty.
-const ROUNDS_OF_A_FIXED_COUNT: u64 = 10;
 
 pub(super) struct LatencyWorker<T: Transport> {
     outbound: Option<Player<T>>,
@@ -141,16 +139,15 @@ impl<T: Transport> LatencyWorker<T> {
 
 impl<T: Transport> Worker<T> for LatencyWorker<T> {
     fn run(&mut self, round: Round, most: u64) -> Result<Tally> {
-        let fixed_count = self.case.effort.iterations.filter(|_| !round.is_warm_up);
-        let most = fixed_count.map_or(most, |count| most.min(count.div_ceil(ROUNDS_OF_A_FIXED_COUNT)));
+        let most = self.case.most_in_a_round(round.is_warm_up, most);
         // Untimed trips bring the two ends into step, and keep the pipeline full around every timed one.
         let (lead_in, lead_out) = (self.depth + 1, self.depth - 1);
         let (mut tally, mut all_trips) = (Tally { start: host_time(), ..Tally::default() }, 0);
         while let Some(Block { trips, is_timed }) = self.next_block(round, &tally, most)? {
             let played = lead_in + trips as usize + lead_out;
             match self.case.op {
-                Op::Write => self.play::<BY_LAST_BYTE>(played),
-                Op::WriteImm | Op::Send => self.play::<BY_RECEIVE>(played),
+                Op::Write if !self.case.has_immediate() => self.play::<BY_LAST_BYTE>(played),
+                Op::Write | Op::WriteImm | Op::Send => self.play::<BY_RECEIVE>(played),
                 Op::Read | Op::Fadd | Op::Cswap => self.play::<BY_COMPLETION>(played),
             }?;
             if self.outbound.is_none() {

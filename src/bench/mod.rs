@@ -9,10 +9,11 @@ mod control;
 mod crew;
 mod end;
 mod latency;
-mod payload;
+
 mod player;
 mod receiving;
 mod sending;
+mod staged;
 mod verify;
 
 use std::time::Duration;
@@ -24,7 +25,7 @@ use self::bandwidth::BandwidthWorker;
 pub use self::conductor::{Conductor, Verdict};
 use self::end::{Card, End, Side, UnconnectedEnd};
 use self::latency::LatencyWorker;
-use crate::plan::{Case, QpType, Shape, Test};
+use crate::plan::{Case, Mem, QpType, Shape, Test};
 use crate::results::human_size;
 use crate::site::pin_to;
 use crate::stats::PackedDistribution;
@@ -65,6 +66,14 @@ pub struct Role {
     pub is_first: bool,
     /// For each thread, the CPUs that it may run on.
     pub cpus: Vec<Vec<usize>>,
+    /// The ordinal of the rank's GPU, if it has one.
+    pub gpu: Option<usize>,
+}
+
+impl Role {
+    fn mem(&self, case: &Case) -> Mem {
+        case.mem[usize::from(!self.is_first)]
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -133,6 +142,20 @@ pub fn measure<T: Transport>(
     task: &Task,
     conductor: Option<&mut Conductor>,
 ) -> Result<Vec<Vec<StreamReport>>> {
+    let reports = if task.case.is_staged() {
+        staged::measure(job, transport, task, conductor)?
+    } else {
+        measure_direct(job, transport, task, conductor)?
+    };
+    job.gather(reports)
+}
+
+fn measure_direct<T: Transport>(
+    job: &mut Job,
+    transport: &T,
+    task: &Task,
+    conductor: Option<&mut Conductor>,
+) -> Result<Vec<StreamReport>> {
     let workers = connect(job, transport, task)?.into_iter().map(|stream| -> Box<dyn Worker<T>> {
         match task.case.test {
             Test::Lat => Box::new(LatencyWorker::new(stream, task, job.watch())),
@@ -141,7 +164,8 @@ pub fn measure<T: Transport>(
     });
     let mut workers: Vec<_> = workers.collect();
     job.barrier()?;
-    let totals = crew::run_rounds(job, task, &mut workers, conductor)?;
+    let totals =
+        crew::run_rounds(job, task, &mut workers, |worker, round, most| worker.run(round, most), conductor)?;
     let faults = verify::check(job, task, &mut workers)?;
 
     let mut reports = Vec::new();
@@ -159,11 +183,11 @@ pub fn measure<T: Transport>(
         // Destroying a worker's queue pairs can take seconds.
         job.watch().note_progress();
     }
-    job.gather(reports)
+    Ok(reports)
 }
 
 /// Set-up and checks can take longer than the timeout, so they tell the job of each step, and hear of Ctrl-C.
-fn step(watch: &Watch) -> Result<()> {
+pub fn step(watch: &Watch) -> Result<()> {
     watch.note_progress();
     watch.check()
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use railgauge_transfer::{Batch, Result, Spinner, Transport};
 
 use super::end::End;
-use super::payload::FLAGS;
+use crate::payload::FLAGS;
 use crate::plan::Op;
 
 const CACHE_LINE: usize = 64;
@@ -60,7 +60,9 @@ impl<T: Transport> Player<T> {
             cycles: 0,
             owed: None,
             is_shared_memory,
-            reads_payload: is_shared_memory && (case.bytes > CACHE_LINE || case.op != Op::Write),
+            reads_payload: is_shared_memory
+                && end.stock.window().memory().is_in_host()
+                && (case.bytes > CACHE_LINE || case.op != Op::Write),
             end,
         }
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use railgauge_transfer::{Job, Request, Result, Transport, Watch};
 
 use super::end::{End, Side};
-use super::payload::{self, Payload, SHIFT};
 use super::{Round, Stream, Task, Workers};
+use crate::payload::{self, Payload, SHIFT};
 use crate::plan::{Case, Op, QpType, Test};
 
 /// Collective: for each stream, what arrived wrong at this rank.
@@ -115,7 +115,8 @@ fn check_slots<T: Transport>(end: &End<T>, watch: &Watch) -> Result<Option<Strin
             has_arrivals = true;
             continue;
         };
-        if case.qp_type == QpType::Rc || !payload::is_blank(window, slot + mismatch.offset..slot + case.bytes)
+        if case.qp_type == QpType::Rc
+            || !payload::is_blank(window, slot + mismatch.offset..slot + case.bytes, watch)?
         {
             return Ok(Some(mismatch.to_string()));
         }

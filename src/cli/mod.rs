@@ -1,5 +1,6 @@
 //! The command line.
 
+mod effort;
 pub mod suite;
 mod sweep;
 pub mod values;
@@ -8,8 +9,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
-use railgauge_transfer::{Job, VerbsOptions};
+use railgauge_transfer::{GpuDirect, Job, VerbsOptions};
 
+pub use self::effort::EffortFlags;
 pub use self::sweep::Sweep;
 use self::values::Device;
 use crate::plan::Test;
@@ -98,9 +100,16 @@ pub struct AdapterFlags {
     /// The path that the data takes
     #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     pub transport: TransportChoice,
-    /// Devices, which the ranks take in turn [default: the active port nearest to the rank's cores]
+    /// Devices, which the ranks take in turn [default: the active port nearest to the rank's cores or GPU]
     #[arg(long, value_name = "NAME[:PORT],...", value_delimiter = ',')]
     pub device: Vec<Device>,
+    /// GPUs, by their number among the visible ones, which the ranks take in turn
+    /// [default: for each rank one of its own, as near as can be to an adapter and to its cores]
+    #[arg(long, value_name = "N,...", value_delimiter = ',', value_parser = values::gpu_ordinal)]
+    pub gpu: Vec<usize>,
+    /// Register GPU memory only by dma-buf, or only by peermem [default: the first that works]
+    #[arg(long, value_name = "METHOD", value_parser = values::gpu_direct)]
+    gpu_direct: Option<GpuDirect>,
     /// This host's GID [default: the best match for the peer's]
     #[arg(long, value_name = "INDEX")]
     gid_index: Option<u8>,
@@ -116,7 +125,7 @@ pub struct AdapterFlags {
     /// The partition key, such as 0x8001 [default: the port's first]
     #[arg(long, value_name = "KEY", value_parser = values::partition_key)]
     pkey: Option<u16>,
-    /// Where to read the layout of cores and adapters
+    /// Where to read the layout of cores, adapters and GPUs
     #[arg(long, value_name = "DIR", default_value = "/sys", value_parser = values::sysfs)]
     pub sysfs: PathBuf,
 }
@@ -129,13 +138,19 @@ impl AdapterFlags {
         options.service_level = self.sl.unwrap_or(0);
         options.traffic_class = self.tclass.unwrap_or(0);
         options.partition_key = self.pkey;
+        options.gpu_direct = self.gpu_direct;
+        options.sysfs = Some(self.sysfs.clone());
         options
     }
 
     /// Whether a flag was given that shared memory would ignore.
     pub fn configures_adapter(&self) -> bool {
-        let Self { device, gid_index, mtu, sl, tclass, pkey, .. } = self;
-        !device.is_empty() || gid_index.or(*sl).or(*tclass).is_some() || mtu.is_some() || pkey.is_some()
+        let Self { device, gid_index, mtu, sl, tclass, pkey, gpu_direct, .. } = self;
+        !device.is_empty()
+            || gid_index.or(*sl).or(*tclass).is_some()
+            || mtu.is_some()
+            || pkey.is_some()
+            || gpu_direct.is_some()
     }
 }
 
@@ -176,6 +191,11 @@ impl Cli {
             && let Err(cause) = sweep.check(test)
         {
             cause
+        } else if matches!(work, Work::Single(_))
+            && (!adapter.gpu.is_empty() || adapter.gpu_direct.is_some())
+            && !sweep.mem().iter().any(|mem| mem.is_on_gpu())
+        {
+            "--gpu and --gpu-direct do not put the buffers on a GPU: add --mem gpu".into()
         } else if job.rendezvous.is_none() && job.local_ranks() == Some(1) {
             "--np 1 makes no pair: start at least 2 ranks".into()
         } else if job.np.is_some_and(|np| np as usize > job.ranks_at_rendezvous()) {

@@ -1,11 +1,10 @@
 //! The settings of one benchmark. They are the flags of `lat` and `bw`, and the keys of a suite.
 
-use std::time::Duration;
-
 use clap::Parser;
 
+use super::EffortFlags;
 use super::values::{self, Choices, Counts, Sizes};
-use crate::plan::{Case, Direction, Effort, Mem, Op, Pinning, QpType, Test};
+use crate::plan::{Case, Direction, Mem, Op, Pinning, QpType, Test};
 
 const MOST_ROWS: usize = 10_000;
 const MOST_QUEUE_PAIRS: usize = 1024;
@@ -43,7 +42,8 @@ pub struct Sweep {
     /// cores (one thread to a core), siblings (fill each core's hyperthreads first) or none [default: cores]
     #[arg(long, value_name = "LIST")]
     pin: Option<Choices<Pinning>>,
-    /// host or huge: the initiator's buffers, then the target's [default: host]
+    /// host, huge, gpu, nic, or gpu-staged (through pinned host memory): the initiator's buffers, then the
+    /// target's [default: host]
     #[arg(long, value_name = "KIND[,KIND]", value_parser = values::memory_kinds)]
     mem: Option<[Mem; 2]>,
     /// Receive through a shared receive queue, for send and write-imm
@@ -55,30 +55,21 @@ pub struct Sweep {
     /// For bw, the most requests in one post and for one completion [default: by size, up to 64]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     chain: Option<u16>,
-    /// A fixed number of messages for each thread [default: until the figure is steady]
-    #[arg(long, value_name = "N", value_parser = values::iterations)]
-    iters: Option<u64>,
-    /// A figure is steady when it is known to within this, at 95% confidence [default: 1]
-    #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
-    precision: Option<f64>,
-    /// How long a row may try to become steady [default: 1]
-    #[arg(long, value_name = "SECONDS", value_parser = values::budget)]
-    budget: Option<Duration>,
-    /// Skip the payload check
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
-    no_verify: Option<bool>,
+    #[command(flatten)]
+    effort: EffortFlags,
 }
 
 impl Sweep {
     /// These settings, and `fallback`'s where they have none.
     pub fn or(self, fallback: &Self) -> Self {
         macro_rules! merged {
-            ($($field:ident),*) => { Self { $($field: self.$field.or_else(|| fallback.$field.clone())),* } };
+            ($($field:ident),*) => { Self { effort: self.effort.or(&fallback.effort), $($field: self.$field.or_else(|| fallback.$field.clone())),* } };
         }
-        merged!(
-            op, sizes, direction, qp_type, depth, qps, threads, pairs, pin, mem, srq, inline, chain, iters,
-            precision, budget, no_verify
-        )
+        merged!(op, sizes, direction, qp_type, depth, qps, threads, pairs, pin, mem, srq, inline, chain)
+    }
+
+    pub fn mem(&self) -> [Mem; 2] {
+        self.mem.unwrap_or([Mem::Host; 2])
     }
 
     /// Refuses settings that make no sense on any hardware.
@@ -102,6 +93,16 @@ impl Sweep {
             if counts.iter().flat_map(|counts| counts.values(1)).any(|count| count > most) {
                 return Err(format!("the most {name} is {most}"));
             }
+        }
+        let is_plain_write = |case: Case| {
+            (case.op, case.qp_type, case.qps) == (Op::Write, QpType::Rc, 1)
+                && case.depth.or(case.chain).or(case.inline).is_none()
+                && !(test == Test::Lat && case.is_both_ways())
+        };
+        if self.mem().contains(&Mem::GpuStaged)
+            && !self.cases(test, 1, |_, _| 1).take(MOST_ROWS).all(is_plain_write)
+        {
+            return Err("gpu-staged is a pipeline of writes on one RC queue pair, and its latency is one-way: leave out op, qp-type, qps, depth, chain and inline".into());
         }
         match self.cases(test, 1, |_, _| 1).nth(MOST_ROWS) {
             Some(_) => Err(format!("these settings make more than {MOST_ROWS} rows")),
@@ -130,11 +131,6 @@ impl Sweep {
         let counts = |counts: &Option<Counts>, default, max| {
             counts.clone().unwrap_or(Counts::one(default)).values(max)
         };
-        let effort = Effort {
-            iterations: self.iters,
-            precision_percent: self.precision.unwrap_or(1.0),
-            budget: self.budget.unwrap_or(Duration::from_secs(1)),
-        };
         let cases = self.services().into_iter().map(move |(op, qp_type)| Case {
             test,
             op,
@@ -146,12 +142,12 @@ impl Sweep {
             qps: 1,
             depth: None,
             bytes: 8,
-            mem: self.mem.unwrap_or([Mem::Host; 2]),
+            mem: self.mem(),
             srq: self.srq == Some(true) && op.uses_receives(),
             inline: self.inline,
             chain: self.chain.map(usize::from),
-            effort,
-            verify: self.no_verify != Some(true),
+            effort: self.effort.effort(),
+            verify: self.effort.verifies(),
         });
         let depths: Vec<_> =
             self.depth.as_ref().map_or(vec![None], |depths| depths.values(1).into_iter().map(Some).collect());

@@ -5,6 +5,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::ValueEnum;
+use railgauge_transfer::GpuDirect;
+use serde::{Deserialize, Serialize};
 
 use crate::plan::Mem;
 
@@ -163,6 +165,18 @@ pub fn memory_kinds(text: &str) -> Result<[Mem; 2], String> {
     Ok([choice(initiator)?, choice(target)?])
 }
 
+pub fn gpu_direct(text: &str) -> Result<GpuDirect, String> {
+    match text.trim().to_lowercase().replace(['-', '_'], "").as_str() {
+        "dmabuf" => Ok(GpuDirect::DmaBuf),
+        "peermem" | "nvidiapeermem" => Ok(GpuDirect::Peermem),
+        _ => Err("the methods are dma-buf and peermem".into()),
+    }
+}
+
+pub fn gpu_ordinal(text: &str) -> Result<usize, String> {
+    text.trim().parse().map_err(|_| "a GPU is named by its number among the visible ones, from 0".into())
+}
+
 pub fn iterations(text: &str) -> Result<u64, String> {
     match text.trim().replace('_', "").parse() {
         Ok(count @ 1..=MOST_ITERATIONS) => Ok(count),
@@ -209,7 +223,7 @@ pub fn partition_key(text: &str) -> Result<u16, String> {
         .ok_or("a partition key is written as 0x8001 is".into())
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Device {
     pub name: String,
     pub port: Option<u8>,

@@ -1,17 +1,17 @@
 //! Rank 0's work: turning benchmarks into rows, and giving each rank its part in them.
 
 mod row;
-
-use std::collections::HashMap;
+mod skipped;
 
 use railgauge_transfer::{Error, ErrorKind, Job, Result, Transport};
 use serde::{Deserialize, Serialize};
 
+pub use self::skipped::Skipped;
 use crate::bench::{self, Conductor, Role, Task};
 use crate::cli::suite::Benchmark;
 use crate::plan::{Case, Pinning, Shape};
 use crate::report::Reporter;
-use crate::results::{Finding, Severity};
+use crate::results::Finding;
 use crate::site::{Placement, Site};
 
 /// Keeps a copy of the results, and writes it if rank 0 is lost.
@@ -71,7 +71,7 @@ struct Schedule {
 }
 
 fn schedule(site: &Site, benchmarks: &[Benchmark]) -> Result<Schedule> {
-    let (mut rows, mut reasons, mut skipped) = (Vec::new(), Vec::new(), HashMap::<_, usize>::new());
+    let (mut rows, mut skipped) = (Vec::new(), Skipped::default());
     let max_threads = |pairs, target_is_busy| site.max_threads(pairs, target_is_busy);
     let cases = benchmarks
         .iter()
@@ -85,26 +85,10 @@ fn schedule(site: &Site, benchmarks: &[Benchmark]) -> Result<Schedule> {
         }
         match site.fit(&case) {
             Ok(shape) => rows.push((case, shape)),
-            Err(reason) => {
-                *skipped.entry(reason.clone()).or_insert_with(|| {
-                    reasons.push((reason, case));
-                    0
-                }) += 1;
-            }
+            Err(reason) => skipped.add(case, reason),
         }
     }
-    if let (true, Some((reason, case))) = (rows.is_empty(), reasons.first()) {
-        return Err(Error::new(ErrorKind::Unavailable, format!("could not run {case}: {reason}")));
-    }
-    let finding = |(reason, case): &(String, Case)| {
-        let others = match skipped[reason] - 1 {
-            0 => String::new(),
-            1 => " and 1 more row".into(),
-            count => format!(" and {count} more rows"),
-        };
-        Finding::new(Severity::Warning, format!("skipped {case}{others}: {reason}"))
-    };
-    Ok(Schedule { rows, skipped: reasons.iter().map(finding).collect() })
+    Ok(Schedule { skipped: skipped.findings(rows.len())?, rows })
 }
 
 fn roles(site: &Site, case: &Case, placement: &Placement) -> Vec<Option<Role>> {
@@ -117,7 +101,12 @@ fn roles(site: &Site, case: &Case, placement: &Placement) -> Vec<Option<Role>> {
                     placement.cpus[&rank].iter().map(|&cpu| vec![cpu]).collect()
                 }
             };
-            roles[rank] = Some(Role { peer, is_first: rank == first, cpus });
+            roles[rank] = Some(Role {
+                peer,
+                is_first: rank == first,
+                cpus,
+                gpu: site.gpu(rank).map(|gpu| gpu.ordinal),
+            });
         }
     }
     roles

@@ -88,6 +88,9 @@ pub fn assemble(
         inline: (is_verbs && !case.op.fetches())
             .then(|| ends.clone().all(|report| report.inline_limit >= case.bytes)),
         chain: (case.test == Test::Bw).then_some(shape.chain),
+        immediate: (case.op == Op::Write && case.has_immediate()).then_some(true),
+        chunk_bytes: shape.chunk,
+        gpu_access: site.gpu_access(pairs.iter().flat_map(|pair| pair.iter().copied().zip(case.mem))),
         iterations: streams.iter().map(|stream| stream.iterations).sum::<u64>() / streams.len() as u64,
         verified,
         gbit_per_s: gbit_per_s(messages_per_s),

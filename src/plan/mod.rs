@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use railgauge_transfer::{Memory, QueuePairType};
 use serde::{Deserialize, Serialize};
 
-pub use self::shape::{Abilities, Shape};
+pub use self::shape::{Abilities, STAGING_SLOTS, Shape};
 
 /// An enum whose values are spelled alike in flags, suites and results.
 macro_rules! setting {
@@ -34,7 +34,7 @@ setting!(Direction {
     BothWays
 });
 setting!(Pinning { Cores, Siblings, None });
-setting!(Mem { Host, Huge });
+setting!(Mem { Host, Huge, Gpu, GpuStaged, Nic });
 
 impl Op {
     pub fn is_atomic(self) -> bool {
@@ -71,11 +71,22 @@ impl From<QpType> for QueuePairType {
     }
 }
 
-impl From<Mem> for Memory {
-    fn from(mem: Mem) -> Self {
-        match mem {
-            Mem::Host => Self::Host,
-            Mem::Huge => Self::Huge,
+impl Mem {
+    pub fn is_in_host(self) -> bool {
+        matches!(self, Self::Host | Self::Huge)
+    }
+
+    pub fn is_on_gpu(self) -> bool {
+        matches!(self, Self::Gpu | Self::GpuStaged)
+    }
+
+    /// `gpu` is the ordinal of the rank's own.
+    pub fn memory(self, gpu: Option<usize>) -> Memory {
+        match self {
+            Self::Host => Memory::Host,
+            Self::Huge => Memory::Huge,
+            Self::Gpu | Self::GpuStaged => Memory::Gpu(gpu.expect("a row runs only where its memory is")),
+            Self::Nic => Memory::Nic,
         }
     }
 }
@@ -113,6 +124,9 @@ pub struct Case {
 impl std::fmt::Display for Case {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} {} of {}", self.test, self.op, crate::results::human_size(self.bytes))?;
+        if self.mem != [Mem::Host; 2] {
+            write!(f, " with mem {},{}", self.mem[0], self.mem[1])?;
+        }
         if self.qp_type != QpType::Rc { write!(f, " over {}", self.qp_type) } else { Ok(()) }
     }
 }
@@ -127,9 +141,29 @@ impl Case {
         self.direction == Direction::BothWays
     }
 
+    pub fn is_staged(&self) -> bool {
+        self.mem.contains(&Mem::GpuStaged)
+    }
+
+    /// A write's arrival is seen from its last byte only in host memory. Elsewhere it takes an immediate.
+    pub fn has_immediate(&self) -> bool {
+        let cannot_be_polled = self.test == Test::Lat && !self.mem.iter().all(|mem| mem.is_in_host());
+        self.op == Op::WriteImm || self.op == Op::Write && (cannot_be_polled || self.is_staged())
+    }
+
+    pub fn uses_receives(&self) -> bool {
+        self.op.uses_receives() || self.has_immediate()
+    }
+
+    /// A fixed count of round trips is spread over several rounds, to have an uncertainty.
+    pub fn most_in_a_round(&self, is_warm_up: bool, left: u64) -> u64 {
+        const ROUNDS: u64 = 10;
+        self.effort.iterations.filter(|_| !is_warm_up).map_or(left, |count| left.min(count.div_ceil(ROUNDS)))
+    }
+
     /// Whether the target's cores have work to do.
     pub fn target_is_busy(&self) -> bool {
-        self.echoes() || self.op.uses_receives() || self.is_both_ways()
+        self.echoes() || self.uses_receives() || self.is_both_ways()
     }
 
     /// How many threads initiate at once, on all ranks together.

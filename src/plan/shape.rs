@@ -3,7 +3,8 @@
 use railgauge_transfer::{ErrorKind, QueuePairOptions, QueuePairType, Transport};
 use serde::{Deserialize, Serialize};
 
-use super::{Case, Op, QpType, Test};
+use super::{Case, Mem, Op, QpType, Test};
+use crate::payload::SHIFT;
 use crate::results::human_size;
 
 const CACHE_LINE: usize = 64;
@@ -13,6 +14,13 @@ const BYTES_IN_FLIGHT: usize = 16 << 20;
 const BYTES_IN_CHAIN: usize = 256 << 10;
 /// Small messages land in turn across this much: PCIe roots serialise writes to one cache line.
 const LANDING_SPREAD: usize = 64 << 10;
+
+/// The same in NIC memory, which is scarce.
+const NIC_LANDING_SPREAD: usize = 2 << 10;
+/// The chunks of a staged flow that may be under way.
+pub const STAGING_SLOTS: usize = 16;
+/// A GPU takes about as long to start a copy as to make one of the least, and gains nothing past the most.
+const STAGED_CHUNK: [usize; 2] = [128 << 10, 1 << 20];
 
 /// What every rank's transport can do.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -64,7 +72,9 @@ impl Abilities {
             QpType::Ud if case.bytes > self.datagram => {
                 format!("a UD message is at most the MTU, {}", human_size(self.datagram))
             }
-            _ if case.bytes > self.message => format!("a message is at most {}", human_size(self.message)),
+            _ if case.bytes > self.message && !case.is_staged() => {
+                format!("a message is at most {}", human_size(self.message))
+            }
             _ if case.op.is_atomic() && !self.atomics => "it has no atomics".into(),
             _ if case.srq && self.shared_receive_depth == 0 => "it has no shared receive queues".into(),
             _ => return None,
@@ -88,6 +98,8 @@ pub struct Shape {
     /// Receives that each receive queue keeps posted: a whole number of chains.
     pub receives: usize,
     pub inline: usize,
+    /// The most bytes of a staged message that move at a time.
+    pub chunk: Option<usize>,
 }
 
 impl Shape {
@@ -103,12 +115,15 @@ impl Shape {
             slots = depth.div_ceil(case.qps);
             // With two for each slot, a post never waits for the completion of the last one.
             batches = 2 * slots;
+        } else if case.is_staged() {
+            (depth, chain, batches, slots, inline) = (STAGING_SLOTS, 1, STAGING_SLOTS, 1, 0);
         } else {
             let fitting = 1 << (BYTES_IN_FLIGHT / case.bytes).clamp(4, 256).ilog2();
             (depth, inline) = (case.depth.unwrap_or(abilities.queue_depth.min(fitting)), 64);
             let longest = case.chain.unwrap_or((BYTES_IN_CHAIN / case.bytes).min(depth / 4).clamp(1, 64));
             chain = (1..=longest.min(depth)).rfind(|&chain| depth.is_multiple_of(chain)).unwrap_or(1);
-            (batches, slots) = (depth / chain, (LANDING_SPREAD / stride).clamp(1, depth));
+            let spread = if case.mem.contains(&Mem::Nic) { NIC_LANDING_SPREAD } else { LANDING_SPREAD };
+            (batches, slots) = (depth / chain, (spread / stride).clamp(1, depth));
         }
         if batches * chain > abilities.queue_depth {
             return Err(format!("a queue holds at most {} requests", abilities.queue_depth));
@@ -119,7 +134,7 @@ impl Shape {
         if in_flight > most {
             return Err(format!("a shared receive queue holds at most {most} receives"));
         }
-        let receives = if !case.op.uses_receives() {
+        let receives = if !case.uses_receives() {
             1
         } else if case.test == Test::Lat {
             in_flight
@@ -135,6 +150,9 @@ impl Shape {
             margin,
             receives,
             inline: case.inline.unwrap_or(inline),
+            chunk: case.is_staged().then(|| {
+                (case.bytes / 4).next_power_of_two().clamp(STAGED_CHUNK[0], STAGED_CHUNK[1]).min(case.bytes)
+            }),
         })
     }
 
@@ -143,22 +161,31 @@ impl Shape {
         case.qps * self.slots * self.stride
     }
 
-    /// Roughly the bytes of requests and queues at either end of a flow.
-    pub fn overhead(&self, case: &Case) -> u128 {
-        const PER_ENTRY: u128 = 256;
-        PER_ENTRY
-            * (case.qps * (self.batches * self.chain + if case.srq { 0 } else { self.receives })) as u128
+    /// The bytes of a source. For latency it holds two payloads.
+    pub fn source_len(&self, case: &Case) -> usize {
+        case.bytes + if case.echoes() { SHIFT } else { 0 }
     }
 
-    /// The bytes of buffers at the initiator's end of a flow, and at the target's.
-    pub fn footprint(&self, case: &Case) -> [u128; 2] {
-        let (source, landing) =
-            (case.bytes as u128, case.qps as u128 * self.slots as u128 * self.stride as u128);
-        match case.op {
-            _ if case.echoes() => [source + landing; 2],
-            Op::Read => [landing, source],
-            Op::Fadd | Op::Cswap => [landing; 2],
-            Op::Write | Op::WriteImm | Op::Send => [source, landing],
-        }
+    /// Roughly the bytes of requests, queues and staging slots at either end of a thread's flows.
+    pub fn overhead(&self, case: &Case) -> u128 {
+        const PER_ENTRY: u128 = 256;
+        let receives = if case.srq { self.receives } else { case.qps * self.receives };
+        let staging = 2 * STAGING_SLOTS * self.chunk.unwrap_or(0);
+        PER_ENTRY * (case.qps * self.batches * self.chain + receives) as u128 + staging as u128
+    }
+
+    /// The bytes of each buffer of one thread, at the first of a pair (0) or the second (1).
+    pub fn buffers(&self, case: &Case, end: usize) -> impl Iterator<Item = u128> + use<> {
+        let source = self.source_len(case) as u128;
+        let landing = case.qps as u128 * self.slots as u128 * self.stride as u128;
+        let [initiating, targeted] = match case.op {
+            _ if case.echoes() => [[source, landing]; 2],
+            Op::Read => [[landing, 0], [source, 0]],
+            Op::Fadd | Op::Cswap => [[landing, 0]; 2],
+            Op::Write | Op::WriteImm | Op::Send => [[source, 0], [landing, 0]],
+        };
+        let flows = [(end == 0, initiating), (end == 1, targeted)]
+            .map(|(is_own, buffers)| (is_own || case.is_both_ways()).then_some(buffers));
+        flows.into_iter().flatten().flatten().filter(|&bytes| bytes > 0)
     }
 }

@@ -47,8 +47,11 @@ const FIELDS: &[&str] = &[
     "overlap",
     "cores",
     "sharing",
+    "immediate",
+    "chunk_bytes",
+    "gpu_access",
 ];
-const CONTEXT: [&str; 7] = ["hosts", "cpus", "devices", "firmware", "command", "version", "schema"];
+const CONTEXT: [&str; 8] = ["hosts", "cpus", "devices", "firmware", "gpus", "command", "version", "schema"];
 
 pub fn render(document: &Document) -> String {
     let mut writer = ::csv::Writer::from_writer(Vec::new());
@@ -69,10 +72,11 @@ fn line(document: &Document, row: &Row) -> Vec<String> {
     let ranks = ranks.into_iter();
     let adapters = ranks.clone().filter_map(|rank| rank.adapter.as_ref());
     let context = [
-        distinct(ranks.map(|rank| rank.host.clone())),
+        distinct(ranks.clone().map(|rank| rank.host.clone())),
         distinct(row.tabular().cpus().iter().map(usize::to_string)),
         distinct(adapters.clone().map(|adapter| format!("{}:{}", adapter.device, adapter.port))),
         distinct(adapters.map(|adapter| adapter.firmware.clone())),
+        distinct(ranks.filter_map(|rank| Some(rank.gpu.as_ref()?.name.clone()))),
         document.environment.command.clone(),
         document.environment.version.clone(),
         document.schema.to_string(),

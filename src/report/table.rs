@@ -1,7 +1,7 @@
 //! Tables for people. Columns have fixed widths, so that each row can be printed as soon as it is measured.
 
 use super::describe;
-use crate::results::{Document, Environment, RankRecord, Row};
+use crate::results::{Document, Environment, RankRecord, Row, spelled};
 
 pub struct Cell {
     pub title: &'static str,
@@ -82,7 +82,12 @@ pub fn describe_rank(record: &RankRecord) -> String {
             adapter.firmware
         )
     });
-    format!("{}, CPU {}{}", record.host, record.cpu, adapter.unwrap_or_default())
+    let gpu = record.gpu.as_ref().map(|gpu| {
+        let distance =
+            gpu.distance.map(|distance| format!(", distance to the adapter: {}", spelled(distance)));
+        format!(", GPU {} ({} at {}{})", gpu.ordinal, gpu.name, gpu.pci_address, distance.unwrap_or_default())
+    });
+    format!("{}, CPU {}{}{}", record.host, record.cpu, adapter.unwrap_or_default(), gpu.unwrap_or_default())
 }
 
 /// The lines that `row` adds after `earlier`: with a heading if it starts another table.

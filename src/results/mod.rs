@@ -2,7 +2,7 @@
 
 mod pair;
 
-use railgauge_transfer::{Error, Port};
+use railgauge_transfer::{Error, GpuDirect, Port};
 use serde::{Deserialize, Serialize};
 
 pub use self::pair::{PairRow, Sharing, StreamRecord};
@@ -59,6 +59,31 @@ pub struct RankRecord {
     pub adapter: Option<AdapterRecord>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub link_gbit_per_s: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<GpuRecord>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GpuRecord {
+    pub ordinal: usize,
+    pub name: String,
+    pub pci_address: String,
+    /// To the rank's adapter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub distance: Option<Distance>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_direct: Option<GpuDirect>,
+}
+
+/// The nearest thing that two PCIe devices share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Distance {
+    Switch,
+    HostBridge,
+    NumaNode,
+    Unknown,
+    AcrossNumaNodes,
 }
 
 /// Also travels between ranks, in an encoding that cannot leave fields out.

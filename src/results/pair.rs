@@ -41,6 +41,14 @@ pub struct PairRow {
     pub inline: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub chain: Option<usize>,
+    /// Whether a plain write had to carry an immediate, since its memory cannot be polled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub immediate: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chunk_bytes: Option<usize>,
+    /// Each method by which GPU memory was reached, with commas between.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_access: Option<String>,
     pub iterations: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verified: Option<bool>,
@@ -91,6 +99,8 @@ impl Tabular for PairRow {
             spelled(self.path),
             format!("mem {}", self.mem),
         ];
+        parts.extend(self.gpu_access.as_ref().map(|methods| format!("GPU by {methods}")));
+        parts.extend((self.immediate == Some(true)).then(|| "with an immediate".into()));
         parts.extend(self.mtu.map(|mtu| format!("{}, MTU {mtu}", self.qp_type.to_string().to_uppercase())));
         parts.extend((self.srq == Some(true)).then(|| "shared receive queue".into()));
         parts.extend((self.pin != Pinning::Cores).then(|| format!("pin {}", self.pin)));

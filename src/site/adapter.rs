@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::host::{Facts, parse_cpu_list};
 use crate::cli::AdapterFlags;
+use crate::cli::values::Device;
 use crate::plan::Abilities;
 use crate::results::AdapterRecord;
 
@@ -34,22 +35,38 @@ impl Offer {
     }
 }
 
-/// Opens the device of this rank's `turn`, or else the nearest of the best.
-pub fn open(flags: &AdapterFlags, turn: usize, facts: &Facts) -> Result<Verbs> {
-    let mut options = flags.overrides();
-    if let Some(device) = turn.checked_rem(flags.device.len()).map(|index| &flags.device[index]) {
-        (options.device, options.port) = (Some(device.name.clone()), device.port);
-        return Verbs::open(&options);
+/// The device of this rank's `turn`, or else the best ports.
+pub fn candidates(flags: &AdapterFlags, turn: usize) -> Result<Vec<Device>> {
+    match turn.checked_rem(flags.device.len()) {
+        Some(index) => Ok(vec![flags.device[index].clone()]),
+        None => best_ports(),
     }
+}
+
+/// A management port that happens to be near must not win over the fabric's.
+pub fn best_ports() -> Result<Vec<Device>> {
     let ports = Verbs::ports()?;
-    // A management port that happens to be near must not win over the fabric's.
     let best = ports.iter().filter(|port| port.is_active && port.link == ports[0].link);
     let fastest = best.clone().filter_map(|port| port.gbit_per_s).fold(0.0, f64::max);
-    let nearest = best.filter(|port| port.gbit_per_s.is_none_or(|rate| rate > fastest / 2.0)).find(|port| {
-        let near = parse_cpu_list(&near_cpu_list(&flags.sysfs, &port.device));
+    let best = best.filter(|port| port.gbit_per_s.is_none_or(|rate| rate > fastest / 2.0));
+    Ok(best.map(|port| Device { name: port.device.clone(), port: Some(port.number) }).collect())
+}
+
+/// Opens the device of this rank's `turn`, or else the best that is near its cores.
+pub fn open(flags: &AdapterFlags, turn: usize, facts: &Facts) -> Result<Verbs> {
+    let is_near = |device: &Device| {
+        let near = parse_cpu_list(&near_cpu_list(&flags.sysfs, &device.name));
         facts.cpus.iter().any(|cpu| near.contains(&cpu.id))
-    });
-    (options.device, options.port) = nearest.map(|port| (port.device.clone(), port.number)).unzip();
+    };
+    open_port(flags, candidates(flags, turn)?.into_iter().min_by_key(|device| !is_near(device)))
+}
+
+/// With no `device`, the library takes the best port, or says why there is none.
+pub fn open_port(flags: &AdapterFlags, device: Option<Device>) -> Result<Verbs> {
+    let mut options = flags.overrides();
+    if let Some(Device { name, port }) = device {
+        (options.device, options.port) = (Some(name), port);
+    }
     Verbs::open(&options)
 }
 

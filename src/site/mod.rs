@@ -1,28 +1,36 @@
 //! The hosts, cores and adapters that the job has, and who runs where.
 
-mod adapter;
+pub mod adapter;
+mod capacity;
+mod gpu;
 mod host;
 mod pairing;
+pub mod pcie;
 mod pinning;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use railgauge_transfer::{Error, ErrorKind, Job, Result, Shm, Verbs};
+use railgauge_transfer::{Error, ErrorKind, Gpu, Job, Result, Shm, Verbs};
 
 use self::adapter::Offer;
-use self::host::Facts;
+pub use self::capacity::{Allocation, Needs};
+use self::gpu::GpuOffer;
+pub use self::host::Facts;
 pub use self::host::pin_to;
 use self::pinning::Demand;
 pub use self::pinning::Placement;
 use crate::cli::{Invocation, TransportChoice};
-use crate::plan::{Abilities, Case, Mem, Pinning, Shape};
-use crate::results::{Finding, Link, Path, RankRecord, Severity, human_size};
+use crate::plan::{Abilities, Mem, Pinning};
+use crate::results::{Distance, Finding, GpuRecord, Link, Path, RankRecord, Severity, spelled};
 
 /// What rank 0 knows of the job.
 pub struct Site {
     pub facts: Vec<Facts>,
     /// One for each rank, or none where the data goes through shared memory.
     adapters: Vec<Offer>,
+    /// One for each rank, or none where no row needs a GPU.
+    gpus: Vec<Result<GpuOffer>>,
+    nic_memory: capacity::NicMemory,
     /// Initiator, then target.
     pub pairs: Vec<[usize; 2]>,
     pub path: Path,
@@ -34,12 +42,15 @@ pub struct Site {
 pub struct Survey {
     /// None where the data goes through shared memory.
     pub verbs: Option<Verbs>,
+    /// None where no row needs one, or this rank has none.
+    pub gpu: Option<Gpu>,
     /// On rank 0.
     pub site: Option<Site>,
 }
 
-/// Collective: opens each rank's adapter, and settles the transport and the pairs.
-pub fn survey(job: &mut Job, invocation: &Invocation) -> Result<Survey> {
+/// Collective: opens each rank's adapter and GPU, and settles the transport and the pairs. Rank 0's `needs` hold.
+pub fn survey(job: &mut Job, invocation: &Invocation, needs: Needs) -> Result<Survey> {
+    let needs = job.broadcast(Some(needs))?;
     let flags = &invocation.adapter;
     let own = Facts::read(job.host(), &flags.sysfs)?;
     let facts = job.gather(own.clone())?;
@@ -48,7 +59,11 @@ pub fn survey(job: &mut Job, invocation: &Invocation) -> Result<Survey> {
         None => numbered(facts.iter().map(Facts::node)),
     };
     let turn = job.scatter(pairing::positions(&nodes))?;
-    let verbs = (flags.transport != TransportChoice::Shm).then(|| adapter::open(flags, turn, &own));
+    let (gpu, port) = needs.gpu.then(|| gpu::choose(job, flags, turn, &facts)).transpose()?.unzip();
+    let verbs = (flags.transport != TransportChoice::Shm).then(|| match port.flatten() {
+        None => adapter::open(flags, turn, &own),
+        near_gpu => adapter::open_port(flags, near_gpu),
+    });
     let offer = verbs
         .as_ref()
         .map(|verbs| verbs.as_ref().map(|verbs| Offer::new(verbs, &flags.sysfs)).map_err(Error::clone));
@@ -60,11 +75,23 @@ pub fn survey(job: &mut Job, invocation: &Invocation) -> Result<Survey> {
         }
     }
     let offers = job.gather(offer)?;
-    let site = (job.rank() == 0)
+    let mut site = (job.rank() == 0)
         .then(|| Site::new(facts, &nodes, offers.into_iter().flatten().collect()))
         .transpose()?;
     let uses_verbs = job.broadcast(site.as_ref().map(|site| !site.adapters.is_empty()))?;
-    Ok(Survey { verbs: verbs.and_then(Result::ok).filter(|_| uses_verbs), site })
+    let verbs = verbs.and_then(Result::ok).filter(|_| uses_verbs);
+    let offer = gpu.clone().map(|gpu| GpuOffer::new(gpu?, verbs.as_ref(), flags));
+    let gpus = offer.map(|offer| job.gather(offer)).transpose()?;
+    let nic_memory = verbs
+        .as_ref()
+        .filter(|_| needs.nic)
+        .map(|verbs| capacity::survey_nic_memory(job, site.as_ref(), verbs))
+        .transpose()?;
+    if let Some(site) = &mut site {
+        (site.gpus, site.nic_memory) = (gpus.unwrap_or_default(), nic_memory.unwrap_or_default());
+        site.judge_gpus();
+    }
+    Ok(Survey { verbs, gpu: gpu.and_then(Result::ok), site })
 }
 
 /// Numbers the distinct values in the order in which they first appear.
@@ -131,11 +158,55 @@ impl Site {
         Ok(Self {
             facts,
             adapters,
+            gpus: Vec::new(),
+            nic_memory: HashMap::new(),
             pairs,
             path: if crosses_nodes { Path::InterNode } else { Path::IntraNode },
             abilities: abilities.unwrap_or_else(|| Abilities::of(&Shm::new())),
             findings,
         })
+    }
+
+    pub fn gpu(&self, rank: usize) -> Option<GpuRecord> {
+        self.gpus.get(rank)?.as_ref().ok().map(GpuOffer::record)
+    }
+
+    /// Each method by which these ranks' memory is reached, if any of it is a GPU's.
+    pub fn gpu_access(&self, ends: impl Iterator<Item = (usize, Mem)>) -> Option<String> {
+        let method = |(rank, mem)| match mem {
+            Mem::GpuStaged => Some("staging".into()),
+            Mem::Gpu => Some(self.gpu(rank)?.gpu_direct.map_or("cuda-ipc".into(), spelled)),
+            Mem::Host | Mem::Huge | Mem::Nic => None,
+        };
+        let methods = Vec::from_iter(BTreeSet::<String>::from_iter(ends.filter_map(method)));
+        (!methods.is_empty()).then(|| methods.join(","))
+    }
+
+    fn judge_gpus(&mut self) {
+        let gpus = || self.gpus.iter().enumerate().filter_map(|(rank, gpu)| Some((rank, gpu.as_ref().ok()?)));
+        let mut users = HashMap::<_, usize>::new();
+        gpus().for_each(|(rank, gpu)| *users.entry((&self.facts[rank].machine, gpu.uuid)).or_default() += 1);
+        let sharing = gpus().filter(|(rank, gpu)| users[&(&self.facts[*rank].machine, gpu.uuid)] > 1);
+        let far = gpus().filter(|(_, gpu)| gpu.distance == Some(Distance::AcrossNumaNodes));
+        let findings = [
+            self.warning(
+                &Vec::from_iter(sharing.map(|(rank, _)| rank)),
+                "ranks share a GPU, and take turns on it",
+                "a GPU for each rank",
+            ),
+            self.warning(
+                &Vec::from_iter(far.map(|(rank, _)| rank)),
+                "the GPU and the adapter are on different NUMA nodes, which slows GPUDirect",
+                "`railgauge gpu matrix`, to find the pairings that are fast; then --gpu and --device",
+            ),
+        ];
+        self.findings.extend(findings.into_iter().flatten());
+    }
+
+    fn warning(&self, ranks: &[usize], trouble: &str, remedy: &str) -> Option<Finding> {
+        let message = format!("{trouble}: {}", name_ranks(ranks, &self.facts));
+        (!ranks.is_empty())
+            .then(|| Finding::new(Severity::Warning, message).on(ranks.to_vec()).remedy(remedy))
     }
 
     /// For each rank, a number that it shares with the ranks whose clock it shares.
@@ -159,6 +230,7 @@ impl Site {
             cpu: placement.cpus.get(&rank).map_or(facts.cpus[0].id, |cpus| cpus[0]),
             adapter: self.adapters.get(rank).map(|offer| offer.record.clone()),
             link_gbit_per_s: self.adapters.get(rank).and_then(|offer| offer.gbit_per_s),
+            gpu: self.gpu(rank),
         };
         self.facts.iter().enumerate().map(record).collect()
     }
@@ -191,61 +263,19 @@ impl Site {
 
     /// What makes a placement's figures lower than they need be.
     pub fn judge(&self, placement: &Placement, pinning: Pinning) -> impl Iterator<Item = Finding> + use<> {
-        let warn = |ranks: &[usize], trouble: &str, remedy: &str| {
-            let message = format!("{trouble}: {}", name_ranks(ranks, &self.facts));
-            (!ranks.is_empty())
-                .then(|| Finding::new(Severity::Warning, message).on(ranks.to_vec()).remedy(remedy))
-        };
         let far = placement.far_ranks.first().filter(|_| pinning != Pinning::None).map(|&rank| &self.adapters[rank]).and_then(|offer| {
             let remedy = format!(
                 "bind the rank to CPUs near {} ({}), or leave it unbound: `mpirun --bind-to none`, `srun --cpu-bind=none`",
                 offer.record.device, offer.near_cpu_list
             );
-            warn(&placement.far_ranks, "threads run far from their adapter, so their data crosses between sockets", &remedy)
+            self.warning(&placement.far_ranks, "threads run far from their adapter, so their data crosses between sockets", &remedy)
         });
-        let crowded = warn(
+        let crowded = self.warning(
             &placement.crowded_ranks,
             "busy threads share a CPU, so those rows measure the scheduler",
             "fewer threads or pairs, or more CPUs for each rank: `mpirun --bind-to none`, `srun --cpus-per-task N`",
         );
         far.into_iter().chain(crowded)
-    }
-
-    /// The row's shape, or why it cannot run here.
-    pub fn fit(&self, case: &Case) -> Result<Shape, String> {
-        if case.pairs > self.pairs.len() {
-            return Err(format!(
-                "the job's {} ranks make no more pairs than {}",
-                self.facts.len(),
-                self.pairs.len()
-            ));
-        }
-        let transport = if self.adapters.is_empty() { "shared memory" } else { "the adapter" };
-        let shape = Shape::new(case, &self.abilities).map_err(|lack| format!("on {transport}, {lack}"))?;
-        let [initiating, targeted] = shape.footprint(case);
-        let per_thread =
-            if case.is_both_ways() { [initiating + targeted; 2] } else { [initiating, targeted] };
-        let mut needs = HashMap::new();
-        for (end, &rank) in self.pairs[..case.pairs].iter().flat_map(|pair| pair.iter().enumerate()) {
-            let facts = &self.facts[rank];
-            for (mem, bytes) in [(case.mem[end], per_thread[end]), (Mem::Host, shape.overhead(case))] {
-                let needed: &mut u128 = needs.entry((&facts.machine, mem == Mem::Huge)).or_default();
-                *needed += bytes * case.threads as u128;
-                let (free, kind) = match mem {
-                    Mem::Huge => {
-                        (facts.free_huge_bytes, "huge pages (reserve more with `sysctl vm.nr_hugepages=N`)")
-                    }
-                    Mem::Host => (facts.free_bytes, "memory"),
-                };
-                if *needed > free.into() {
-                    let (free, host) = (human_size(free), &facts.host);
-                    return Err(format!(
-                        "buffers and queues need more than the {free} that {host} has free of {kind}"
-                    ));
-                }
-            }
-        }
-        Ok(shape)
     }
 }
 

@@ -2,10 +2,12 @@
 
 mod clock;
 mod distribution;
+mod pace;
 mod steadiness;
 
 pub use clock::{Clock, host_time};
 pub use distribution::{Distribution, PackedDistribution};
+pub use pace::{Lap, Pace};
 pub use steadiness::Steadiness;
 
 /// Jain's index: 1 when all rates are equal, and 1/n when one of n has everything.

@@ -1,25 +1,29 @@
 //! What messages carry: bytes that differ with the flow and the offset, so that none passes for another.
 
-use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
+mod gpu;
 
-use railgauge_transfer::{Result, Watch, Window};
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
+
+use railgauge_transfer::{Buffer, Memory, Result, Watch, Window};
+
+use crate::bench::step;
 
 /// A latency row alternates between two payloads, the second of which starts this far into the first.
-pub(super) const SHIFT: usize = 64;
+pub const SHIFT: usize = 64;
 /// The last bytes of those two. Neither is 0, which is what a slot starts with.
-pub(super) const FLAGS: [u8; 2] = [0xa5, 0x5a];
+pub const FLAGS: [u8; 2] = [0xa5, 0x5a];
 const CHUNK: usize = 32 << 10;
 
 #[derive(Clone, Copy)]
-pub(super) struct Payload {
+pub struct Payload {
     pub seed: u64,
     pub len: usize,
 }
 
 /// The first byte that is not the payload's.
 #[derive(Debug, PartialEq)]
-pub(super) struct Mismatch {
+pub struct Mismatch {
     pub offset: usize,
     pub found: u8,
     pub expected: u8,
@@ -32,9 +36,8 @@ impl std::fmt::Display for Mismatch {
 }
 
 impl Payload {
-    /// The bytes of a source that holds both payloads.
-    pub(super) fn source_len(self) -> usize {
-        self.len + SHIFT
+    pub fn random_seed() -> u64 {
+        RandomState::new().hash_one(0)
     }
 
     /// The source's bytes from `start`, a multiple of 8, on.
@@ -50,24 +53,54 @@ impl Payload {
         }
     }
 
-    pub(super) fn fill(self, watch: &Watch, mut write: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
+    /// Makes all of `source` the payload's source.
+    pub fn fill(self, source: &Window, watch: &Watch) -> Result<()> {
+        match source.memory() {
+            // SAFETY: a window's bytes may change at any moment.
+            Memory::Gpu(ordinal) => unsafe { gpu::fill(ordinal, self, source.as_ptr(), source.len()) },
+            _ => self.write(source.len(), watch, |offset, bytes| source.write(offset, bytes)),
+        }
+    }
+
+    pub fn fill_buffer(self, source: &mut Buffer, watch: &Watch) -> Result<()> {
+        match source.memory() {
+            // SAFETY: the buffer is borrowed until the kernel is done.
+            Memory::Gpu(ordinal) => unsafe { gpu::fill(ordinal, self, source.as_ptr(), source.len()) },
+            _ => self.write(source.len(), watch, |offset, bytes| source.write(offset, bytes)),
+        }
+    }
+
+    fn write(
+        self,
+        len: usize,
+        watch: &Watch,
+        mut write: impl FnMut(usize, &[u8]) -> Result<()>,
+    ) -> Result<()> {
         let mut chunk = [0; CHUNK];
-        in_chunks(self.source_len(), watch, |start, len| {
+        in_chunks(0..len, watch, |start, len| {
             self.generate(start, &mut chunk, len);
             write(start, &chunk[..len])
         })
     }
 
     /// Compares what lies at `offset` with the payload that starts `shift` bytes into the source.
-    pub(super) fn compare(
+    pub fn compare(
         self,
         window: &Window,
         offset: usize,
         shift: usize,
         watch: &Watch,
     ) -> Result<Option<Mismatch>> {
+        let suspect = match window.memory() {
+            // The kernel finds the place, and only the bytes from there on are fetched to say what is wrong.
+            Memory::Gpu(ordinal) => match gpu::first_wrong(ordinal, self, window, offset, shift)? {
+                Some(at) => at - at % 8..self.len,
+                None => return step(watch).map(|()| None),
+            },
+            _ => 0..self.len,
+        };
         let (mut found, mut expected, mut mismatch) = ([0; CHUNK], [0; CHUNK], None);
-        in_chunks(self.len, watch, |start, len| {
+        in_chunks(suspect, watch, |start, len| {
             if mismatch.is_none() {
                 self.generate(shift + start, &mut expected, len);
                 window.read(offset + start, &mut found[..len])?;
@@ -86,24 +119,38 @@ impl Payload {
     }
 }
 
-pub(super) fn is_blank(window: &Window, range: Range<usize>) -> bool {
-    window.cells().is_some_and(|cells| cells[range].iter().all(|cell| cell.load(Relaxed) == 0))
+pub fn is_blank(window: &Window, range: Range<usize>, watch: &Watch) -> Result<bool> {
+    let (mut found, mut is_blank) = ([0; CHUNK], true);
+    in_chunks(range, watch, |start, len| {
+        window.read(start, &mut found[..len]).map(|()| is_blank &= found[..len].iter().all(|&byte| byte == 0))
+    })?;
+    Ok(is_blank)
 }
 
 /// In a new window this touches every page, so that it lies near this core and no message faults it in.
-pub(super) fn wipe(window: &Window, watch: &Watch) -> Result<()> {
-    in_chunks(window.len(), watch, |start, len| window.write(start, &[0; CHUNK][..len]))
+pub fn wipe(window: &Window, watch: &Watch) -> Result<()> {
+    match window.memory() {
+        Memory::Gpu(ordinal) => gpu::wipe(ordinal, window),
+        _ => in_chunks(0..window.len(), watch, |start, len| window.write(start, &[0; CHUNK][..len])),
+    }
 }
 
-fn in_chunks(len: usize, watch: &Watch, mut each: impl FnMut(usize, usize) -> Result<()>) -> Result<()> {
-    (0..len)
+fn in_chunks(
+    range: Range<usize>,
+    watch: &Watch,
+    mut each: impl FnMut(usize, usize) -> Result<()>,
+) -> Result<()> {
+    range
+        .clone()
         .step_by(CHUNK)
-        .try_for_each(|start| super::step(watch).and_then(|()| each(start, CHUNK.min(len - start))))
+        .try_for_each(|start| step(watch).and_then(|()| each(start, CHUNK.min(range.end - start))))
 }
 
 #[cfg(test)]
 mod tests {
-    use railgauge_transfer::{Memory, Shm, Transport};
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use railgauge_transfer::{Shm, Transport};
 
     use super::*;
 
@@ -112,9 +159,9 @@ mod tests {
         let watch = Watch::default();
         for len in [1, 7, 8, 64, 65, CHUNK, 2 * CHUNK + 3] {
             let payload = Payload { seed: 7, len };
-            let window = Shm::new().window(payload.source_len(), Memory::Host).unwrap();
+            let window = Shm::new().window(len + SHIFT, Memory::Host).unwrap();
             assert!(payload.compare(&window, 0, 0, &watch).unwrap().is_some(), "zeros pass for {len} bytes");
-            payload.fill(&watch, |offset, bytes| window.write(offset, bytes)).unwrap();
+            payload.fill(&window, &watch).unwrap();
             assert_eq!(payload.compare(&window, SHIFT, SHIFT, &watch).unwrap(), None);
             assert!(payload.compare(&window, 0, SHIFT, &watch).unwrap().is_some());
             for offset in [0, len / 2, len - 1] {

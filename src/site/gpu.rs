@@ -1,0 +1,144 @@
+//! Giving each rank a GPU, and the adapter that is nearest to it.
+
+use std::collections::HashMap;
+
+use railgauge_transfer::{Gpu, GpuDirect, Job, Memory, Result, Transport, Verbs};
+use serde::{Deserialize, Serialize};
+
+use super::adapter;
+use super::host::Facts;
+use super::pcie::Slot;
+use crate::cli::values::Device;
+use crate::cli::{AdapterFlags, TransportChoice};
+use crate::results::{Distance, GpuRecord};
+
+/// What a rank may take.
+#[derive(Default, Serialize, Deserialize)]
+struct Menu {
+    gpus: Vec<Candidate>,
+    ports: Vec<(Device, Slot)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Candidate {
+    ordinal: usize,
+    uuid: [u8; 16],
+    slot: Slot,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Choice {
+    ordinal: usize,
+    port: Option<Device>,
+}
+
+/// Collective: this rank's GPU or why it has none, and the port to go with it. `facts` are rank 0's.
+pub fn choose(
+    job: &mut Job,
+    flags: &AdapterFlags,
+    turn: usize,
+    facts: &[Facts],
+) -> Result<(Result<Gpu>, Option<Device>)> {
+    let (menu, lack) = match menu(flags, turn) {
+        Ok(menu) => (menu, None),
+        Err(lack) => (Menu::default(), Some(lack)),
+    };
+    let menus = job.gather(menu)?;
+    let gpu = match job.scatter(assign(&menus, facts))? {
+        Some(Choice { ordinal, port }) => (Gpu::open(ordinal), port),
+        None => (Err(lack.expect("a rank with GPUs is given one")), None),
+    };
+    job.watch().note_progress();
+    Ok(gpu)
+}
+
+fn menu(flags: &AdapterFlags, turn: usize) -> Result<Menu> {
+    let mut gpus = Gpu::list()?;
+    if let Some(ordinal) = turn.checked_rem(flags.gpu.len()).map(|index| flags.gpu[index]) {
+        gpus = vec![Gpu::open(ordinal)?.info().clone()];
+    }
+    let gpus = gpus.iter().map(|info| Candidate {
+        ordinal: info.ordinal,
+        uuid: info.uuid,
+        slot: Slot::of_gpu(&flags.sysfs, &info.pci_address),
+    });
+    // What is wrong with the adapters is told when one is opened.
+    let ports = (flags.transport != TransportChoice::Shm).then(|| adapter::candidates(flags, turn).ok());
+    let with_slot = |port: Device| {
+        let slot = Slot::of_adapter(&flags.sysfs, &port.name);
+        (port, slot)
+    };
+    Ok(Menu {
+        gpus: gpus.collect(),
+        ports: ports.flatten().unwrap_or_default().into_iter().map(with_slot).collect(),
+    })
+}
+
+/// A GPU of its own matters most to a rank, then a short way to the adapter, then nearness to its cores.
+fn assign(menus: &[Menu], facts: &[Facts]) -> Vec<Option<Choice>> {
+    let mut choices = vec![None; menus.len()];
+    let (mut gpu_users, mut port_users) = (HashMap::<_, usize>::new(), HashMap::<_, usize>::new());
+    let mut least_choice_first: Vec<_> = (0..menus.len()).collect();
+    least_choice_first.sort_by_key(|&rank| menus[rank].gpus.len());
+    for rank in least_choice_first {
+        let (Menu { gpus, ports }, Facts { machine, cpus, .. }) = (&menus[rank], &facts[rank]);
+        let ports = || ports.iter().map(Some).chain(ports.is_empty().then_some(None));
+        let pairings = gpus.iter().flat_map(|gpu| ports().map(move |port| (gpu, port)));
+        let best = pairings.min_by_key(|(gpu, port)| {
+            (
+                gpu_users.get(&(machine, gpu.uuid)).copied(),
+                port.map(|(_, slot)| slot.distance(&gpu.slot)),
+                !cpus.iter().any(|cpu| gpu.slot.near_cpus.contains(&cpu.id)),
+                port.and_then(|(port, _)| port_users.get(&(machine, port)).copied()),
+            )
+        });
+        let Some((gpu, port)) = best else { continue };
+        *gpu_users.entry((machine, gpu.uuid)).or_default() += 1;
+        port.into_iter().for_each(|(port, _)| *port_users.entry((machine, port)).or_default() += 1);
+        choices[rank] = Some(Choice { ordinal: gpu.ordinal, port: port.map(|(port, _)| port.clone()) });
+    }
+    choices
+}
+
+/// What a rank tells rank 0 about its GPU.
+#[derive(Serialize, Deserialize)]
+pub struct GpuOffer {
+    ordinal: usize,
+    name: String,
+    pci_address: String,
+    pub uuid: [u8; 16],
+    pub free_bytes: usize,
+    /// To the rank's adapter, if it uses one.
+    pub distance: Option<Distance>,
+    /// How that adapter reaches the GPU's memory, or why it cannot.
+    pub direct: Option<Result<GpuDirect>>,
+}
+
+impl GpuOffer {
+    pub fn new(gpu: Gpu, verbs: Option<&Verbs>, flags: &AdapterFlags) -> Result<Self> {
+        let (info, sysfs) = (gpu.info(), &flags.sysfs);
+        let slot = Slot::of_gpu(sysfs, &info.pci_address);
+        let direct = |verbs: &Verbs| {
+            Ok(verbs.window(1 << 16, Memory::Gpu(info.ordinal))?.gpu_direct().expect("it is GPU memory"))
+        };
+        Ok(Self {
+            ordinal: info.ordinal,
+            name: info.name.clone(),
+            pci_address: info.pci_address.clone(),
+            uuid: info.uuid,
+            free_bytes: gpu.free_bytes()?,
+            distance: verbs.map(|verbs| slot.distance(&Slot::of_adapter(sysfs, &verbs.port().device)).0),
+            direct: verbs.map(direct),
+        })
+    }
+
+    pub fn record(&self) -> GpuRecord {
+        GpuRecord {
+            ordinal: self.ordinal,
+            name: self.name.clone(),
+            pci_address: self.pci_address.clone(),
+            distance: self.distance,
+            gpu_direct: self.direct.as_ref().and_then(|direct| direct.as_ref().ok().copied()),
+        }
+    }
+}

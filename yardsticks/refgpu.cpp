@@ -1,0 +1,232 @@
+// A stand-in for the CUDA driver, for tests. `refgpu` beside this file builds it, and lists its settings.
+//
+// The CPU faults on its device pointers. Their bytes lie in a memfd, which refwire can register as a dma-buf
+// or through refwire_peer_memory. A stream's work runs only when someone waits for it or has asked twice, so
+// a missing wait shows. A call fails without a current context, and IPC fails within one process.
+#include <array>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <sstream>
+#include <string>
+#include <sys/mman.h>
+#include <unistd.h>
+#include <vector>
+
+void *find_kernel(const char *name);
+void run_kernel(void *kernel, unsigned blocks, unsigned threads, const uint64_t *arguments);
+
+enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_DEVICE = 101, INVALID_CONTEXT = 201,
+              PEER_ACCESS_UNSUPPORTED = 217, INVALID_HANDLE = 400, NOT_FOUND = 500, NOT_READY = 600, NOT_SUPPORTED = 801 };
+
+struct Allocation { size_t length; char *bytes; int file, gpu; bool imported, managed; };
+struct Stream { std::deque<std::function<void()>> work; uint64_t done = 0; };
+struct Event { Stream *stream; uint64_t after; bool asked; };
+struct Function { void *kernel; int arguments; };
+union Handle { struct { int process, file, gpu; size_t length; }; char reserved[64]; };
+
+static std::recursive_mutex lock;
+static std::map<uint64_t, Allocation> allocations;
+static std::vector<int> visible;
+static thread_local intptr_t context;  // 1 more than the GPU's ordinal
+
+#define ENTER() std::lock_guard<std::recursive_mutex> guard(lock); if (!context) return INVALID_CONTEXT
+
+static long setting(const char *name, long otherwise = 0) { return getenv(name) ? atol(getenv(name)) : otherwise; }
+static bool dma_buf_is(const char *word) { return !strcmp(getenv("REFGPU_DMABUF") ?: "", word); }
+
+static std::pair<const uint64_t, Allocation> *find(uint64_t address, size_t length = 1) {
+  auto after = allocations.upper_bound(address);
+  if (after == allocations.begin()) return nullptr;
+  auto &found = *--after;
+  return address + length <= found.first + found.second.length ? &found : nullptr;
+}
+
+// Leaves a host address as it is, and one that is out of bounds too, so that it faults.
+static char *bytes_at(uint64_t address, size_t length = 1) {
+  auto *found = find(address, length);
+  return found ? found->second.bytes + (address - found->first) : (char *)address;
+}
+
+static void tell_refwire(uint64_t address, char *bytes, size_t length) {
+  auto peer_memory = (void (*)(void *, void *, size_t))dlsym(RTLD_DEFAULT, "refwire_peer_memory");
+  if (peer_memory && setting("REFGPU_PEERMEM")) peer_memory((void *)address, bytes, length);
+}
+
+static uint64_t map(int file, size_t length, int gpu, bool imported) {
+  uint64_t address = (uint64_t)mmap(nullptr, length + 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  char *bytes = (char *)mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  allocations[address] = {length, bytes, file, gpu, imported, false};
+  if (!imported) tell_refwire(address, bytes, length);
+  return address;
+}
+
+static Status unmap(uint64_t address, bool imported) {
+  auto found = allocations.find(address);
+  if (found == allocations.end() || found->second.imported != imported) return INVALID_VALUE;
+  Allocation &a = found->second;
+  if (!imported) tell_refwire(address, nullptr, 0);
+  munmap(a.bytes, a.length), munmap((void *)address, a.length + 4096), close(a.file);
+  allocations.erase(found);
+  return OK;
+}
+
+static size_t total_memory() { return setting("REFGPU_MEMORY_MB", 1024) << 20; }
+static size_t free_memory() {
+  size_t free = total_memory();
+  for (auto &[address, a] : allocations) free -= !a.imported && a.gpu == visible[context - 1] ? a.length : 0;
+  return free;
+}
+
+static void run(Stream *stream, uint64_t until) {
+  for (; stream->done < until && !stream->work.empty(); stream->done++) stream->work.front()(), stream->work.pop_front();
+}
+
+extern "C" {
+
+Status cuDriverGetVersion(int *version) { return *version = setting("REFGPU_VERSION", 12080), OK; }
+Status cuGetErrorString(Status status, const char **words) {
+  *words = status == OUT_OF_MEMORY ? "out of memory" : status == NOT_SUPPORTED ? "operation not supported"
+         : status == PEER_ACCESS_UNSUPPORTED ? "peer access is not supported between these two devices" : "misuse of the stand-in";
+  return OK;
+}
+
+Status cuInit(unsigned) {
+  std::lock_guard<std::recursive_mutex> guard(lock);
+  int count = setting("REFGPU_COUNT", 2);
+  visible.clear();
+  std::istringstream list(getenv("CUDA_VISIBLE_DEVICES") ?: "0,1,2,3,4,5,6,7");
+  for (int gpu; list >> gpu && gpu >= 0 && gpu < count; list.ignore()) visible.push_back(gpu);
+  return visible.empty() ? NO_DEVICE : OK;
+}
+
+// ---- Devices
+
+Status cuDeviceGetCount(int *count) { return *count = visible.size(), OK; }
+Status cuDeviceGet(int *device, int ordinal) { return *device = ordinal, ordinal < (int)visible.size() ? OK : INVALID_DEVICE; }
+Status cuDeviceGetName(char *name, int length, int) { return snprintf(name, length, "Stand-in GPU"), OK; }
+Status cuDeviceGetPCIBusId(char *address, int length, int device) { return snprintf(address, length, "0000:%X3:00.0", 1 + visible[device]), OK; }
+Status cuDeviceGetUuid_v2(char *uuid, int device) { return memset(uuid, 1 + visible[device], 16), OK; }
+Status cuDeviceGetAttribute(int *value, int attribute, int) {
+  enum { MULTIPROCESSORS = 16, MEMORY_KILOHERTZ = 36, BUS_BITS = 37, CACHE_BYTES = 38, DMA_BUF = 124 };
+  std::map<int, int> known{{MULTIPROCESSORS, 2}, {MEMORY_KILOHERTZ, 1000000}, {BUS_BITS, 1024}, {CACHE_BYTES, 1 << 20}, {DMA_BUF, !dma_buf_is("no")}};
+  return known.count(attribute) ? (*value = known[attribute], OK) : INVALID_VALUE;
+}
+Status cuDeviceCanAccessPeer(int *can, int device, int peer) { return *can = device != peer && !setting("REFGPU_NO_PEERS"), OK; }
+Status cuDevicePrimaryCtxRetain(intptr_t *retained, int device) { return *retained = 1 + device, OK; }
+Status cuCtxGetCurrent(intptr_t *current) { return *current = context, OK; }
+Status cuCtxSetCurrent(intptr_t current) { return context = current, OK; }
+Status cuCtxEnablePeerAccess(intptr_t, unsigned) { ENTER(); return OK; }
+
+// ---- Memory
+
+Status cuMemGetInfo_v2(size_t *free, size_t *total) { ENTER(); return *free = free_memory(), *total = total_memory(), OK; }
+Status cuMemAlloc_v2(uint64_t *address, size_t length) {
+  ENTER();
+  if (!length || length > free_memory()) return length ? OUT_OF_MEMORY : INVALID_VALUE;
+  int file = memfd_create("refgpu", MFD_CLOEXEC);
+  if (ftruncate(file, length)) return OUT_OF_MEMORY;
+  *address = map(file, length, visible[context - 1], false);
+  *bytes_at(*address) = 0xee;  // device memory does not come cleared
+  return OK;
+}
+Status cuMemAllocManaged(uint64_t *address, size_t length, unsigned) {
+  ENTER();
+  return cuMemAlloc_v2(address, length) ?: (allocations[*address].managed = true, OK);
+}
+Status cuMemFree_v2(uint64_t address) { ENTER(); return unmap(address, false); }
+Status cuMemHostRegister_v2(void *, size_t, unsigned) { ENTER(); return OK; }
+Status cuMemHostUnregister(void *) { ENTER(); return OK; }
+Status cuMemGetAddressRange_v2(uint64_t *base, size_t *length, uint64_t address) {
+  ENTER();
+  auto *found = find(address);
+  return found ? (*base = found->first, *length = found->second.length, OK) : NOT_FOUND;
+}
+Status cuPointerSetAttribute(const void *, int, uint64_t address) { ENTER(); return find(address) ? OK : INVALID_VALUE; }
+Status cuPointerGetAttribute(unsigned *value, int attribute, uint64_t address) {
+  enum { MEMORY_TYPE = 2, IS_MANAGED = 8, ORDINAL = 9, DEVICE_MEMORY = 2 };
+  ENTER();
+  auto *found = find(address);
+  if (!found) return INVALID_VALUE;
+  unsigned ordinal = 0;
+  while (ordinal < visible.size() && visible[ordinal] != found->second.gpu) ordinal++;
+  *value = attribute == MEMORY_TYPE ? DEVICE_MEMORY : attribute == IS_MANAGED ? found->second.managed : ordinal;
+  return OK;
+}
+
+// A memfd has no window onto a part of itself, so only a range from an allocation's first page can be exported.
+Status cuMemGetHandleForAddressRange(int *file, uint64_t address, size_t length, int, uint64_t) {
+  ENTER();
+  auto *found = find(address, length);
+  if (dma_buf_is("no") || dma_buf_is("refused")) return NOT_SUPPORTED;
+  if (!found || found->second.imported || address != found->first || length % 4096) return INVALID_VALUE;
+  return *file = dup(found->second.file), OK;
+}
+
+Status cuIpcGetMemHandle(Handle *handle, uint64_t address) {
+  ENTER();
+  if (!allocations.count(address) || allocations[address].imported) return INVALID_VALUE;
+  Allocation &a = allocations[address];
+  handle->process = getpid(), handle->file = a.file, handle->gpu = a.gpu, handle->length = a.length;
+  return OK;
+}
+Status cuIpcOpenMemHandle_v2(uint64_t *address, Handle handle, unsigned) {
+  ENTER();
+  if (handle.process == getpid()) return INVALID_CONTEXT;
+  if (handle.gpu != visible[context - 1] && setting("REFGPU_NO_PEERS")) return PEER_ACCESS_UNSUPPORTED;
+  int file = open(("/proc/" + std::to_string(handle.process) + "/fd/" + std::to_string(handle.file)).c_str(), O_RDWR | O_CLOEXEC);
+  return file < 0 ? INVALID_HANDLE : (*address = map(file, handle.length, handle.gpu, true), OK);
+}
+Status cuIpcCloseMemHandle(uint64_t address) { ENTER(); return unmap(address, true); }
+
+// ---- Work
+
+Status cuStreamCreate(Stream **stream, unsigned) { ENTER(); return *stream = new Stream, OK; }
+Status cuStreamSynchronize(Stream *stream) { ENTER(); return run(stream, UINT64_MAX), OK; }
+Status cuStreamDestroy_v2(Stream *stream) { ENTER(); return delete stream, OK; }
+Status cuEventCreate(Event **event, unsigned) { ENTER(); return *event = new Event{}, OK; }
+Status cuEventRecord(Event *event, Stream *stream) { ENTER(); return *event = {stream, stream->done + stream->work.size(), false}, OK; }
+Status cuEventQuery(Event *event) {
+  ENTER();
+  return event->asked ? (run(event->stream, event->after), OK) : (event->asked = true, NOT_READY);
+}
+Status cuEventDestroy_v2(Event *event) { ENTER(); return delete event, OK; }
+
+Status cuMemcpyAsync(uint64_t to, uint64_t from, size_t length, Stream *stream) {
+  ENTER();
+  stream->work.push_back([=] {
+    memmove(bytes_at(to, length), bytes_at(from, length), length);
+    if (length >= 4096 && find(to) && setting("REFGPU_CORRUPT")) bytes_at(to)[length / 3] ^= 0x10;
+  });
+  return OK;
+}
+Status cuMemsetD8Async(uint64_t to, unsigned char value, size_t length, Stream *stream) {
+  ENTER();
+  return stream->work.push_back([=] { memset(bytes_at(to, length), value, length); }), OK;
+}
+
+Status cuModuleLoadData(std::string **module, const char *ptx) { ENTER(); return *module = new std::string(ptx), OK; }
+// The kernel has to be in the PTX too, which also says how many arguments it takes.
+Status cuModuleGetFunction(Function **function, std::string *ptx, const char *name) {
+  ENTER();
+  if (ptx->find(".entry " + std::string(name) + "(") == std::string::npos || !find_kernel(name)) return NOT_FOUND;
+  int arguments = 0;
+  while (ptx->find(".param .u64 " + std::string(name) + "_param_" + std::to_string(arguments)) != std::string::npos) arguments++;
+  return *function = new Function{find_kernel(name), arguments}, OK;
+}
+Status cuLaunchKernel(Function *function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned,
+                      Stream *stream, uint64_t **given, void **) {
+  ENTER();
+  std::array<uint64_t, 8> arguments{};
+  if (!blocks || !threads || threads > 1024 || function->arguments > (int)arguments.size()) return INVALID_VALUE;
+  for (int i = 0; i < function->arguments; i++) arguments[i] = (uint64_t)bytes_at(*given[i]);
+  return stream->work.push_back([=] { run_kernel(function->kernel, blocks, threads, arguments.data()); }), OK;
+}
+}
