@@ -3,6 +3,8 @@
 mod bench;
 mod cli;
 mod director;
+mod gpu;
+mod nicmem;
 mod payload;
 mod plan;
 mod rank;
@@ -18,7 +20,7 @@ use std::time::Duration;
 use clap::Parser;
 use railgauge_transfer::{Error, ErrorKind, Job, LocalRanks, Result};
 
-use crate::cli::Cli;
+use crate::cli::{Cli, Request};
 use crate::results::Finding;
 
 const COULD_NOT_RUN: u8 = 1;
@@ -26,8 +28,8 @@ const BAD_INPUT: u8 = 2;
 const WRONG_RESULT: u8 = 3;
 
 fn main() -> ExitCode {
-    let invocation = match Cli::try_parse().and_then(Cli::check) {
-        Ok(invocation) => invocation,
+    let request = match Cli::try_parse().and_then(Cli::check) {
+        Ok(request) => request,
         Err(usage) if Job::launched_rank().is_some_and(|rank| rank > 0) => {
             // Rank 0 says it for all, and the launcher must not end the job before it has.
             std::thread::sleep(Duration::from_millis(500));
@@ -35,9 +37,11 @@ fn main() -> ExitCode {
         }
         Err(usage) => usage.exit(),
     };
-    let outcome = match invocation.job.local_ranks() {
-        Some(count) => start_ranks(count),
-        None => rank::run(&invocation),
+    let outcome = match request {
+        Request::Job(invocation) => {
+            invocation.job.local_ranks().map_or_else(|| rank::run(&invocation), start_ranks)
+        }
+        Request::Gpu(flags) => gpu::run(&flags),
     };
     outcome.unwrap_or_else(|error| {
         report::announce(&Finding::from(&error));

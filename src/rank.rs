@@ -6,10 +6,11 @@ use railgauge_transfer::{Error, ErrorKind, Job, JobOptions, Result, Shm, Transpo
 
 use crate::cli::{Invocation, Work, suite};
 use crate::director::{self, Order};
+use crate::plan::Mem;
 use crate::report::{self, Reporter};
 use crate::results::{Document, Finding, Severity};
 use crate::site::Needs;
-use crate::{WRONG_RESULT, bench, signals, site, status_of};
+use crate::{WRONG_RESULT, bench, nicmem, signals, site, status_of};
 
 pub fn run(invocation: &Invocation) -> Result<ExitCode> {
     signals::die_if_stalled(invocation.job.timeout);
@@ -39,10 +40,10 @@ fn job_options(invocation: &Invocation) -> JobOptions {
     options.rendezvous = job.rendezvous.clone();
     options.ranks = job.ranks_at_rendezvous();
     // Rank 0's settings hold for all, so a rank that was given others is turned away rather than overruled.
-    let test = if let Work::Single(test) = work { Some(test) } else { None };
+    let work = Some(work).filter(|work| !matches!(work, Work::Suite(_)));
     options.name = format!(
         "{:?}",
-        (env!("CARGO_PKG_VERSION"), test, sweep, adapter.transport, job.ranks_per_node, job.timeout)
+        (env!("CARGO_PKG_VERSION"), work, sweep, adapter.transport, job.ranks_per_node, job.timeout)
     );
     options
 }
@@ -52,6 +53,7 @@ fn lead(job: &mut Job, invocation: &Invocation) -> Result<u8, ExitCode> {
     let benchmarks = match &invocation.work {
         Work::Single(test) => Ok(vec![suite::Benchmark { test: *test, sweep: invocation.sweep.clone() }]),
         Work::Suite(path) => suite::load(path.as_deref(), &invocation.sweep),
+        Work::Nicmem(_) => Ok(Vec::new()),
     };
     let give_up = |job: &Job, error: Error| {
         let error = job.fail(error);
@@ -61,12 +63,18 @@ fn lead(job: &mut Job, invocation: &Invocation) -> Result<u8, ExitCode> {
     let benchmarks = benchmarks.map_err(|error| give_up(job, error))?;
     let mut reporter = Reporter::new(&invocation.output, job.watch()).map_err(|error| give_up(job, error))?;
     let mut direct = || {
-        let needs = benchmarks.iter().flat_map(|benchmark| benchmark.sweep.mem()).collect();
+        let study = if let Work::Nicmem(settings) = &invocation.work { Some(settings) } else { None };
+        let needs = benchmarks
+            .iter()
+            .flat_map(|benchmark| benchmark.sweep.mem())
+            .chain(study.map(|_| Mem::Nic))
+            .collect();
         let survey = site::survey(job, invocation, needs)?;
         let site = survey.site.expect("rank 0 has the site");
-        match survey.verbs {
-            Some(verbs) => director::direct(job, &verbs, &site, &benchmarks, &mut reporter),
-            None => director::direct(job, &Shm::new(), &site, &benchmarks, &mut reporter),
+        match (survey.verbs, study) {
+            (Some(verbs), Some(settings)) => nicmem::direct(job, &verbs, &site, settings, &mut reporter),
+            (Some(verbs), None) => director::direct(job, &verbs, &site, &benchmarks, &mut reporter),
+            (None, _) => director::direct(job, &Shm::new(), &site, &benchmarks, &mut reporter),
         }
     };
     let failure = direct().err().map(|error| job.fail(error));
@@ -117,6 +125,10 @@ fn obey(job: &mut Job, transport: &impl Transport, backup: &mut Document) -> Res
             Order::Measure { task, news } => {
                 news.into_iter().for_each(|news| backup.absorb(&news));
                 bench::measure(job, transport, &task, None)?;
+            }
+            Order::Study { task, news } => {
+                news.into_iter().for_each(|news| backup.absorb(&news));
+                nicmem::measure(job, transport, &task)?;
             }
             Order::End { status } => return Ok(status),
         }

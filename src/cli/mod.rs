@@ -16,6 +16,7 @@ pub use self::sweep::Sweep;
 use self::values::Device;
 use crate::plan::Test;
 use crate::report::Format;
+use crate::{gpu, nicmem};
 
 /// Measures RDMA latency and bandwidth. Run it by itself, or under mpirun or srun.
 #[derive(Parser)]
@@ -38,12 +39,28 @@ enum Command {
     Lat(Flags),
     /// Measure bandwidth and message rate between pairs of ranks
     Bw(Flags),
+    /// Hold the memory of rank 0's adapter against host memory, in one of five experiments
+    Nicmem {
+        #[command(flatten)]
+        settings: nicmem::Settings,
+        #[command(flatten)]
+        common: CommonFlags,
+    },
+    /// Measure this host's GPUs: their copies, their reductions, and each with each adapter
+    Gpu(gpu::Flags),
 }
 
 #[derive(Args)]
 struct Flags {
     #[command(flatten)]
     sweep: Sweep,
+    #[command(flatten)]
+    common: CommonFlags,
+}
+
+/// Those of every command that has ranks.
+#[derive(Args)]
+struct CommonFlags {
     #[command(flatten)]
     job: JobFlags,
     #[command(flatten)]
@@ -169,9 +186,16 @@ pub struct OutputFlags {
 pub enum Work {
     Suite(Option<PathBuf>),
     Single(Test),
+    Nicmem(nicmem::Settings),
 }
 
 /// A command line that makes sense.
+pub enum Request {
+    Job(Box<Invocation>),
+    Gpu(Box<gpu::Flags>),
+}
+
+/// Work for a job of ranks.
 pub struct Invocation {
     pub work: Work,
     pub sweep: Sweep,
@@ -181,38 +205,59 @@ pub struct Invocation {
 }
 
 impl Cli {
-    pub fn check(self) -> Result<Invocation, clap::Error> {
-        let (work, Flags { sweep, job, adapter, output }) = match self.command {
-            Command::Run { suite, flags } => (Work::Suite(suite), flags),
-            Command::Lat(flags) => (Work::Single(Test::Lat), flags),
-            Command::Bw(flags) => (Work::Single(Test::Bw), flags),
+    pub fn check(self) -> Result<Request, clap::Error> {
+        let job = |work, sweep, CommonFlags { job, adapter, output }| {
+            let invocation = Invocation { work, sweep, job, adapter, output };
+            invocation.check().map(|()| Request::Job(invocation.into()))
         };
-        let refusal = if let Work::Single(test) = work
-            && let Err(cause) = sweep.check(test)
-        {
-            cause
-        } else if matches!(work, Work::Single(_))
-            && (!adapter.gpu.is_empty() || adapter.gpu_direct.is_some())
-            && !sweep.mem().iter().any(|mem| mem.is_on_gpu())
-        {
-            "--gpu and --gpu-direct do not put the buffers on a GPU: add --mem gpu".into()
+        let request = match self.command {
+            Command::Run { suite, flags } => job(Work::Suite(suite), flags.sweep, flags.common),
+            Command::Lat(flags) => job(Work::Single(Test::Lat), flags.sweep, flags.common),
+            Command::Bw(flags) => job(Work::Single(Test::Bw), flags.sweep, flags.common),
+            Command::Nicmem { common, .. } if common.adapter.transport == TransportChoice::Shm => {
+                Err("NIC memory is an adapter's, so nicmem takes no --transport shm".into())
+            }
+            Command::Nicmem { settings, mut common } => {
+                common.adapter.transport = TransportChoice::Verbs;
+                job(Work::Nicmem(settings), Sweep::default(), common)
+            }
+            Command::Gpu(flags) => flags.check().map(|()| Request::Gpu(flags.into())),
+        };
+        request.map_err(|refusal| Self::command().error(clap::error::ErrorKind::ValueValidation, refusal))
+    }
+}
+
+impl Invocation {
+    fn check(&self) -> Result<(), String> {
+        let Self { work, sweep, job, adapter, output } = self;
+        match work {
+            Work::Single(test) => sweep.check(*test)?,
+            Work::Nicmem(settings) => settings.check()?,
+            Work::Suite(_) => {}
+        }
+        output.check()?;
+        let may_use_gpu = matches!(work, Work::Suite(_)) || sweep.mem().iter().any(|mem| mem.is_on_gpu());
+        let refusal = if !may_use_gpu && (!adapter.gpu.is_empty() || adapter.gpu_direct.is_some()) {
+            "--gpu and --gpu-direct do not put the buffers on a GPU: that takes --mem gpu"
         } else if job.rendezvous.is_none() && job.local_ranks() == Some(1) {
-            "--np 1 makes no pair: start at least 2 ranks".into()
+            "--np 1 makes no pair: start at least 2 ranks"
         } else if job.np.is_some_and(|np| np as usize > job.ranks_at_rendezvous()) {
-            "--np starts more ranks than --ranks has room for".into()
-        } else if output.format.is_none()
-            && output
-                .out
-                .as_ref()
-                .and_then(|out| out.extension())
-                .is_some_and(|it| it.eq_ignore_ascii_case("html"))
-        {
-            "there is no HTML format: name a .json, .csv, .md or .txt file".into()
+            "--np starts more ranks than --ranks has room for"
         } else if adapter.transport == TransportChoice::Shm && adapter.configures_adapter() {
-            "--transport shm uses no adapter, so it takes none of an adapter's settings".into()
+            "--transport shm uses no adapter, so it takes none of an adapter's settings"
         } else {
-            return Ok(Invocation { work, sweep, job, adapter, output });
+            return Ok(());
         };
-        Err(Self::command().error(clap::error::ErrorKind::ValueValidation, refusal))
+        Err(refusal.into())
+    }
+}
+
+impl OutputFlags {
+    pub fn check(&self) -> Result<(), String> {
+        let extension = self.out.as_ref().and_then(|out| out.extension());
+        if self.format.is_none() && extension.is_some_and(|it| it.eq_ignore_ascii_case("html")) {
+            return Err("there is no HTML format: name a .json, .csv, .md or .txt file".into());
+        }
+        Ok(())
     }
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 pub use self::skipped::Skipped;
 use crate::bench::{self, Conductor, Role, Task};
 use crate::cli::suite::Benchmark;
+use crate::nicmem;
 use crate::plan::{Case, Pinning, Shape};
 use crate::report::Reporter;
 use crate::results::Finding;
@@ -25,6 +26,10 @@ pub enum Order {
         task: Box<Task>,
         news: Option<String>,
     },
+    Study {
+        task: Box<nicmem::Task>,
+        news: Option<String>,
+    },
     End {
         status: u8,
     },
@@ -37,15 +42,17 @@ pub fn direct(
     benchmarks: &[Benchmark],
     reporter: &mut Reporter,
 ) -> Result<()> {
-    reporter.describe(site.records())?;
-    site.findings.iter().for_each(|finding| reporter.add_finding(finding.clone()));
+    reporter.describe(site.records(&site.place(site.pairs.len(), 1, true, Pinning::Cores)))?;
+    site.findings.iter().cloned().chain(site.judge_pairs()).for_each(|finding| reporter.add_finding(finding));
     let Schedule { rows, skipped } = schedule(site, benchmarks)?;
     skipped.into_iter().for_each(|finding| reporter.add_finding(finding));
     let (progress, machines) = (reporter.start_progress(rows.len()), site.machines());
     for (case, shape) in &rows {
         progress.start_row(case);
         let placement = site.place(case.pairs, case.threads, case.target_is_busy(), case.pinning);
-        site.judge(&placement, case.pinning).for_each(|finding| reporter.add_finding(finding));
+        site.judge(&placement, case.pinning)
+            .chain(site.judge_gpus(site.ends(case)))
+            .for_each(|finding| reporter.add_finding(finding));
         let mut news = Some(reporter.take_news());
         let orders =
             roles(site, case, &placement).into_iter().enumerate().map(|(rank, role)| Order::Measure {

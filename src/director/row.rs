@@ -90,7 +90,7 @@ pub fn assemble(
         chain: (case.test == Test::Bw).then_some(shape.chain),
         immediate: (case.op == Op::Write && case.has_immediate()).then_some(true),
         chunk_bytes: shape.chunk,
-        gpu_access: site.gpu_access(pairs.iter().flat_map(|pair| pair.iter().copied().zip(case.mem))),
+        gpu_access: site.gpu_access(site.ends(case)),
         iterations: streams.iter().map(|stream| stream.iterations).sum::<u64>() / streams.len() as u64,
         verified,
         gbit_per_s: gbit_per_s(messages_per_s),

@@ -50,6 +50,23 @@ const FIELDS: &[&str] = &[
     "immediate",
     "chunk_bytes",
     "gpu_access",
+    "study",
+    "variant",
+    "measure",
+    "block_bytes",
+    "load_threads",
+    "speedup_over_host",
+    "pcie_bytes",
+    "pcie_bytes_basis",
+    "cpu_free_percent",
+    "load_gbit_per_s",
+    "from_gpu",
+    "to_gpu",
+    "device",
+    "reads_gpu",
+    "distance",
+    "peer_access",
+    "pci_addresses",
 ];
 const CONTEXT: [&str; 8] = ["hosts", "cpus", "devices", "firmware", "gpus", "command", "version", "schema"];
 

@@ -3,7 +3,7 @@
 use tabled::builder::Builder;
 use tabled::settings::{Alignment, Style};
 
-use super::table;
+use super::{grid, table};
 use crate::results::{Document, spelled};
 
 pub fn render(document: &Document) -> String {
@@ -30,10 +30,13 @@ pub fn render(document: &Document) -> String {
         );
     }
     for rows in document.results.chunk_by(table::share_a_table) {
-        let mut builder = Builder::new();
-        builder.push_record(rows[0].tabular().cells().into_iter().map(|cell| cell.title));
-        rows.iter()
-            .for_each(|row| builder.push_record(row.tabular().cells().into_iter().map(|cell| cell.text)));
+        let builder = grid::matrix(rows).unwrap_or_else(|| {
+            let mut builder = Builder::new();
+            builder.push_record(rows[0].tabular().cells().into_iter().map(|cell| cell.title));
+            rows.iter()
+                .for_each(|row| builder.push_record(row.tabular().cells().into_iter().map(|cell| cell.text)));
+            builder
+        });
         text += &format!(
             "\n## {}\n\n{}\n",
             rows[0].tabular().heading(),

@@ -2,6 +2,7 @@
 
 mod csv;
 mod destination;
+mod grid;
 mod markdown;
 mod progress;
 mod table;
@@ -15,6 +16,7 @@ use clap::ValueEnum;
 use railgauge_transfer::{Error, Result, Watch};
 
 use self::destination::Destination;
+pub use self::grid::GridCell;
 pub use self::progress::Progress;
 pub use self::table::{Cell, Tabular, significant};
 use crate::cli::OutputFlags;
@@ -100,7 +102,7 @@ impl Reporter {
     }
 
     pub fn add_row(&mut self, row: Row, findings: Vec<Finding>) -> Result<()> {
-        let lines = table::continuation(self.document.results.last(), &row);
+        let lines = table::continuation(&self.document.results, &row);
         self.document.results.push(row);
         if self.shows_table() {
             self.patiently(|| self.progress.suspend(|| print(&lines)))?;
@@ -167,6 +169,12 @@ impl Reporter {
 
     pub fn finish(self) -> Result<()> {
         self.progress.clear();
+        let closing = table::closing(&self.document.results);
+        let shown = if self.shows_table() && !closing.is_empty() {
+            self.patiently(|| print(&closing))
+        } else {
+            Ok(())
+        };
         match &self.file {
             // A run that measured nothing must not wipe out the results of one that did.
             Some(file) if self.document.results.is_empty() && file.has_contents() => {
@@ -179,7 +187,7 @@ impl Reporter {
             None if self.shows_table() => {}
             None => self.patiently(|| print(&self.format.render(&self.document)))?,
         }
-        Ok(())
+        shown
     }
 }
 

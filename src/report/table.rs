@@ -1,6 +1,8 @@
 //! Tables for people. Columns have fixed widths, so that each row can be printed as soon as it is measured.
 
-use super::describe;
+use tabled::settings::Style;
+
+use super::{GridCell, describe, grid};
 use crate::results::{Document, Environment, RankRecord, Row, spelled};
 
 pub struct Cell {
@@ -35,6 +37,11 @@ pub trait Tabular {
 
     fn cells(&self) -> Vec<Cell>;
 
+    /// Its place, if it is shown as a cell of a matrix and not as a line.
+    fn grid_cell(&self) -> Option<GridCell> {
+        None
+    }
+
     /// The ranks whose hosts and adapters the row's CSV line names. None means all of them.
     fn ranks(&self) -> Option<&[usize]> {
         None
@@ -47,9 +54,10 @@ pub trait Tabular {
 }
 
 pub fn render(document: &Document) -> String {
-    let earlier = [None].into_iter().chain(document.results.iter().map(Some));
-    let rows: String =
-        earlier.zip(&document.results).map(|(earlier, row)| continuation(earlier, row)).collect();
+    let results = &document.results;
+    let rows =
+        (0..results.len()).map(|index| continuation(&results[..index], &results[index])).collect::<String>()
+            + &closing(results);
     let findings: String = document.findings.iter().map(describe).collect();
     format!(
         "{}{rows}{}{findings}",
@@ -90,17 +98,33 @@ pub fn describe_rank(record: &RankRecord) -> String {
     format!("{}, CPU {}{}{}", record.host, record.cpu, adapter.unwrap_or_default(), gpu.unwrap_or_default())
 }
 
-/// The lines that `row` adds after `earlier`: with a heading if it starts another table.
-pub fn continuation(earlier: Option<&Row>, row: &Row) -> String {
+/// The lines that `row` adds after the `earlier` ones: with a heading if it starts another table.
+pub fn continuation(earlier: &[Row], row: &Row) -> String {
+    let goes_on = earlier.last().is_some_and(|last| share_a_table(last, row));
+    let closing = if goes_on { String::new() } else { closing(earlier) };
+    if row.tabular().grid_cell().is_some() {
+        return closing;
+    }
     let cells = row.tabular().cells();
     let line = |text: fn(&Cell) -> &str| {
         let padded = cells.iter().map(|cell| format!("{:>1$}", text(cell), cell.width));
         padded.collect::<Vec<_>>().join(" ") + "\n"
     };
-    match earlier {
-        Some(earlier) if share_a_table(earlier, row) => line(|cell| &cell.text),
-        _ => format!("\n{}\n{}{}", row.tabular().heading(), line(|cell| cell.title), line(|cell| &cell.text)),
-    }
+    let opening = if goes_on {
+        String::new()
+    } else {
+        format!("\n{}\n{}", row.tabular().heading(), line(|cell| cell.title))
+    };
+    closing + &opening + &line(|cell| &cell.text)
+}
+
+/// The matrix that `rows` end in, if they do. It can only be shown once it is whole.
+pub fn closing(rows: &[Row]) -> String {
+    let last = rows.last().filter(|last| last.tabular().grid_cell().is_some());
+    let matrix = last.and_then(|_| grid::matrix(rows.chunk_by(share_a_table).next_back()?));
+    last.zip(matrix).map_or(String::new(), |(last, matrix)| {
+        format!("\n{}\n{}\n", last.tabular().heading(), matrix.build().with(Style::blank()))
+    })
 }
 
 pub fn share_a_table(earlier: &Row, row: &Row) -> bool {

@@ -1,11 +1,15 @@
 //! The result document. Every format is a function of it; docs/results.md describes the fields.
 
+mod figures;
 mod pair;
 
-use railgauge_transfer::{Error, GpuDirect, Port};
+use railgauge_transfer::{Error, GpuDirect, GpuInfo, Port};
 use serde::{Deserialize, Serialize};
 
+pub use self::figures::Figures;
 pub use self::pair::{PairRow, Sharing, StreamRecord};
+use crate::gpu::GpuRow;
+use crate::nicmem::NicmemRow;
 use crate::report::Tabular;
 
 pub const SCHEMA: u32 = 1;
@@ -73,6 +77,18 @@ pub struct GpuRecord {
     pub distance: Option<Distance>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_direct: Option<GpuDirect>,
+}
+
+impl From<&GpuInfo> for GpuRecord {
+    fn from(info: &GpuInfo) -> Self {
+        Self {
+            ordinal: info.ordinal,
+            name: info.name.clone(),
+            pci_address: info.pci_address.clone(),
+            distance: None,
+            gpu_direct: None,
+        }
+    }
 }
 
 /// The nearest thing that two PCIe devices share.
@@ -160,12 +176,16 @@ pub enum Path {
 #[serde(untagged)]
 pub enum Row {
     Pair(Box<PairRow>),
+    Nicmem(Box<NicmemRow>),
+    Gpu(Box<GpuRow>),
 }
 
 impl Row {
     pub fn tabular(&self) -> &dyn Tabular {
         match self {
             Self::Pair(row) => &**row,
+            Self::Nicmem(row) => &**row,
+            Self::Gpu(row) => &**row,
         }
     }
 }

@@ -89,8 +89,7 @@ impl Site {
     pub fn check_memory(&self, allocations: impl IntoIterator<Item = Allocation>) -> Result<()> {
         let mut needs = HashMap::<_, u128>::new();
         for Allocation { rank, mem, bytes, count } in allocations {
-            let (pool, free, granule) =
-                self.pool(rank, mem).map_err(|error| error.at_rank(rank, &self.facts[rank].host))?;
+            let (pool, free, granule) = self.pool(rank, mem).map_err(|error| self.blame(rank, error))?;
             let needed = needs.entry(pool).or_default();
             *needed += bytes.next_multiple_of(granule) * count as u128;
             if *needed > free.into() {
@@ -98,6 +97,14 @@ impl Site {
             }
         }
         Ok(())
+    }
+
+    /// Rank 0 is named anyway, as the one that gives up.
+    fn blame(&self, rank: usize, error: Error) -> Error {
+        match (rank, &self.facts[rank].host) {
+            (0, host) => error.remedy().into_iter().fold(lack(format!("{host} {error}")), Error::with_remedy),
+            (_, host) => error.at_rank(rank, host),
+        }
     }
 
     /// With its free bytes, and the size in which it is handed out.

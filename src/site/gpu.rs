@@ -1,16 +1,17 @@
 //! Giving each rank a GPU, and the adapter that is nearest to it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use railgauge_transfer::{Gpu, GpuDirect, Job, Memory, Result, Transport, Verbs};
 use serde::{Deserialize, Serialize};
 
-use super::adapter;
 use super::host::Facts;
 use super::pcie::Slot;
+use super::{Site, adapter};
 use crate::cli::values::Device;
 use crate::cli::{AdapterFlags, TransportChoice};
-use crate::results::{Distance, GpuRecord};
+use crate::plan::Mem;
+use crate::results::{Distance, Finding, GpuRecord, spelled};
 
 /// What a rank may take.
 #[derive(Default, Serialize, Deserialize)]
@@ -140,5 +141,51 @@ impl GpuOffer {
             distance: self.distance,
             gpu_direct: self.direct.as_ref().and_then(|direct| direct.as_ref().ok().copied()),
         }
+    }
+}
+
+impl Site {
+    pub fn gpu(&self, rank: usize) -> Option<GpuRecord> {
+        self.gpus.get(rank)?.as_ref().ok().map(GpuOffer::record)
+    }
+
+    /// Each method by which these ranks' memory is reached, if any of it is a GPU's.
+    pub fn gpu_access(&self, ends: impl Iterator<Item = (usize, Mem)>) -> Option<String> {
+        let method = |(rank, mem)| match mem {
+            Mem::GpuStaged => Some("staging".into()),
+            Mem::Gpu => Some(self.gpu(rank)?.gpu_direct.map_or("cuda-ipc".into(), spelled)),
+            Mem::Host | Mem::Huge | Mem::Nic => None,
+        };
+        let methods = Vec::from_iter(BTreeSet::<String>::from_iter(ends.filter_map(method)));
+        (!methods.is_empty()).then(|| methods.join(","))
+    }
+
+    /// What makes the figures of these ranks' GPUs lower than they need be.
+    pub fn judge_gpus(&self, ends: impl Iterator<Item = (usize, Mem)>) -> impl Iterator<Item = Finding> {
+        let gpus: Vec<_> = ends
+            .filter(|(_, mem)| mem.is_on_gpu())
+            .filter_map(|(rank, mem)| Some((rank, mem, self.gpus[rank].as_ref().ok()?)))
+            .collect();
+        let mut users = HashMap::<_, usize>::new();
+        gpus.iter().for_each(|(rank, _, gpu)| {
+            *users.entry((&self.facts[*rank].machine, gpu.uuid)).or_default() += 1
+        });
+        let sharing = gpus.iter().filter(|(rank, _, gpu)| users[&(&self.facts[*rank].machine, gpu.uuid)] > 1);
+        let far = gpus
+            .iter()
+            .filter(|(_, mem, gpu)| *mem == Mem::Gpu && gpu.distance == Some(Distance::AcrossNumaNodes));
+        let findings = [
+            self.warning(
+                &Vec::from_iter(sharing.map(|(rank, ..)| *rank)),
+                "ranks share a GPU, and take turns on it",
+                "a GPU for each rank",
+            ),
+            self.warning(
+                &Vec::from_iter(far.map(|(rank, ..)| *rank)),
+                "the GPU and the adapter are on different NUMA nodes, which slows GPUDirect",
+                "`railgauge gpu matrix`, to find the pairings that are fast; then --gpu and --device",
+            ),
+        ];
+        findings.into_iter().flatten()
     }
 }

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
-use railgauge_transfer::Result;
+use railgauge_transfer::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::results::human_size;
 use crate::system_error;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
@@ -34,6 +35,17 @@ impl Facts {
     /// The same for ranks that can share memory.
     pub fn node(&self) -> (&str, &str) {
         (&self.host, &self.machine)
+    }
+
+    /// Pinning more memory than there is would not fail, but call up the out-of-memory killer.
+    pub fn check_free(&self, bytes: usize) -> Result<()> {
+        if bytes as u64 <= self.free_bytes {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::OutOfResources,
+            format!("the host has {} of memory free", human_size(self.free_bytes)),
+        ))
     }
 
     pub fn read(host: &str, sysfs: &Path) -> Result<Self> {

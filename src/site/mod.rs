@@ -8,24 +8,25 @@ mod pairing;
 pub mod pcie;
 mod pinning;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
-use railgauge_transfer::{Error, ErrorKind, Gpu, Job, Result, Shm, Verbs};
+use railgauge_transfer::{Error, ErrorKind, Job, Result, Shm, Verbs};
 
 use self::adapter::Offer;
 pub use self::capacity::{Allocation, Needs};
 use self::gpu::GpuOffer;
-pub use self::host::Facts;
-pub use self::host::pin_to;
+pub use self::host::{Facts, pin_to};
 use self::pinning::Demand;
 pub use self::pinning::Placement;
 use crate::cli::{Invocation, TransportChoice};
-use crate::plan::{Abilities, Mem, Pinning};
-use crate::results::{Distance, Finding, GpuRecord, Link, Path, RankRecord, Severity, spelled};
+use crate::plan::{Abilities, Case, Mem, Pinning};
+use crate::results::{Finding, Link, Path, RankRecord, Severity};
 
 /// What rank 0 knows of the job.
 pub struct Site {
     pub facts: Vec<Facts>,
+    /// For each rank, the number of its node.
+    pub nodes: Vec<usize>,
     /// One for each rank, or none where the data goes through shared memory.
     adapters: Vec<Offer>,
     /// One for each rank, or none where no row needs a GPU.
@@ -42,8 +43,7 @@ pub struct Site {
 pub struct Survey {
     /// None where the data goes through shared memory.
     pub verbs: Option<Verbs>,
-    /// None where no row needs one, or this rank has none.
-    pub gpu: Option<Gpu>,
+
     /// On rank 0.
     pub site: Option<Site>,
 }
@@ -80,7 +80,7 @@ pub fn survey(job: &mut Job, invocation: &Invocation, needs: Needs) -> Result<Su
         .transpose()?;
     let uses_verbs = job.broadcast(site.as_ref().map(|site| !site.adapters.is_empty()))?;
     let verbs = verbs.and_then(Result::ok).filter(|_| uses_verbs);
-    let offer = gpu.clone().map(|gpu| GpuOffer::new(gpu?, verbs.as_ref(), flags));
+    let offer = gpu.map(|gpu| GpuOffer::new(gpu?, verbs.as_ref(), flags));
     let gpus = offer.map(|offer| job.gather(offer)).transpose()?;
     let nic_memory = verbs
         .as_ref()
@@ -89,9 +89,8 @@ pub fn survey(job: &mut Job, invocation: &Invocation, needs: Needs) -> Result<Su
         .transpose()?;
     if let Some(site) = &mut site {
         (site.gpus, site.nic_memory) = (gpus.unwrap_or_default(), nic_memory.unwrap_or_default());
-        site.judge_gpus();
     }
-    Ok(Survey { verbs, gpu: gpu.and_then(Result::ok), site })
+    Ok(Survey { verbs, site })
 }
 
 /// Numbers the distinct values in the order in which they first appear.
@@ -143,20 +142,10 @@ impl Site {
                 "--ranks-per-node splits a host: its inter-node rows may never leave the adapter",
             ));
         }
-        let mut is_idle = vec![true; facts.len()];
-        pairs.iter().flatten().for_each(|&rank| is_idle[rank] = false);
-        let idle: Vec<_> = (0..facts.len()).filter(|&rank| is_idle[rank]).collect();
-        if !idle.is_empty() {
-            let message = format!("no partner is left for {}", name_ranks(&idle, &facts));
-            findings.push(
-                Finding::new(Severity::Warning, message)
-                    .on(idle)
-                    .remedy("an even number of ranks, with at most half on any one of several nodes"),
-            );
-        }
         let abilities = adapters.iter().map(|offer| offer.abilities).reduce(Abilities::common);
         Ok(Self {
             facts,
+            nodes: nodes.to_vec(),
             adapters,
             gpus: Vec::new(),
             nic_memory: HashMap::new(),
@@ -167,40 +156,14 @@ impl Site {
         })
     }
 
-    pub fn gpu(&self, rank: usize) -> Option<GpuRecord> {
-        self.gpus.get(rank)?.as_ref().ok().map(GpuOffer::record)
-    }
-
-    /// Each method by which these ranks' memory is reached, if any of it is a GPU's.
-    pub fn gpu_access(&self, ends: impl Iterator<Item = (usize, Mem)>) -> Option<String> {
-        let method = |(rank, mem)| match mem {
-            Mem::GpuStaged => Some("staging".into()),
-            Mem::Gpu => Some(self.gpu(rank)?.gpu_direct.map_or("cuda-ipc".into(), spelled)),
-            Mem::Host | Mem::Huge | Mem::Nic => None,
-        };
-        let methods = Vec::from_iter(BTreeSet::<String>::from_iter(ends.filter_map(method)));
-        (!methods.is_empty()).then(|| methods.join(","))
-    }
-
-    fn judge_gpus(&mut self) {
-        let gpus = || self.gpus.iter().enumerate().filter_map(|(rank, gpu)| Some((rank, gpu.as_ref().ok()?)));
-        let mut users = HashMap::<_, usize>::new();
-        gpus().for_each(|(rank, gpu)| *users.entry((&self.facts[rank].machine, gpu.uuid)).or_default() += 1);
-        let sharing = gpus().filter(|(rank, gpu)| users[&(&self.facts[*rank].machine, gpu.uuid)] > 1);
-        let far = gpus().filter(|(_, gpu)| gpu.distance == Some(Distance::AcrossNumaNodes));
-        let findings = [
-            self.warning(
-                &Vec::from_iter(sharing.map(|(rank, _)| rank)),
-                "ranks share a GPU, and take turns on it",
-                "a GPU for each rank",
-            ),
-            self.warning(
-                &Vec::from_iter(far.map(|(rank, _)| rank)),
-                "the GPU and the adapter are on different NUMA nodes, which slows GPUDirect",
-                "`railgauge gpu matrix`, to find the pairings that are fast; then --gpu and --device",
-            ),
-        ];
-        self.findings.extend(findings.into_iter().flatten());
+    /// Ranks that are in no pair.
+    pub fn judge_pairs(&self) -> Option<Finding> {
+        let mut is_idle = vec![true; self.facts.len()];
+        self.pairs.iter().flatten().for_each(|&rank| is_idle[rank] = false);
+        let idle: Vec<_> = (0..self.facts.len()).filter(|&rank| is_idle[rank]).collect();
+        let message = format!("no partner is left for {}", name_ranks(&idle, &self.facts));
+        let remedy = "an even number of ranks, with at most half on any one of several nodes";
+        (!idle.is_empty()).then(|| Finding::new(Severity::Warning, message).on(idle).remedy(remedy))
     }
 
     fn warning(&self, ranks: &[usize], trouble: &str, remedy: &str) -> Option<Finding> {
@@ -214,17 +177,24 @@ impl Site {
         numbered(self.facts.iter().map(Facts::node))
     }
 
-    pub fn link(&self, pairs: usize) -> Link {
-        let links = self.pairs[..pairs]
-            .iter()
-            .flatten()
-            .filter_map(|&rank| Some(self.adapters.get(rank)?.record.link));
-        links.max().unwrap_or(Link::SharedMemory)
+    /// The ranks of a row, each with its kind of memory.
+    pub fn ends(&self, case: &Case) -> impl Iterator<Item = (usize, Mem)> {
+        self.pairs[..case.pairs].iter().flat_map(|pair| pair.iter().copied().zip(case.mem))
     }
 
-    /// Each rank, with the core that it takes when all pairs run one thread each.
-    pub fn records(&self) -> Vec<RankRecord> {
-        let placement = self.place(self.pairs.len(), 1, true, Pinning::Cores);
+    pub fn link(&self, pairs: usize) -> Link {
+        self.link_among(self.pairs[..pairs].iter().flatten().copied())
+    }
+
+    pub fn link_among(&self, ranks: impl Iterator<Item = usize>) -> Link {
+        ranks
+            .filter_map(|rank| Some(self.adapters.get(rank)?.record.link))
+            .max()
+            .unwrap_or(Link::SharedMemory)
+    }
+
+    /// Each rank, with the first core that `placement` gives it.
+    pub fn records(&self, placement: &Placement) -> Vec<RankRecord> {
         let record = |(rank, facts): (usize, &Facts)| RankRecord {
             host: facts.host.clone(),
             cpu: placement.cpus.get(&rank).map_or(facts.cpus[0].id, |cpus| cpus[0]),
@@ -235,22 +205,26 @@ impl Site {
         self.facts.iter().enumerate().map(record).collect()
     }
 
+    fn demand(&self, rank: usize, is_busy: bool) -> Demand<'_> {
+        let near = self.adapters.get(rank).map_or(&[][..], |offer| &offer.near_cpus);
+        Demand { rank, machine: &self.facts[rank].machine, allowed: &self.facts[rank].cpus, near, is_busy }
+    }
+
     fn demands(&self, pairs: usize, target_is_busy: bool) -> Vec<Demand<'_>> {
-        let demand = |rank: usize, is_busy| {
-            let near = self.adapters.get(rank).map_or(&[][..], |offer| &offer.near_cpus);
-            Demand {
-                rank,
-                machine: &self.facts[rank].machine,
-                allowed: &self.facts[rank].cpus,
-                near,
-                is_busy,
-            }
-        };
         self.pairs
             .iter()
             .take(pairs)
-            .flat_map(|&[a, b]| [demand(a, true), demand(b, target_is_busy)])
+            .flat_map(|&[a, b]| [self.demand(a, true), self.demand(b, target_is_busy)])
             .collect()
+    }
+
+    /// One CPU for every rank, paired or not.
+    pub fn place_each(&self, is_busy: impl Fn(usize) -> bool) -> Placement {
+        pinning::place(
+            (0..self.facts.len()).map(|rank| self.demand(rank, is_busy(rank))).collect(),
+            1,
+            Pinning::Cores,
+        )
     }
 
     pub fn place(&self, pairs: usize, threads: usize, target_is_busy: bool, pinning: Pinning) -> Placement {

@@ -4,11 +4,13 @@ mod clock;
 mod distribution;
 mod pace;
 mod steadiness;
+mod stopwatch;
 
 pub use clock::{Clock, host_time};
 pub use distribution::{Distribution, PackedDistribution};
-pub use pace::{Lap, Pace};
+pub use pace::Pace;
 pub use steadiness::Steadiness;
+pub use stopwatch::Stopwatch;
 
 /// Jain's index: 1 when all rates are equal, and 1/n when one of n has everything.
 pub fn fairness(rates: &[f64]) -> f64 {

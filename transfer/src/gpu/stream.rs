@@ -83,6 +83,17 @@ impl Gpu {
         Ok(Kernel(function))
     }
 
+    /// The registers that each thread of `kernel` takes.
+    ///
+    /// # Errors
+    /// The GPU has failed.
+    pub fn registers(&self, kernel: Kernel) -> Result<usize> {
+        let (mut count, registers) = (0, sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_NUM_REGS);
+        // SAFETY: the kernel stays loaded, and `count` is valid to write.
+        self.call("query a kernel", || unsafe { sys::cuFuncGetAttribute(&mut count, registers, kernel.0) })?;
+        Ok(count as usize)
+    }
+
     /// # Safety
     /// As for [`GpuStream::copy_unchecked`], until this returns.
     pub(crate) unsafe fn copy_now(&self, from: *const u8, to: *mut u8, len: usize) -> Result<()> {
@@ -160,6 +171,25 @@ impl GpuStream {
     ) -> Result<()> {
         const { assert!(N <= MOST_ARGUMENTS) };
         let mut pointers = arguments.each_mut().map(|argument| (&raw mut *argument).cast::<c_void>());
+        // SAFETY: the caller's promise.
+        unsafe { self.launch_with(kernel, blocks, threads, &mut pointers) }
+    }
+
+    /// As [`launch`](Self::launch), for arguments of any type, each given by its address.
+    ///
+    /// # Errors
+    /// As for [`launch`](Self::launch).
+    ///
+    /// # Safety
+    /// The kernel is this GPU's. It takes arguments that are laid out as these are, and is sound with them.
+    #[inline]
+    pub unsafe fn launch_with(
+        &mut self,
+        kernel: Kernel,
+        blocks: u32,
+        threads: u32,
+        pointers: &mut [*mut c_void],
+    ) -> Result<()> {
         // SAFETY: the caller's promise. The driver has copied the arguments when it returns.
         self.gpu.call("launch a kernel", || unsafe {
             sys::cuLaunchKernel(

@@ -1,0 +1,164 @@
+//! A row of `gpu`.
+
+use std::fmt;
+
+use railgauge_transfer::Gpu;
+use serde::{Deserialize, Serialize};
+
+use super::Study;
+use crate::report::{Cell, GridCell, Tabular, significant};
+use crate::results::{Distance, Figures, Link, human_size, spelled};
+
+/// Where the data starts and ends. None is the host.
+pub(super) struct Route(pub [Option<Gpu>; 2]);
+
+fn end_name(gpu: Option<impl fmt::Display>) -> String {
+    gpu.map_or("host".into(), |gpu| format!("GPU {gpu}"))
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [from, to] = self.0.map(|end| end_name(end.map(|gpu| gpu.ordinal())));
+        write!(f, "from {from} to {to}")
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Test {
+    Gpu,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Measure {
+    Bw,
+    Lat,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GpuRow {
+    pub(super) test: Test,
+    pub(super) study: Study,
+    pub(super) measure: Measure,
+    pub(super) mem: String,
+    pub(super) bytes: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) from_gpu: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) to_gpu: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) device: Option<String>,
+    /// Which half of the matrix the row is in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) reads_gpu: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) link: Option<Link>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) distance: Option<Distance>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) gpu_access: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) peer_access: Option<bool>,
+    /// Those of the row's GPUs, with spaces between.
+    pub(super) pci_addresses: String,
+    pub(super) cpu: usize,
+    #[serde(flatten)]
+    pub(super) figures: Figures,
+}
+
+impl GpuRow {
+    pub(super) fn new(
+        study: Study,
+        measure: Measure,
+        route: &Route,
+        bytes: usize,
+        cpu: usize,
+        figures: Figures,
+    ) -> Self {
+        let [from_gpu, to_gpu] = route.0.map(|end| end.map(|gpu| gpu.ordinal()));
+        let mut addresses: Vec<_> =
+            route.0.iter().flatten().map(|gpu| gpu.info().pci_address.as_str()).collect();
+        addresses.dedup();
+        Self {
+            test: Test::Gpu,
+            study,
+            measure,
+            mem: route.0.map(|end| if end.is_some() { "gpu" } else { "host" }).join(","),
+            bytes,
+            from_gpu,
+            to_gpu,
+            device: None,
+            reads_gpu: None,
+            link: None,
+            distance: None,
+            gpu_access: None,
+            peer_access: None,
+            pci_addresses: addresses.join(" "),
+            cpu,
+            figures,
+        }
+    }
+}
+
+impl fmt::Display for GpuRow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (from, to) = (end_name(self.from_gpu), end_name(self.to_gpu));
+        write!(f, "gpu {} of {} from {from} to {to}", spelled(self.study), human_size(self.bytes))?;
+        self.device.iter().try_for_each(|device| write!(f, " through {device}"))
+    }
+}
+
+impl Tabular for GpuRow {
+    fn heading(&self) -> String {
+        match (self.study, self.measure) {
+            (Study::Copy, Measure::Bw) => "GPU copy bandwidth (one stream, pinned host memory)".into(),
+            (Study::Copy, Measure::Lat) => "GPU copy latency, from the call to the end of the wait".into(),
+            (Study::Matrix, _) => format!(
+                "Gb/s at which each adapter {} each GPU ({}, loopback, {}), with their distance",
+                if self.reads_gpu == Some(true) { "reads" } else { "writes" },
+                self.link.map_or("", Link::name),
+                human_size(self.bytes),
+            ),
+        }
+    }
+
+    fn cells(&self) -> Vec<Cell> {
+        let via_host = if self.peer_access == Some(false) { " via host" } else { "" };
+        let settings = [
+            Cell::new("from", 6, end_name(self.from_gpu)),
+            Cell::new("to", 14, end_name(self.to_gpu) + via_host),
+            Cell::new("bytes", 11, self.bytes),
+        ];
+        let rates = (self.measure == Measure::Bw).then(|| {
+            [
+                Cell::figure("Gb/s", self.figures.gbit_per_s),
+                Cell::figure("GB/s", self.figures.gbit_per_s / 8.0),
+            ]
+        });
+        settings.into_iter().chain(self.figures.cells(rates.into_iter().flatten())).collect()
+    }
+
+    fn grid_cell(&self) -> Option<GridCell> {
+        let Figures { gbit_per_s, steady, verified, .. } = self.figures;
+        let figure = if verified == Some(false) {
+            "WRONG".into()
+        } else {
+            significant(gbit_per_s) + if steady { "" } else { "?" }
+        };
+        let distance = self
+            .distance
+            .filter(|&distance| distance != Distance::Unknown)
+            .map(|distance| format!(" {}", spelled(distance)));
+        let access = self.gpu_access.as_ref().map(|method| format!(" ({}, {method})", self.pci_addresses));
+        Some(GridCell {
+            line: end_name(self.from_gpu.or(self.to_gpu)) + &access.unwrap_or_default(),
+            column: self.device.clone()?,
+            text: figure + &distance.unwrap_or_default(),
+        })
+    }
+
+    fn cpus(&self) -> Vec<usize> {
+        vec![self.cpu]
+    }
+}

@@ -1,0 +1,36 @@
+//! Rows that are shown together as a matrix, one cell each.
+
+use tabled::builder::Builder;
+
+use crate::results::Row;
+
+pub struct GridCell {
+    pub line: String,
+    pub column: String,
+    pub text: String,
+}
+
+/// None for rows that have a line each. A cell with no row is a dash.
+pub fn matrix(rows: &[Row]) -> Option<Builder> {
+    let cells = rows
+        .iter()
+        .map(|row| row.tabular().grid_cell())
+        .collect::<Option<Vec<_>>>()
+        .filter(|cells| !cells.is_empty())?;
+    let distinct = |label: fn(&GridCell) -> &str| {
+        let mut seen = std::collections::HashSet::new();
+        Vec::from_iter(cells.iter().map(label).filter(|&label| seen.insert(label)))
+    };
+    let (mut builder, columns) = (Builder::new(), distinct(|cell| &cell.column));
+    builder.push_record([""].into_iter().chain(columns.iter().copied()));
+    for line in distinct(|cell| &cell.line) {
+        let text = |column: &&str| {
+            cells
+                .iter()
+                .find(|cell| cell.line == line && cell.column == *column)
+                .map_or("-", |cell| &cell.text)
+        };
+        builder.push_record([line].into_iter().chain(columns.iter().map(text)));
+    }
+    Some(builder)
+}
