@@ -1,0 +1,99 @@
+//! A session's memory, and the kernel arguments that point into it.
+
+use railgauge_transfer::{Gpu, Memory, Result, Shm, Transport, Window};
+
+use crate::layout::{CONTROL_LEN, Handle, QUEUE_STATE_LEN, Rings, VERSION};
+use crate::options::ticks;
+use crate::proxy::RingMemory;
+use crate::{SessionOptions, Store};
+
+pub struct Arena {
+    pub handle: Handle,
+    pub service: Rings,
+    pub rings: RingMemory,
+    /// What the back end reads and writes: the lines, or else the slots' staging.
+    pub landing: Window,
+    /// All of the GPU's state but the lines' bytes. Zeros are an empty cache.
+    state: Window,
+    _lines: Window,
+}
+
+impl Arena {
+    /// `options` are settled.
+    pub fn new(gpu: Gpu, store: &Store, options: &SessionOptions) -> Result<Self> {
+        let (on_gpu, pinned) = (Memory::Gpu(gpu.ordinal()), Memory::Pinned(gpu.ordinal()));
+        let lines = Shm::new().window(options.capacity, on_gpu)?;
+        let staging = store.is_staged().then(|| Shm::new().window(options.slots() * options.line, pinned));
+        let staging = staging.transpose()?;
+        let landing = store.attach(staging.as_ref().unwrap_or(&lines))?;
+        let rings = RingMemory::new(options.queues, options.depth, pinned)?;
+
+        let lens = [
+            CONTROL_LEN,
+            options.queues * QUEUE_STATE_LEN,
+            options.lines() * 8,
+            options.lines() * 4,
+            options.lines() * 4,
+            options.sets() * 8,
+            options.queues * options.backlog_len() * 4,
+            options.slots() * 4,
+            options.slots() * 4,
+        ]
+        .map(|len| len.next_multiple_of(128));
+        let state = Shm::new().window(lens.iter().sum(), on_gpu)?;
+        let mut next = state.as_ptr() as u64;
+        let [control, queues, words, marks, landed_at, sets, backlogs, slot_lines, free_slots] =
+            lens.map(|len| {
+                next += len as u64;
+                next - len as u64
+            });
+        let handle = Handle {
+            version: VERSION,
+            writable: store.is_writable().into(),
+            bytes: store.len() - store.len() % options.line as u64,
+            data: lines.as_ptr() as u64,
+            words,
+            marks,
+            landed_at,
+            sets,
+            backlogs,
+            queues,
+            control,
+            set_count: options.sets() as u32,
+            ways: options.ways as u32,
+            line_shift: options.line.ilog2(),
+            queue_count: options.queues as u32,
+            backlog_len: options.backlog_len() as u32,
+            timeout: ticks(options.timeout),
+        };
+        let [submissions, completions, doorbells, order] = rings.addresses();
+        let service = Rings {
+            submissions,
+            completions,
+            doorbells,
+            order,
+            staging: staging.map_or(0, |staging| staging.as_ptr() as u64),
+            slot_lines,
+            free_slots,
+            depth: options.depth as u32,
+            serial: 0,
+            idle_timeout: ticks(options.idle_timeout),
+            reserved: 0,
+        };
+        Ok(Self { handle, service, rings, landing, state, _lines: lines })
+    }
+
+    pub fn fault(&self) -> Result<u32> {
+        let mut bytes = [0; 4];
+        self.state.read(0, &mut bytes)?;
+        Ok(u32::from_le_bytes(bytes))
+    }
+
+    /// Accesses, reads, writes and doorbells, of all queues together.
+    pub fn counts(&self) -> Result<[u64; 4]> {
+        let mut states = vec![0; self.handle.queue_count as usize * QUEUE_STATE_LEN];
+        self.state.read(CONTROL_LEN, &mut states)?;
+        let counter = |state: &[u8], nth: usize| u64::from_le_bytes(state.as_chunks().0[nth]);
+        Ok(std::array::from_fn(|nth| states.chunks(QUEUE_STATE_LEN).map(|state| counter(state, nth)).sum()))
+    }
+}

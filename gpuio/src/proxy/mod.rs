@@ -1,0 +1,136 @@
+//! The host thread that plays the controller: it carries commands to a back end, and completions back.
+
+mod rings;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use railgauge_transfer::Window;
+
+use self::rings::Code;
+pub use self::rings::{Queue, RingMemory};
+use crate::store::{Backend, Bounds, Done, Op, Transfer};
+
+/// Enough to spread the cost of a system call or a doorbell, and few enough that the first waits little.
+const BATCH: usize = 64;
+
+pub struct Proxy<'a> {
+    queues: Vec<&'a mut Queue>,
+    backend: &'a mut dyn Backend,
+    memory: &'a Window,
+    bounds: Bounds,
+    /// The queue whose turn it is.
+    next: usize,
+    batch: Vec<Transfer>,
+    done: Vec<Done>,
+}
+
+impl<'a> Proxy<'a> {
+    pub fn new(
+        queues: Vec<&'a mut Queue>,
+        backend: &'a mut dyn Backend,
+        memory: &'a Window,
+        bounds: Bounds,
+    ) -> Self {
+        let done = Vec::with_capacity(backend.room());
+        Self { queues, backend, memory, bounds, next: 0, batch: Vec::with_capacity(BATCH), done }
+    }
+
+    pub fn run(mut self, is_over: &AtomicBool) {
+        const TURNS_PER_YIELD: u32 = 64;
+        const SLEEP_AFTER: Duration = Duration::from_millis(250);
+        let (mut idle_turns, mut idle_since) = (0u32, None);
+        while !is_over.load(Relaxed) {
+            if self.turn() {
+                (idle_turns, idle_since) = (0, None);
+                continue;
+            }
+            idle_turns = idle_turns.wrapping_add(1);
+            if !idle_turns.is_multiple_of(TURNS_PER_YIELD) {
+                std::hint::spin_loop();
+            } else if idle_since.get_or_insert_with(Instant::now).elapsed() < SLEEP_AFTER {
+                std::thread::yield_now();
+            } else {
+                std::thread::sleep(Duration::from_micros(50));
+            }
+        }
+    }
+
+    /// Whether anything moved.
+    fn turn(&mut self) -> bool {
+        self.collect(self.backend.room().min(BATCH));
+        if !self.batch.is_empty() {
+            self.backend.start(self.memory, &self.batch, &mut self.done);
+        }
+        self.backend.poll(&mut self.done);
+        let has_moved = !self.batch.is_empty() || !self.done.is_empty();
+        self.batch.clear();
+        for Done { tag, op, is_ok } in self.done.drain(..) {
+            let failure = if op == Op::Read { Code::ReadError } else { Code::WriteFault };
+            self.queues[(tag >> 16) as usize]
+                .complete(tag as u16, if is_ok { Code::Success } else { failure });
+        }
+        has_moved
+    }
+
+    fn collect(&mut self, most: usize) {
+        for _ in 0..self.queues.len() {
+            if self.batch.len() == most {
+                return;
+            }
+            let (nth, memory_len) = (self.next, self.memory.len());
+            self.next = if nth + 1 == self.queues.len() { 0 } else { nth + 1 };
+            let queue = &mut self.queues[nth];
+            while self.batch.len() < most
+                && let Some(taken) = queue.take()
+            {
+                match taken.map(|transfer| (transfer, vet(&transfer, self.bounds, memory_len))) {
+                    Ok((transfer, Code::Success)) => {
+                        self.batch.push(Transfer { tag: transfer.tag | (nth as u32) << 16, ..transfer });
+                    }
+                    Ok((transfer, refusal)) => queue.complete(transfer.tag as u16, refusal),
+                    Err(slot) => queue.complete(slot, Code::InvalidOpcode),
+                }
+            }
+        }
+    }
+}
+
+/// A kernel with a stray pointer can write anything into a queue, and must not reach more than the store for it.
+#[inline]
+fn vet(transfer: &Transfer, bounds: Bounds, memory_len: usize) -> Code {
+    let &Transfer { op, offset, address, len, .. } = transfer;
+    if op == Op::Flush {
+        Code::Success
+    } else if op == Op::Write && !bounds.is_writable {
+        Code::WriteProtected
+    } else if offset.saturating_add(len.into()) > bounds.len {
+        Code::OutOfRange
+    } else if address.saturating_add(len as usize) > memory_len
+        || (offset & (bounds.stripe - 1)) + u64::from(len) > bounds.stripe
+    {
+        Code::InvalidField
+    } else {
+        Code::Success
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_that_reaches_too_far_is_refused() {
+        let bounds = Bounds { len: 1 << 20, stripe: 1 << 16, is_writable: false };
+        let vetted =
+            |op, offset, address| vet(&Transfer { tag: 0, op, offset, address, len: 4096 }, bounds, 8192);
+        assert_eq!(vetted(Op::Read, (1 << 20) - 4096, 4096), Code::Success);
+        assert_eq!(vetted(Op::Write, 0, 0), Code::WriteProtected);
+        assert_eq!(vetted(Op::Read, (1 << 20) - 512, 0), Code::OutOfRange);
+        assert_eq!(vetted(Op::Read, u64::MAX, 0), Code::OutOfRange);
+        assert_eq!(vetted(Op::Read, 0, 4097), Code::InvalidField);
+        assert_eq!(vetted(Op::Read, 0, usize::MAX), Code::InvalidField);
+        assert_eq!(vetted(Op::Read, (1 << 16) - 512, 0), Code::InvalidField);
+    }
+}

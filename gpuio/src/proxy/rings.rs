@@ -1,0 +1,134 @@
+//! The controller's end of the queues of `kernels/rings.cuh`: NVMe's entries, phase bits and doorbells.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use railgauge_transfer::{Memory, Result, Shm, Transport, Window};
+
+use crate::store::{Op, Transfer};
+
+// In words of 32 bits.
+pub const COMMAND: usize = 16;
+pub const COMPLETION: usize = 4;
+const DOORBELLS: usize = 16;
+const RESIDENT: usize = 2;
+const SECTOR: u64 = 512;
+
+/// NVMe's status codes, each with its type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Code {
+    Success = 0,
+    InvalidOpcode = 0x01,
+    InvalidField = 0x02,
+    WriteProtected = 0x20,
+    OutOfRange = 0x80,
+    WriteFault = 0x280,
+    ReadError = 0x281,
+}
+
+/// Host memory that the GPU shares. Clones share it too.
+#[derive(Clone)]
+pub struct RingMemory {
+    window: Window,
+    queues: usize,
+    entries: usize,
+}
+
+impl RingMemory {
+    pub fn new(queues: usize, depth: usize, memory: Memory) -> Result<Self> {
+        let entries = depth + 1;
+        let words = (queues + 1) * DOORBELLS + queues * entries * (COMMAND + COMPLETION);
+        Ok(Self { window: Shm::new().window(words * 4, memory)?, queues, entries })
+    }
+
+    #[inline]
+    fn words(&self) -> &[AtomicU32] {
+        // SAFETY: the window is host memory that starts at a page, and this is the only view of it.
+        unsafe { std::slice::from_raw_parts(self.window.as_ptr().cast(), self.window.len() / 4) }
+    }
+
+    #[inline]
+    pub fn doorbells(&self, queue: usize) -> &[AtomicU32] {
+        &self.words()[(queue + 1) * DOORBELLS..][..DOORBELLS]
+    }
+
+    #[inline]
+    pub fn command(&self, queue: usize, entry: usize) -> &[AtomicU32] {
+        &self.words()[(self.queues + 1) * DOORBELLS + (queue * self.entries + entry) * COMMAND..][..COMMAND]
+    }
+
+    #[inline]
+    pub fn completion(&self, queue: usize, entry: usize) -> &[AtomicU32] {
+        let first = (self.queues + 1) * DOORBELLS + self.queues * self.entries * COMMAND;
+        &self.words()[first + (queue * self.entries + entry) * COMPLETION..][..COMPLETION]
+    }
+
+    /// Of the submissions, the completions, the doorbells and the order.
+    pub fn addresses(&self) -> [u64; 4] {
+        [self.command(0, 0), self.completion(0, 0), self.doorbells(0), self.words()]
+            .map(|at| at.as_ptr() as u64)
+    }
+
+    pub fn give(&self, order: u32) {
+        self.words()[0].store(order, Release);
+    }
+
+    pub fn are_all_resident(&self, serial: u32) -> bool {
+        (0..self.queues).all(|queue| self.doorbells(queue)[RESIDENT].load(Acquire) == serial)
+    }
+
+    pub fn queues(&self) -> Vec<Queue> {
+        let queue = |id| Queue { memory: self.clone(), id, head: 0, seen_tail: 0, tail: 0, phase: 1 };
+        (0..self.queues).map(queue).collect()
+    }
+}
+
+/// One pair of queues. The GPU has no more commands in flight than a ring holds, so neither can overflow.
+#[repr(align(64))]
+pub struct Queue {
+    memory: RingMemory,
+    id: usize,
+    head: usize,
+    seen_tail: usize,
+    tail: usize,
+    phase: u32,
+}
+
+impl Queue {
+    /// The next command, whose tag is its slot; or the slot of one that makes no sense.
+    #[inline]
+    pub fn take(&mut self) -> Option<Result<Transfer, u16>> {
+        if self.head == self.seen_tail {
+            self.seen_tail =
+                (self.memory.doorbells(self.id)[0].load(Acquire) as usize).min(self.memory.entries - 1);
+            if self.head == self.seen_tail {
+                return None;
+            }
+        }
+        let command = self.memory.command(self.id, self.head);
+        let word = |nth: usize| u64::from(command[nth].load(Relaxed));
+        let (opcode, slot) = (word(0) as u8, (word(0) >> 16) as u16);
+        let transfer = |op| Transfer {
+            tag: slot.into(),
+            op,
+            address: (word(6) | word(7) << 32) as usize,
+            offset: (word(10) | word(11) << 32).saturating_mul(SECTOR),
+            len: (((word(12) & 0xffff) + 1) * SECTOR) as u32,
+        };
+        let taken =
+            [Op::Flush, Op::Write, Op::Read].get(usize::from(opcode)).map(|&op| transfer(op)).ok_or(slot);
+        self.head = if self.head + 1 == self.memory.entries { 0 } else { self.head + 1 };
+        Some(taken)
+    }
+
+    #[inline]
+    pub fn complete(&mut self, slot: u16, code: Code) {
+        let completion = self.memory.completion(self.id, self.tail);
+        completion[2].store((self.head | (self.id + 1) << 16) as u32, Relaxed);
+        completion[3].store(u32::from(slot) | self.phase << 16 | (code as u32) << 17, Release);
+        self.tail += 1;
+        if self.tail == self.memory.entries {
+            (self.tail, self.phase) = (0, self.phase ^ 1);
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! A cache with its queues, and the life of the service kernel and the proxies that drive them.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use railgauge_transfer::{Error, ErrorKind, Gpu, GpuStream, Kernel, Result, Watch};
+
+use crate::arena::Arena;
+use crate::layout::Order;
+use crate::proxy::{Proxy, Queue};
+use crate::store::invalid;
+use crate::{Handle, SessionOptions, Status, Store};
+
+const SERVICE: &str = include_str!("../kernels/service.ptx");
+/// Few warps to a block spread the copying over the multiprocessors, and take little from each.
+const SERVICE_BLOCK: usize = 128;
+
+/// What a session has done so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Reads and writes of a line of the cache. The lanes of a warp that went together count once.
+    pub accesses: u64,
+    /// Lines that were asked of the store.
+    pub reads: u64,
+    /// Lines that were written back.
+    pub writes: u64,
+    /// How often a submission doorbell was rung.
+    pub doorbells: u64,
+}
+
+/// A cache of a [`Store`] in GPU memory. It starts empty, and keeps its lines from one
+/// [`serve`](Self::serve) to the next.
+pub struct Session<'s> {
+    // Drops first, and so waits for the service kernel while its memory is still there.
+    stream: GpuStream,
+    service: Kernel,
+    arena: Arena,
+    queues: Vec<Queue>,
+    store: &'s mut Store,
+    options: SessionOptions,
+    failure: Option<Error>,
+}
+
+impl<'s> Session<'s> {
+    /// Allocates the cache and the queues. Kernels see the store's whole lines, and not a part of one at its end.
+    ///
+    /// # Errors
+    /// A setting is out of range or does not suit the store, memory ran out, or the adapter cannot reach the
+    /// GPU's memory and the store is not [staged](crate::RemoteOptions::staged).
+    pub fn new(gpu: Gpu, store: &'s mut Store, options: &SessionOptions) -> Result<Self> {
+        let options = options.settled()?;
+        store.check_line(options.line)?;
+        let arena = Arena::new(gpu, store, &options)?;
+        Ok(Self {
+            stream: gpu.stream()?,
+            service: gpu.kernel(SERVICE, "railgauge_gpuio_service")?,
+            queues: arena.rings.queues(),
+            arena,
+            store,
+            options,
+            failure: None,
+        })
+    }
+
+    /// Calls `work` while requests are served, then writes back what is dirty and makes it durable.
+    ///
+    /// The service kernel is resident before `work` starts, so no grid can keep it off the GPU. `work` waits
+    /// for its own kernels, on streams of its own. It must not wait for the whole GPU, which it does if it
+    /// loads a kernel, frees or pins memory, or synchronises the context: do those before or after.
+    ///
+    /// # Errors
+    /// That of `work`; or the session has ended, now or earlier, because a write failed or nothing moved for
+    /// the timeout. Writes since the last flush may then be lost.
+    pub fn serve<R>(&mut self, work: impl FnOnce(&Handle) -> Result<R>) -> Result<R> {
+        // Stays if this call unwinds.
+        let panicked = Error::new(ErrorKind::Interrupted, "could not serve: an earlier call panicked");
+        if let Some(failure) = self.failure.replace(panicked) {
+            return Err(self.failure.insert(failure).clone());
+        }
+        let outcome = self.run(work);
+        let ending = match outcome {
+            Ok(outcome) => self.check_fault().map(|()| outcome),
+            Err(error) => Err(error),
+        };
+        self.failure = ending.as_ref().err().cloned();
+        ending?
+    }
+
+    /// The outer error is the service's, and the inner one that of `work`.
+    fn run<R>(&mut self, work: impl FnOnce(&Handle) -> Result<R>) -> Result<Result<R>> {
+        self.arena.service.serial += 1;
+        let Self { stream, service, arena, queues, store, options, .. } = self;
+        let (bounds, backends) = store.lend()?;
+        let is_over = AtomicBool::new(false);
+        let mut shares: Vec<Vec<&mut Queue>> = backends.iter().map(|_| Vec::new()).collect();
+        for (nth, queue) in queues.iter_mut().enumerate() {
+            shares[nth % backends.len()].push(queue);
+        }
+        std::thread::scope(|scope| {
+            let mut running = Running { stream, arena, is_over: &is_over };
+            for (backend, queues) in backends.iter_mut().zip(shares).filter(|(_, queues)| !queues.is_empty())
+            {
+                let (proxy, is_over) = (Proxy::new(queues, &mut **backend, &arena.landing, bounds), &is_over);
+                std::thread::Builder::new()
+                    .name("gpuio-proxy".into())
+                    .spawn_scoped(scope, move || proxy.run(is_over))
+                    .map_err(|cause| {
+                        Error::new(ErrorKind::System, format!("could not start a proxy: {cause}"))
+                    })?;
+            }
+            running.start(*service, options)?;
+            let outcome = work(&arena.handle);
+            running.end(Order::Close).map(|()| outcome)
+        })
+    }
+
+    fn check_fault(&mut self) -> Result<()> {
+        Status::from_code(self.arena.fault()?).map_or(Ok(()), |status| Err(self.explain(status)))
+    }
+
+    /// An error for a status that a kernel got, with what the back end said.
+    pub fn explain(&self, status: Status) -> Error {
+        let message = format!("could not finish a kernel's I/O: {status}");
+        match (status, self.store.last_failure()) {
+            (Status::ReadFailed | Status::WriteFailed, Some(cause)) => {
+                let error = Error::new(ErrorKind::Transfer, format!("{message}: {cause}"));
+                cause.remedy().into_iter().fold(error, Error::with_remedy)
+            }
+            (Status::ReadFailed | Status::WriteFailed, None) => Error::new(ErrorKind::Transfer, message),
+            (Status::OutOfRange | Status::ReadOnly, _) => invalid(message),
+            (Status::TimedOut, _) => Error::new(ErrorKind::Timeout, message)
+                .with_remedy("check the drive or the link; raise the timeout if a request can take this long"),
+            (Status::Stopped, _) => Error::new(ErrorKind::Timeout, message).with_remedy(
+                "load kernels and free memory outside `serve`; raise `idle_timeout` if no I/O for so long is right",
+            ),
+        }
+    }
+
+    /// The counts so far. It may be called only between two [`serve`](Self::serve)s, so they hold still.
+    ///
+    /// # Errors
+    /// The GPU has failed.
+    pub fn counters(&self) -> Result<Counters> {
+        let [accesses, reads, writes, doorbells] = self.arena.counts()?;
+        Ok(Counters { accesses, reads, writes, doorbells })
+    }
+
+    /// The registers that each thread of the service kernel takes.
+    ///
+    /// # Errors
+    /// The GPU has failed.
+    pub fn service_registers(&self) -> Result<usize> {
+        self.stream.gpu().registers(self.service)
+    }
+}
+
+/// Ends the service kernel and then the proxies, however `serve` is left.
+struct Running<'a> {
+    stream: &'a mut GpuStream,
+    arena: &'a Arena,
+    is_over: &'a AtomicBool,
+}
+
+impl Running<'_> {
+    fn start(&mut self, service: Kernel, options: &SessionOptions) -> Result<()> {
+        let Arena { handle, service: rings, .. } = self.arena;
+        self.arena.rings.give(Order::Serve as u32);
+        let blocks = (options.queues * 32).div_ceil(SERVICE_BLOCK) as u32;
+        let mut arguments = [handle.as_argument(), std::ptr::from_ref(rings).cast_mut().cast()];
+        // SAFETY: these are the kernel's arguments, and `end` waits for it while the arena is borrowed.
+        unsafe { self.stream.launch_with(service, blocks, SERVICE_BLOCK as u32, &mut arguments)? };
+        let watch = Watch::new(options.timeout);
+        let mut spinner = watch.spinner();
+        while !self.arena.rings.are_all_resident(rings.serial) {
+            spinner.spin("all warps of the service kernel to be resident").map_err(|error| {
+                error.with_remedy("fewer queues, and no other kernel that fills the GPU for so long")
+            })?;
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, order: Order) -> Result<()> {
+        self.arena.rings.give(order as u32);
+        self.stream.wait()
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        // A GPU that has failed runs nothing more.
+        let _ = self.end(Order::Abort);
+        self.is_over.store(true, Relaxed);
+    }
+}

@@ -1,0 +1,213 @@
+//! Another process's memory, through one-sided reads and writes.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use railgauge_transfer::{
+    Address, Batch, Error, Memory, QueuePair, QueuePairOptions, RemoteWindow, Request, Result, Transport,
+    Window,
+};
+
+use super::{Backend, Bounds, Done, Medium, Op, Store, Transfer, check_proxies, invalid};
+
+/// Settings for [`Store::remote`]. Change the fields of the default.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RemoteOptions {
+    /// Lets kernels and the host write to the window. Default: false.
+    pub overwrite: bool,
+    /// Takes lines through pinned host memory, for where GPUDirect does not work. It is never done unasked.
+    /// Default: false, and the adapter reads and writes the cache itself.
+    pub staged: bool,
+    /// Host threads, each with a queue pair and a core of its own. Default: 1.
+    pub proxies: usize,
+    /// The requests that one of them has in flight. Default: 256.
+    pub depth: usize,
+    /// The longest wait of the host's own reads and writes. Default: 30 seconds.
+    pub timeout: Duration,
+}
+
+impl Default for RemoteOptions {
+    fn default() -> Self {
+        Self { overwrite: false, staged: false, proxies: 1, depth: 256, timeout: Duration::from_secs(30) }
+    }
+}
+
+impl Store {
+    /// A store in a peer's `window`. For each proxy, `meet` gets the address of a new queue pair, and returns
+    /// that of the peer's once the peer has connected it. The peer keeps its pairs and the window, and does
+    /// nothing else.
+    ///
+    /// # Errors
+    /// That of `meet`; the window is empty; or a pair cannot be made or connected.
+    pub fn remote<T: Transport>(
+        transport: &T,
+        window: RemoteWindow,
+        options: &RemoteOptions,
+        mut meet: impl FnMut(Address) -> Result<Address>,
+    ) -> Result<Self> {
+        check_proxies(options.proxies, options.depth)?;
+        if window.is_empty() {
+            return Err(invalid("could not make a store of an empty window"));
+        }
+        let mut wanted = QueuePairOptions::default();
+        (wanted.send_depth, wanted.receive_depth, wanted.inline) = (options.depth, 1, 0);
+        wanted.lands_outside_host = !options.staged;
+        let backend = |_| {
+            let pair = transport.queue_pair(&wanted)?;
+            let peer = meet(pair.address())?;
+            Ok(Box::new(Remote {
+                pair: pair.connect(&peer)?,
+                window,
+                scratch: transport.window(PROBE, Memory::Host)?,
+                fence: (!options.staged).then(|| Fence::new(transport)).transpose()?,
+                depth: options.depth,
+                started: VecDeque::with_capacity(options.depth),
+                landed: 0,
+                failure: None,
+                is_broken: false,
+            }) as Box<dyn Backend>)
+        };
+        let backends = (0..options.proxies).map(backend).collect::<Result<_>>()?;
+        let bounds = Bounds { len: window.len() as u64, stripe: 1 << 63, is_writable: options.overwrite };
+        let transport = transport.clone();
+        let attach = Box::new(move |window: &Window| transport.attach(window));
+        let store = Self::new(backends, attach, bounds, Medium::Remote, options.timeout)?;
+        Ok(Self { is_staged: options.staged, ..store })
+    }
+}
+
+/// The bytes of a read that is made only for what it pushes ahead of it.
+const PROBE: usize = 1;
+
+/// A completion reaches the host by another way than the data reaches the GPU, and may overtake it. A read
+/// of GPU memory through the same adapter cannot, so a running kernel is told only after one.
+struct Fence<T: Transport> {
+    pair: QueuePair<T>,
+    _other_end: QueuePair<T>,
+    /// The GPU memory that the transfers in flight use, if they use any.
+    target: Option<RemoteWindow>,
+    /// How many transfers the read in flight vouches for.
+    covered: usize,
+}
+
+impl<T: Transport> Fence<T> {
+    fn new(transport: &T) -> Result<Self> {
+        let mut options = QueuePairOptions::default();
+        (options.send_depth, options.receive_depth) = (1, 1);
+        let (near, far) = (transport.queue_pair(&options)?, transport.queue_pair(&options)?);
+        let (near_address, far_address) = (near.address(), far.address());
+        Ok(Self {
+            pair: near.connect(&far_address)?,
+            _other_end: far.connect(&near_address)?,
+            target: None,
+            covered: 0,
+        })
+    }
+
+    /// How many of the oldest `landed` transfers have now become visible. One read serves all that wait.
+    fn advance(&mut self, landed: usize, scratch: &Window) -> Result<usize> {
+        let Some(target) = self.target else { return Ok(landed) };
+        if self.covered == 0 && landed > 0 {
+            self.pair.post(self.pair.batch(scratch.clone(), [Request::read(0..PROBE, target)])?)?;
+            self.covered = landed;
+        }
+        Ok(if self.covered > 0 && self.pair.poll()?.is_some() {
+            std::mem::take(&mut self.covered)
+        } else {
+            0
+        })
+    }
+}
+
+struct Remote<T: Transport> {
+    pair: QueuePair<T>,
+    window: RemoteWindow,
+    scratch: Window,
+    fence: Option<Fence<T>>,
+    depth: usize,
+    /// In the order of their posts, which is that of their completions.
+    started: VecDeque<Done>,
+    /// How many of those have completed, and wait for the fence.
+    landed: usize,
+    failure: Option<Error>,
+    is_broken: bool,
+}
+
+impl<T: Transport> Remote<T> {
+    fn build(&self, memory: &Window, run: &[Transfer]) -> Result<Batch<T>> {
+        if run[0].op == Op::Flush {
+            // The peer's adapter answers a read only when the writes before it are in its memory.
+            return self
+                .pair
+                .batch(self.scratch.clone(), run.iter().map(|_| Request::read(0..PROBE, self.window)));
+        }
+        let request = |transfer: &Transfer| {
+            let local = transfer.address..transfer.address + transfer.len as usize;
+            let remote = self.window.at(transfer.offset as usize);
+            if transfer.op == Op::Read { Request::read(local, remote) } else { Request::write(local, remote) }
+        };
+        self.pair.batch(memory.clone(), run.iter().map(request))
+    }
+
+    fn reap(&mut self, done: &mut Vec<Done>) -> Result<()> {
+        while self.landed < self.started.len()
+            && let Some(batch) = self.pair.poll()?
+        {
+            self.landed += batch.requests();
+        }
+        let visible = match &mut self.fence {
+            Some(fence) => fence.advance(self.landed, &self.scratch)?,
+            None => self.landed,
+        };
+        done.extend(self.started.drain(..visible));
+        self.landed -= visible;
+        Ok(())
+    }
+
+    #[cold]
+    fn break_down(&mut self, error: Error, done: &mut Vec<Done>) {
+        (self.failure, self.is_broken, self.landed) = (Some(error), true, 0);
+        done.extend(self.started.drain(..).map(|started| Done { is_ok: false, ..started }));
+    }
+}
+
+impl<T: Transport> Backend for Remote<T> {
+    fn room(&self) -> usize {
+        self.depth - self.started.len()
+    }
+
+    fn is_idle(&self) -> bool {
+        self.started.is_empty()
+    }
+
+    fn start(&mut self, memory: &Window, transfers: &[Transfer], done: &mut Vec<Done>) {
+        if let Some(fence) = &mut self.fence {
+            fence.target = (!memory.memory().is_in_host()).then(|| memory.remote());
+        }
+        for run in transfers.chunk_by(|a, b| (a.op == Op::Flush) == (b.op == Op::Flush)) {
+            let built = (!self.is_broken).then(|| self.build(memory, run));
+            let Some(Ok(batch)) = built else {
+                self.failure = built.and_then(Result::err).or(self.failure.take());
+                done.extend(run.iter().map(|transfer| transfer.done(false)));
+                continue;
+            };
+            self.started.extend(run.iter().map(|transfer| transfer.done(true)));
+            if let Err(error) = self.pair.post(batch) {
+                self.break_down(error, done);
+            }
+        }
+    }
+
+    fn poll(&mut self, done: &mut Vec<Done>) {
+        if !self.is_idle()
+            && let Err(error) = self.reap(done)
+        {
+            self.break_down(error, done);
+        }
+    }
+
+    fn last_failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
+    }
+}

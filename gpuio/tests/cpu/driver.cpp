@@ -1,0 +1,143 @@
+// As much of the CUDA driver as a session calls, with kernels that really run side by side. Device memory is a
+// memfd, which refwire registers as a dma-buf. While a kernel runs, the calls that would wait for it abort.
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "warps.h"
+
+namespace {
+
+enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_FOUND = 500 };
+constexpr size_t kMemory = 1 << 30;
+
+// Every kernel takes two structures, which are passed in memory, so one signature calls them all.
+struct First { uint64_t words[13]; };
+struct Second { uint64_t words[16]; };
+struct Function { void (*kernel)(First, Second); size_t second_size; };
+struct Allocation { size_t length; int file; };
+
+struct Stream {
+  std::thread work;
+  void wait() { if (work.joinable()) work.join(); }
+};
+
+std::mutex lock;
+std::map<uint64_t, Allocation> allocations;
+size_t allocated;
+std::atomic<int> running;
+thread_local intptr_t context;
+
+void need_idle(const char* call) {
+  if (running) fprintf(stderr, "%s would wait for a running kernel\n", call), abort();
+}
+
+bool has_dma_buf() { return !getenv("CPU_GPU_NO_DMABUF"); }
+
+}  // namespace
+
+extern "C" {
+
+Status cuInit(unsigned) { return OK; }
+Status cuDriverGetVersion(int* version) { return *version = 12080, OK; }
+Status cuGetErrorString(Status status, const char** words) { return *words = status == OUT_OF_MEMORY ? "out of memory" : "misuse", OK; }
+Status cuDeviceGetCount(int* count) { return *count = 1, OK; }
+Status cuDeviceGet(int* device, int) { return *device = 0, OK; }
+Status cuDeviceGetName(char* name, int length, int) { return snprintf(name, length, "CPU threads"), OK; }
+Status cuDeviceGetPCIBusId(char* address, int length, int) { return snprintf(address, length, "0000:13:00.0"), OK; }
+Status cuDeviceGetUuid_v2(char* uuid, int) { return memset(uuid, 1, 16), OK; }
+Status cuDeviceGetAttribute(int* value, int attribute, int) {
+  enum { DMA_BUF = 124 };
+  return *value = attribute != DMA_BUF || has_dma_buf(), OK;
+}
+Status cuDevicePrimaryCtxRetain(intptr_t* retained, int) { return *retained = 1, OK; }
+Status cuCtxGetCurrent(intptr_t* current) { return *current = context, OK; }
+Status cuCtxSetCurrent(intptr_t current) { return context = current, OK; }
+
+Status cuMemGetInfo_v2(size_t* free, size_t* total) {
+  std::lock_guard guard(lock);
+  return *free = kMemory - allocated, *total = kMemory, OK;
+}
+
+Status cuMemAlloc_v2(uint64_t* address, size_t length) {
+  std::lock_guard guard(lock);
+  if (length > kMemory - allocated) return OUT_OF_MEMORY;
+  int file = memfd_create("device", MFD_CLOEXEC);
+  if (ftruncate(file, length)) return OUT_OF_MEMORY;
+  *address = uint64_t(mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
+  allocations[*address] = {length, file}, allocated += length;
+  return OK;
+}
+
+Status cuMemFree_v2(uint64_t address) {
+  need_idle("cuMemFree");
+  std::lock_guard guard(lock);
+  Allocation gone = allocations.extract(address).mapped();
+  munmap(reinterpret_cast<void*>(address), gone.length), close(gone.file), allocated -= gone.length;
+  return OK;
+}
+
+Status cuMemGetAddressRange_v2(uint64_t* base, size_t* length, uint64_t address) {
+  std::lock_guard guard(lock);
+  return *base = address, *length = allocations.at(address).length, OK;
+}
+
+Status cuMemGetHandleForAddressRange(int* file, uint64_t address, size_t, int, uint64_t) {
+  std::lock_guard guard(lock);
+  return *file = dup(allocations.at(address).file), OK;
+}
+
+Status cuIpcGetMemHandle(void*, uint64_t) { return OK; }
+Status cuPointerSetAttribute(const void*, int, uint64_t) { return OK; }
+Status cuMemHostRegister_v2(void*, size_t, unsigned) { return need_idle("cuMemHostRegister"), OK; }
+Status cuMemHostUnregister(void*) { return need_idle("cuMemHostUnregister"), OK; }
+
+Status cuStreamCreate(Stream** stream, unsigned) { return *stream = new Stream, OK; }
+Status cuStreamSynchronize(Stream* stream) { return stream->wait(), OK; }
+Status cuStreamDestroy_v2(Stream* stream) { return stream->wait(), delete stream, OK; }
+Status cuMemcpyAsync(void* to, const void* from, size_t length, Stream* stream) { return stream->wait(), memmove(to, from, length), OK; }
+Status cuMemsetD8Async(void* to, unsigned char value, size_t length, Stream* stream) { return stream->wait(), memset(to, value, length), OK; }
+
+Status cuModuleLoadData(std::string** module, const char* ptx) { return need_idle("cuModuleLoadData"), *module = new std::string(ptx), OK; }
+
+// The kernel has to be in the PTX too, which also says how large its second argument is.
+Status cuModuleGetFunction(Function** function, std::string* ptx, const char* name) {
+  need_idle("cuModuleGetFunction");
+  Dl_info self;
+  dladdr(reinterpret_cast<void*>(cuInit), &self);
+  void* kernel = dlsym(dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD), name);
+  std::string second = " " + std::string(name) + "_param_1[";
+  size_t at = ptx->find(second);
+  if (!kernel || at == std::string::npos) return NOT_FOUND;
+  *function = new Function{reinterpret_cast<void (*)(First, Second)>(kernel), strtoul(&(*ptx)[at + second.size()], nullptr, 10)};
+  return OK;
+}
+
+// The CPU has no such figure. The length of the arguments at least differs between kernels.
+Status cuFuncGetAttribute(int* value, int, Function* function) { return *value = function->second_size, OK; }
+
+Status cuLaunchKernel(Function* function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned,
+                      Stream* stream, void** arguments, void**) {
+  First first;
+  Second second{};
+  if (!blocks || !threads || function->second_size > sizeof second) return INVALID_VALUE;
+  memcpy(&first, arguments[0], sizeof first), memcpy(&second, arguments[1], function->second_size);
+  stream->wait();
+  running++;
+  stream->work = std::thread([=] {
+    warps::run_grid(blocks * threads, [&] { function->kernel(first, second); });
+    running--;
+  });
+  return OK;
+}
+}

@@ -1,0 +1,27 @@
+// Warps on the CPU. Each is a thread, whose lanes are fibers that take turns.
+#pragma once
+
+#include <functional>
+
+namespace warps {
+
+constexpr unsigned kLanes = 8;
+// The rest of a grid waits until one of these warps has ended, as on a GPU that is full.
+constexpr unsigned kResident = 8;
+
+void run_grid(unsigned threads, const std::function<void()>& kernel);
+
+unsigned thread_index();
+unsigned thread_count();
+unsigned lane_index();
+unsigned long long now_ns();
+void sleep_ns(unsigned ns);
+// Lets another lane run now and then, so that lanes meet at every point of the protocol.
+void maybe_switch();
+
+unsigned lanes_sharing(unsigned long long key);
+unsigned ballot(unsigned lanes, bool vote);
+unsigned long long shuffle(unsigned lanes, unsigned long long value, unsigned from);
+void sync_lanes(unsigned lanes);
+
+}  // namespace warps

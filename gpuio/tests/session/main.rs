@@ -1,0 +1,85 @@
+//! The header, the service kernel and the proxy together.
+//!
+//! The ignored tests need a GPU. The others run them on CPU threads, through `tests/cpu/cpu-gpu`. On a host
+//! with a GPU, `--ignored --test-threads 1 on_files` runs them there; `on_adapter` needs an adapter too.
+
+mod on_adapter;
+mod on_files;
+mod script;
+mod stores;
+
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use railgauge_gpuio::{Session, SessionOptions, Store};
+use railgauge_transfer::{Gpu, Result};
+
+/// `shape` is lines, ways, queues and depth.
+fn options(line: usize, [lines, ways, queues, depth]: [usize; 4]) -> SessionOptions {
+    let mut options = SessionOptions::default();
+    (options.capacity, options.line, options.ways) = (lines * line, line, ways);
+    (options.queues, options.depth, options.timeout) = (queues, depth, Duration::from_secs(60));
+    options
+}
+
+fn session<'s>(store: &'s mut Store, options: &SessionOptions) -> Session<'s> {
+    Session::new(Gpu::open(0).unwrap(), store, options).unwrap()
+}
+
+#[track_caller]
+fn assert_refused<V>(outcome: Result<V>, cause: &str) {
+    let error = outcome.err().expect("it was not refused");
+    assert!(error.to_string().contains(cause), "{error}");
+}
+
+/// Whether the ignored tests that match `filter` pass on CPU threads and refwire, and what they print.
+fn run_ignored(filter: &str, variables: &[(&str, &str)]) -> (bool, String) {
+    // Their threads spin, so only one such test at a time may run, of this program or another.
+    let turn = std::env::temp_dir().join(format!("railgauge-tests-{}.lock", nix::unistd::getuid()));
+    let turn = std::fs::File::create(turn).unwrap();
+    turn.lock().unwrap();
+    let here = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let output = Command::new(here.join("../yardsticks/refwire"))
+        .args([here.join("tests/cpu/cpu-gpu"), std::env::current_exe().unwrap()])
+        .args(["--ignored", "--test-threads=1", filter])
+        .envs(variables.iter().copied())
+        .output()
+        .unwrap();
+    let log = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    (output.status.success() && log.contains("test result: ok.") && !log.contains("ok. 0 passed"), log.into())
+}
+
+#[track_caller]
+fn assert_passes(filter: &str, variables: &[(&str, &str)]) {
+    let (has_passed, log) = run_ignored(filter, variables);
+    assert!(has_passed, "{log}");
+}
+
+#[test]
+fn files_on_cpu_threads() {
+    assert_passes("on_files::", &[]);
+}
+
+#[test]
+fn remote_memory_on_cpu_threads() {
+    assert_passes("on_adapter::working", &[]);
+    assert_passes("on_adapter::without_gpudirect", &[("CPU_GPU_NO_DMABUF", "1")]);
+    // A line takes four seconds, for which the host waits and the kernel does not.
+    assert_passes("on_adapter::on_a_stalled_link", &[("REFWIRE_GBIT", "0.000008")]);
+}
+
+#[test]
+fn under_thread_sanitizer() {
+    for filter in ["on_files::racing", "on_adapter::working"] {
+        assert_passes(filter, &[("CPU_GPU_SANITIZE", "1")]);
+    }
+}
+
+#[test]
+fn thread_sanitizer_notices_a_pin_that_orders_nothing() {
+    let edit = "s/word = add_acquire(at/word = add_relaxed(at/";
+    let (has_passed, log) =
+        run_ignored("on_files::racing", &[("CPU_GPU_SANITIZE", "1"), ("CPU_GPU_EDIT", edit)]);
+    assert!(!has_passed && log.contains("ThreadSanitizer: data race"), "{log}");
+}
