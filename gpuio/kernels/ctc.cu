@@ -2,14 +2,13 @@
 
 #include "workload.cuh"
 
-struct CtcRecord {
-  Quad quads[4];
-};
+constexpr u32 kRecordBytes = 512, kRecordQuads = kRecordBytes / sizeof(Quad);
 
 struct CtcArgs {
   u32* failure;
   // One for each thread, carried from step to step.
   u32* states;
+  Quad* records;
   u32 threads, step, steps, rounds, multiplier, reserved;
 };
 
@@ -23,12 +22,13 @@ RAILGAUGE_DEVICE void compute(const CtcArgs& args, u32 input) {
 template <bool kAsync, class Policy>
 RAILGAUGE_DEVICE void ctc(Io<Policy>& io, const CtcArgs& args) {
   if (thread_index() >= args.threads) return;
-  auto records = io.template array<CtcRecord>(0, u64(args.steps) * args.threads);
-  u64 index = u64(args.step) * args.threads + thread_index();
-  CtcRecord record = records[index];
-  if (kAsync) records.prefetch(index + args.threads);
+  u64 stride = u64(args.threads) * kRecordBytes, offset = args.step * stride + u64(thread_index()) * kRecordBytes;
+  Quad* record = args.records + u64(thread_index()) * kRecordQuads;
+  io.read(offset, record, kRecordBytes);
+  if (kAsync && args.step + 1 < args.steps) io.prefetch(offset + stride, kRecordBytes);
   u32 sum = 0;
-  for (u32 i = 0; i < 4; i++) sum += weigh(record.quads[i], i);
+#pragma unroll 8
+  for (u32 i = 0; i < kRecordQuads; i++) sum += weigh(record[i], i);
   compute(args, sum);
 }
 
