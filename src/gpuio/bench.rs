@@ -78,7 +78,18 @@ impl<'a> Bench<'a> {
         watch: &'a Watch,
     ) -> Result<Self> {
         let (device, progress) = (Device::new(gpu, common.cache.policy)?, Progress::hidden());
-        Ok(Self { device, store, bytes, watch, backing, common, reporter, progress, service_registers: 0, is_wrong: false })
+        Ok(Self {
+            device,
+            store,
+            bytes,
+            watch,
+            backing,
+            common,
+            reporter,
+            progress,
+            service_registers: 0,
+            is_wrong: false,
+        })
     }
 
     pub fn expect_rows(&mut self, rows: usize) {
@@ -94,20 +105,27 @@ impl<'a> Bench<'a> {
     }
 
     /// One run. If it `is_warm`, the same has just been done on the same cache.
-    pub fn sample(&mut self, trial: &mut impl Trial, cache: &SessionOptions, mode: Mode, is_warm: bool) -> Result<Sample> {
+    pub fn sample(
+        &mut self,
+        trial: &mut impl Trial,
+        cache: &SessionOptions,
+        mode: Mode,
+        is_warm: bool,
+    ) -> Result<Sample> {
         self.watch.check()?;
         let device = &mut self.device;
         let mut session = Session::new(device.gpu, &mut self.store, cache)?;
         self.service_registers = session.service_registers()?;
-        let mut serve = |work: &mut dyn FnMut(&mut Device, &Handle) -> Result<()>| -> Result<(f64, Counters)> {
-            let seconds = session.serve(|handle| {
-                let began = Instant::now();
-                let launched = work(device, handle);
-                device.wait().and(launched).map(|()| began.elapsed().as_secs_f64())
-            })?;
-            device.failure()?.map_or(Ok(()), |status| Err(session.explain(status)))?;
-            Ok((seconds, session.counters()?))
-        };
+        let mut serve =
+            |work: &mut dyn FnMut(&mut Device, &Handle) -> Result<()>| -> Result<(f64, Counters)> {
+                let seconds = session.serve(|handle| {
+                    let began = Instant::now();
+                    let launched = work(device, handle);
+                    device.wait().and(launched).map(|()| began.elapsed().as_secs_f64())
+                })?;
+                device.failure()?.map_or(Ok(()), |status| Err(session.explain(status)))?;
+                Ok((seconds, session.counters()?))
+            };
         let (_, before) = serve(&mut |device, handle| {
             if is_warm {
                 trial.prepare(device, handle)?;
@@ -123,15 +141,27 @@ impl<'a> Bench<'a> {
     }
 
     /// The median time of a few runs.
-    pub fn typical(&mut self, trial: &mut impl Trial, cache: &SessionOptions, mode: Mode, is_warm: bool) -> Result<Sample> {
+    pub fn typical(
+        &mut self,
+        trial: &mut impl Trial,
+        cache: &SessionOptions,
+        mode: Mode,
+        is_warm: bool,
+    ) -> Result<Sample> {
         let rounds = self.common.effort.effort().iterations.unwrap_or(u64::MAX).min(ROUNDS_FOR_AN_INTERVAL);
-        let mut samples = (0..rounds).map(|_| self.sample(trial, cache, mode, is_warm)).collect::<Result<Vec<_>>>()?;
+        let mut samples =
+            (0..rounds).map(|_| self.sample(trial, cache, mode, is_warm)).collect::<Result<Vec<_>>>()?;
         samples.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
         Ok(samples[(samples.len() - 1) / 2])
     }
 
     /// Runs both modes by turns, after a run that warms the back end, until their ratio is steady.
-    pub fn compare(&mut self, trial: &mut impl Trial, cache: &SessionOptions, settings: Settings) -> Result<GpuioRow> {
+    pub fn compare(
+        &mut self,
+        trial: &mut impl Trial,
+        cache: &SessionOptions,
+        settings: Settings,
+    ) -> Result<GpuioRow> {
         self.progress.start_row(crate::results::spelled(settings.workload));
         self.sample(trial, cache, Mode::Async, false)?;
         let (effort, began) = (self.common.effort.effort(), Instant::now());
@@ -142,7 +172,10 @@ impl<'a> Bench<'a> {
         };
         while match effort.iterations {
             Some(rounds) => ratio.rounds() < rounds,
-            None => ratio.rounds() < ROUNDS_FOR_AN_INTERVAL || !is_steady(&ratio) && began.elapsed() < effort.budget,
+            None => {
+                ratio.rounds() < ROUNDS_FOR_AN_INTERVAL
+                    || !is_steady(&ratio) && began.elapsed() < effort.budget
+            }
         } {
             let waiting = self.sample(trial, cache, Mode::Sync, false)?;
             let overlapping = self.sample(trial, cache, Mode::Async, false)?;

@@ -61,11 +61,16 @@ pub fn run(bench: &mut Bench, flags: &Flags, caches: &[SessionOptions]) -> Resul
     let (threads, device) = (flags.threads, &bench.device);
     let steps = flags.steps.min((bench.bytes / (threads * RECORD) as u64) as usize);
     if steps == 0 {
-        let message = format!("a step of {threads} threads reads more than the {} bytes that there are", bench.bytes);
+        let message =
+            format!("a step of {threads} threads reads more than the {} bytes that there are", bench.bytes);
         return Err(invalid(message).with_remedy("fewer --threads, or a larger --size"));
     }
     let mut ctc = Ctc {
-        kernels: [device.kernel(PTX, "ctc_sync")?, device.kernel(PTX, "ctc_async")?, device.gpu.kernel(PTX, "ctc_compute")?],
+        kernels: [
+            device.kernel(PTX, "ctc_sync")?,
+            device.kernel(PTX, "ctc_async")?,
+            device.gpu.kernel(PTX, "ctc_compute")?,
+        ],
         states: device.zeros(threads)?,
         records: device.zeros(threads * RECORD)?,
         threads,
@@ -83,7 +88,13 @@ pub fn run(bench: &mut Bench, flags: &Flags, caches: &[SessionOptions]) -> Resul
         let rounds_per_io = calibrate(bench, &mut ctc, cache, io_seconds)?;
         for &ratio in &flags.ratios {
             ctc.rounds = (ratio * rounds_per_io) as u32;
-            let settings = Settings { workload: Name::Ctc, threads, steps: Some(steps), ratio: Some(ratio), ..Settings::default() };
+            let settings = Settings {
+                workload: Name::Ctc,
+                threads,
+                steps: Some(steps),
+                ratio: Some(ratio),
+                ..Settings::default()
+            };
             let mut row = bench.compare(&mut ctc, cache, settings)?;
             row.set_ideal(bench.sample(&mut ctc, cache, Mode::Compute, false)?.seconds);
             bench.report(row)?;
@@ -108,7 +119,8 @@ fn calibrate(bench: &mut Bench, ctc: &mut Ctc, cache: &SessionOptions, seconds: 
 
 /// The factor and the addend that `rounds` rounds of `state * MULTIPLIER + 1` come to.
 fn jump(mut rounds: u64) -> (u32, u32) {
-    let then = |(a, b): (u32, u32), (c, d): (u32, u32)| (a.wrapping_mul(c), b.wrapping_mul(c).wrapping_add(d));
+    let then =
+        |(a, b): (u32, u32), (c, d): (u32, u32)| (a.wrapping_mul(c), b.wrapping_mul(c).wrapping_add(d));
     let (mut all, mut doubled) = ((1, 0), (MULTIPLIER, 1));
     while rounds > 0 {
         all = if rounds % 2 == 1 { then(all, doubled) } else { all };

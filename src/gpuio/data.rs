@@ -67,7 +67,12 @@ pub fn visit(store: &mut Store, offsets: &[u64], len: usize, mut visit: impl FnM
 }
 
 /// As `visit`, for what the store holds now. `len` divides a page.
-pub fn visit_stored(store: &mut Store, offsets: &[u64], len: usize, mut visit: impl FnMut(&[u32])) -> Result<()> {
+pub fn visit_stored(
+    store: &mut Store,
+    offsets: &[u64],
+    len: usize,
+    mut visit: impl FnMut(&[u32]),
+) -> Result<()> {
     let page_of = |offset: &u64| offset - offset % PAGE as u64;
     for offsets in offsets.chunks(CHUNK / PAGE) {
         let runs = || offsets.chunk_by(|a, b| page_of(a) == page_of(b));

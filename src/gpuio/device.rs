@@ -83,10 +83,23 @@ impl Device {
     ///
     /// # Safety
     /// The kernel takes a handle and then `args`, whose arrays are as large as it expects and live until `wait`.
-    pub unsafe fn launch<Args>(&mut self, kernel: Kernel, threads: usize, handle: &Handle, mut args: Args) -> Result<()> {
+    pub unsafe fn launch<Args>(
+        &mut self,
+        kernel: Kernel,
+        threads: usize,
+        handle: &Handle,
+        mut args: Args,
+    ) -> Result<()> {
         let mut arguments = [handle.as_argument(), (&raw mut args).cast()];
         // SAFETY: the caller's promise.
-        unsafe { self.stream.launch_with(kernel, threads.div_ceil(BLOCK).max(1) as u32, BLOCK as u32, &mut arguments) }
+        unsafe {
+            self.stream.launch_with(
+                kernel,
+                threads.div_ceil(BLOCK).max(1) as u32,
+                BLOCK as u32,
+                &mut arguments,
+            )
+        }
     }
 
     pub fn wait(&mut self) -> Result<()> {

@@ -100,7 +100,10 @@ pub fn run(bench: &mut Bench, flags: &Flags, caches: &[SessionOptions]) -> Resul
     let (sizes, width) = (flags.batch.values(0), flags.width.next_multiple_of(4));
     let row_count = bench.bytes / ROW as u64;
     if !(flags.tables as u64..=1 << 32).contains(&row_count) {
-        return Err(invalid(format!("{} tables cannot have {row_count} rows: each needs one, and 2^32 is the most", flags.tables)));
+        return Err(invalid(format!(
+            "{} tables cannot have {row_count} rows: each needs one, and 2^32 is the most",
+            flags.tables
+        )));
     }
     if let Some(batch) = sizes.iter().find(|&batch| batch * flags.tables * flags.batches > MOST_LOOKUPS) {
         let message = format!("{} batches of {batch} make more than {MOST_LOOKUPS} look-ups", flags.batches);
@@ -112,7 +115,8 @@ pub fn run(bench: &mut Bench, flags: &Flags, caches: &[SessionOptions]) -> Resul
     let input = format!("{} tables, skew {}, {} layers of {width}", flags.tables, flags.skew, flags.layers);
     for batch in sizes {
         let (device, lookups) = (&bench.device, batch * flags.tables);
-        let rows = draw_rows(2 * flags.batches * lookups, flags.tables, row_count / flags.tables as u64, flags.skew);
+        let rows =
+            draw_rows(2 * flags.batches * lookups, flags.tables, row_count / flags.tables as u64, flags.skew);
         let mut embed = Embed {
             model: &model,
             batch,
@@ -147,7 +151,8 @@ fn draw_rows(count: usize, tables: usize, rows_each: u64, skew: f64) -> Vec<u32>
     let spread = end.powf(power) - 1.0;
     let draw = |nth: usize| {
         let (table, fraction) = ((nth % tables) as u64, random.fraction());
-        let rank = if power.abs() < 1e-9 { end.powf(fraction) } else { (1.0 + fraction * spread).powf(1.0 / power) };
+        let rank =
+            if power.abs() < 1e-9 { end.powf(fraction) } else { (1.0 + fraction * spread).powf(1.0 / power) };
         (table * rows_each + data::shuffled((rank as u64).clamp(1, rows_each) - 1, rows_each, table)) as u32
     };
     (0..count).map(draw).collect()
@@ -161,7 +166,8 @@ impl Model {
             // With this variance the activations neither vanish nor overflow, however many layers there are.
             let scale = (24.0 / inputs as f64).sqrt();
             let on_gpu = device.zeros(inputs * width)?;
-            let weights: Vec<_> = (0..inputs * width).map(|_| ((random.fraction() - 0.5) * scale) as f32).collect();
+            let weights: Vec<_> =
+                (0..inputs * width).map(|_| ((random.fraction() - 0.5) * scale) as f32).collect();
             on_gpu.write(0, &weights).map(|()| (weights, on_gpu))
         };
         Ok(Self {
@@ -192,7 +198,13 @@ impl Embed<'_> {
         self.batch * self.model.tables
     }
 
-    fn look_up(&self, device: &mut Device, handle: &Handle, batch: usize, only_prefetches: bool) -> Result<()> {
+    fn look_up(
+        &self,
+        device: &mut Device,
+        handle: &Handle,
+        batch: usize,
+        only_prefetches: bool,
+    ) -> Result<()> {
         let arguments = Lookup {
             failure: device.failure_address(),
             rows: self.rows.1.address(batch * self.lookups()),
@@ -202,7 +214,8 @@ impl Embed<'_> {
             lookups: self.lookups() as u32,
             reserved: 0,
         };
-        let (kernel, threads_each) = if only_prefetches { (self.model.prefetch, 1) } else { (self.model.gather, WARP) };
+        let (kernel, threads_each) =
+            if only_prefetches { (self.model.prefetch, 1) } else { (self.model.gather, WARP) };
         // SAFETY: each look-up of the batch has a row, a sum and room for its features, which `self` keeps.
         unsafe { device.launch(kernel, self.lookups() * threads_each, handle, arguments) }
     }
@@ -220,7 +233,9 @@ impl Embed<'_> {
                 reserved: 0,
             };
             // SAFETY: the arrays have these widths for each sample, and `self` keeps them.
-            unsafe { device.launch(*layer, self.batch.div_ceil(SAMPLES_PER_THREAD) * width / 4, handle, arguments) }
+            unsafe {
+                device.launch(*layer, self.batch.div_ceil(SAMPLES_PER_THREAD) * width / 4, handle, arguments)
+            }
         })
     }
 

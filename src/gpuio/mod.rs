@@ -28,11 +28,14 @@ use crate::{WRONG_RESULT, signals, start_ranks, status_of};
 
 pub fn run(flags: &Flags) -> Result<ExitCode> {
     let common = flags.workload.common();
+    common.output.check().map_err(invalid)?;
     if !common.store.remote {
         return local::run(&flags.workload);
     }
     match common.job.local_ranks() {
-        Some(count) if count > 2 || count == 1 && common.job.rendezvous.is_none() => Err(remote::two_ranks(count)),
+        Some(count) if count > 2 || count == 1 && common.job.rendezvous.is_none() => {
+            Err(remote::two_ranks(count))
+        }
         Some(count) => start_ranks(count),
         None => remote::run(&flags.workload),
     }
@@ -60,13 +63,17 @@ impl<'a> Plan<'a> {
             Workload::Random(with) => (with.own.size.size, None),
             Workload::Embed(with) => (with.own.size.size, None),
             Workload::Bfs(with) => (None, Some(Graph::load(&with.own, graph::Task::Search, &adapter.sysfs)?)),
-            Workload::Spmv(with) => (None, Some(Graph::load(&with.own, graph::Task::Product, &adapter.sysfs)?)),
+            Workload::Spmv(with) => {
+                (None, Some(Graph::load(&with.own, graph::Task::Product, &adapter.sysfs)?))
+            }
         };
         let size = graph.as_ref().map(Graph::bytes).or(size);
         let capacities = match (&cache.cache, workload) {
             (Some(sizes), _) => sizes.0.clone(),
             (None, Workload::Embed(_)) => vec![64 << 20, 128 << 20, 256 << 20, 512 << 20],
-            (None, _) => vec![graph.as_ref().map_or(64 << 20, |graph| (graph.bytes() as usize / 4).max(cache.line))],
+            (None, _) => {
+                vec![graph.as_ref().map_or(64 << 20, |graph| (graph.bytes() as usize / 4).max(cache.line))]
+            }
         };
         let depths = match (&cache.depth, workload) {
             (Some(depths), _) => depths.values(0),
@@ -85,14 +92,24 @@ impl<'a> Plan<'a> {
             caches: shapes.map(settle).collect::<Result<_>>()?,
             bytes: size.unwrap_or(DEFAULT_SIZE).max(1).next_multiple_of(cache.line.max(4096) as u64),
             is_size_fixed: size.is_some(),
-            writes: graph.is_some() || matches!(workload, Workload::Random(with) if with.own.insists_on_writing()),
+            writes: graph.is_some()
+                || matches!(workload, Workload::Random(with) if with.own.insists_on_writing()),
             graph,
         })
     }
 
-    fn measure(&self, gpu: Gpu, store: Store, backing: Backing, reporter: &mut Reporter, watch: &Watch) -> Result<()> {
+    fn measure(
+        &self,
+        gpu: Gpu,
+        store: Store,
+        backing: Backing,
+        reporter: &mut Reporter,
+        watch: &Watch,
+    ) -> Result<()> {
         let interrupted = watch.clone();
-        signals::on_interrupt(move || interrupted.raise(Error::new(ErrorKind::Interrupted, "was interrupted")))?;
+        signals::on_interrupt(move || {
+            interrupted.raise(Error::new(ErrorKind::Interrupted, "was interrupted"))
+        })?;
         let common = self.workload.common();
         let bytes = self.bytes.min(store.len() - store.len() % common.cache.line.max(4096) as u64);
         if bytes < self.bytes && self.is_size_fixed || bytes == 0 {
@@ -103,7 +120,9 @@ impl<'a> Plan<'a> {
             (Workload::Ctc(with), _) => ctc::run(&mut bench, &with.own, &self.caches),
             (Workload::Random(with), _) => random::run(&mut bench, &with.own, &self.caches),
             (Workload::Embed(with), _) => embed::run(&mut bench, &with.own, &self.caches),
-            (_, graph) => graph::run(&mut bench, graph.as_ref().expect("the others have a graph"), &self.caches),
+            (_, graph) => {
+                graph::run(&mut bench, graph.as_ref().expect("the others have a graph"), &self.caches)
+            }
         }
     }
 }

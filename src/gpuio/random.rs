@@ -78,13 +78,18 @@ struct Random {
 
 pub fn run(bench: &mut Bench, flags: &Flags, caches: &[SessionOptions]) -> Result<()> {
     if flags.op.is_none() && !bench.store.is_writable() {
-        bench.note(Finding::new(Severity::Info, "writes are left out, since the store exists").remedy("--overwrite"));
+        bench.note(
+            Finding::new(Severity::Info, "writes are left out, since the store exists").remedy("--overwrite"),
+        );
     }
     // Reads come first, while the data is as it was made.
-    let is_wanted = |op: &Op| flags.op.as_ref().map_or(*op == Op::Read || bench.store.is_writable(), |ops| ops.0.contains(op));
+    let is_wanted = |op: &Op| {
+        flags.op.as_ref().map_or(*op == Op::Read || bench.store.is_writable(), |ops| ops.0.contains(op))
+    };
     let ops: Vec<_> = [Op::Read, Op::Write].into_iter().filter(is_wanted).collect();
     let (all, thread_counts) = (bench.bytes / REQUEST as u64, flags.threads.values(0));
-    let blocks: Vec<_> = (0..all.min(flags.requests as u64)).map(|nth| data::shuffled(nth, all, 1) as u32).collect();
+    let blocks: Vec<_> =
+        (0..all.min(flags.requests as u64)).map(|nth| data::shuffled(nth, all, 1) as u32).collect();
     data::fill(&mut bench.store, bench.bytes, bench.watch)?;
     bench.expect_rows(ops.len() * caches.len() * thread_counts.len());
     for op in ops {
@@ -103,7 +108,9 @@ pub fn run(bench: &mut Bench, flags: &Flags, caches: &[SessionOptions]) -> Resul
             salt: 0,
             expected: Vec::new(),
         };
-        for (cache, &threads) in caches.iter().flat_map(|cache| thread_counts.iter().map(move |threads| (cache, threads))) {
+        for (cache, &threads) in
+            caches.iter().flat_map(|cache| thread_counts.iter().map(move |threads| (cache, threads)))
+        {
             random.threads = threads.min(blocks.len());
             let (threads, steps) = (random.threads, Some(blocks.len()));
             let settings = Settings { workload: Name::Random, op, threads, steps, ..Settings::default() };
@@ -145,10 +152,15 @@ impl Trial for Random {
             }
             return Ok(self.sums.to_vec()? == self.expected);
         }
-        let (mut blocks, mut difference) = (self.offsets.iter().map(|offset| (offset / REQUEST as u64) as u32), 0);
+        let (mut blocks, mut difference) =
+            (self.offsets.iter().map(|offset| (offset / REQUEST as u64) as u32), 0);
         data::visit_stored(store, &self.offsets, REQUEST, |words| {
-            let first = blocks.next().expect("one for each offset").wrapping_mul(0x9e37_79b9).wrapping_add(self.salt);
-            difference |= words.iter().enumerate().fold(0, |all, (nth, word)| all | word ^ first.wrapping_add(nth as u32));
+            let first =
+                blocks.next().expect("one for each offset").wrapping_mul(0x9e37_79b9).wrapping_add(self.salt);
+            difference |= words
+                .iter()
+                .enumerate()
+                .fold(0, |all, (nth, word)| all | word ^ first.wrapping_add(nth as u32));
         })?;
         Ok(difference == 0)
     }

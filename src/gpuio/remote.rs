@@ -5,7 +5,8 @@ use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 
 use railgauge_gpuio::{RemoteOptions, Store};
 use railgauge_transfer::{
-    Address, Error, Gpu, Job, JobOptions, Memory, QueuePairOptions, RemoteWindow, Result, Shm, Transport, Watch,
+    Address, Error, ErrorKind, Gpu, Job, JobOptions, Memory, QueuePairOptions, RemoteWindow, Result, Shm,
+    Transport, Watch,
 };
 
 use super::flags::{Common, Workload};
@@ -34,13 +35,13 @@ pub fn run(workload: &Workload) -> Result<ExitCode> {
         Ok((status, true)) => job.finish().map(|()| status),
         Ok((status, false)) => Ok(status),
         // Rank 0 tells of it, unless it is what was lost.
-        Err(error) if is_one_of_many() && error.kind() != railgauge_transfer::ErrorKind::RankLost => Ok(status_of(&error)),
+        Err(error) if is_one_of_many() && error.kind() != ErrorKind::RankLost => Ok(status_of(&error)),
         Err(error) => Err(error),
     }
 }
 
 fn survey(job: &mut Job, common: &Common) -> Result<Survey> {
-    site::survey(job, &common.job, &common.adapter, Needs::from_iter([Mem::Gpu]))
+    site::survey_by(job, &common.job, &common.adapter, Needs::from_iter([Mem::Gpu]))
 }
 
 /// The exit status, and whether the job is still whole.
@@ -61,17 +62,17 @@ fn lead(job: &mut Job, workload: &Workload) -> Result<(ExitCode, bool)> {
 
 fn measure(job: &mut Job, plan: &Plan, reporter: &mut Reporter) -> Result<()> {
     let common = plan.workload.common();
-    let Survey { verbs, gpu, site } = survey(job, common)?;
+    let Survey { verbs, site } = survey(job, common)?;
     let site = site.expect("rank 0 has the site");
-    // Opening it again tells why there is none.
-    let gpu = gpu.map_or_else(|| Gpu::open(common.adapter.gpu.first().copied().unwrap_or(0)), Ok)?;
+    // If the survey found none, opening one tells why.
+    let gpu =
+        Gpu::open(site.gpu(0).map(|gpu| gpu.ordinal).or(common.adapter.gpu.first().copied()).unwrap_or(0))?;
     site.check_memory([Allocation { rank: 1, mem: Mem::Host, bytes: plan.bytes.into(), count: 1 }])?;
-    let mut records = site.records();
-    // Rank 1 runs no kernel, so neither its GPU nor a finding about that matters.
+    let mut records = site.records(&site.place_each(|rank| rank == 0));
+    // Rank 1 runs no kernel, so its GPU does not matter.
     records[1].gpu = None;
     reporter.describe(records)?;
-    let relevant = site.findings.iter().filter(|finding| !finding.ranks.contains(&1));
-    relevant.cloned().for_each(|finding| reporter.add_finding(finding));
+    site.findings.iter().cloned().for_each(|finding| reporter.add_finding(finding));
 
     let mut options = RemoteOptions::default();
     (options.overwrite, options.staged) = (true, common.store.staged || verbs.is_none());

@@ -119,8 +119,15 @@ impl Tabular for GpuioRow {
         let (Settings { workload, op, input, .. }, backing) = (&self.settings, &self.backing);
         let mut parts = Vec::from_iter(input.clone());
         parts.push(match backing.files {
-            Some(1) | None => format!("{} on {} by {}", human_size(self.store_bytes), backing.link, backing.transport),
-            Some(files) => format!("{} on {files} × {} by {}", human_size(self.store_bytes), backing.link, backing.transport),
+            Some(1) | None => {
+                format!("{} on {} by {}", human_size(self.store_bytes), backing.link, backing.transport)
+            }
+            Some(files) => format!(
+                "{} on {files} × {} by {}",
+                human_size(self.store_bytes),
+                backing.link,
+                backing.transport
+            ),
         });
         parts.extend(backing.path.map(spelled));
         parts.push(format!("GPU by {}", backing.gpu_access));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use railgauge_gpuio::{RemoteOptions, Session, Status, Store};
 use railgauge_transfer::{
-    ErrorKind, Gpu, Memory, QueuePair, QueuePairOptions, Transport, Verbs, VerbsOptions, Window,
+    ErrorKind, Gpu, GpuDirect, Memory, QueuePair, QueuePairOptions, Transport, Verbs, VerbsOptions, Window,
 };
 
 use crate::script::{Call, Random, Script, mixed};
@@ -18,7 +18,10 @@ struct Peer {
 }
 
 fn connect(reference: &[u8], staged: bool) -> (Store, Peer) {
-    let [near, far] = [(); 2].map(|()| Verbs::open(&VerbsOptions::default()).unwrap());
+    let mut adapter = VerbsOptions::default();
+    // The stand-in's device pointers are the CPU's too, so refwire would always take them as peer memory.
+    adapter.gpu_direct = std::env::var_os("CPU_GPU_NO_DMABUF").map(|_| GpuDirect::DmaBuf);
+    let [near, far] = [(); 2].map(|()| Verbs::open(&adapter).unwrap());
     let (window, mut pairs) = (far.window(reference.len(), Memory::Host).unwrap(), Vec::new());
     window.write(0, reference).unwrap();
     let mut options = RemoteOptions::default();

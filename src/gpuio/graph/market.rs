@@ -79,8 +79,11 @@ fn split(line: &[u8], count: usize) -> Result<[&[u8]; 3], String> {
 }
 
 fn whole(field: &[u8], what: &str, range: std::ops::RangeInclusive<u64>) -> Result<u64, String> {
-    let number = str::from_utf8(field).ok().and_then(|text| text.parse().ok()).filter(|number| range.contains(number));
-    number.ok_or_else(|| format!("has `{}` where {what} from {} to {} belongs", shown(field), range.start(), range.end()))
+    let number =
+        str::from_utf8(field).ok().and_then(|text| text.parse().ok()).filter(|number| range.contains(number));
+    number.ok_or_else(|| {
+        format!("has `{}` where {what} from {} to {} belongs", shown(field), range.start(), range.end())
+    })
 }
 
 fn value(field: &[u8]) -> Result<f32, String> {
@@ -96,10 +99,14 @@ fn banner(lines: &mut Lines<impl BufRead>) -> Result<(bool, Option<f32>), String
         let Some(line) = lines.next()? else { break };
         let line = line.to_ascii_lowercase();
         let words: Vec<_> = fields(&line).map(shown).collect();
-        let words: Vec<_> = words.iter().map(|word| word.trim_start_matches('%')).filter(|word| !word.is_empty()).collect();
+        let words: Vec<_> =
+            words.iter().map(|word| word.trim_start_matches('%')).filter(|word| !word.is_empty()).collect();
         let ["matrixmarket", rest @ ..] = &words[..] else { continue };
         let ["matrix", "coordinate", field, symmetry] = rest else {
-            return Err(format!("its banner says `{}`, not `matrix coordinate FIELD SYMMETRY`", rest.join(" ")));
+            return Err(format!(
+                "its banner says `{}`, not `matrix coordinate FIELD SYMMETRY`",
+                rest.join(" ")
+            ));
         };
         let has_values = match *field {
             "real" | "double" | "integer" => true,
@@ -139,7 +146,11 @@ pub fn read(mut reader: impl BufRead, free_bytes: u64) -> Result<Matrix, String>
     }
     let needed = Matrix::footprint(rows, width, count * if mirror.is_some() { 2 } else { 1 });
     if needed > free_bytes.into() {
-        return Err(format!("it takes {} of memory, and {} is free", human_size(needed), human_size(free_bytes)));
+        return Err(format!(
+            "it takes {} of memory, and {} is free",
+            human_size(needed),
+            human_size(free_bytes)
+        ));
     }
     let entry = |line: &[u8]| {
         let [row, column, given] = split(line, 2 + usize::from(has_values))?;
@@ -148,7 +159,8 @@ pub fn read(mut reader: impl BufRead, free_bytes: u64) -> Result<Matrix, String>
     };
     let mut entries: Vec<Entry> = Vec::new();
     for done in 0..count {
-        let (row, column, value) = lines.parse(entry)?.ok_or_else(|| format!("it ends after {done} of its {count} entries"))?;
+        let (row, column, value) =
+            lines.parse(entry)?.ok_or_else(|| format!("it ends after {done} of its {count} entries"))?;
         entries.push((row, column, value));
         entries.extend(mirror.filter(|_| row != column).map(|sign| (column, row, sign * value)));
     }
@@ -160,7 +172,8 @@ pub fn read(mut reader: impl BufRead, free_bytes: u64) -> Result<Matrix, String>
 mod tests {
     use super::*;
 
-    const CLEAN: &str = "%%MatrixMarket matrix coordinate real general\n% a comment\n2 3 3\n1 1 1.5\n2 3 -2e1\n1 2 4\n";
+    const CLEAN: &str =
+        "%%MatrixMarket matrix coordinate real general\n% a comment\n2 3 3\n1 1 1.5\n2 3 -2e1\n1 2 4\n";
 
     fn parsed(text: &str) -> Result<Matrix, String> {
         // So small a buffer that lines and their ends straddle it.
@@ -169,7 +182,12 @@ mod tests {
 
     #[test]
     fn a_file_reads_the_same_however_it_was_saved() {
-        let expected = Matrix { row_starts: vec![0, 2, 3], columns: vec![0, 1, 2], values: vec![1.5, 4.0, -20.0], width: 3 };
+        let expected = Matrix {
+            row_starts: vec![0, 2, 3],
+            columns: vec![0, 1, 2],
+            values: vec![1.5, 4.0, -20.0],
+            width: 3,
+        };
         for text in [
             CLEAN.into(),
             CLEAN.trim_end().into(),
@@ -189,8 +207,13 @@ mod tests {
 
     #[test]
     fn symmetry_mirrors_all_but_the_diagonal() {
-        let mirrored = |kind: &str, entries: &str| parsed(&format!("%%MatrixMarket matrix coordinate {kind}\n2 2 2\n{entries}"));
-        assert_eq!(mirrored("pattern symmetric", "1 1\n2 1"), Ok(Matrix::new(2, 2, &[(0, 0, 1.0), (0, 1, 1.0), (1, 0, 1.0)])));
+        let mirrored = |kind: &str, entries: &str| {
+            parsed(&format!("%%MatrixMarket matrix coordinate {kind}\n2 2 2\n{entries}"))
+        };
+        assert_eq!(
+            mirrored("pattern symmetric", "1 1\n2 1"),
+            Ok(Matrix::new(2, 2, &[(0, 0, 1.0), (0, 1, 1.0), (1, 0, 1.0)]))
+        );
         assert_eq!(mirrored("integer skew-symmetric", "2 1 3\n2 2 0").unwrap().values, [-3.0, 3.0, 0.0]);
     }
 

@@ -88,7 +88,8 @@ impl Matrix {
     /// For each row, its product with `x`, and how far rounding can take a warp's sum from that.
     pub fn product(&self, x: &[f32]) -> Vec<(f64, f64)> {
         let product = |row: usize| {
-            let terms = self.row(row).map(|at| f64::from(self.values[at]) * f64::from(x[self.columns[at] as usize]));
+            let terms =
+                self.row(row).map(|at| f64::from(self.values[at]) * f64::from(x[self.columns[at] as usize]));
             let (sum, size) = terms.fold((0.0, 0.0), |(sum, size), term| (sum + term, size + term.abs()));
             let additions = (self.row(row).len() / 8 + 8) as f64;
             (sum, additions * (size * f64::from(f32::EPSILON) + f64::from(f32::MIN_POSITIVE)))

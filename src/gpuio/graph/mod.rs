@@ -67,8 +67,10 @@ impl Graph {
         let (matrix, origin) = match &flags.matrix {
             Some(path) => {
                 let file = File::open(path).map_err(|cause| cause.kind().to_string());
-                let matrix = file.and_then(|file| market::read(BufReader::with_capacity(1 << 16, file), free_bytes));
-                let matrix = matrix.map_err(|cause| invalid(format!("could not read {}: {cause}", path.display())))?;
+                let matrix =
+                    file.and_then(|file| market::read(BufReader::with_capacity(1 << 16, file), free_bytes));
+                let matrix =
+                    matrix.map_err(|cause| invalid(format!("could not read {}: {cause}", path.display())))?;
                 (matrix, path.file_name().unwrap_or_default().to_string_lossy().into_owned())
             }
             None => {
@@ -126,23 +128,33 @@ pub fn run(bench: &mut Bench, graph: &Graph, caches: &[SessionOptions]) -> Resul
         trial.resident = Some(bench.device.copy_of(&words)?);
         let alone = bench.typical(&mut trial, &whole, Mode::Compute, true)?.seconds;
         trial.resident = None;
-        let cached = [bench.typical(&mut trial, &whole, Mode::Sync, true)?, bench.typical(&mut trial, &whole, Mode::Async, true)?];
+        let cached = [
+            bench.typical(&mut trial, &whole, Mode::Sync, true)?,
+            bench.typical(&mut trial, &whole, Mode::Async, true)?,
+        ];
         assert!(cached.iter().all(|sample| sample.reads == 0), "consecutive blocks fill the sets evenly");
         apart = Some((alone, cached.map(|sample| sample.seconds)));
     } else {
-        let message = "the cache's overhead is not told from the I/O's, which takes GPU memory for the edges twice";
+        let message =
+            "the cache's overhead is not told from the I/O's, which takes GPU memory for the edges twice";
         bench.note(Finding::new(Severity::Info, message));
     }
     drop(words);
 
     for cache in caches {
         let workload = if graph.task == Task::Search { Name::Bfs } else { Name::Spmv };
-        let settings = Settings { workload, threads: graph.threads, input: Some(graph.name.clone()), ..Settings::default() };
+        let settings = Settings {
+            workload,
+            threads: graph.threads,
+            input: Some(graph.name.clone()),
+            ..Settings::default()
+        };
         let mut row = bench.compare(&mut trial, cache, settings)?;
         if let Some((alone, cached)) = apart {
             row.compute_seconds = Some(alone);
             for (figures, cached) in [&mut row.sync, &mut row.asynchronous].into_iter().zip(cached) {
-                (figures.cache_seconds, figures.io_seconds) = (Some(cached - alone), Some(figures.seconds - cached));
+                (figures.cache_seconds, figures.io_seconds) =
+                    (Some(cached - alone), Some(figures.seconds - cached));
             }
         }
         bench.report(row)?;

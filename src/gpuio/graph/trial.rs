@@ -33,8 +33,18 @@ struct Arguments {
 
 enum Vertices {
     /// `reached` has the vertices in the order of their levels, and `count` how many there are.
-    Search { source: u32, levels: Array<u32>, reached: Array<u32>, count: Array<u32>, expected: Vec<u32> },
-    Product { x: Array<f32>, y: Array<f32>, expected: Vec<(f64, f64)> },
+    Search {
+        source: u32,
+        levels: Array<u32>,
+        reached: Array<u32>,
+        count: Array<u32>,
+        expected: Vec<u32>,
+    },
+    Product {
+        x: Array<f32>,
+        y: Array<f32>,
+        expected: Vec<(f64, f64)>,
+    },
 }
 
 pub struct GraphTrial<'a> {
@@ -52,14 +62,31 @@ impl<'a> GraphTrial<'a> {
         let (matrix, rows) = (&graph.matrix, graph.matrix.rows());
         let (name, vertices) = if graph.task == Task::Search {
             let (source, levels, reached) = (matrix.source(), device.zeros(rows)?, device.zeros(rows)?);
-            ("bfs", Vertices::Search { source, levels, reached, count: device.zeros(1)?, expected: matrix.levels(source) })
+            (
+                "bfs",
+                Vertices::Search {
+                    source,
+                    levels,
+                    reached,
+                    count: device.zeros(1)?,
+                    expected: matrix.levels(source),
+                },
+            )
         } else {
             let mut random = Random(1 << 63);
             let x: Vec<_> = (0..matrix.width).map(|_| 0.5 + random.fraction() as f32).collect();
-            ("spmv", Vertices::Product { x: device.copy_of(&x)?, y: device.zeros(rows)?, expected: matrix.product(&x) })
+            (
+                "spmv",
+                Vertices::Product {
+                    x: device.copy_of(&x)?,
+                    y: device.zeros(rows)?,
+                    expected: matrix.product(&x),
+                },
+            )
         };
         let cached = |mode| device.kernel(PTX, &format!("{name}_{mode}"));
-        let kernels = [cached("sync")?, cached("async")?, device.gpu.kernel(PTX, &format!("{name}_resident"))?];
+        let kernels =
+            [cached("sync")?, cached("async")?, device.gpu.kernel(PTX, &format!("{name}_resident"))?];
         Ok(Self { graph, kernels, row_starts: device.copy_of(&matrix.row_starts)?, vertices, resident: None })
     }
 }
@@ -94,9 +121,10 @@ impl Trial for GraphTrial<'_> {
             unsafe { device.launch(self.kernels[mode as usize], threads, handle, arguments) }
         };
         match &self.vertices {
-            Vertices::Product { x, y, .. } => {
-                launch(device, Arguments { x: x.address(0), y: y.address(0), rows: matrix.rows() as u32, ..common })
-            }
+            Vertices::Product { x, y, .. } => launch(
+                device,
+                Arguments { x: x.address(0), y: y.address(0), rows: matrix.rows() as u32, ..common },
+            ),
             Vertices::Search { levels, reached, count, .. } => {
                 let (mut frontier, mut level) = (0..1, 0);
                 while !frontier.is_empty() {
@@ -121,9 +149,11 @@ impl Trial for GraphTrial<'_> {
     fn check(&mut self, _: &mut Store) -> Result<bool> {
         Ok(match &self.vertices {
             Vertices::Search { levels, expected, .. } => levels.to_vec()? == *expected,
-            Vertices::Product { y, expected, .. } => {
-                y.to_vec()?.iter().zip(expected).all(|(&found, (sum, leeway))| (f64::from(found) - sum).abs() <= *leeway)
-            }
+            Vertices::Product { y, expected, .. } => y
+                .to_vec()?
+                .iter()
+                .zip(expected)
+                .all(|(&found, (sum, leeway))| (f64::from(found) - sum).abs() <= *leeway),
         })
     }
 
