@@ -205,3 +205,60 @@ pub fn pairs_draw_on_a_shared_receive_queue(transport: &impl Transport, kind: Qu
     });
     assert_refused(receivers[0].1.poll_receive(), "uses a shared queue");
 }
+
+pub fn a_write_gathers_its_pieces(transport: &impl Transport) {
+    let mut options = QueuePairOptions::default();
+    options.pieces = 4;
+    let (mut near, far) = link(
+        transport.queue_pair(&options).unwrap(),
+        transport.queue_pair(&QueuePairOptions::default()).unwrap(),
+    );
+    let (source, window) =
+        (filled(transport, b"0123456789").share(), transport.window(8, Memory::Host).unwrap());
+    let gather = Request::write(7..10, window.remote()).gather([4..4, 0..1, 2..4]);
+    near.post(
+        near.batch(source.clone(), [gather.clone(), Request::write(5..7, window.remote().at(6))]).unwrap(),
+    )
+    .unwrap();
+    near.wait().unwrap();
+    assert_eq!(contents(&window), b"78902356");
+
+    assert_refused(near.batch(source.clone(), [gather.clone().gather([0..1, 1..2])]), "more ranges than");
+    assert_refused(
+        near.batch(source.clone(), [gather.with_immediate(1)]),
+        "only a write without an immediate",
+    );
+    assert_refused(
+        near.batch(source.clone(), [Request::write(0..1, window.remote()).gather([0..1, 9..11])]),
+        "could not reach bytes",
+    );
+    assert_refused(
+        near.batch(source, [Request::write(0..5, window.remote()).gather([0..2, 0..2])]),
+        "past the end",
+    );
+    assert_refused(far.batch(window, [Request::send(0..1).gather([1..2, 2..3])]), "only a write");
+}
+
+pub fn a_pair_may_be_its_own_peer(transport: &impl Transport) {
+    let pair = transport.queue_pair(&QueuePairOptions::default()).unwrap();
+    let (own, shared) = (pair.address(), Shm::new().window(5000, Memory::Host).unwrap());
+    let attached = transport.attach(&shared).unwrap();
+    run(
+        &mut pair.connect(&own).unwrap(),
+        filled(transport, &pattern(5000)),
+        Request::write(0..5000, attached.remote()),
+    );
+    assert_eq!(contents(&shared), pattern(5000));
+}
+
+pub fn the_callers_own_memory_takes_part(transport: &impl Transport) {
+    let (mut own, window) = (vec![0u8; 300], transport.window(300, Memory::Host).unwrap());
+    window.write(0, &pattern(300)).unwrap();
+    {
+        // SAFETY: `own` is left alone until the window and the pairs are gone.
+        let registered = unsafe { transport.register(own.as_mut_ptr(), own.len(), Memory::Host) }.unwrap();
+        let (mut near, _far) = pairs(transport, QueuePairType::Rc);
+        run(&mut near, registered, Request::read(0..300, window.remote()));
+    }
+    assert_eq!(own, pattern(300));
+}

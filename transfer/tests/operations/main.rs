@@ -1,58 +1,13 @@
 //! Every operation, on shared memory, on the reference adapter and on Soft-RoCE.
 
 mod connected;
+mod kit;
 mod soft_roce;
 mod yardsticks;
 
 use railgauge_transfer::*;
 
-fn adapter() -> Verbs {
-    Verbs::open(&VerbsOptions::default()).unwrap()
-}
-
-fn link<T: Transport>(near: Unconnected<T>, far: Unconnected<T>) -> (QueuePair<T>, QueuePair<T>) {
-    let (near_address, far_address) = (near.address(), far.address());
-    (near.connect(&far_address).unwrap(), far.connect(&near_address).unwrap())
-}
-
-fn options(kind: QueuePairType) -> QueuePairOptions {
-    let mut options = QueuePairOptions::default();
-    options.kind = kind;
-    options
-}
-
-fn pairs<T: Transport>(transport: &T, kind: QueuePairType) -> (QueuePair<T>, QueuePair<T>) {
-    link(transport.queue_pair(&options(kind)).unwrap(), transport.queue_pair(&options(kind)).unwrap())
-}
-
-fn pattern(len: usize) -> Vec<u8> {
-    (0..len).map(|index| (1 + (index + len) % 251) as u8).collect()
-}
-
-fn filled(transport: &impl Transport, bytes: &[u8]) -> Buffer {
-    let mut buffer = transport.buffer(bytes.len(), Memory::Host).unwrap();
-    buffer.as_mut_slice().unwrap().copy_from_slice(bytes);
-    buffer
-}
-
-fn contents(window: &Window) -> Vec<u8> {
-    LocalMemory::from(window.clone()).to_vec(0..window.len()).unwrap()
-}
-
-fn run<T: Transport>(
-    pair: &mut QueuePair<T>,
-    memory: impl Into<LocalMemory>,
-    request: Request,
-) -> LocalMemory {
-    pair.post(pair.batch(memory, [request]).unwrap()).unwrap();
-    pair.wait().unwrap().into_memory()
-}
-
-#[track_caller]
-fn assert_refused<V>(outcome: Result<V>, cause: &str) {
-    let error = outcome.err().expect("it was not refused");
-    assert!(error.to_string().contains(cause), "{error}");
-}
+use self::kit::*;
 
 macro_rules! on_every_transport {
     ($($scenario:ident),*) => {
@@ -74,7 +29,10 @@ on_every_transport!(
     chains_share_a_source_and_one_completion,
     mistakes_are_refused_before_anything_is_posted,
     a_message_too_long_for_its_receive_fails_the_pair,
-    a_wait_ends_at_its_timeout
+    a_wait_ends_at_its_timeout,
+    a_write_gathers_its_pieces,
+    a_pair_may_be_its_own_peer,
+    the_callers_own_memory_takes_part
 );
 
 #[test]
@@ -103,6 +61,16 @@ fn shm_refuses_a_window_that_is_gone_and_a_second_peer() {
     // This buffer takes over the window's descriptor, and must not be reachable through its key.
     let source = filled(&transport, b"12345678");
     assert_refused(near.batch(source, [Request::write(0..8, stale)]), "could not open the shared memory");
+}
+
+#[test]
+fn shm_maps_a_window_and_keeps_its_bytes() {
+    let window = Shm::new().window(3, Memory::Host).unwrap();
+    let mapped = Shm::new().map(&window.remote()).unwrap();
+    assert_refused(Shm::new().map(&window.remote().at(1)), "a part of a window");
+    window.write(0, b"abc").unwrap();
+    drop(window);
+    assert_eq!(contents(&mapped), b"abc");
 }
 
 #[test]

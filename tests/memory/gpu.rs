@@ -1,0 +1,52 @@
+//! The command `gpu`.
+
+use crate::harness::{column, run, verified_rows};
+
+#[test]
+fn copy_takes_every_route_for_bandwidth_and_latency() {
+    let rows = verified_rows("REFGPU_NO_PEERS=1 refgpu railgauge gpu copy --sizes 4099 --iters 5");
+    assert_eq!(column(&rows, "measure"), [["bw"; 8], ["lat"; 8]].concat().join(" "));
+    assert_eq!(column(&rows[..8], "from_gpu"), "null 0 null 1 0 0 1 1");
+    assert_eq!(column(&rows[..8], "to_gpu"), "0 null 1 null 0 1 0 1");
+    assert_eq!(column(&rows[4..8], "peer_access"), "null false false null");
+    assert!(rows.iter().all(|row| row["latency_us"].is_object() == (row["measure"] == "lat")));
+}
+
+#[test]
+fn copy_finds_corruption_and_skips_what_does_not_fit() {
+    run("REFGPU_CORRUPT=1 refgpu railgauge gpu copy --sizes 9000 --iters 5")
+        .expect(3, "from host to GPU 0: byte 3000 is");
+    run("REFGPU_MEMORY_MB=8 refgpu railgauge gpu copy --gpu 1 --sizes 8,1G --iters 5")
+        .expect(0, "skipped a copy of 1 GiB");
+}
+
+#[test]
+fn the_matrix_is_shown_as_one() {
+    let line = "refwire refgpu railgauge gpu matrix --sizes 64K --iters 5";
+    for (format, header) in
+        [("table", ["ref0:1", "ref1:1"].as_slice()), ("markdown", &["|", "|", "ref0:1", "|", "ref1:1", "|"])]
+    {
+        let ended = run(&format!("{line} --format {format}"));
+        let lines: Vec<_> = ended.expect(0, "").stdout.lines().collect();
+        assert_eq!(
+            lines.iter().filter(|line| line.split_whitespace().eq(header.iter().copied())).count(),
+            2,
+            "{ended:?}"
+        );
+        assert_eq!(
+            lines.iter().filter(|line| line.contains("GPU 1 (0000:23:00.0, dma-buf)")).count(),
+            2,
+            "{ended:?}"
+        );
+    }
+    run(&format!("REFWIRE_CORRUPT=1 {line}")).expect(3, "through ref1:1: byte");
+    run(&format!("REFGPU_DMABUF=no {line}")).expect(1, "modprobe nvidia-peermem");
+}
+
+#[test]
+fn without_a_gpu_the_cause_is_named() {
+    for study in ["copy", "matrix"] {
+        run(&format!("CUDA_VISIBLE_DEVICES= railgauge gpu {study}")).expect(1, "has no GPU");
+    }
+    run("railgauge gpu copy --device mlx5_0").expect(2, "only `gpu matrix`");
+}
