@@ -4,6 +4,7 @@ mod bench;
 mod cli;
 mod director;
 mod gpu;
+mod gpuio;
 mod nicmem;
 mod payload;
 mod plan;
@@ -42,6 +43,7 @@ fn main() -> ExitCode {
             invocation.job.local_ranks().map_or_else(|| rank::run(&invocation), start_ranks)
         }
         Request::Gpu(flags) => gpu::run(&flags),
+        Request::Gpuio(flags) => gpuio::run(&flags),
     };
     outcome.unwrap_or_else(|error| {
         report::announce(&Finding::from(&error));

@@ -16,7 +16,7 @@ pub use self::sweep::Sweep;
 use self::values::Device;
 use crate::plan::Test;
 use crate::report::Format;
-use crate::{gpu, nicmem};
+use crate::{gpu, gpuio, nicmem};
 
 /// Measures RDMA latency and bandwidth. Run it by itself, or under mpirun or srun.
 #[derive(Parser)]
@@ -48,6 +48,8 @@ enum Command {
     },
     /// Measure this host's GPUs: their copies, their reductions, and each with each adapter
     Gpu(gpu::Flags),
+    /// Measure I/O that GPU kernels issue themselves, synchronously and asynchronously
+    Gpuio(gpuio::Flags),
 }
 
 #[derive(Args)]
@@ -193,6 +195,7 @@ pub enum Work {
 pub enum Request {
     Job(Box<Invocation>),
     Gpu(Box<gpu::Flags>),
+    Gpuio(Box<gpuio::Flags>),
 }
 
 /// Work for a job of ranks.
@@ -222,6 +225,7 @@ impl Cli {
                 job(Work::Nicmem(settings), Sweep::default(), common)
             }
             Command::Gpu(flags) => flags.check().map(|()| Request::Gpu(flags.into())),
+            Command::Gpuio(flags) => Ok(Request::Gpuio(flags.into())),
         };
         request.map_err(|refusal| Self::command().error(clap::error::ErrorKind::ValueValidation, refusal))
     }

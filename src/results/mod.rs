@@ -176,6 +176,7 @@ pub enum Path {
 #[serde(untagged)]
 pub enum Row {
     Pair(Box<PairRow>),
+    Gpuio(Box<crate::gpuio::GpuioRow>),
     Nicmem(Box<NicmemRow>),
     Gpu(Box<GpuRow>),
 }
@@ -184,6 +185,7 @@ impl Row {
     pub fn tabular(&self) -> &dyn Tabular {
         match self {
             Self::Pair(row) => &**row,
+            Self::Gpuio(row) => &**row,
             Self::Nicmem(row) => &**row,
             Self::Gpu(row) => &**row,
         }

@@ -18,7 +18,7 @@ use self::gpu::GpuOffer;
 pub use self::host::{Facts, pin_to};
 use self::pinning::Demand;
 pub use self::pinning::Placement;
-use crate::cli::{Invocation, TransportChoice};
+use crate::cli::{AdapterFlags, Invocation, JobFlags, TransportChoice};
 use crate::plan::{Abilities, Case, Mem, Pinning};
 use crate::results::{Finding, Link, Path, RankRecord, Severity};
 
@@ -50,11 +50,15 @@ pub struct Survey {
 
 /// Collective: opens each rank's adapter and GPU, and settles the transport and the pairs. Rank 0's `needs` hold.
 pub fn survey(job: &mut Job, invocation: &Invocation, needs: Needs) -> Result<Survey> {
+    survey_by(job, &invocation.job, &invocation.adapter, needs)
+}
+
+/// As [`survey`], for a command that has its own flags.
+pub fn survey_by(job: &mut Job, ranks: &JobFlags, flags: &AdapterFlags, needs: Needs) -> Result<Survey> {
     let needs = job.broadcast(Some(needs))?;
-    let flags = &invocation.adapter;
     let own = Facts::read(job.host(), &flags.sysfs)?;
     let facts = job.gather(own.clone())?;
-    let nodes: Vec<_> = match invocation.job.ranks_per_node {
+    let nodes: Vec<_> = match ranks.ranks_per_node {
         Some(ranks) => (0..facts.len()).map(|rank| rank / ranks as usize).collect(),
         None => numbered(facts.iter().map(Facts::node)),
     };
