@@ -50,6 +50,8 @@ fn many_ranks_pass_values_over_two_connections_each() {
         assert_eq!(job.scatter(gathered).unwrap(), rank * rank);
         assert_eq!(job.broadcast(Some(vec![rank as u8 + 1; 100_000])).unwrap(), vec![1; 100_000]);
         assert_eq!(job.swap(99 - rank, format!("from {rank}")).unwrap(), format!("from {}", 99 - rank));
+        let to_lower = job.exchange((0..rank).map(|peer| (peer, rank * 100 + peer)).collect()).unwrap();
+        assert_eq!(to_lower, Vec::from_iter((rank + 1..100).map(|sender| (sender, sender * 100 + rank))));
         if rank == 0 {
             let sockets = std::fs::read_to_string("/proc/net/tcp").unwrap();
             let is_accepted =

@@ -172,6 +172,23 @@ impl Job {
         self.scatter(offers.iter().map(|(peer, _)| offers[*peer].1.clone()).collect())
     }
 
+    /// Hands each of `values` to the rank that it names. Returns those for this rank, each with its sender, in
+    /// the order of the senders.
+    ///
+    /// # Errors
+    /// There is no such rank, or the job has failed.
+    pub fn exchange<V: Serialize + DeserializeOwned>(&mut self, values: Vec<(usize, V)>) -> Result<Vec<(usize, V)>> {
+        if let Some((peer, _)) = values.iter().find(|(peer, _)| *peer >= self.size) {
+            return Err(self.fail(Error::invalid(format!("could not reach rank {peer} of {}", self.size))));
+        }
+        let sent = self.gather(values)?;
+        let mut received: Vec<_> = sent.iter().map(|_| Vec::new()).collect();
+        for (sender, values) in sent.into_iter().enumerate() {
+            values.into_iter().for_each(|(peer, value)| received[peer].push((sender, value)));
+        }
+        self.scatter(received)
+    }
+
     /// Returns once every rank has called it.
     ///
     /// # Errors

@@ -1,0 +1,91 @@
+//! Alltoall.
+
+use super::team::{Flow, Team, distances, star};
+use crate::schedule::Space::{Input, Output};
+use crate::schedule::{Builder, Message, Piece};
+use crate::{Algorithm, Call};
+
+pub(super) fn build(builder: &mut Builder, call: &Call, algorithm: Algorithm) {
+    let (team, len) = (Team::of_all(builder), call.bytes);
+    let block = |from: usize, to: usize| {
+        Message::of(Input.at(to * len), Output.at(from * len), len).pulled(algorithm == Algorithm::DirectRead)
+    };
+    if algorithm == Algorithm::Leader {
+        return by_leaders(builder, len);
+    }
+    builder.transfer(team.me, team.me, block(team.me, team.me));
+    builder.stripes = algorithm == Algorithm::Pairwise;
+    let turn = |builder: &mut Builder, turn: usize| team.shift(builder, turn + 1, block);
+    match algorithm {
+        Algorithm::Direct | Algorithm::DirectRead => builder.each(team.size - 1, turn),
+        Algorithm::Pairwise => builder.rounds(team.size - 1, turn),
+        Algorithm::Bruck => bruck(builder, &team, len),
+        _ => unreachable!("alltoall has no {algorithm}"),
+    }
+}
+
+/// A block that has `way` ranks to go moves in the round of each bit of `way`. Each round's blocks are
+/// packed, and stay where they land until they move on.
+fn bruck(builder: &mut Builder, team: &Team, len: usize) {
+    let mut kept: Vec<_> = (0..team.size).map(|way| Input.at(team.ahead(team.me, way) * len)).collect();
+    for distance in distances(team.size, 2) {
+        let moving = || (0..team.size).filter(|way| way & distance != 0).enumerate();
+        let total = moving().count() * len;
+        let (packed, landed) = (builder.reserve(total), builder.reserve(total));
+        let pieces = moving().map(|(index, way)| Piece { from: kept[way], to: packed + index * len, len });
+        builder.transfer(team.me, team.me, pieces.collect());
+        builder.end_round();
+        team.shift(builder, distance, |_, _| Message::of(packed, landed, total));
+        moving().for_each(|(index, way)| kept[way] = landed + index * len);
+    }
+    let home = |way| Piece { from: kept[way], to: Output.at(team.behind(team.me, way) * len), len };
+    builder.transfer(team.me, team.me, (1..team.size).map(home).collect());
+}
+
+/// Two nodes exchange one message, in place of one for each pair of their ranks.
+fn by_leaders(builder: &mut Builder, len: usize) {
+    let (layout, rank) = (builder.layout, builder.rank);
+    let node = layout.node_of(rank);
+    let (members, size) = (layout.members(node), |node| layout.members(node).len());
+    // Both are ordered by the other node, then by sender, then by receiver.
+    let [outgoing, incoming] = [(); 2].map(|()| builder.reserve(layout.ranks() * layout.ranks_per_node() * len));
+    let between = |here: usize, there: usize| layout.ranks_before(there) * size(here) * len;
+    let everyone = || (0..layout.nodes()).flat_map(|there| (0..size(there)).map(move |seat| (there, seat)));
+
+    let hand_in = |seat: usize| {
+        let piece = |(there, seat_there): (usize, usize)| Piece {
+            from: Input.at(layout.members(there)[seat_there] * len),
+            to: outgoing + between(node, there) + (seat * size(there) + seat_there) * len,
+            len,
+        };
+        Message::from_iter(everyone().map(piece))
+    };
+    if rank == members[0] {
+        builder.transfer(rank, rank, hand_in(0));
+    }
+    star(builder, members[0], members, Flow::Inward, hand_in);
+    builder.end_phase();
+
+    if rank == members[0] {
+        let team = Team { size: layout.nodes(), me: node, rank: &|node| layout.members(node)[0] };
+        let parcel = |from, to| {
+            Message::of(outgoing + between(from, to), incoming + between(to, from), size(from) * size(to) * len)
+        };
+        team.transfer(builder, node, node, parcel(node, node));
+        builder.each(team.size - 1, |builder, turn| team.shift(builder, turn + 1, parcel));
+    }
+    builder.end_phase();
+
+    let hand_out = |seat: usize| {
+        let piece = |(there, seat_there): (usize, usize)| Piece {
+            from: incoming + between(node, there) + (seat_there * members.len() + seat) * len,
+            to: Output.at(layout.members(there)[seat_there] * len),
+            len,
+        };
+        Message::from_iter(everyone().map(piece)).pulled(true)
+    };
+    star(builder, members[0], members, Flow::Outward, hand_out);
+    if rank == members[0] {
+        builder.transfer(rank, rank, hand_out(0));
+    }
+}

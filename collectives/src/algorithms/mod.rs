@@ -1,0 +1,153 @@
+//! The algorithms: pure functions from a rank, a layout and a call to that rank's rounds.
+
+mod allgather;
+mod alltoall;
+mod barrier;
+mod broadcast;
+mod gather;
+mod lanes;
+mod reductions;
+mod scatter;
+mod team;
+
+use railgauge_transfer::{Error, ErrorKind, Result};
+
+use crate::names::named_enum;
+use crate::schedule::{Builder, Detail, Program, Round};
+use crate::thresholds::NIC_MOST;
+use crate::{Call, Collective, Layout, Paths, invalid};
+
+named_enum! {
+    /// A way to run a collective. [`Collective::algorithms`] says which one has which.
+    Algorithm, "algorithm" {
+        /// Every rank writes to every other in one round. In a reduction, it reads from every other.
+        Direct = "direct",
+        /// As `Direct`, but in shared memory the receiver copies.
+        DirectRead = "direct-read",
+        /// Each rank reduces its share of all inputs, and writes it to every other.
+        Split = "split",
+        /// As `Split`, but in shared memory the receiver copies the shares.
+        SplitRead = "split-read",
+        /// Each rank passes blocks on to the next.
+        Ring = "ring",
+        /// A ring of slices, each under way while the one before arrives, striped over all adapters.
+        PipelinedRing = "pipelined-ring",
+        /// Ranks swap all that they have with one whose number differs in one bit.
+        RecursiveDoubling = "recursive-doubling",
+        /// The distance doubles in each round, for any number of ranks.
+        Bruck = "bruck",
+        /// Ranks swap two blocks with their left and right neighbours in turn.
+        NeighbourExchange = "neighbour-exchange" | "neighbor-exchange",
+        /// Bruck with several ports at once, each on its own queue pair.
+        MultiportBruck = "multiport-bruck",
+        /// Standard exchange with several ports at once, each on its own queue pair.
+        MultiportExchange = "multiport-exchange",
+        /// One peer in each round.
+        Pairwise = "pairwise",
+        /// A binomial tree.
+        Binomial = "binomial",
+        /// A binomial scatter, then an allgather round a ring.
+        ScatterRing = "scatter-ring",
+        /// Signals at doubling distances.
+        Dissemination = "dissemination",
+        /// One rank of each node gathers, exchanges with the other nodes, and shares the result.
+        Leader = "leader",
+        /// Several leaders in each node, each with its own connections.
+        MultiLeader = "multi-leader",
+        /// Every rank leads. In an allgather, copies within the node overlap the transfers between nodes.
+        AllLeaders = "all-leaders",
+        /// As `AllLeaders`, round a pipelined ring of the nodes.
+        AllLeadersRing = "all-leaders-ring",
+        /// One leader in each node drives a pipelined ring over all of the node's adapters.
+        Striped = "striped",
+        /// Leaders forward small messages from their adapter's memory. It runs only when it is named.
+        NicForward = "nic-forward",
+    }
+}
+
+impl Collective {
+    /// The algorithms that run on any layout and size: all but [`Algorithm::NicForward`].
+    pub fn algorithms(self) -> &'static [Algorithm] {
+        use Algorithm::*;
+        match self {
+            Self::Allgather | Self::Allgatherv => &[
+                Direct,
+                DirectRead,
+                Ring,
+                PipelinedRing,
+                RecursiveDoubling,
+                Bruck,
+                NeighbourExchange,
+                MultiportBruck,
+                MultiportExchange,
+                Leader,
+                MultiLeader,
+                AllLeaders,
+                AllLeadersRing,
+                Striped,
+            ],
+            Self::Allreduce => {
+                &[Direct, Split, SplitRead, RecursiveDoubling, Bruck, Ring, Leader, AllLeaders, AllLeadersRing]
+            }
+            Self::ReduceScatter => &[Direct, Bruck, Ring, Leader],
+            Self::Broadcast => &[Binomial, DirectRead, ScatterRing, Leader],
+            Self::Alltoall => &[Direct, DirectRead, Pairwise, Bruck, Leader],
+            Self::Barrier => &[Dissemination, Direct, Leader],
+        }
+    }
+
+    /// Whether `algorithm` is one of its own, on a layout that suits it.
+    pub fn has(self, algorithm: Algorithm) -> bool {
+        self.algorithms().contains(&algorithm)
+            || (algorithm == Algorithm::NicForward
+                && matches!(self, Self::Allgather | Self::Allgatherv | Self::Broadcast))
+    }
+}
+
+impl Algorithm {
+    /// Whether it can run `call` on `layout`.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidInput`] if the call is wrong or has no such algorithm, and
+    /// [`ErrorKind::Unavailable`] if the layout or the size does not suit the algorithm.
+    pub fn fits(self, call: &Call, layout: &Layout) -> Result<()> {
+        call.check(layout.ranks())?;
+        let collective = call.collective;
+        if !collective.has(self) {
+            let names: Vec<_> = collective.algorithms().iter().map(|algorithm| algorithm.name()).collect();
+            let message = format!("could not run {collective} by {self}: its algorithms are {}", names.join(", "));
+            return Err(invalid(message));
+        }
+        let cause = if self != Self::NicForward {
+            return Ok(());
+        } else if layout.nodes() == 1 || layout.paths() == Paths::SharedMemory {
+            "it needs several nodes, with adapters between them".into()
+        } else if !layout.is_on_host() {
+            "it needs buffers on the host".into()
+        } else if allgather::nic_len(call, layout) > NIC_MOST {
+            format!("it forwards at most {} KiB", NIC_MOST >> 10)
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Unavailable, format!("could not use {self}: {cause}")))
+    }
+
+    /// The algorithm [`fits`](Self::fits).
+    pub(crate) fn rounds(self, call: &Call, layout: &Layout, rank: usize, detail: Detail) -> Vec<Round> {
+        let mut builder = Builder::new(layout, rank, detail);
+        let build = match call.collective {
+            Collective::Allgather | Collective::Allgatherv => allgather::build,
+            Collective::Allreduce => reductions::allreduce,
+            Collective::ReduceScatter => reductions::reduce_scatter,
+            Collective::Broadcast => broadcast::build,
+            Collective::Alltoall => alltoall::build,
+            Collective::Barrier => barrier::build,
+        };
+        build(&mut builder, call, self);
+        builder.finish()
+    }
+
+    pub(crate) fn program(self, call: &Call, layout: &Layout, rank: usize) -> Program {
+        Program::lower(&self.rounds(call, layout, rank, Detail::Exact), layout, rank)
+    }
+}

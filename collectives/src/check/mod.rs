@@ -1,0 +1,278 @@
+//! Proves calls right by running the steps of all ranks on symbolic data.
+//!
+//! A rank's steps are fixed, and it waits for one ring at a time, so which messages meet does not depend on
+//! timing. One run therefore shows whether any run deadlocks. Vector clocks then show that every two accesses
+//! to a byte, of which one writes, are ordered by messages alone: so whichever rank or adapter lags, and by
+//! however many calls, each read sees the same value.
+
+mod memory;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use railgauge_transfer::{Error, ErrorKind, Result};
+
+use self::memory::{Clock, Ledger, Moment};
+use self::value::{Data, Value};
+use crate::schedule::{Address, Link, Place, Program, Space, Span, Step};
+use crate::thresholds::{CREDIT_EVERY, EAGER_MOST, SLOTS};
+use crate::{Algorithm, Call, Collective, Layout, invalid};
+
+/// The room that a sender can count on, when the receiver holds back as much credit as it may.
+const SURE_ROOM: usize = SLOTS - (CREDIT_EVERY - 1);
+
+/// Proves that `calls`, made back to back on the same buffers, put each byte where it belongs, give all ranks
+/// the same bits, never deadlock and never overwrite a byte that is being read, whichever rank lags.
+///
+/// It runs the very steps that a [`Communicator`](crate::Communicator) compiles. It is meant for up to about
+/// a hundred ranks; the size of a message costs nothing.
+///
+/// # Errors
+/// A call names no algorithm, or one that does not fit. A fault in a schedule is [`ErrorKind::Transfer`].
+pub fn check(layout: &Layout, calls: &[Call]) -> Result<()> {
+    let programs = |call: &Call| {
+        let algorithm: Algorithm =
+            call.algorithm.ok_or_else(|| invalid(format!("could not check {call}: it names no algorithm")))?;
+        algorithm.fits(call, layout)?;
+        Ok((0..layout.ranks()).map(|rank| algorithm.program(call, layout, rank)).collect())
+    };
+    let programs = calls.iter().map(programs).collect::<Result<Vec<_>>>()?;
+    prove(layout, calls, &programs).map_err(|fault| Error::new(ErrorKind::Transfer, fault))
+}
+
+type Proof<T = ()> = Result<T, String>;
+
+/// `programs` has one for each call and rank.
+fn prove(layout: &Layout, calls: &[Call], programs: &[Vec<Program>]) -> Proof {
+    let ranks = layout.ranks();
+    let mut world = World {
+        layout,
+        calls,
+        programs,
+        progress: vec![(0, 0); ranks],
+        clocks: vec![Clock::default(); ranks],
+        ledgers: (0..ranks * Space::COUNT).map(|_| Ledger::default()).collect(),
+        wires: BTreeMap::new(),
+        entries: BTreeMap::new(),
+        results: BTreeMap::new(),
+    };
+    while (0..ranks).try_fold(false, |has_moved, rank| Proof::Ok(world.advance(rank)? | has_moved))? {}
+    if let Some(rank) = (0..ranks).find(|&rank| world.progress[rank].0 < calls.len()) {
+        let (call, turn) = world.progress[rank];
+        let step = &programs[call][rank].steps[turn - 1];
+        return Err(format!("deadlock: rank {rank} waits in {} at {step:?}", calls[call]));
+    }
+    match world.wires.iter().find(|(_, wire)| !wire.ring.is_empty()) {
+        Some(((rank, link), _)) => Err(format!("rank {} never takes a message of rank {rank}", link.peer)),
+        None => Ok(()),
+    }
+}
+
+/// One direction of a link.
+struct Wire {
+    ring: VecDeque<Letter>,
+    /// An adapter is two threads. One reads sources, and a flush waits for it. The other writes, and only the
+    /// peer that takes a later message knows that it has.
+    reader: usize,
+    writer: usize,
+    writes: u32,
+}
+
+struct Letter {
+    call: usize,
+    data: Data,
+    clock: Clock,
+}
+
+struct World<'a> {
+    layout: &'a Layout,
+    calls: &'a [Call],
+    programs: &'a [Vec<Program>],
+    /// Each rank's call, and its turn: entering, each step, leaving.
+    progress: Vec<(usize, usize)>,
+    clocks: Vec<Clock>,
+    ledgers: Vec<Ledger>,
+    wires: BTreeMap<(usize, Link), Wire>,
+    /// When each rank entered each call.
+    entries: BTreeMap<(usize, usize), Moment>,
+    /// For each allreduce, the output of the first rank to finish.
+    results: BTreeMap<usize, Data>,
+}
+
+impl World<'_> {
+    /// Runs `rank` until it has to wait, and says whether it moved.
+    fn advance(&mut self, rank: usize) -> Proof<bool> {
+        let start = self.progress[rank];
+        while let (call, turn) = self.progress[rank]
+            && call < self.calls.len()
+        {
+            let steps = &self.programs[call][rank].steps;
+            self.clocks[rank].tick(rank);
+            let has_passed = match turn.checked_sub(1).map(|index| steps.get(index)) {
+                None => self.enter(rank, call).map(|()| true),
+                Some(Some(step)) => self.step(rank, call, step).map_err(|fault| format!("{fault}, at {step:?}")),
+                Some(None) => self.leave(rank, call).map(|()| true),
+            };
+            if !has_passed.map_err(|fault| format!("rank {rank} in {}: {fault}", self.calls[call]))? {
+                break;
+            }
+            self.progress[rank] = if turn > steps.len() { (call + 1, 0) } else { (call, turn + 1) };
+        }
+        Ok(self.progress[rank] != start)
+    }
+
+    fn enter(&mut self, rank: usize, number: usize) -> Proof {
+        let call = &self.calls[number];
+        self.entries.insert((number, rank), self.clocks[rank].now(rank));
+        let (space, len) = match call.collective {
+            Collective::Broadcast if rank == call.root => (Space::Output, call.bytes),
+            _ => (Space::Input, call.input_len(rank, self.layout.ranks())),
+        };
+        self.scribble(rank, number)?;
+        self.write(rank, Address { rank, place: space.at(0) }, Data::of(len, Value::input(number, rank, 0)), None)
+    }
+
+    /// Between calls the caller may do anything to its buffers.
+    fn scribble(&mut self, rank: usize, number: usize) -> Proof {
+        let (call, ranks) = (&self.calls[number], self.layout.ranks());
+        for (space, len) in [(Space::Input, call.input_len(rank, ranks)), (Space::Output, call.output_len(ranks))] {
+            self.write(rank, Address { rank, place: space.at(0) }, Data::of(len, Value::default()), None)?;
+        }
+        Ok(())
+    }
+
+    fn leave(&mut self, rank: usize, number: usize) -> Proof {
+        let (call, ranks) = (&self.calls[number], self.layout.ranks());
+        let output = self.read(rank, Address { rank, place: Space::Output.at(0) }, call.output_len(ranks), None)?;
+        output.compare(&Data::expected(call, number, rank, ranks), Value::has_terms_of)?;
+        if call.collective == Collective::Allreduce {
+            let first = self.results.entry(number).or_insert_with(|| output.clone());
+            output.compare(first, Value::eq).map_err(|_| "its result is reduced in another order than a peer's")?;
+        }
+        let has_seen = |other| self.entries.get(&(number, other)).is_some_and(|&it| self.clocks[rank].has_seen(it));
+        if call.collective == Collective::Barrier && !(0..ranks).all(has_seen) {
+            return Err("it leaves before all have entered".into());
+        }
+        self.scribble(rank, number)
+    }
+
+    /// False if the rank has to wait.
+    fn step(&mut self, rank: usize, call: usize, step: &Step) -> Proof<bool> {
+        let own = |place| Address { rank, place };
+        let (element_len, port_0) = (self.calls[call].element_len(), |peer| Link { peer, port: 0 });
+        match *step {
+            Step::Post { link, ref from } => return self.post(rank, call, link, from),
+            Step::Take { link, ref to, with } => return self.take(rank, call, link, to, with),
+            Step::Acquire { .. } => {}
+            Step::Copy { from, to, len } => {
+                [from, to].iter().try_for_each(|&end| self.check_reach(rank, call, port_0(end.rank), end, len))?;
+                let data = self.read(rank, from, len, None)?;
+                self.write(rank, to, data, None)?;
+            }
+            Step::Reduce { from, with, to, len } => {
+                let ends = [from, own(with), own(to)];
+                ends.iter().try_for_each(|&end| self.check_reach(rank, call, port_0(end.rank), end, len))?;
+                let data = self.read(rank, from, len, None)?.reduce(self.read(rank, own(with), len, None)?, element_len)?;
+                self.write(rank, own(to), data, None)?;
+            }
+            Step::Write { link, from, to, len } => {
+                let to = Address { rank: link.peer, place: to };
+                [own(from), to].iter().try_for_each(|&end| self.check_reach(rank, call, link, end, len))?;
+                let wire = self.wire(rank, link);
+                wire.writes += 1;
+                let [reading, writing] = [wire.reader, wire.writer].map(|thread| Moment { thread, time: wire.writes });
+                let data = self.read(rank, own(from), len, Some(reading))?;
+                self.write(rank, to, data, Some(writing))?;
+            }
+            Step::Flush { link } => {
+                let wire = self.wire(rank, link);
+                let read = Moment { thread: wire.reader, time: wire.writes };
+                self.clocks[rank].learn(read);
+            }
+        }
+        Ok(true)
+    }
+
+    fn post(&mut self, rank: usize, call: usize, link: Link, from: &[Span]) -> Proof<bool> {
+        if self.wire(rank, link).ring.len() == SURE_ROOM {
+            return Ok(false);
+        }
+        let mut data = Data::default();
+        for &Span { place, len } in from {
+            self.check_reach(rank, call, link, Address { rank, place }, len)?;
+            data.append(self.read(rank, Address { rank, place }, len, None)?);
+        }
+        if data.len() > EAGER_MOST {
+            return Err("the message does not fit a slot".into());
+        }
+        let mut clock = self.clocks[rank].clone();
+        let wire = self.wire(rank, link);
+        [wire.reader, wire.writer].into_iter().for_each(|thread| clock.learn(Moment { thread, time: wire.writes }));
+        wire.ring.push_back(Letter { call, data, clock });
+        Ok(true)
+    }
+
+    fn take(&mut self, rank: usize, call: usize, link: Link, to: &[Span], with: Option<Place>) -> Proof<bool> {
+        let Some(mut letter) = self.wire(link.peer, Link { peer: rank, ..link }).ring.pop_front() else {
+            return Ok(false);
+        };
+        if letter.call != call || letter.data.len() != to.iter().map(|span| span.len).sum::<usize>() {
+            return Err(format!("it takes {} bytes that were meant for another step", letter.data.len()));
+        }
+        self.clocks[rank].join(&letter.clock);
+        for &Span { place, len } in to {
+            self.check_reach(rank, call, link, Address { rank, place }, len)?;
+            let mut data = letter.data.take_front(len);
+            if let Some(with) = with {
+                let operand = self.read(rank, Address { rank, place: with }, len, None)?;
+                data = data.reduce(operand, self.calls[call].element_len())?;
+            }
+            self.write(rank, Address { rank, place }, data, None)?;
+        }
+        Ok(true)
+    }
+
+    /// The bytes have to exist, and a peer's have to be lent.
+    fn check_reach(&self, rank: usize, number: usize, link: Link, address: Address, len: usize) -> Proof {
+        let (Address { rank: owner, place }, call) = (address, &self.calls[number]);
+        let program = &self.programs[number][owner];
+        let end = match place.space {
+            Space::Input => call.input_len(owner, self.layout.ranks()),
+            Space::Output => call.output_len(self.layout.ranks()),
+            space => program.extent[space as usize],
+        };
+        if place.offset + len > end {
+            Err(format!("it reaches past the {end} bytes of {:?} on rank {owner}", place.space))
+        } else if owner != rank && !program.lent.contains(&(Link { peer: rank, ..link }, place.space)) {
+            Err(format!("rank {owner} has not lent it {:?}", place.space))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn wire(&mut self, rank: usize, link: Link) -> &mut Wire {
+        let reader = self.layout.ranks() + 2 * self.wires.len();
+        self.wires.entry((rank, link)).or_insert(Wire { ring: VecDeque::new(), reader, writer: reader + 1, writes: 0 })
+    }
+
+    /// By `rank` now, or by its adapter at the moment `later`.
+    fn read(&mut self, rank: usize, from: Address, len: usize, later: Option<Moment>) -> Proof<Data> {
+        let (clock, ledger) = (&self.clocks[rank], from.rank * Space::COUNT + from.place.space as usize);
+        self.ledgers[ledger].read(from.place.offset, len, later.unwrap_or(clock.now(rank)), clock)
+    }
+
+    fn write(&mut self, rank: usize, to: Address, data: Data, later: Option<Moment>) -> Proof {
+        if to.place.space == Space::Input && self.progress[rank].1 > 0 && !self.is_leaving(rank) {
+            return Err("it writes to an input".into());
+        }
+        let (clock, ledger) = (&self.clocks[rank], to.rank * Space::COUNT + to.place.space as usize);
+        self.ledgers[ledger].write(to.place.offset, data, later.unwrap_or(clock.now(rank)), clock)
+    }
+
+    fn is_leaving(&self, rank: usize) -> bool {
+        let (call, turn) = self.progress[rank];
+        turn > self.programs[call][rank].steps.len()
+    }
+}

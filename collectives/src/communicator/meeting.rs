@@ -1,0 +1,138 @@
+//! How the ranks settle their layout and their choices, once.
+
+use std::collections::{HashMap, HashSet};
+
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::Pid;
+use railgauge_transfer::{Error, ErrorKind, Job, Memory, Result, Verbs, VerbsOptions};
+use serde::{Deserialize, Serialize};
+
+use crate::{Layout, Machine, Paths, Tuning, invalid};
+
+/// Settings for [`Communicator::new`](crate::Communicator::new). Change the fields of the default.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// Where its buffers live. Default: the host.
+    pub memory: Memory,
+    /// Default: [`Paths::Mixed`].
+    pub paths: Paths,
+    /// Treats each so many consecutive ranks of a host as a node. Default: a host is a node.
+    pub ranks_per_node: Option<usize>,
+    /// This rank's own adapter first, then those to stripe over. Default: the best one, if any is needed.
+    pub adapters: Vec<Verbs>,
+    /// Rank 0's holds for all. Default: its [file](Tuning::default_path), if there is one.
+    pub tuning: Option<Tuning>,
+    /// What the cost model assumes, where it has to choose. Default: [`Machine::default`].
+    pub machine: Machine,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let (memory, paths, machine) = (Memory::Host, Paths::Mixed, Machine::default());
+        Self { memory, paths, ranks_per_node: None, adapters: Vec::new(), tuning: None, machine }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Introduction {
+    host: String,
+    /// The running kernel: containers of one machine share its CPUs, and hosts of one name share nothing.
+    machine: String,
+    cpus: Vec<usize>,
+    adapters: usize,
+    /// What has to be the same on all ranks.
+    settings: String,
+}
+
+pub(super) struct Meeting {
+    pub layout: Layout,
+    pub adapters: Vec<Verbs>,
+    pub tuning: Tuning,
+    /// Whether this rank's machine has more ranks than CPUs for them.
+    pub is_crowded: bool,
+}
+
+pub(super) fn meet(job: &mut Job, options: &Options) -> Result<Meeting> {
+    let everyone = job.gather(introduce(job, options))?;
+    let settled = (job.rank() == 0).then(|| settle(&everyone, options)).transpose()?;
+    let (nodes, rails, tuning): (Vec<usize>, usize, Tuning) = job.broadcast(settled)?;
+    let is_crowded = job.scatter(crowding(&everyone))?;
+    let layout = Layout::new(nodes)?.with_paths(options.paths).with_adapters(rails).with_memory(options.memory);
+    let adapters = match &options.adapters[..] {
+        _ if layout.paths() == Paths::SharedMemory => Vec::new(),
+        [] => vec![Verbs::open(&VerbsOptions::default())?],
+        adapters => adapters[..layout.adapters()].to_vec(),
+    };
+    Ok(Meeting { layout, adapters, tuning, is_crowded })
+}
+
+fn introduce(job: &Job, options: &Options) -> Introduction {
+    let allowed = sched_getaffinity(Pid::from_raw(0));
+    let is_allowed = |&cpu: &usize| allowed.is_ok_and(|set| set.is_set(cpu) == Ok(true));
+    let Options { paths, ranks_per_node, memory, .. } = options;
+    Introduction {
+        host: job.host().into(),
+        machine: std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or(job.host().into()),
+        cpus: (0..CpuSet::count()).filter(is_allowed).collect(),
+        adapters: options.adapters.len(),
+        settings: format!(
+            "version {}, paths {paths}, ranks per node {ranks_per_node:?}, buffers on the {}",
+            env!("CARGO_PKG_VERSION"),
+            if memory.is_in_host() { "host" } else { "GPU" }
+        ),
+    }
+}
+
+/// Each rank's node, the adapters that all have, and the tuning.
+fn settle(everyone: &[Introduction], options: &Options) -> Result<(Vec<usize>, usize, Tuning)> {
+    let first = &everyone[0];
+    if let Some((rank, other)) = everyone.iter().enumerate().find(|(_, other)| other.settings != first.settings) {
+        return Err(invalid(format!("has {}, and rank {rank} has {}", first.settings, other.settings)));
+    }
+    if options.ranks_per_node == Some(0) {
+        return Err(invalid("could not make nodes of no ranks"));
+    }
+    if options.paths == Paths::SharedMemory && everyone.iter().any(|it| (&it.host, &it.machine) != (&first.host, &first.machine)) {
+        return Err(Error::new(ErrorKind::Unavailable, "could not use shared memory: the ranks are on several hosts"));
+    }
+    let part = |rank: usize| options.ranks_per_node.map(|ranks| rank / ranks);
+    let layout = Layout::new(everyone.iter().enumerate().map(|(rank, it)| (&it.host, &it.machine, part(rank))))?;
+    let rails = everyone.iter().map(|it| it.adapters).min().unwrap_or(0);
+    let tuning = options.tuning.clone().map_or_else(Tuning::load_default, Ok)?;
+    Ok(((0..everyone.len()).map(|rank| layout.node_of(rank)).collect(), rails, tuning))
+}
+
+fn crowding(everyone: &[Introduction]) -> Vec<bool> {
+    let mut machines = HashMap::<_, (usize, HashSet<usize>)>::new();
+    let mut bindings = HashMap::<_, usize>::new();
+    for Introduction { machine, cpus, .. } in everyone {
+        let (ranks, all_cpus) = machines.entry(machine).or_default();
+        *ranks += 1;
+        all_cpus.extend(cpus);
+        *bindings.entry((machine, cpus)).or_default() += 1;
+    }
+    let is_crowded = |Introduction { machine, cpus, .. }: &Introduction| {
+        machines[machine].0 > machines[machine].1.len() || bindings[&(machine, cpus)] > cpus.len()
+    };
+    everyone.iter().map(is_crowded).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_are_crowded_where_they_outnumber_their_cpus() {
+        let crowding = |ranks: &[(&str, &[usize])]| {
+            let introduce = |&(machine, cpus): &(&str, &[usize])| {
+                let (host, settings) = Default::default();
+                Introduction { host, machine: machine.into(), cpus: cpus.into(), adapters: 0, settings }
+            };
+            crowding(&Vec::from_iter(ranks.iter().map(introduce)))
+        };
+        assert_eq!(crowding(&[("a", &[0]), ("a", &[1]), ("b", &[0, 1]), ("b", &[0, 1])]), [false; 4]);
+        assert_eq!(crowding(&[("a", &[0]), ("a", &[1]), ("a", &[0, 1]), ("b", &[0])]), [true, true, true, false]);
+        assert_eq!(crowding(&[("a", &[0]), ("a", &[0]), ("a", &[1, 2, 3])]), [true, true, false]);
+    }
+}

@@ -1,0 +1,248 @@
+//! The ranks of a job, as a group that makes calls.
+
+mod buffer;
+mod connect;
+mod meeting;
+mod plans;
+mod progress;
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use railgauge_transfer::{Job, Result, Transport};
+
+use self::buffer::Lendable;
+pub use self::buffer::{Buffer, Buffers, Element, Input, Output};
+use self::connect::Network;
+pub use self::meeting::Options;
+pub use self::plans::Chooser;
+use self::plans::Compiled;
+use self::progress::{Engine, Progress};
+use crate::executor::{Cursor, Mover, Plan};
+use crate::{Algorithm, Call, Layout, Machine, Tuning, invalid};
+
+/// How a call ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The algorithm.
+    pub algorithm: Algorithm,
+    /// Who chose it.
+    pub chooser: Chooser,
+    /// Whether it had the communicator's own buffers.
+    pub buffers: Buffers,
+}
+
+/// Runs collectives among all the ranks of a [`Job`], one at a time.
+///
+/// Every rank makes the same calls in the same order. Where one gives a slice, all do; where one gives its
+/// third buffer, all do. Ranks that differ get an error, and so do all ranks when one is lost. After such an
+/// error the job has failed.
+///
+/// The first call of each size on each pair of buffers compiles a schedule and connects to the peers that it
+/// uses, which takes a few exchanges through rank 0. The 128 that were used last are kept.
+pub struct Communicator<'job> {
+    // Dropped first: a GPU may still be working on the memory below.
+    mover: Mover,
+    job: &'job mut Job,
+    id: u64,
+    network: Network,
+    tuning: Tuning,
+    machine: Machine,
+    is_crowded: bool,
+    /// The one that was used last comes first.
+    #[expect(clippy::vec_box, reason = "they change places on the path of every call")]
+    plans: Vec<Box<Compiled>>,
+    buffers_made: u64,
+    calls_made: u32,
+    /// A call has begun and not ended.
+    is_busy: bool,
+}
+
+impl<'job> Communicator<'job> {
+    /// Collective. Pin the calling thread first, if at all: ranks that outnumber their CPUs yield as they wait.
+    ///
+    /// # Errors
+    /// The ranks' options differ, an adapter or the memory is missing, or the tuning file is wrong. That fails
+    /// the job.
+    pub fn new(job: &'job mut Job, options: &Options) -> Result<Self> {
+        let open = |job: &mut Job| {
+            let mover = Mover::new(options.memory)?;
+            let meeting::Meeting { layout, adapters, tuning, is_crowded } = meeting::meet(job, options)?;
+            Ok((mover, Network::new(job.rank(), layout, adapters)?, tuning, is_crowded))
+        };
+        let (mover, network, tuning, is_crowded) = open(job).map_err(|error| job.fail(error))?;
+        let (id, machine, plans) = (unique_id(), options.machine, Vec::new());
+        Ok(Self { mover, job, id, network, tuning, machine, is_crowded, plans, buffers_made: 0, calls_made: 0, is_busy: false })
+    }
+
+    /// From 0.
+    pub fn rank(&self) -> usize {
+        self.network.rank
+    }
+
+    /// The ranks and their nodes.
+    pub fn layout(&self) -> &Layout {
+        &self.network.layout
+    }
+
+    /// The job, for its own calls between two collectives.
+    pub fn job(&mut self) -> &mut Job {
+        self.job
+    }
+
+    /// The links that this rank has made: queue pairs, and pairs of rings in shared memory.
+    pub fn connections(&self) -> usize {
+        self.network.channels.len()
+    }
+
+    /// Allocates `len` zero bytes that peers can reach without a copy. A call uses as much of it as it needs,
+    /// from the start. Dropping it frees the memory when the next new call is compiled.
+    ///
+    /// # Errors
+    /// The memory has run out.
+    pub fn buffer(&mut self, len: usize) -> Result<Buffer> {
+        let lendable = Lendable::new(self.network.shm.window(len.max(1), self.layout().memory())?);
+        self.buffers_made += 1;
+        Ok(Buffer { lendable, communicator: self.id, number: self.buffers_made, len })
+    }
+
+    /// Makes a call, and returns when `output` holds the result and `input` is free again.
+    ///
+    /// # Errors
+    /// The call is wrong, a slice is not exactly as long as it needs, or a buffer is shorter: nothing has
+    /// happened then. Or the ranks disagree, a transfer fails, a wait times out or a rank is lost.
+    #[inline]
+    pub fn run<'a>(&mut self, call: &Call, input: impl Into<Input<'a>>, output: impl Into<Output<'a>>) -> Result<Outcome> {
+        self.run_whole(call, input.into(), output.into())
+    }
+
+    fn run_whole(&mut self, call: &Call, input: Input, output: Output) -> Result<Outcome> {
+        let mut progress = self.begin(call, &input, &output)?;
+        // SAFETY: the operands are borrowed until this returns.
+        unsafe { self.advance(&mut progress, true) }?;
+        Ok(self.plans[0].outcome)
+    }
+
+    /// Returns once every rank has called it.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    pub fn barrier(&mut self) -> Result<()> {
+        self.run(&Call::barrier(), (), ()).map(drop)
+    }
+
+    /// Begins a call, and does as much of it as needs no waiting. Only a call that has to be compiled blocks.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    pub fn start<'a>(
+        &'a mut self,
+        call: &Call,
+        input: impl Into<Input<'a>>,
+        output: impl Into<Output<'a>>,
+    ) -> Result<Pending<'a, 'job>> {
+        let progress = self.begin(call, &input.into(), &output.into())?;
+        let mut pending = Pending { communicator: self, progress };
+        pending.poll()?;
+        Ok(pending)
+    }
+
+    /// Leaves together with all other ranks. Dropping a communicator instead may cut off its last messages.
+    ///
+    /// # Errors
+    /// The job has failed.
+    pub fn finish(mut self) -> Result<()> {
+        self.check_idle()?;
+        let left = self.agree(0, "finish".into()).and_then(|()| self.run_aside(&Plan::flushes(&self.network.channels)));
+        left.map_err(|error| self.job.fail(error))?;
+        self.job.barrier()
+    }
+
+    #[inline(always)]
+    fn check_idle(&self) -> Result<()> {
+        match self.job.watch().check() {
+            Ok(()) if self.is_busy => Err(self.job.fail(invalid("left a call unfinished, and made another"))),
+            checked => checked.map_err(|error| self.job.fail(error)),
+        }
+    }
+
+    #[inline(always)]
+    fn begin(&mut self, call: &Call, input: &Input, output: &Output) -> Result<Progress> {
+        self.check_idle()?;
+        self.fetch_plan(call, [input.0, output.0])?;
+        (self.is_busy, self.calls_made) = (true, self.calls_made.wrapping_add(1));
+        Ok(Progress::new(Cursor::new(self.stamp(self.plans[0].digest), input.0.start, output.0.start)))
+    }
+
+    /// Tells a call's messages from those of any other call, and from those of the same call at another time.
+    #[inline(always)]
+    fn stamp(&self, digest: u32) -> u32 {
+        digest.wrapping_add(self.calls_made.wrapping_mul(0x9e37_79b1))
+    }
+
+    /// # Safety
+    /// `progress` is of the call that was begun last, whose operands are still borrowed.
+    #[inline(always)]
+    unsafe fn advance(&mut self, progress: &mut Progress, blocks: bool) -> Result<bool> {
+        let engine = Engine {
+            plan: &self.plans[0].plan,
+            channels: &mut self.network.channels,
+            mover: &mut self.mover,
+            watch: self.job.watch(),
+            is_crowded: self.is_crowded,
+        };
+        // SAFETY: the plan is the one whose lengths the operands were checked against.
+        let is_over = unsafe { progress.run(engine, blocks) }.map_err(|error| self.job.fail(error))?;
+        self.is_busy = !is_over;
+        Ok(is_over)
+    }
+}
+
+/// A call that is under way. Adapters and peers work on meanwhile, but this rank does its own part only within
+/// [`poll`](Self::poll) and [`wait`](Self::wait). Dropping it waits.
+#[must_use = "dropping it waits for the call, and hides its error until the next"]
+pub struct Pending<'a, 'job> {
+    communicator: &'a mut Communicator<'job>,
+    progress: Progress,
+}
+
+impl Pending<'_, '_> {
+    /// Does what needs no waiting, and says whether the call is over.
+    ///
+    /// # Errors
+    /// As for [`Communicator::run`].
+    pub fn poll(&mut self) -> Result<bool> {
+        self.advance(false)
+    }
+
+    /// Runs the call to its end.
+    ///
+    /// # Errors
+    /// As for [`Communicator::run`].
+    pub fn wait(mut self) -> Result<Outcome> {
+        self.advance(true)?;
+        Ok(self.communicator.plans[0].outcome)
+    }
+
+    fn advance(&mut self, blocks: bool) -> Result<bool> {
+        if !self.communicator.is_busy {
+            return Ok(true);
+        }
+        self.communicator.job.watch().check().map_err(|error| self.communicator.job.fail(error))?;
+        // SAFETY: this borrows the operands. If it is forgotten, nothing else can advance the call, and neither
+        // peers nor adapters ever reach a slice.
+        unsafe { self.communicator.advance(&mut self.progress, blocks) }
+    }
+}
+
+impl Drop for Pending<'_, '_> {
+    fn drop(&mut self) {
+        // The job keeps the failure, so the next call reports it.
+        let _ = self.advance(true);
+    }
+}
+
+fn unique_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Relaxed)
+}

@@ -1,0 +1,145 @@
+//! The calls that a communicator has compiled, and how a new one is agreed on.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Arc, Weak};
+
+use railgauge_transfer::Result;
+
+use super::buffer::{Lendable, Operand};
+use super::progress::{Progress, SAME_CALLS};
+use super::{Buffers, Communicator, Outcome};
+use crate::executor::{Cursor, Plan};
+use crate::names::named_enum;
+use crate::thresholds::KEPT_PLANS;
+use crate::{Call, invalid};
+
+named_enum! {
+    /// Who chose an algorithm.
+    Chooser, "chooser" {
+        /// The call named it.
+        Caller = "user",
+        /// A measurement in the [`Tuning`](crate::Tuning).
+        Tuning = "tuning",
+        /// The cost model.
+        Model = "model",
+    }
+}
+
+pub(super) struct Compiled {
+    pub call: Call,
+    /// Of the input's and the output's buffer; 0 for a slice.
+    pub numbers: [u64; 2],
+    pub lens: [usize; 2],
+    pub digest: u32,
+    pub outcome: Outcome,
+    pub plan: Plan,
+    buffers: Vec<Weak<Lendable>>,
+}
+
+impl Communicator<'_> {
+    /// Puts the plan for the call first. All ranks make the same calls, so all find it or all compile it.
+    #[inline(always)]
+    pub(super) fn fetch_plan(&mut self, call: &Call, operands: [Operand; 2]) -> Result<()> {
+        let numbers = operands.map(|operand| operand.number());
+        let Some(found) = self.plans.iter().position(|it| it.numbers == numbers && it.call == *call) else {
+            return self.compile(call, operands);
+        };
+        (0..found).rev().for_each(|index| self.plans.swap(index, index + 1));
+        self.check_operands(call, operands, self.plans[0].lens)
+    }
+
+    #[inline(always)]
+    fn check_operands(&self, call: &Call, operands: [Operand; 2], lens: [usize; 2]) -> Result<()> {
+        for ((operand, len), role) in operands.into_iter().zip(lens).zip(["input", "output"]) {
+            let reduced = call.reduction.map(|(datatype, _)| datatype);
+            let cause = match (operand.buffer, operand.datatype) {
+                (Some(buffer), _) if buffer.communicator != self.id => "belongs to another communicator".into(),
+                (None, Some(held)) if reduced.is_some_and(|reduced| reduced != held) => format!("holds {held}"),
+                (Some(_), _) if operand.len >= len => continue,
+                (None, _) if operand.len == len => continue,
+                _ => format!("has {} bytes, and needs {len}", operand.len),
+            };
+            return Err(invalid(format!("could not run {call}: its {role} {cause}")));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn compile(&mut self, call: &Call, operands: [Operand; 2]) -> Result<()> {
+        let (layout, rank) = (&self.network.layout, self.rank());
+        call.check(layout.ranks())?;
+        let lens = [call.input_len(rank, layout.ranks()), call.output_len(layout.ranks())];
+        self.check_operands(call, operands, lens)?;
+        let numbers = operands.map(|operand| operand.number());
+        let has_input = call.collective != crate::Collective::Broadcast;
+        let has_slices = call.collective != crate::Collective::Barrier && (numbers[1] == 0 || (has_input && numbers[0] == 0));
+        let buffers = if has_slices { Buffers::Slices } else { Buffers::Own };
+        let (algorithm, chooser) = match self.tuning.choose(layout, call, buffers) {
+            _ if call.algorithm.is_some() => (self.machine.choose(layout, call)?, Chooser::Caller),
+            Some(algorithm) => (algorithm, Chooser::Tuning),
+            None => (self.machine.choose(layout, call)?, Chooser::Model),
+        };
+        let program = algorithm.program(call, layout, rank);
+        let mut hasher = DefaultHasher::new();
+        (call, algorithm, numbers).hash(&mut hasher);
+        let digest = hasher.finish();
+        let [input, output] = numbers.map(|number| if number == 0 { "a slice".into() } else { format!("buffer {number}") });
+        let description = format!("{} from {input} to {output}", call.clone().with_algorithm(algorithm));
+
+        let plan = self.agree(digest, description).and_then(|()| {
+            self.forget_plans();
+            self.network.compile(self.job, call, &program, operands)
+        });
+        let compiled = Compiled {
+            call: call.clone(),
+            numbers,
+            lens,
+            digest: digest as u32,
+            outcome: Outcome { algorithm, chooser, buffers },
+            plan: plan.map_err(|error| self.job.fail(error))?,
+            buffers: operands.iter().flat_map(|it| it.buffer).map(|buffer| Arc::downgrade(&buffer.lendable)).collect(),
+        };
+        self.plans.insert(0, Box::new(compiled));
+        Ok(())
+    }
+
+    /// Collective. Afterwards, all ranks have finished all earlier calls.
+    pub(super) fn agree(&mut self, digest: u64, description: String) -> Result<()> {
+        // A peer that has found a plan, and so waits on a link, learns from this that it waits in vain.
+        let notices = Plan::signals(&mut self.network.channels, false)?;
+        self.run_aside(&notices)?;
+        let all = self.job.gather((digest, description))?;
+        if let Some((rank, (_, other))) = all.iter().enumerate().find(|(_, other)| other.0 != digest) {
+            let detail = if *other == all[0].1 { ", with other sizes, ports or leaders" } else { "" };
+            return Err(invalid(format!("called {}, and rank {rank} called {other}{detail}", all[0].1)).with_remedy(SAME_CALLS));
+        }
+        self.job.broadcast(Some(()))?;
+        let notices = Plan::signals(&mut self.network.channels, true)?;
+        self.run_aside(&notices)
+    }
+
+    /// Runs a plan that touches no payload.
+    pub(super) fn run_aside(&mut self, plan: &Plan) -> Result<()> {
+        let mut progress = Progress::new(Cursor::new(self.stamp(0), std::ptr::null(), std::ptr::null_mut()));
+        let engine = super::Engine {
+            plan,
+            channels: &mut self.network.channels,
+            mover: &mut self.mover,
+            watch: self.job.watch(),
+            is_crowded: self.is_crowded,
+        };
+        // SAFETY: the plan has no pointers.
+        unsafe { progress.run(engine, true) }.map(drop)
+    }
+
+    /// A plan whose buffer is gone keeps its place in the list, which has to stay the same on all ranks.
+    fn forget_plans(&mut self) {
+        for (index, compiled) in self.plans.iter_mut().enumerate() {
+            if index >= KEPT_PLANS - 1 || compiled.buffers.iter().any(|buffer| buffer.strong_count() == 0) {
+                std::mem::take(&mut compiled.plan).release(&mut self.network.channels);
+            }
+        }
+        self.plans.truncate(KEPT_PLANS - 1);
+    }
+}

@@ -1,0 +1,222 @@
+//! From a program to a plan: addresses are worked out and checked, batches are built, and copies are fused.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use railgauge_transfer::{Error, ErrorKind, RemoteWindow, Request, Result, Window};
+
+use super::mover::Reduction;
+use super::{Channel, Op, Plan, Pointer, Work};
+use crate::Call;
+use crate::schedule::{Address, Link, Place, Space, Span, Step};
+use crate::thresholds::{EAGER_MOST, FUSED_CHUNK, LONGEST_CHAIN, STREAM_FROM};
+
+/// What stands behind one of this rank's spaces.
+#[derive(Clone, Default)]
+pub(crate) struct Side {
+    /// None where the steps run on the caller's slice itself.
+    pub window: Option<Arc<Window>>,
+    /// The window as each adapter that writes from it knows it.
+    pub attached: HashMap<usize, Window>,
+    /// The bytes of the caller's slice, if it gave one.
+    pub slice_len: usize,
+}
+
+/// All the memory that one call can reach.
+#[derive(Default)]
+pub(crate) struct Reach {
+    pub rank: usize,
+    pub sides: [Side; Space::COUNT],
+    pub mapped: HashMap<(usize, Space), Arc<Window>>,
+    pub keys: HashMap<(Link, Space), RemoteWindow>,
+    pub adapters: usize,
+    pub longest_message: usize,
+    pub is_on_host: bool,
+}
+
+impl Plan {
+    /// `index` says where each link is among `channels`.
+    pub fn compile(call: &Call, steps: &[Step], reach: &Reach, channels: &mut [Channel], index: &HashMap<Link, usize>) -> Result<Self> {
+        let windows = reach.sides.iter().flat_map(|side| &side.window).chain(reach.mapped.values());
+        let reduction = call.reduction.map(|(datatype, operator)| Reduction::new(datatype, operator));
+        let plan = Self { reduction, _windows: windows.cloned().collect(), ..Self::default() };
+        let mut compiler = Compiler { plan, reach, channels, index };
+        let is_root = call.collective == crate::Collective::Broadcast && call.root == reach.rank;
+        compiler.stage(if is_root { Space::Output } else { Space::Input }, true);
+        for chain in steps.chunk_by(are_chained) {
+            compiler.add(chain)?;
+        }
+        if !is_root {
+            compiler.stage(Space::Output, false);
+        }
+        Ok(compiler.plan)
+    }
+
+    /// Sends an empty message on every channel, or takes one.
+    pub fn signals(channels: &mut [Channel], takes: bool) -> Result<Self> {
+        let op = |(channel, Channel { wire, .. }): (usize, &mut Channel)| {
+            let shelves = wire.as_mut().map(|wire| wire.for_messages_of(0).map(Box::new)).transpose()?;
+            let (spans, len) = (0..0, 0);
+            Ok(if takes { Op::Take { channel, spans, len, with: None } } else { Op::Post { channel, spans, len, shelves } })
+        };
+        Ok(Self { ops: channels.iter_mut().enumerate().map(op).collect::<Result<_>>()?, ..Self::default() })
+    }
+
+    /// Waits until nothing is in flight.
+    pub fn flushes(channels: &[Channel]) -> Self {
+        Self { ops: (0..channels.len()).map(|channel| Op::Flush { channel }).collect(), ..Self::default() }
+    }
+}
+
+/// Writes that can share a doorbell.
+fn are_chained(one: &Step, next: &Step) -> bool {
+    matches!((one, next), (Step::Write { link, from, .. }, Step::Write { link: next_link, from: next_from, .. })
+        if link == next_link && from.space == next_from.space)
+}
+
+struct Compiler<'a> {
+    plan: Plan,
+    reach: &'a Reach,
+    channels: &'a mut [Channel],
+    index: &'a HashMap<Link, usize>,
+}
+
+impl Compiler<'_> {
+    /// Copies between the caller's slice and the window that stands in for it, if there is one.
+    fn stage(&mut self, space: Space, is_inward: bool) {
+        if let Side { window: Some(window), slice_len: len @ 1.., .. } = &self.reach.sides[space as usize] {
+            let (window, slice, len) = (Window::clone(window), slice_start(space), *len);
+            self.plan.ops.push(match is_inward {
+                true => Op::Load { from: slice, window, offset: 0, len },
+                false => Op::Store { window, offset: 0, to: slice, len },
+            });
+        }
+    }
+
+    /// One step, or a chain of writes.
+    fn add(&mut self, steps: &[Step]) -> Result<()> {
+        let rank = self.reach.rank;
+        let own = |place| Address { rank, place };
+        let op = match steps[0] {
+            Step::Post { link, ref from } => {
+                let (channel, (spans, len)) = (self.index[&link], self.spans(from)?);
+                let wire = self.channels[channel].wire.as_mut();
+                let shelves = wire.map(|wire| wire.for_messages_of(len).map(Box::new)).transpose()?;
+                Op::Post { channel, spans, len, shelves }
+            }
+            Step::Take { link, ref to, with } => {
+                let (spans, len) = self.spans(to)?;
+                let with = with.map(|with| self.pointer(own(with), len)).transpose()?;
+                Op::Take { channel: self.index[&link], spans, len, with }
+            }
+            Step::Acquire { .. } if self.reach.is_on_host => return Ok(()),
+            Step::Acquire { link } => Op::Acquire { adapter: link.port % self.reach.adapters },
+            Step::Copy { from, to, len } if to.place.space == Space::Nic => {
+                Op::Load { from: self.pointer(from, len)?, window: self.nic()?, offset: to.place.offset, len }
+            }
+            Step::Copy { from, to, len } if from.place.space == Space::Nic => {
+                Op::Store { window: self.nic()?, offset: from.place.offset, to: self.pointer(to, len)?, len }
+            }
+            Step::Copy { from, to, len } => return self.add_work(from, None, to, len),
+            Step::Reduce { from, with, to, len } => return self.add_work(from, Some(own(with)), own(to), len),
+            Step::Write { link, from, .. } => return self.add_writes(link, from.space, steps),
+            Step::Flush { link } => Op::Flush { channel: self.index[&link] },
+        };
+        self.plan.ops.push(op);
+        Ok(())
+    }
+
+    fn add_writes(&mut self, link: Link, space: Space, steps: &[Step]) -> Result<()> {
+        let (reach, channel, mut requests) = (self.reach, self.index[&link], Vec::new());
+        for step in steps {
+            let &Step::Write { from, to, len, .. } = step else { unreachable!("only writes are chained") };
+            let key = reach.keys.get(&(link, to.space)).ok_or_else(|| out_of_reach(to))?;
+            for start in (0..len).step_by(reach.longest_message) {
+                let end = len.min(start + reach.longest_message);
+                requests.push(Request::write(from.offset + start..from.offset + end, key.at(to.offset + start)));
+            }
+        }
+        let source = &reach.sides[space as usize].attached[&(link.port % reach.adapters)];
+        let wire = self.channels[channel].wire.as_mut().expect("only a wire writes");
+        for chain in requests.chunks(LONGEST_CHAIN) {
+            self.plan.ops.push(Op::Write { channel, shelf: wire.build(source.clone(), chain.to_vec())? });
+        }
+        Ok(())
+    }
+
+    fn add_work(&mut self, from: Address, with: Option<Address>, to: Address, len: usize) -> Result<()> {
+        let with = with.map(|with| self.pointer(with, len)).transpose()?;
+        let (from, to) = (self.pointer(from, len)?, self.pointer(to, len)?);
+        let work = Work { from, with, to, len, streams: len >= STREAM_FROM };
+        let fuses = |earlier: &[Work]| self.reach.is_on_host && len > FUSED_CHUNK && can_take_turns(earlier, &work);
+        let mut works = match self.plan.ops.pop() {
+            Some(Op::Work(earlier)) if fuses(&[earlier]) => vec![earlier],
+            Some(Op::Fused(earlier)) if fuses(&earlier) => earlier,
+            last => {
+                self.plan.ops.extend(last.into_iter().chain([Op::Work(work)]));
+                return Ok(());
+            }
+        };
+        works.iter_mut().for_each(|earlier| earlier.streams &= !work.ranges().any(|start| start == earlier.to));
+        works.push(work);
+        self.plan.ops.push(Op::Fused(works));
+        Ok(())
+    }
+
+    fn spans(&mut self, spans: &[Span]) -> Result<(Range<usize>, usize)> {
+        let (first, total) = (self.plan.spans.len(), spans.iter().map(|span| span.len).sum());
+        assert!(total <= EAGER_MOST && (total == 0 || self.reach.is_on_host));
+        for &Span { place, len } in spans {
+            self.plan.spans.push((self.pointer(Address { rank: self.reach.rank, place }, len)?, len));
+        }
+        Ok((first..self.plan.spans.len(), total))
+    }
+
+    fn pointer(&self, Address { rank, place }: Address, len: usize) -> Result<Pointer> {
+        let in_window = |window: &Window| (Pointer { base: 0, offset: window.as_ptr().expose_provenance() }, window.len());
+        let side = &self.reach.sides[place.space as usize];
+        let (start, room) = match &side.window {
+            _ if place.space == Space::Nic => return Err(out_of_reach(place)),
+            _ if rank != self.reach.rank => {
+                in_window(self.reach.mapped.get(&(rank, place.space)).ok_or_else(|| out_of_reach(place))?)
+            }
+            Some(window) => in_window(window),
+            None => (slice_start(place.space), side.slice_len),
+        };
+        if place.offset + len > room {
+            return Err(out_of_reach(place));
+        }
+        Ok(Pointer { offset: start.offset + place.offset, ..start })
+    }
+
+    fn nic(&self) -> Result<Window> {
+        self.reach.sides[Space::Nic as usize].window.as_deref().cloned().ok_or_else(|| out_of_reach(Space::Nic.at(0)))
+    }
+}
+
+fn slice_start(space: Space) -> Pointer {
+    Pointer { base: if space == Space::Input { 1 } else { 2 }, offset: 0 }
+}
+
+fn out_of_reach(place: Place) -> Error {
+    Error::new(ErrorKind::Transfer, format!("could not compile a schedule: {place:?} is out of reach"))
+}
+
+impl Work {
+    fn ranges(&self) -> impl Iterator<Item = Pointer> + Clone {
+        [self.from, self.to].into_iter().chain(self.with)
+    }
+}
+
+/// Chunks may interleave where each range is the same as, or apart from, each other. It pays where one is shared.
+fn can_take_turns(earlier: &[Work], work: &Work) -> bool {
+    // Bounds the time to compile, and the streams that the prefetcher has to follow.
+    const MOST_FUSED: usize = 16;
+    let pairs = || earlier.iter().flat_map(Work::ranges).flat_map(|one| work.ranges().map(move |other| (one, other)));
+    let are_apart = |one: Pointer, other: Pointer| one.base != other.base || one.offset.abs_diff(other.offset) >= work.len;
+    earlier.len() < MOST_FUSED
+        && earlier[0].len == work.len
+        && pairs().any(|(one, other)| one == other)
+        && pairs().all(|(one, other)| one == other || are_apart(one, other))
+}

@@ -1,0 +1,221 @@
+//! Runs a compiled call. It allocates, hashes and locks nothing, and reads the clock only once it has stalled.
+
+mod compile;
+mod mover;
+mod ring;
+mod wire;
+
+use std::ops::Range;
+use std::ptr::copy_nonoverlapping;
+
+use railgauge_transfer::{Result, Window};
+
+pub(crate) use self::compile::Reach;
+pub(crate) use self::mover::Mover;
+use self::mover::Reduction;
+pub(crate) use self::ring::{Mailbox, RING_LEN, Ring};
+pub(crate) use self::wire::Wire;
+use self::wire::{Shelf, SlotShelves};
+use crate::schedule::Link;
+use crate::thresholds::FUSED_CHUNK;
+
+/// A link that is connected.
+pub(crate) struct Channel {
+    pub link: Link,
+    pub mailbox: Mailbox,
+    /// None in shared memory.
+    pub wire: Option<Box<Wire>>,
+}
+
+/// An offset from nothing, from the caller's input slice or from its output slice.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Pointer {
+    base: u8,
+    offset: usize,
+}
+
+/// A copy, or with a second operand a reduction.
+#[derive(Clone, Copy)]
+struct Work {
+    from: Pointer,
+    with: Option<Pointer>,
+    to: Pointer,
+    len: usize,
+    streams: bool,
+}
+
+/// The steps of a program, with their addresses worked out.
+enum Op {
+    Post { channel: usize, spans: Range<usize>, len: usize, shelves: Option<Box<SlotShelves>> },
+    Take { channel: usize, spans: Range<usize>, len: usize, with: Option<Pointer> },
+    Acquire { adapter: usize },
+    Work(Work),
+    /// Of one length, on ranges that are the same or apart. They take turns, a chunk at a time.
+    Fused(Vec<Work>),
+    Write { channel: usize, shelf: Shelf },
+    Flush { channel: usize },
+    /// From the host into a window of any kind.
+    Load { from: Pointer, window: Window, offset: usize, len: usize },
+    Store { window: Window, offset: usize, to: Pointer, len: usize },
+}
+
+#[derive(Default)]
+pub(crate) struct Plan {
+    ops: Vec<Op>,
+    spans: Vec<(Pointer, usize)>,
+    reduction: Option<Reduction>,
+    /// What the pointers lead into.
+    _windows: Vec<std::sync::Arc<Window>>,
+}
+
+/// How far one call has come.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Cursor {
+    pub next: usize,
+    pub stamp: u32,
+    bases: [usize; 4],
+}
+
+impl Cursor {
+    /// The addresses are those of the caller's slices, where it gave slices.
+    #[inline(always)]
+    pub fn new(stamp: u32, input: *const u8, output: *mut u8) -> Self {
+        Self { next: 0, stamp, bases: [0, input.expose_provenance(), output.expose_provenance(), 0] }
+    }
+
+    #[inline(always)]
+    fn at(&self, pointer: Pointer) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.bases[usize::from(pointer.base) % 4] + pointer.offset)
+    }
+}
+
+impl Plan {
+    /// Runs until the call is over, and says so, or until a message has not come in `polls` polls.
+    ///
+    /// # Safety
+    /// The cursor's slices are as long as the plan was compiled for, and borrowed for the whole call. The
+    /// channels and the mover are those that it was compiled with.
+    #[inline(always)]
+    pub unsafe fn advance(&self, cursor: &mut Cursor, channels: &mut [Channel], mover: &mut Mover, polls: u32) -> Result<bool> {
+        while let Some(op) = self.ops.get(cursor.next) {
+            // SAFETY: the caller's promise.
+            if !unsafe { self.attempt(op, cursor, channels, mover, polls) }? {
+                return Ok(false);
+            }
+            cursor.next += 1;
+        }
+        mover.finish()
+    }
+
+    /// The channel that a call which cannot advance is waiting for, and whether for a message on it.
+    pub fn awaited(&self, cursor: &Cursor) -> Option<(usize, bool)> {
+        match *self.ops.get(cursor.next)? {
+            Op::Take { channel, .. } => Some((channel, true)),
+            Op::Post { channel, .. } | Op::Write { channel, .. } | Op::Flush { channel } => Some((channel, false)),
+            _ => None,
+        }
+    }
+
+    /// Gives back the batches that only this plan posts.
+    pub fn release(self, channels: &mut [Channel]) {
+        for op in self.ops {
+            if let Op::Write { channel, shelf } = op {
+                channels[channel].wire.iter_mut().for_each(|wire| wire.discard(shelf));
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`advance`](Self::advance). Compiling has checked all bounds, and the schedule orders the accesses
+    /// of all ranks to each byte.
+    #[inline(always)]
+    unsafe fn attempt(&self, op: &Op, cursor: &Cursor, channels: &mut [Channel], mover: &mut Mover, polls: u32) -> Result<bool> {
+        match op {
+            Op::Post { channel, spans, len, shelves } => {
+                let Channel { mailbox, wire, .. } = &mut channels[*channel];
+                let Some(slot) = mailbox.free_slot() else { return Ok(false) };
+                let mut batch = wire.as_mut().zip(shelves.as_ref().map(|shelves| shelves[slot]));
+                if !mover.finish()? || !batch.as_mut().map_or(Ok(true), |(wire, shelf)| wire.is_ready(*shelf))? {
+                    return Ok(false);
+                }
+                // SAFETY: the slot is free, and the spans add up to `len`.
+                unsafe {
+                    mailbox.post(*len, cursor.stamp, |mut to| {
+                        for &(from, len) in &self.spans[spans.clone()] {
+                            copy_nonoverlapping(cursor.at(from), to, len);
+                            to = to.add(len);
+                        }
+                    });
+                }
+                batch.map_or(Ok(()), |(wire, shelf)| wire.post(shelf))?;
+            }
+            Op::Take { channel, spans, len, with } => {
+                let Channel { mailbox, wire, .. } = &mut channels[*channel];
+                let mut reporter = wire.as_mut().filter(|_| mailbox.will_owe_credit());
+                if !mailbox.has_arrived(*len, cursor.stamp, polls)
+                    || !reporter.as_mut().map_or(Ok(true), |wire| wire.is_ready(Wire::CREDIT))?
+                {
+                    return Ok(false);
+                }
+                // SAFETY: it has arrived, and the spans add up to `len`.
+                unsafe {
+                    mailbox.take(*len, |mut from| {
+                        for &(to, len) in &self.spans[spans.clone()] {
+                            match with.zip(self.reduction) {
+                                Some((with, reduction)) => (reduction.on_host)(from, cursor.at(with), cursor.at(to), len),
+                                None => copy_nonoverlapping(from, cursor.at(to), len),
+                            }
+                            from = from.add(len);
+                        }
+                    });
+                }
+                reporter.map_or(Ok(()), |wire| wire.post(Wire::CREDIT))?;
+            }
+            Op::Acquire { adapter } => return mover.acquire(*adapter),
+            // SAFETY: the caller's promise.
+            Op::Work(work) => unsafe { self.work(work, 0..work.len, cursor, mover) }?,
+            Op::Fused(works) => {
+                for start in (0..works[0].len).step_by(FUSED_CHUNK) {
+                    for work in works {
+                        // SAFETY: the caller's promise.
+                        unsafe { self.work(work, start..work.len.min(start + FUSED_CHUNK), cursor, mover) }?;
+                    }
+                }
+            }
+            Op::Write { channel, shelf } => {
+                let wire = channels[*channel].wire.as_mut().expect("only a wire writes");
+                if !mover.finish()? || !wire.is_ready(*shelf)? {
+                    return Ok(false);
+                }
+                wire.post(*shelf)?;
+            }
+            Op::Flush { channel } => return channels[*channel].wire.as_mut().map_or(Ok(true), |wire| wire.is_idle()),
+            Op::Load { from, window, offset, len } => {
+                // SAFETY: the bytes are in the host, and nothing writes them meanwhile.
+                window.write(*offset, unsafe { std::slice::from_raw_parts(cursor.at(*from), *len) })?;
+            }
+            Op::Store { window, offset, to, len } => {
+                if !mover.finish()? {
+                    return Ok(false);
+                }
+                // SAFETY: the bytes are in the host, and nothing else uses them meanwhile.
+                window.read(*offset, unsafe { std::slice::from_raw_parts_mut(cursor.at(*to), *len) })?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// # Safety
+    /// As for [`attempt`](Self::attempt).
+    #[inline(always)]
+    unsafe fn work(&self, work: &Work, part: Range<usize>, cursor: &Cursor, mover: &mut Mover) -> Result<()> {
+        let at = |pointer| cursor.at(pointer).wrapping_add(part.start);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match work.with.zip(self.reduction) {
+                Some((with, reduction)) => mover.reduce(reduction, [at(work.from), at(with)], at(work.to), part.len()),
+                None => mover.copy(at(work.from), at(work.to), part.len(), work.streams),
+            }
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! The parameters of the model.
+
+/// A cluster as the cost model sees it: LogGP between nodes, and a memory that a node's cores share.
+/// Change the fields of a [`preset`](Self::preset).
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Machine {
+    /// L: from the end of a post until a small message is seen on another node, in µs.
+    pub latency_us: f64,
+    /// o: a core's time to post one request, in µs.
+    pub overhead_us: f64,
+    /// g: an adapter's time for one request, in µs.
+    pub gap_us: f64,
+    /// 1/G: the payload rate of one adapter, each way.
+    pub adapter_gbit_per_s: f64,
+    /// One way of a cache line between two cores, in µs.
+    pub line_us: f64,
+    /// The rate at which one core copies.
+    pub core_gbit_per_s: f64,
+    /// The rate at which all cores and adapters of a node together copy.
+    pub node_gbit_per_s: f64,
+}
+
+impl Machine {
+    /// The names of the presets: generations of InfiniBand, each with a two-socket server of its day.
+    pub const PRESETS: &[&str] = &["ddr", "edr", "hdr", "ndr"];
+
+    /// Nominal figures, which nobody has measured with this crate.
+    pub fn preset(name: &str) -> Option<Self> {
+        let [latency_us, overhead_us, gap_us, adapter_gbit_per_s, line_us, core_gbit_per_s, node_gbit_per_s] =
+            match name.to_ascii_lowercase().as_str() {
+                "ddr" => [1.2, 0.25, 0.1, 12.0, 0.15, 16.0, 40.0],
+                "edr" => [0.9, 0.1, 0.01, 97.0, 0.1, 80.0, 600.0],
+                "hdr" => [1.0, 0.08, 0.007, 195.0, 0.1, 100.0, 1200.0],
+                "ndr" => [1.0, 0.07, 0.004, 390.0, 0.1, 120.0, 2400.0],
+                _ => return None,
+            };
+        Some(Self { latency_us, overhead_us, gap_us, adapter_gbit_per_s, line_us, core_gbit_per_s, node_gbit_per_s })
+    }
+}
+
+impl Default for Machine {
+    /// The preset `hdr`.
+    fn default() -> Self {
+        Self::preset("hdr").expect("it is a preset")
+    }
+}

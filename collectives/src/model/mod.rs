@@ -1,0 +1,210 @@
+//! Prices schedules at any scale.
+//!
+//! Rounds run one after another, and each takes as long as on the slowest of a few nodes that stand for all.
+//! There it is bounded by the busiest core, the busiest adapter and the memory. Long loops and wide nodes are
+//! sampled, so a price takes time in proportion to the ranks, even where all their steps together are ranks².
+
+mod machine;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use railgauge_transfer::Result;
+
+pub use self::machine::Machine;
+use crate::schedule::{Detail, Protocol, Round, Transfer};
+use crate::{Algorithm, Call, Layout};
+
+/// The ranks of a node that are priced.
+const SEATS: usize = 8;
+/// A core's time for a signal in shared memory, as a share of a cache line's travel.
+const SIGNAL_IN_LINES: f64 = 0.25;
+/// A core's time to start one copy.
+const PIECE_US: f64 = 0.004;
+/// Reading another core's fresh data is this much slower than a copy.
+const PULL_FACTOR: f64 = 1.25;
+/// A reduction reads two operands.
+const FOLD_FACTOR: f64 = 1.25;
+/// A local copy of what the same round pushes finds its source in the cache.
+const FUSED_FACTOR: f64 = 0.5;
+
+impl Machine {
+    /// The microseconds until the last rank has finished `call` by `algorithm`, on its own buffers.
+    ///
+    /// # Errors
+    /// The algorithm does not [fit](Algorithm::fits).
+    pub fn price(&self, layout: &Layout, call: &Call, algorithm: Algorithm) -> Result<f64> {
+        algorithm.fits(call, layout)?;
+        let ends = [0, layout.nodes() - 1, layout.node_of(call.root)];
+        let widest = (0..layout.nodes()).find(|&node| layout.members(node).len() == layout.ranks_per_node());
+        Ok(self.price_on(ends.into_iter().chain(widest).collect(), layout, call, algorithm, Detail::Sampled))
+    }
+
+    /// The algorithm that `call` names, or else the one with the lowest price.
+    ///
+    /// # Errors
+    /// The call does not suit the layout.
+    pub fn choose(&self, layout: &Layout, call: &Call) -> Result<Algorithm> {
+        if let Some(algorithm) = call.algorithm {
+            return algorithm.fits(call, layout).map(|()| algorithm);
+        }
+        let algorithms = call.collective.algorithms();
+        let mut best = (algorithms[0], f64::INFINITY);
+        for &algorithm in algorithms {
+            // Among equals the first wins, which is the simplest.
+            let price = self.price(layout, call, algorithm)?;
+            best = if price < best.1 * 0.999 { (algorithm, price) } else { best };
+        }
+        Ok(best.0)
+    }
+
+    fn price_on(&self, nodes: BTreeSet<usize>, layout: &Layout, call: &Call, algorithm: Algorithm, detail: Detail) -> f64 {
+        let (mut slowest, mut handshakes) = (BTreeMap::<_, f64>::new(), 0.0_f64);
+        for node in nodes {
+            let mut loads = BTreeMap::<_, NodeLoad>::new();
+            for (rank, peers) in representatives(layout.members(node), call.root, detail) {
+                let rounds = algorithm.rounds(call, layout, rank, detail);
+                let pricer = RankPricer { machine: self, layout, rank, peers };
+                rounds.iter().for_each(|round| pricer.add(round, loads.entry(round.key).or_default()));
+                handshakes = handshakes.max(pricer.handshakes(&rounds));
+            }
+            for (key, load) in loads {
+                let time = slowest.entry(key).or_default();
+                *time = time.max(load.time(self, layout));
+            }
+        }
+        slowest.values().sum::<f64>() + handshakes
+    }
+}
+
+/// Some of a node's ranks, each with the number that it stands for. The first, the middle, the last and a root
+/// often have parts of their own.
+fn representatives(members: &[usize], root: usize, detail: Detail) -> Vec<(usize, f64)> {
+    if members.len() <= SEATS || detail == Detail::Exact {
+        return members.iter().map(|&rank| (rank, 1.0)).collect();
+    }
+    let special = [0, members.len() - 1, members.len() / 2].map(|seat| members[seat]);
+    let special: BTreeSet<_> = special.into_iter().chain(members.contains(&root).then_some(root)).collect();
+    let others: Vec<_> = members.iter().filter(|rank| !special.contains(rank)).collect();
+    let count = SEATS - special.len();
+    let sample = |index: usize| (*others[index * others.len() / count], others.len() as f64 / count as f64);
+    special.iter().map(|&rank| (rank, 1.0)).chain((0..count).map(sample)).collect()
+}
+
+/// What one round asks of a node.
+#[derive(Default)]
+struct NodeLoad {
+    weight: f64,
+    /// The longest that a rank would take if it had the node's adapters and memory to itself.
+    alone_us: f64,
+    /// Outward and inward, on all adapters together.
+    wire_us: [f64; 2],
+    /// What the slowest rank does once the last byte has arrived.
+    afterwards_us: f64,
+    copied_bytes: f64,
+}
+
+impl NodeLoad {
+    fn time(&self, machine: &Machine, layout: &Layout) -> f64 {
+        let shared_wire = match self.wire_us[0].max(self.wire_us[1]) {
+            0.0 => 0.0,
+            busy => machine.overhead_us + busy / layout.adapters() as f64 + machine.latency_us + self.afterwards_us,
+        };
+        self.weight * self.alone_us.max(shared_wire).max(microseconds(self.copied_bytes, machine.node_gbit_per_s))
+    }
+}
+
+/// What one round asks of a rank.
+#[derive(Default)]
+struct RankLoad {
+    posting_us: f64,
+    /// Work that overlaps the wire.
+    near_us: f64,
+    near_latency_us: f64,
+    afterwards_us: f64,
+    /// For each of its adapters, outward and inward.
+    wire_us: Vec<[f64; 2]>,
+    copied_bytes: f64,
+    has_pushed: bool,
+}
+
+struct RankPricer<'a> {
+    machine: &'a Machine,
+    layout: &'a Layout,
+    rank: usize,
+    /// The ranks that it stands for.
+    peers: f64,
+}
+
+impl RankPricer<'_> {
+    fn add(&self, round: &Round, node: &mut NodeLoad) {
+        let mut load = RankLoad::default();
+        round.sends.iter().for_each(|send| self.add_transfer(send, true, &mut load));
+        round.receives.iter().for_each(|receive| self.add_transfer(receive, false, &mut load));
+        let core = load.posting_us + load.near_us + load.near_latency_us;
+        let wire = load.wire_us.iter().flatten().copied().reduce(f64::max).map_or(0.0, |busy| {
+            (self.machine.overhead_us + busy).max(load.posting_us) + self.machine.latency_us
+        });
+        node.weight = node.weight.max(round.weight);
+        node.alone_us = node.alone_us.max(core.max(wire) + load.afterwards_us);
+        node.afterwards_us = node.afterwards_us.max(load.afterwards_us);
+        node.copied_bytes += self.peers * load.copied_bytes;
+        for (direction, total) in node.wire_us.iter_mut().enumerate() {
+            *total += self.peers * load.wire_us.iter().map(|wire| wire[direction]).sum::<f64>();
+        }
+    }
+
+    fn add_transfer(&self, Transfer { peer, message, weight }: &Transfer, is_send: bool, load: &mut RankLoad) {
+        let (machine, protocol) = (self.machine, message.protocol(self.layout, self.rank, *peer));
+        let (bytes, pieces) = (message.len() as f64, message.pieces.len() as f64);
+        let folds = !is_send && message.fold.is_some();
+        let is_near = self.layout.are_near(self.rank, *peer);
+        load.has_pushed |= is_send && protocol == Protocol::Push;
+        let passes = match (protocol, is_send) {
+            (Protocol::Eager | Protocol::Pull, false) if is_near => PULL_FACTOR,
+            (Protocol::Local, _) if load.has_pushed => FUSED_FACTOR,
+            (Protocol::Local | Protocol::Eager, _) | (Protocol::Push, true) => 1.0,
+            (Protocol::Write, false) if folds => 1.0,
+            _ => 0.0,
+        } * if folds { FOLD_FACTOR } else { 1.0 };
+        let copies = f64::from(passes > 0.0);
+        let copying = microseconds(passes * bytes, machine.core_gbit_per_s) + copies * pieces * PIECE_US;
+        load.copied_bytes += weight * copies * bytes;
+        if is_near {
+            let signals = f64::from(protocol != Protocol::Local);
+            load.near_us += weight * (copying + signals * SIGNAL_IN_LINES * machine.line_us);
+            load.near_latency_us = load.near_latency_us.max(signals * machine.line_us);
+            return;
+        }
+        // The payload, then the flag.
+        let requests = 1.0 + if protocol == Protocol::Eager { pieces.min(1.0) } else { pieces };
+        load.wire_us.resize(self.layout.adapters(), [0.0; 2]);
+        load.wire_us[message.port % self.layout.adapters()][usize::from(!is_send)] +=
+            weight * microseconds(bytes, machine.adapter_gbit_per_s).max(requests * machine.gap_us);
+        // An adapter only reads or only writes, which is half a copy.
+        load.copied_bytes += weight * bytes / 2.0;
+        if is_send {
+            load.posting_us += weight * (copying + requests * machine.overhead_us);
+        } else {
+            load.afterwards_us += weight * copying;
+        }
+    }
+
+    /// The "clear" before a first round that pushes or writes, and the "done" or completion after the last.
+    fn handshakes(&self, rounds: &[Round]) -> f64 {
+        let longest = |round: Option<&Round>, near: Protocol| {
+            let latency = |send: &Transfer| match send.message.protocol(self.layout, self.rank, send.peer) {
+                Protocol::Write => self.machine.overhead_us + self.machine.latency_us,
+                protocol if protocol == near => self.machine.line_us,
+                _ => 0.0,
+            };
+            round.iter().flat_map(|round| &round.sends).map(latency).fold(0.0, f64::max)
+        };
+        longest(rounds.first(), Protocol::Push) + longest(rounds.last(), Protocol::Pull)
+    }
+}
+
+fn microseconds(bytes: f64, gbit_per_s: f64) -> f64 {
+    bytes * 8.0 / (gbit_per_s * 1e3)
+}

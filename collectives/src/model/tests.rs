@@ -1,0 +1,68 @@
+use super::*;
+use crate::{Datatype, Operator};
+
+/// Only the wire costs anything: 1 µs, and 1 µs for each 1,000 bytes.
+fn bare_wire() -> Machine {
+    let free = Machine { overhead_us: 0.0, gap_us: 0.0, line_us: 0.0, ..Machine::default() };
+    Machine { latency_us: 1.0, adapter_gbit_per_s: 8.0, core_gbit_per_s: 1e12, node_gbit_per_s: 1e12, ..free }
+}
+
+#[track_caller]
+fn assert_near(found: f64, expected: f64, share: f64) {
+    assert!((found / expected - 1.0).abs() < share, "{found} is not {expected}");
+}
+
+#[test]
+fn prices_follow_the_textbook_formulas() {
+    let flat = Layout::regular(1024, 1).unwrap();
+    let price = |bytes, algorithm| bare_wire().price(&flat, &Call::allgather(bytes), algorithm).unwrap();
+    assert_near(price(1000, Algorithm::Ring), 1023.0 * 2.0, 0.01);
+    assert_near(price(1, Algorithm::Bruck), 10.0 + 1.023, 0.02);
+    assert_near(price(1, Algorithm::MultiportBruck), 5.0 + 1.023, 0.05);
+    assert_near(price(1_000_000, Algorithm::RecursiveDoubling), 1023.0 * 1000.0, 0.01);
+}
+
+#[test]
+fn a_nodes_ranks_share_its_adapters_and_its_memory() {
+    let (layout, call) = (Layout::regular(16, 8).unwrap(), Call::allgather(1_000_000));
+    let price = |machine: Machine, layout: &Layout, algorithm| machine.price(layout, &call, algorithm).unwrap();
+    // Direct writes send each block to each rank elsewhere, and the lanes send it once to each node.
+    assert_near(price(bare_wire(), &layout, Algorithm::Direct), 8.0 * 120.0 * 1000.0, 0.02);
+    assert_near(price(bare_wire(), &layout, Algorithm::AllLeaders), 120.0 * 1000.0, 0.01);
+    let four_rails = layout.clone().with_adapters(4);
+    assert_near(price(bare_wire(), &four_rails, Algorithm::Leader), 120.0 * 1000.0, 0.01);
+    assert_near(price(bare_wire(), &four_rails, Algorithm::AllLeaders), 30.0 * 1000.0, 0.01);
+    assert_near(price(bare_wire(), &four_rails, Algorithm::Striped), 30.0 * 1000.0, 0.03);
+    let slow_memory = Machine { node_gbit_per_s: 8.0, ..bare_wire() };
+    assert_near(price(slow_memory, &Layout::regular(1, 8).unwrap(), Algorithm::Direct), 64.0 * 1000.0, 0.01);
+}
+
+#[test]
+fn samples_stand_for_all_ranks_and_rounds() {
+    let (machine, layout) = (Machine::default(), Layout::regular(12, 12).unwrap());
+    for bytes in [64, 1 << 16] {
+        let sum = |make: fn(_, _, _) -> Call| make(bytes, Datatype::F32, Operator::Sum);
+        let others = [Call::allgather(bytes), Call::broadcast(bytes, 17), Call::alltoall(bytes), Call::barrier()];
+        for call in others.into_iter().chain([sum(Call::allreduce), sum(Call::reduce_scatter)]) {
+            for &algorithm in call.collective.algorithms() {
+                let whole = machine.price_on((0..12).collect(), &layout, &call, algorithm, Detail::Exact);
+                let sampled = machine.price(&layout, &call, algorithm).unwrap();
+                assert!((sampled / whole - 1.0).abs() < 0.15, "{call} by {algorithm}: {sampled} for {whole}");
+            }
+        }
+    }
+}
+
+#[test]
+fn the_choice_changes_with_size_and_layout() {
+    let choose = |nodes, width, call| Machine::default().choose(&Layout::regular(nodes, width).unwrap(), &call).unwrap();
+    let allreduce = |bytes| Call::allreduce(bytes, Datatype::F32, Operator::Sum);
+    assert_eq!(choose(1, 1, Call::allgather(0)), Algorithm::Direct);
+    assert_eq!(choose(1, 2, Call::allgather(8)), Algorithm::Direct);
+    assert_eq!(choose(1, 2, Call::allgather(1 << 20)), Algorithm::Direct);
+    assert_eq!(choose(1, 2, allreduce(8)), Algorithm::Direct);
+    assert_eq!(choose(1, 2, allreduce(1 << 20)), Algorithm::Split);
+    assert_eq!(choose(256, 8, Call::allgather(1024)), Algorithm::AllLeadersRing);
+    assert_eq!(choose(256, 1, allreduce(8)), Algorithm::RecursiveDoubling);
+    assert_eq!(choose(256, 1, Call::alltoall(8)), Algorithm::Bruck);
+}

@@ -1,0 +1,231 @@
+//! Reductions on the host, written so that the compiler vectorises them for each instruction set.
+
+use half::f16;
+
+use super::{Datatype, Operator};
+
+/// Combines `len` bytes at the first two addresses into the third.
+///
+/// # Safety
+/// All three are mapped for `len` bytes, which is a whole number of elements. The result is one of the
+/// operands or overlaps neither. No alignment is needed.
+pub(crate) type Kernel = unsafe fn(*const u8, *const u8, *mut u8, usize);
+
+const SUM: u8 = 0;
+const MIN: u8 = 1;
+const MAX: u8 = 2;
+/// Elements that are loaded before any is stored, which lets a result overwrite an operand.
+const BLOCK: usize = 16;
+
+/// The fastest kernel that this CPU can run.
+pub(crate) fn kernel(datatype: Datatype, operator: Operator) -> Kernel {
+    choose(datatype, operator, true)
+}
+
+fn choose(datatype: Datatype, operator: Operator, may_be_wide: bool) -> Kernel {
+    match operator {
+        Operator::Sum => for_operator::<SUM>(datatype, may_be_wide),
+        Operator::Min => for_operator::<MIN>(datatype, may_be_wide),
+        Operator::Max => for_operator::<MAX>(datatype, may_be_wide),
+    }
+}
+
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables, reason = "NEON is always there"))]
+fn for_operator<const OP: u8>(datatype: Datatype, may_be_wide: bool) -> Kernel {
+    #[cfg(target_arch = "x86_64")]
+    if may_be_wide && is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c") {
+        return match datatype {
+            Datatype::I32 => wide::reduce::<i32, OP>,
+            Datatype::I64 => wide::reduce::<i64, OP>,
+            Datatype::F32 => wide::reduce::<f32, OP>,
+            Datatype::F64 => wide::reduce::<f64, OP>,
+            Datatype::F16 => wide::reduce_f16::<OP>,
+            Datatype::Bf16 => wide::reduce::<Bf16, OP>,
+        };
+    }
+    match datatype {
+        Datatype::I32 => reduce::<i32, OP>,
+        Datatype::I64 => reduce::<i64, OP>,
+        Datatype::F32 => reduce::<f32, OP>,
+        Datatype::F64 => reduce::<f64, OP>,
+        Datatype::F16 => reduce::<f16, OP>,
+        Datatype::Bf16 => reduce::<Bf16, OP>,
+    }
+}
+
+trait Lane: Copy {
+    fn combine<const OP: u8>(self, other: Self) -> Self;
+}
+
+macro_rules! integer_lanes {
+    ($($integer:ty),*) => {$(
+        impl Lane for $integer {
+            #[inline(always)]
+            fn combine<const OP: u8>(self, other: Self) -> Self {
+                match OP {
+                    SUM => self.wrapping_add(other),
+                    MIN => self.min(other),
+                    _ => self.max(other),
+                }
+            }
+        }
+    )*};
+}
+integer_lanes!(i32, i64);
+
+macro_rules! float_lanes {
+    ($($float:ty: $quiet_nan:literal),*) => {$(
+        impl Lane for $float {
+            #[inline(always)]
+            fn combine<const OP: u8>(self, other: Self) -> Self {
+                let pick = |a: Self, b: Self| if (OP == MIN && a < b) || (OP == MAX && a > b) { a } else { b };
+                // The two picks differ only for zeros of unlike sign.
+                let (one, two) = (pick(self, other).to_bits(), pick(other, self).to_bits());
+                let (bits, is_nan) = match OP {
+                    SUM => ((self + other).to_bits(), (self + other).is_nan()),
+                    MIN => (one | two, self.is_nan() | other.is_nan()),
+                    _ => (one & two, self.is_nan() | other.is_nan()),
+                };
+                Self::from_bits(if is_nan { $quiet_nan } else { bits })
+            }
+        }
+    )*};
+}
+float_lanes!(f32: 0x7fc0_0000, f64: 0x7ff8_0000_0000_0000);
+
+// An `f32` has more than twice the digits of either, so rounding a sum twice is rounding it once.
+impl Lane for f16 {
+    #[inline(always)]
+    fn combine<const OP: u8>(self, other: Self) -> Self {
+        Self::from_f32(self.to_f32().combine::<OP>(other.to_f32()))
+    }
+}
+
+/// The conversions of `half::bf16` branch, which keeps a loop from being vectorised.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Bf16(u16);
+
+impl Lane for Bf16 {
+    #[inline(always)]
+    fn combine<const OP: u8>(self, other: Self) -> Self {
+        let widen = |value: Self| f32::from_bits(u32::from(value.0) << 16);
+        let bits = widen(self).combine::<OP>(widen(other)).to_bits();
+        let to_nearest_even = if OP == SUM { 0x7fff + (bits >> 16 & 1) } else { 0 };
+        Self((bits.wrapping_add(to_nearest_even) >> 16) as u16)
+    }
+}
+
+/// # Safety
+/// As for [`Kernel`].
+#[inline(always)]
+unsafe fn reduce<T: Lane, const OP: u8>(one: *const u8, other: *const u8, to: *mut u8, len: usize) {
+    let (one, other, to, count) = (one.cast::<T>(), other.cast::<T>(), to.cast::<T>(), len / size_of::<T>());
+    // SAFETY: every index is below `count`, and every bit pattern is a `T`.
+    unsafe {
+        for start in (0..count / BLOCK).map(|block| block * BLOCK) {
+            let mut lanes = one.add(start).cast::<[T; BLOCK]>().read_unaligned();
+            let others = other.add(start).cast::<[T; BLOCK]>().read_unaligned();
+            for lane in 0..BLOCK {
+                lanes[lane] = lanes[lane].combine::<OP>(others[lane]);
+            }
+            to.add(start).cast::<[T; BLOCK]>().write_unaligned(lanes);
+        }
+        for index in count / BLOCK * BLOCK..count {
+            let result = one.add(index).read_unaligned().combine::<OP>(other.add(index).read_unaligned());
+            to.add(index).write_unaligned(result);
+        }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod wide {
+    use std::arch::x86_64::*;
+
+    use super::{Lane, MIN, SUM, f16};
+
+    /// # Safety
+    /// As for [`Kernel`](super::Kernel), on a CPU with AVX2.
+    #[target_feature(enable = "avx2")]
+    pub(super) unsafe fn reduce<T: Lane, const OP: u8>(one: *const u8, other: *const u8, to: *mut u8, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { super::reduce::<T, OP>(one, other, to, len) }
+    }
+
+    /// # Safety
+    /// As for [`Kernel`](super::Kernel), on a CPU with AVX2 and F16C.
+    #[target_feature(enable = "avx2,f16c")]
+    pub(super) unsafe fn reduce_f16<const OP: u8>(one: *const u8, other: *const u8, to: *mut u8, len: usize) {
+        let whole = len / 16 * 16;
+        // SAFETY: each access ends at or before `len`.
+        unsafe {
+            for at in (0..whole).step_by(16) {
+                let a = _mm256_cvtph_ps(_mm_loadu_si128(one.add(at).cast()));
+                let b = _mm256_cvtph_ps(_mm_loadu_si128(other.add(at).cast()));
+                let result = match OP {
+                    SUM => _mm256_add_ps(a, b),
+                    MIN => _mm256_or_ps(_mm256_min_ps(a, b), _mm256_min_ps(b, a)),
+                    _ => _mm256_and_ps(_mm256_max_ps(a, b), _mm256_max_ps(b, a)),
+                };
+                let is_nan = _mm256_cmp_ps::<_CMP_UNORD_Q>(if OP == SUM { result } else { a }, b);
+                let result = _mm256_blendv_ps(result, _mm256_castsi256_ps(_mm256_set1_epi32(0x7fc0_0000)), is_nan);
+                _mm_storeu_si128(to.add(at).cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(result));
+            }
+            super::reduce::<f16, OP>(one.add(whole), other.add(whole), to.add(whole), len - whole);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use half::bf16;
+
+    use super::*;
+
+    /// In `f64`, which holds the sum of two narrower floats closely enough to round it right.
+    fn expected(datatype: Datatype, operator: Operator, one: &[u8], other: &[u8]) -> Vec<u8> {
+        macro_rules! both {
+            ($kind:ty) => {
+                [one, other].map(|bytes| <$kind>::from_ne_bytes(bytes.try_into().unwrap()))
+            };
+        }
+        let integer = |[a, b]: [i64; 2]| [a.wrapping_add(b), a.min(b), a.max(b)][operator as usize];
+        let float = |[a, b]: [f64; 2]| {
+            let (lesser, greater) = if a.total_cmp(&b).is_le() { (a, b) } else { (b, a) };
+            let result = [a + b, lesser, greater][operator as usize];
+            if a.is_nan() || b.is_nan() || result.is_nan() { f64::from_bits(0x7ff8 << 48) } else { result }
+        };
+        match datatype {
+            Datatype::I32 => (integer(both!(i32).map(i64::from)) as i32).to_ne_bytes().into(),
+            Datatype::I64 => integer(both!(i64)).to_ne_bytes().into(),
+            Datatype::F32 => (float(both!(f32).map(f64::from)) as f32).to_ne_bytes().into(),
+            Datatype::F64 => float(both!(f64)).to_ne_bytes().into(),
+            Datatype::F16 => f16::from_f32(float(both!(f16).map(f64::from)) as f32).to_ne_bytes().into(),
+            Datatype::Bf16 => bf16::from_f32(float(both!(bf16).map(f64::from)) as f32).to_ne_bytes().into(),
+        }
+    }
+
+    #[test]
+    fn every_kernel_matches_the_definition_either_way_round_unaligned_and_in_place() {
+        let mut random = fastrand::Rng::with_seed(3);
+        // These bytes make zeros of both signs, infinities, NaNs and subnormals common.
+        let mut bytes = |len| -> Vec<u8> {
+            let edges = [0, 0, 0, 0, 0x80, 0x80, 0x7f, 0xff, 0x7c, 0xfc, 0xf0];
+            (0..len).map(|at| if at % 64 < 32 { edges[random.usize(..edges.len())] } else { random.u8(..) }).collect()
+        };
+        for (&datatype, &operator) in Datatype::ALL.iter().flat_map(|it| Operator::ALL.iter().map(move |op| (it, op))) {
+            for (count, may_be_wide) in [(0, true), (7, true), (20_011, true), (20_011, false)] {
+                let (size, len) = (datatype.size(), count * datatype.size());
+                let (one, other) = (bytes(len + 1), bytes(len + 1));
+                let pairs = one[1..].chunks(size).zip(other[1..].chunks(size));
+                let right: Vec<_> = pairs.flat_map(|(a, b)| expected(datatype, operator, a, b)).collect();
+                for (mut result, operand) in [(one.clone(), &other), (other.clone(), &one)] {
+                    let to = result[1..].as_mut_ptr();
+                    // SAFETY: both hold `len` bytes after their first.
+                    unsafe { choose(datatype, operator, may_be_wide)(operand[1..].as_ptr(), to, to, len) };
+                    assert!(result[1..] == right, "{operator} of {count} {datatype}, wide: {may_be_wide}");
+                }
+            }
+        }
+    }
+}

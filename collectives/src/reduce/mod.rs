@@ -1,0 +1,48 @@
+//! What a reduction computes.
+
+mod kernels;
+
+pub(crate) use self::kernels::{Kernel, kernel};
+use crate::names::named_enum;
+
+named_enum! {
+    /// The elements of a reduction, in the host's byte order.
+    Datatype, "type" {
+        /// 32-bit integers. Sums wrap.
+        I32 = "i32",
+        /// 64-bit integers. Sums wrap.
+        I64 = "i64",
+        /// IEEE single precision.
+        F32 = "f32",
+        /// IEEE double precision.
+        F64 = "f64",
+        /// IEEE half precision. Every partial sum is rounded to it.
+        F16 = "f16",
+        /// The upper half of an `f32`. Every partial sum is rounded to it.
+        Bf16 = "bf16",
+    }
+}
+
+impl Datatype {
+    /// The bytes of one element.
+    pub fn size(self) -> usize {
+        match self {
+            Self::F16 | Self::Bf16 => 2,
+            Self::I32 | Self::F32 => 4,
+            Self::I64 | Self::F64 => 8,
+        }
+    }
+}
+
+named_enum! {
+    /// How two elements combine. Each commutes to the bit: any NaN gives the one quiet NaN, and -0 is less
+    /// than +0.
+    Operator, "reduction" {
+        /// The sum.
+        Sum = "sum",
+        /// The lesser.
+        Min = "min",
+        /// The greater.
+        Max = "max",
+    }
+}

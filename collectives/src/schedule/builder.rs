@@ -1,0 +1,122 @@
+//! What an algorithm writes its rounds with.
+
+use super::{Message, Place, Round, Space, Transfer};
+use crate::Layout;
+use crate::thresholds::STRIPE_FROM;
+
+/// A prime, so that the samples do not fall in step with the nodes.
+const SAMPLES: usize = 61;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Detail {
+    Exact,
+    /// A few turns of each long loop stand for all. That is enough to price a schedule.
+    Sampled,
+}
+
+pub(crate) struct Builder<'a> {
+    pub layout: &'a Layout,
+    pub rank: usize,
+    /// Whether large messages are spread over all adapters.
+    pub stripes: bool,
+    detail: Detail,
+    rounds: Vec<Round>,
+    round: Round,
+    message_weight: f64,
+    reserved: usize,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(layout: &'a Layout, rank: usize, detail: Detail) -> Self {
+        let round = Round { weight: 1.0, ..Round::default() };
+        Self { layout, rank, stripes: false, detail, rounds: Vec::new(), round, message_weight: 1.0, reserved: 0 }
+    }
+
+    pub fn finish(mut self) -> Vec<Round> {
+        self.end_round();
+        self.rounds
+    }
+
+    /// Scratch memory. Ranks that are to agree on its place have to reserve the same sizes before it.
+    pub fn reserve(&mut self, len: usize) -> Place {
+        let place = Space::Scratch.at(self.reserved);
+        self.reserved += len.next_multiple_of(64);
+        place
+    }
+
+    /// A message between two ranks, of which this rank is one or both. An empty one is left out.
+    pub fn transfer(&mut self, from: usize, to: usize, message: Message) {
+        let is_striped = self.stripes && !self.layout.are_near(from, to) && message.len() >= STRIPE_FROM;
+        if is_striped {
+            let rails = self.layout.adapters();
+            (0..rails).for_each(|rail| self.add_filled(from, to, message.clone().slice(rail, rails).on_port(rail)));
+        } else {
+            self.add_filled(from, to, message);
+        }
+    }
+
+    pub fn copy(&mut self, from: Place, to: Place, len: usize) {
+        self.transfer(self.rank, self.rank, Message::of(from, to, len));
+    }
+
+    /// A message whose arrival is all that it says.
+    pub fn notify(&mut self, from: usize, to: usize) {
+        self.add(from, to, Message::default());
+    }
+
+    fn add_filled(&mut self, from: usize, to: usize, message: Message) {
+        if !message.pieces.is_empty() {
+            self.add(from, to, message);
+        }
+    }
+
+    fn add(&mut self, from: usize, to: usize, message: Message) {
+        debug_assert!(from == self.rank || to == self.rank);
+        let (list, peer) =
+            if to == self.rank { (&mut self.round.receives, from) } else { (&mut self.round.sends, to) };
+        list.push(Transfer { peer, message, weight: self.message_weight });
+    }
+
+    pub fn end_round(&mut self) {
+        let (phase, index) = self.round.key;
+        let next = Round { key: (phase, index + 1), weight: 1.0, ..Round::default() };
+        let round = std::mem::replace(&mut self.round, next);
+        if !round.sends.is_empty() || !round.receives.is_empty() {
+            self.rounds.push(round);
+        }
+    }
+
+    /// Brings the ranks in step again, after rounds in which only some took part.
+    pub fn end_phase(&mut self) {
+        self.end_round();
+        self.round.key = (self.round.key.0 + 1, 0);
+    }
+
+    /// `count` rounds.
+    pub fn rounds(&mut self, count: usize, mut round: impl FnMut(&mut Self, usize)) {
+        for (index, weight) in self.turns(count) {
+            round(self, index);
+            self.round.weight = weight;
+            self.end_round();
+        }
+    }
+
+    /// `count` turns within one round.
+    pub fn each(&mut self, count: usize, mut turn: impl FnMut(&mut Self, usize)) {
+        for (index, weight) in self.turns(count) {
+            self.message_weight = weight;
+            turn(self, index);
+        }
+        self.message_weight = 1.0;
+    }
+
+    /// The first and the last turn stand only for themselves, because they are often unlike the others.
+    fn turns(&self, count: usize) -> impl Iterator<Item = (usize, f64)> + use<> {
+        let taken = if self.detail == Detail::Sampled { count.min(SAMPLES + 2) } else { count };
+        (0..taken).map(move |turn| match turn {
+            _ if taken == count || turn == 0 => (turn, 1.0),
+            _ if turn == taken - 1 => (count - 1, 1.0),
+            _ => (1 + (2 * turn - 1) * (count - 2) / (2 * SAMPLES), (count - 2) as f64 / SAMPLES as f64),
+        })
+    }
+}

@@ -1,0 +1,284 @@
+//! From rounds of messages to the steps that the executor runs and the checker proves.
+//!
+//! All signals are messages in a link's ring. Besides those with payload there are four empty ones:
+//!
+//! | Signal | Says | Sent |
+//! |---|---|---|
+//! | clear | You may write into my memory | First in a call, to each link that will |
+//! | arrived | I have written | After each pushed or written message |
+//! | ready | You may read my memory | For each pulled message |
+//! | done | I have read | Last in a call, unless a later message has implied it |
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Message, Piece, Place, Protocol, Round, Space, Transfer};
+use crate::Layout;
+
+/// An ordered connection to a peer: a ring each way, and on an adapter a queue pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Link {
+    pub peer: usize,
+    pub port: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Span {
+    pub place: Place,
+    pub len: usize,
+}
+
+/// In this rank's memory, or in that of a rank near it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Address {
+    pub rank: usize,
+    pub place: Place,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    /// Waits for room in the peer's ring, and puts a message there. It arrives after the link's earlier writes.
+    Post { link: Link, from: Vec<Span> },
+    /// Waits for the link's next message, and copies it out or reduces it `with` another operand.
+    Take { link: Link, to: Vec<Span>, with: Option<Place> },
+    /// Makes what the link's adapter wrote visible to copies and reductions.
+    Acquire { link: Link },
+    Copy { from: Address, to: Address, len: usize },
+    Reduce { from: Address, with: Place, to: Place, len: usize },
+    /// Starts an RDMA write.
+    Write { link: Link, from: Place, to: Place, len: usize },
+    /// Waits until the link's writes have read their sources.
+    Flush { link: Link },
+}
+
+/// One rank's part of a call.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Program {
+    pub steps: Vec<Step>,
+    pub links: BTreeSet<Link>,
+    /// The spaces that the peer of a link needs a key to.
+    pub lent: BTreeSet<(Link, Space)>,
+    /// For each space, whether a peer or an adapter reaches into it.
+    pub is_exposed: [bool; Space::COUNT],
+    /// For each space, the end of the last byte that is used.
+    pub extent: [usize; Space::COUNT],
+}
+
+impl Program {
+    pub fn lower(rounds: &[Round], layout: &Layout, rank: usize) -> Self {
+        let mut lowering = Lowering { layout, rank, program: Self::default(), debts: BTreeMap::new() };
+        lowering.open(rounds);
+        rounds.iter().for_each(|round| lowering.round(round));
+        lowering.close();
+        lowering.program
+    }
+}
+
+/// What is still to be done on a link.
+#[derive(Clone, Copy, Default)]
+struct Debts {
+    take_clear: bool,
+    post_done: bool,
+    take_done: bool,
+    flush: bool,
+}
+
+struct Lowering<'a> {
+    layout: &'a Layout,
+    rank: usize,
+    program: Program,
+    debts: BTreeMap<Link, Debts>,
+}
+
+/// A transfer, with what both its ends work out about it.
+#[derive(Clone, Copy)]
+struct Routed<'a> {
+    link: Link,
+    protocol: Protocol,
+    message: &'a Message,
+}
+
+impl Routed<'_> {
+    fn needs_clear(&self) -> bool {
+        matches!(self.protocol, Protocol::Push | Protocol::Write)
+    }
+
+    /// Where the adapter puts a piece.
+    fn landing(&self, piece: &Piece) -> Place {
+        self.message.fold.map_or(piece.to, |fold| fold.landing)
+    }
+}
+
+impl Lowering<'_> {
+    fn route<'t>(&self, transfers: &'t [Transfer]) -> Vec<Routed<'t>> {
+        let route = |Transfer { peer, message, .. }: &'t Transfer| {
+            let port = if self.layout.are_near(self.rank, *peer) { 0 } else { message.port };
+            let protocol = message.protocol(self.layout, self.rank, *peer);
+            Routed { link: Link { peer: *peer, port }, protocol, message }
+        };
+        transfers.iter().map(route).collect()
+    }
+
+    fn open(&mut self, rounds: &[Round]) {
+        let mut cleared = BTreeSet::new();
+        for round in rounds {
+            for receive in self.route(&round.receives) {
+                if receive.needs_clear() && cleared.insert(receive.link) {
+                    self.post(receive.link, Vec::new());
+                }
+            }
+            for send in self.route(&round.sends) {
+                self.debts(send.link).take_clear |= send.needs_clear();
+            }
+        }
+    }
+
+    fn round(&mut self, round: &Round) {
+        let (sends, receives) = (self.route(&round.sends), self.route(&round.receives));
+        let by = |protocol| sends.iter().filter(move |send| send.protocol == protocol);
+        by(Protocol::Eager).chain(by(Protocol::Write)).chain(by(Protocol::Pull)).for_each(|send| self.send(send));
+
+        // Copies of one source follow each other with no wait between them, so that it is read once.
+        by(Protocol::Push).for_each(|send| self.await_clear(send.link));
+        by(Protocol::Push).for_each(|send| self.send(send));
+        let is_pushed_too = |local: &&Routed| {
+            local.protocol == Protocol::Local
+                && by(Protocol::Push).any(|send| send.message.pieces[0].from == local.message.pieces[0].from)
+        };
+        let (fused, others) = receives.split_at(receives.iter().take_while(is_pushed_too).count());
+        fused.iter().for_each(|local| self.receive(local));
+        by(Protocol::Push).for_each(|send| self.post(send.link, Vec::new()));
+
+        // So do the reductions into one result.
+        let is_pulled_fold = |it: &&Routed| it.protocol == Protocol::Pull && it.message.fold.is_some();
+        others.iter().filter(is_pulled_fold).for_each(|fold| self.take(fold.link, Vec::new(), None));
+        others.iter().for_each(|receive| self.receive(receive));
+        // Only now: what the peer sent in this round, it sent before it read.
+        by(Protocol::Pull).for_each(|send| self.debts(send.link).take_done = true);
+    }
+
+    fn send(&mut self, send: &Routed) {
+        let (link, pieces) = (send.link, &send.message.pieces);
+        pieces.iter().for_each(|piece| self.uses(piece.from, piece.len));
+        match send.protocol {
+            Protocol::Eager => {
+                self.post(link, pieces.iter().map(|piece| Span { place: piece.from, len: piece.len }).collect());
+            }
+            Protocol::Pull => {
+                pieces.iter().for_each(|piece| self.lend(link, piece.from));
+                self.post(link, Vec::new());
+            }
+            Protocol::Write => {
+                self.await_clear(link);
+                for piece in pieces {
+                    self.program.is_exposed[piece.from.space as usize] = true;
+                    let (from, to, len) = (piece.from, send.landing(piece), piece.len);
+                    self.program.steps.push(Step::Write { link, from, to, len });
+                }
+                self.debts(link).flush = true;
+                self.post(link, Vec::new());
+            }
+            Protocol::Push | Protocol::Local => {
+                for &Piece { from, to, len } in pieces {
+                    let (from, to) = (self.own(from), Address { rank: link.peer, place: to });
+                    self.program.steps.push(Step::Copy { from, to, len });
+                }
+            }
+        }
+    }
+
+    fn receive(&mut self, receive: &Routed) {
+        let (link, Message { pieces, fold, .. }) = (receive.link, receive.message);
+        let with = fold.map(|fold| fold.with);
+        for piece in pieces {
+            [piece.to].into_iter().chain(with).for_each(|place| self.uses(place, piece.len));
+        }
+        match receive.protocol {
+            Protocol::Eager => {
+                let to = pieces.iter().map(|piece| Span { place: piece.to, len: piece.len }).collect();
+                self.take(link, to, with);
+            }
+            Protocol::Local => {
+                for piece in pieces {
+                    self.uses(piece.from, piece.len);
+                    self.fetch(self.own(piece.from), with, piece);
+                }
+            }
+            Protocol::Pull => {
+                if fold.is_none() {
+                    self.take(link, Vec::new(), None);
+                }
+                for piece in pieces {
+                    self.fetch(Address { rank: link.peer, place: piece.from }, with, piece);
+                }
+                self.debts(link).post_done = true;
+            }
+            Protocol::Push | Protocol::Write => {
+                self.take(link, Vec::new(), None);
+                if receive.protocol == Protocol::Write {
+                    self.program.steps.push(Step::Acquire { link });
+                }
+                for piece in pieces {
+                    let landing = receive.landing(piece);
+                    self.uses(landing, piece.len);
+                    self.lend(link, landing);
+                    if fold.is_some() {
+                        self.fetch(self.own(landing), with, piece);
+                    }
+                }
+            }
+        }
+    }
+
+    fn close(&mut self) {
+        let debts = self.debts.clone();
+        let owing = |is_owed: fn(&Debts) -> bool| {
+            debts.iter().filter(move |(_, debts)| is_owed(debts)).map(|(link, _)| *link)
+        };
+        owing(|debts| debts.post_done).for_each(|link| self.post(link, Vec::new()));
+        owing(|debts| debts.take_done).for_each(|link| self.take(link, Vec::new(), None));
+        self.program.steps.extend(owing(|debts| debts.flush).map(|link| Step::Flush { link }));
+    }
+
+    fn fetch(&mut self, from: Address, with: Option<Place>, &Piece { to, len, .. }: &Piece) {
+        self.program.steps.push(match with {
+            Some(with) => Step::Reduce { from, with, to, len },
+            None => Step::Copy { from, to: self.own(to), len },
+        });
+    }
+
+    fn post(&mut self, link: Link, from: Vec<Span>) {
+        self.debts(link).post_done = false;
+        self.program.steps.push(Step::Post { link, from });
+    }
+
+    fn take(&mut self, link: Link, to: Vec<Span>, with: Option<Place>) {
+        self.await_clear(link);
+        self.debts(link).take_done = false;
+        self.program.steps.push(Step::Take { link, to, with });
+    }
+
+    fn await_clear(&mut self, link: Link) {
+        if std::mem::take(&mut self.debts(link).take_clear) {
+            self.program.steps.push(Step::Take { link, to: Vec::new(), with: None });
+        }
+    }
+
+    fn debts(&mut self, link: Link) -> &mut Debts {
+        self.program.links.insert(link);
+        self.debts.entry(link).or_default()
+    }
+
+    fn own(&self, place: Place) -> Address {
+        Address { rank: self.rank, place }
+    }
+
+    fn uses(&mut self, place: Place, len: usize) {
+        let extent = &mut self.program.extent[place.space as usize];
+        *extent = (*extent).max(place.offset + len);
+    }
+
+    fn lend(&mut self, link: Link, place: Place) {
+        self.program.is_exposed[place.space as usize] = true;
+        self.program.lent.insert((link, place.space));
+    }
+}

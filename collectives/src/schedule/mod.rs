@@ -1,0 +1,188 @@
+//! A collective as data: one rank's rounds of messages, and the steps that those are lowered to.
+//!
+//! In a round a rank starts all its sends, then takes what it receives, in order. Three rules make that
+//! safe with a single handshake for each peer and call, and the checker holds every algorithm to them:
+//!
+//! - A message lands in bytes that the call has not used before.
+//! - Bytes that were sent are not written again.
+//! - In one round, a peer's port gets at most one message.
+
+mod builder;
+mod lower;
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::builder::{Builder, Detail};
+pub(crate) use self::lower::{Address, Link, Program, Span, Step};
+use crate::Layout;
+use crate::thresholds::EAGER_MOST;
+
+/// One of a rank's buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) enum Space {
+    Input,
+    Output,
+    Scratch,
+    /// On the rank's first adapter.
+    Nic,
+}
+
+impl Space {
+    pub const COUNT: usize = 4;
+
+    pub fn at(self, offset: usize) -> Place {
+        Place { space: self, offset }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub space: Space,
+    pub offset: usize,
+}
+
+impl std::ops::Add<usize> for Place {
+    type Output = Self;
+
+    fn add(self, bytes: usize) -> Self {
+        self.space.at(self.offset + bytes)
+    }
+}
+
+/// `from` is the sender's, and `to` the receiver's.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Piece {
+    pub from: Place,
+    pub to: Place,
+    pub len: usize,
+}
+
+/// Makes the receiver reduce a message of one piece.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fold {
+    /// The other operand.
+    pub with: Place,
+    /// Where an adapter puts the message until it is reduced. Nothing else needs that.
+    pub landing: Place,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Message {
+    pub pieces: Vec<Piece>,
+    pub fold: Option<Fold>,
+    /// Each port of a pair of ranks is a queue pair of its own.
+    pub port: usize,
+    /// In shared memory, the receiver copies it rather than the sender.
+    pub is_pulled: bool,
+}
+
+impl Message {
+    pub fn of(from: Place, to: Place, len: usize) -> Self {
+        Self::from_iter([Piece { from, to, len }])
+    }
+
+    pub fn folded(self, with: Place, landing: Place) -> Self {
+        Self { fold: Some(Fold { with, landing }), is_pulled: true, ..self }
+    }
+
+    pub fn on_port(self, port: usize) -> Self {
+        Self { port, ..self }
+    }
+
+    pub fn pulled(self, is_pulled: bool) -> Self {
+        Self { is_pulled, ..self }
+    }
+
+    pub fn len(&self) -> usize {
+        self.pieces.iter().map(|piece| piece.len).sum()
+    }
+
+    /// One of `count` nearly equal parts, cut at cache lines and so between elements.
+    pub fn slice(self, index: usize, count: usize) -> Self {
+        if count == 1 {
+            return self;
+        }
+        let Range { start, end } = share(self.len(), 64, index, count);
+        let mut passed = 0;
+        let cut = |piece: &Piece| {
+            let [first, last] = [start, end].map(|edge| edge.saturating_sub(passed).min(piece.len));
+            passed += piece.len;
+            Piece { from: piece.from + first, to: piece.to + first, len: last - first }
+        };
+        let pieces = Self::from_iter(self.pieces.iter().map(cut)).pieces;
+        let fold = self.fold.map(|fold| Fold { with: fold.with + start, landing: fold.landing + start });
+        Self { pieces, fold, ..self }
+    }
+
+    pub fn protocol(&self, layout: &Layout, one: usize, other: usize) -> Protocol {
+        let in_nic = self.pieces.first().is_some_and(|piece| piece.to.space == Space::Nic);
+        if one == other {
+            Protocol::Local
+        } else if self.pieces.is_empty() || (layout.is_on_host() && !in_nic && self.len() <= EAGER_MOST) {
+            Protocol::Eager
+        } else if !layout.are_near(one, other) {
+            Protocol::Write
+        } else if self.is_pulled {
+            Protocol::Pull
+        } else {
+            Protocol::Push
+        }
+    }
+}
+
+/// Drops empty pieces, and joins those that follow each other at both ends.
+impl FromIterator<Piece> for Message {
+    fn from_iter<I: IntoIterator<Item = Piece>>(all: I) -> Self {
+        let mut pieces: Vec<Piece> = Vec::new();
+        for piece in all.into_iter().filter(|piece| piece.len > 0) {
+            match pieces.last_mut() {
+                Some(last) if last.from + last.len == piece.from && last.to + last.len == piece.to => {
+                    last.len += piece.len;
+                }
+                _ => pieces.push(piece),
+            }
+        }
+        Self { pieces, ..Self::default() }
+    }
+}
+
+/// How a message travels. Both ends work that out alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    /// A rank's message to itself.
+    Local,
+    /// Through the receiver's ring.
+    Eager,
+    /// The sender copies it into the receiver's memory.
+    Push,
+    /// The receiver copies or reduces it from the sender's memory.
+    Pull,
+    /// The adapter writes it into the receiver's memory.
+    Write,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Transfer {
+    pub peer: usize,
+    pub message: Message,
+    /// How many messages it stands for, in a sampled schedule.
+    pub weight: f64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Round {
+    /// The phase, and the round within it. Rounds with equal keys run together on all ranks.
+    pub key: (usize, usize),
+    /// How many rounds it stands for, in a sampled schedule.
+    pub weight: f64,
+    pub sends: Vec<Transfer>,
+    pub receives: Vec<Transfer>,
+}
+
+/// Part `index` of `len` bytes that are cut in `count` at multiples of `grain`.
+pub(crate) fn share(len: usize, grain: usize, index: usize, count: usize) -> Range<usize> {
+    let edge = |index: usize| (len.div_ceil(grain) * index / count * grain).min(len);
+    edge(index)..edge(index + 1)
+}

@@ -1,0 +1,34 @@
+//! Every size at which the crate changes its ways.
+
+/// A message up to this size is copied through the receiver's ring, with no handshake.
+pub const EAGER_MOST: usize = 4096;
+/// In shared memory, a message that fits this many cache lines has a flag in each, so that all of them
+/// travel at once. A longer one is read only after its flag has arrived.
+pub const FLAGGED_LINES: usize = 8;
+/// Messages that a ring holds.
+pub const SLOTS: usize = 8;
+/// A receiver that has had no message to report them in reports taken messages once there are this many.
+pub const CREDIT_EVERY: usize = SLOTS / 2;
+
+/// Copies and reductions that share their data take turns at this size, which the L1 cache holds.
+pub const FUSED_CHUNK: usize = 8 << 10;
+/// From this size on, a copy whose result this core will not read again bypasses the cache.
+pub const STREAM_FROM: usize = 4 << 20;
+
+/// A striping algorithm spreads a message over the adapters from this size on.
+pub const STRIPE_FROM: usize = 32 << 10;
+/// A pipelining algorithm cuts a message into slices of about this size.
+pub const PIPELINE_SLICE: usize = 128 << 10;
+/// And into no more than this many.
+pub const MOST_SLICES: usize = 32;
+/// Leaders pack blocks below this size, to send one piece in place of many. It costs a copy.
+pub const PACK_BELOW: usize = 8 << 10;
+/// The most of an adapter's memory that a call uses. It has about 128 KiB for all processes.
+pub const NIC_MOST: usize = 32 << 10;
+
+/// Requests in flight on one queue pair.
+pub const SEND_DEPTH: usize = 64;
+/// Writes that ring one doorbell.
+pub const LONGEST_CHAIN: usize = 16;
+/// Compiled calls that a communicator keeps.
+pub const KEPT_PLANS: usize = 128;

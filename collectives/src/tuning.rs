@@ -1,0 +1,214 @@
+//! The best algorithm for each size and layout, as `railgauge tune` measured it.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use railgauge_transfer::{Error, ErrorKind, Memory, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::names::named_enum;
+use crate::{Algorithm, Buffers, Call, Collective, Layout, Paths, invalid};
+
+const VERSION: u32 = 1;
+const LONGEST_FILE: u64 = 4 << 20;
+/// A measurement says little of sizes that are further than this factor from it.
+const REACH: usize = 16;
+
+/// Measured choices. A call takes the one for the nearest size, where all else matches.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tuning(BTreeMap<(Situation, usize), Algorithm>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Situation {
+    collective: Collective,
+    ranks: usize,
+    nodes: usize,
+    transport: Paths,
+    adapters: usize,
+    mem: Side,
+    buffers: Buffers,
+}
+
+named_enum! {
+    /// Who can touch the payload.
+    Side, "memory" {
+        /// The CPU.
+        Host = "host",
+        /// A GPU.
+        Gpu = "gpu",
+    }
+}
+
+impl Situation {
+    fn new(layout: &Layout, call: &Call, buffers: Buffers) -> Self {
+        let transport = layout.paths();
+        Self {
+            collective: call.collective,
+            ranks: layout.ranks(),
+            nodes: layout.nodes(),
+            transport,
+            adapters: if transport == Paths::SharedMemory { 0 } else { layout.adapters() },
+            mem: if matches!(layout.memory(), Memory::Gpu(_)) { Side::Gpu } else { Side::Host },
+            buffers: if call.collective == Collective::Barrier { Buffers::Own } else { buffers },
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    version: u32,
+    #[serde(default)]
+    choice: Vec<Choice>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Choice {
+    #[serde(flatten)]
+    situation: Situation,
+    bytes: usize,
+    algorithm: Algorithm,
+}
+
+impl Tuning {
+    /// The file that the variable `RAILGAUGE_TUNING` names, or else `railgauge-tuning.toml` in the working
+    /// directory.
+    pub fn default_path() -> PathBuf {
+        Self::named_path().unwrap_or_else(|| "railgauge-tuning.toml".into())
+    }
+
+    fn named_path() -> Option<PathBuf> {
+        std::env::var_os("RAILGAUGE_TUNING").filter(|path| !path.is_empty()).map(PathBuf::from)
+    }
+
+    /// Loads the [default file](Self::default_path). Only one that nobody has named may be missing.
+    pub(crate) fn load_default() -> Result<Self> {
+        let path = Self::default_path();
+        if Self::named_path().is_some() || path.exists() { Self::load(&path) } else { Ok(Self::default()) }
+    }
+
+    /// # Errors
+    /// The file cannot be read, is over 4 MiB, is of another version, or holds a wrong choice.
+    pub fn load(path: &Path) -> Result<Self> {
+        let mut text = String::new();
+        let read = std::fs::File::open(path).and_then(|file| file.take(LONGEST_FILE + 1).read_to_string(&mut text));
+        read.map_err(|cause| cause.to_string()).and_then(|_| Self::parse(&text)).map_err(|cause| {
+            invalid(format!("could not read the tuning file {}: {}", path.display(), cause.trim_end()))
+                .with_remedy("mend it, or remove it and run `railgauge tune`")
+        })
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.len() as u64 > LONGEST_FILE {
+            return Err("it is over 4 MiB".into());
+        }
+        let Versioned { version } = toml::from_str(text).map_err(|cause| cause.to_string())?;
+        if version != VERSION {
+            return Err(format!("it is of version {version}, and this program reads version {VERSION}"));
+        }
+        let mut tuning = Self::default();
+        for Choice { situation, bytes, algorithm } in toml::from_str::<File>(text).map_err(|it| it.to_string())?.choice {
+            let collective = situation.collective;
+            if !collective.has(algorithm) {
+                return Err(format!("{collective} has no algorithm {algorithm}"));
+            }
+            if let Some(other) = tuning.0.insert((situation, bytes), algorithm).filter(|&it| it != algorithm) {
+                return Err(format!("it chooses both {other} and {algorithm} for one {collective} of {bytes} bytes"));
+            }
+        }
+        Ok(tuning)
+    }
+
+    /// Replaces the file as a whole, or not at all.
+    ///
+    /// # Errors
+    /// The file or its directory cannot be written.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        let choice = self.0.iter().map(|(&(situation, bytes), &algorithm)| Choice { situation, bytes, algorithm });
+        let text = toml::to_string(&File { version: VERSION, choice: choice.collect() }).expect("it is plain data");
+        let write = || {
+            let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+            let mut draft = tempfile::Builder::new()
+                .permissions(std::fs::Permissions::from_mode(0o666))
+                .tempfile_in(target.parent().unwrap_or(&target))?;
+            draft.write_all(text.as_bytes())?;
+            std::io::Result::Ok(_ = draft.persist(target)?)
+        };
+        write().map_err(|cause| {
+            Error::new(ErrorKind::System, format!("could not write the tuning file {}: {}", path.display(), cause.kind()))
+        })
+    }
+
+    /// Makes `algorithm` the choice for calls like `call`.
+    ///
+    /// # Errors
+    /// The algorithm does not [fit](Algorithm::fits).
+    pub fn record(&mut self, layout: &Layout, call: &Call, buffers: Buffers, algorithm: Algorithm) -> Result<()> {
+        algorithm.fits(call, layout)?;
+        self.0.insert((Situation::new(layout, call, buffers), call.bytes), algorithm);
+        Ok(())
+    }
+
+    /// The choice for the size that is nearest by ratio, if it is within a factor of 16. A call above the
+    /// largest size that was measured, if that is 1 MiB or more, takes its choice too.
+    pub fn choose(&self, layout: &Layout, call: &Call, buffers: Buffers) -> Option<Algorithm> {
+        let situation = Situation::new(layout, call, buffers);
+        let measured = self.0.range((situation, 0)..=(situation, usize::MAX));
+        let ratio = |bytes: usize| bytes.max(call.bytes).max(1) as f64 / bytes.min(call.bytes).max(1) as f64;
+        let (&(_, bytes), &algorithm) = measured.min_by(|a, b| ratio(a.0.1).total_cmp(&ratio(b.0.1)))?;
+        let applies = ratio(bytes) <= REACH as f64 || (1 << 20..call.bytes).contains(&bytes);
+        (applies && algorithm.fits(call, layout).is_ok()).then_some(algorithm)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sample() -> (Layout, Tuning) {
+        let (layout, mut tuning) = (Layout::regular(2, 3).unwrap(), Tuning::default());
+        for (bytes, algorithm) in [(8, Algorithm::Bruck), (512, Algorithm::Leader), (1 << 20, Algorithm::Ring)] {
+            tuning.record(&layout, &Call::allgather(bytes), Buffers::Own, algorithm).unwrap();
+        }
+        (layout, tuning)
+    }
+
+    #[test]
+    fn a_call_takes_the_nearest_size_of_its_own_situation() {
+        let (layout, tuning) = sample();
+        let choose = |bytes| tuning.choose(&layout, &Call::allgather(bytes), Buffers::Own);
+        let [bruck, leader, ring] = [Algorithm::Bruck, Algorithm::Leader, Algorithm::Ring].map(Some);
+        assert_eq!([0, 63, 65, 8192, 16384, 1 << 30].map(choose), [bruck, bruck, leader, leader, None, ring]);
+        assert_eq!(tuning.choose(&layout, &Call::allgather(8), Buffers::Slices), None);
+        assert_eq!(tuning.choose(&layout, &Call::alltoall(8), Buffers::Own), None);
+        assert_eq!(tuning.choose(&Layout::regular(3, 2).unwrap(), &Call::allgather(8), Buffers::Own), None);
+    }
+
+    #[test]
+    fn a_file_is_read_as_editors_save_it_and_faults_are_named() {
+        let (file, tuning) = (tempfile::NamedTempFile::new().unwrap(), sample().1);
+        tuning.save(file.path()).unwrap();
+        assert_eq!(Tuning::load(file.path()).unwrap(), tuning);
+        let text = std::fs::read_to_string(file.path()).unwrap();
+        let edited = format!("\u{feff}# mine\n{text}").replace('\n', "\r\n").replace("\"ring\"", "\"Ring\"");
+        assert_eq!(Tuning::parse(&edited).unwrap(), tuning);
+        for (old, new, fault) in [
+            ("version = 1", "version = 2", "version 2"),
+            ("version = 1", "", "version"),
+            ("\"ring\"", "\"split\"", "allgather has no algorithm split"),
+            ("\"ring\"", "\"rings\"", "`rings` is no algorithm"),
+            ("bytes = 512", "bytes = 8", "both bruck and leader"),
+            ("[[choice]]", "[[choices]]", "choices"),
+        ] {
+            let cause = Tuning::parse(&text.replace(old, new)).unwrap_err();
+            assert!(cause.contains(fault), "{cause}");
+        }
+    }
+}
