@@ -21,7 +21,8 @@ fn main() -> Result<ExitCode> {
     let bytes = size_of_val(&gradient[..]);
     let (mut input, mut output) = (communicator.buffer(bytes)?, communicator.buffer(bytes)?);
     input.write(0, &gradient)?;
-    let mut pending = communicator.start(&Call::allreduce(bytes, Datatype::F32, Operator::Sum), &input, &mut output)?;
+    let mut pending =
+        communicator.start(&Call::allreduce(bytes, Datatype::F32, Operator::Sum), &input, &mut output)?;
     while !pending.poll()? {
         // Other work goes here.
     }

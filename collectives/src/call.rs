@@ -154,7 +154,8 @@ impl Call {
     }
 
     pub(crate) fn check(&self, ranks: usize) -> Result<()> {
-        let cause = if let Some(offsets) = self.offsets.as_ref().filter(|offsets| offsets.len() != ranks + 1) {
+        let cause = if let Some(offsets) = self.offsets.as_ref().filter(|offsets| offsets.len() != ranks + 1)
+        {
             format!("it has {} sizes for {ranks} ranks", offsets.len() - 1)
         } else if self.root >= ranks {
             format!("the last rank is {}", ranks - 1)

@@ -48,7 +48,10 @@ impl Layout {
         };
         let node_of: Vec<_> = labels.into_iter().take(Job::MAX_RANKS + 1).map(number).collect();
         if !(1..=Job::MAX_RANKS).contains(&node_of.len()) {
-            return Err(invalid(format!("could not lay out the ranks: there can be 1 to {}", Job::MAX_RANKS)));
+            return Err(invalid(format!(
+                "could not lay out the ranks: there can be 1 to {}",
+                Job::MAX_RANKS
+            )));
         }
         let mut order = Vec::from_iter(0..node_of.len());
         order.sort_by_key(|&rank| node_of[rank]);

@@ -46,7 +46,9 @@ mod tuning;
 pub use algorithms::Algorithm;
 pub use call::{Call, Collective};
 pub use check::check;
-pub use communicator::{Buffer, Buffers, Chooser, Communicator, Element, Input, Options, Outcome, Output, Pending};
+pub use communicator::{
+    Buffer, Buffers, Chooser, Communicator, Element, Input, Options, Outcome, Output, Pending,
+};
 pub use layout::{Layout, Paths};
 pub use model::Machine;
 use railgauge_transfer::{Error, ErrorKind};

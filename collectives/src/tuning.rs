@@ -98,7 +98,8 @@ impl Tuning {
     /// The file cannot be read, is over 4 MiB, is of another version, or holds a wrong choice.
     pub fn load(path: &Path) -> Result<Self> {
         let mut text = String::new();
-        let read = std::fs::File::open(path).and_then(|file| file.take(LONGEST_FILE + 1).read_to_string(&mut text));
+        let read =
+            std::fs::File::open(path).and_then(|file| file.take(LONGEST_FILE + 1).read_to_string(&mut text));
         read.map_err(|cause| cause.to_string()).and_then(|_| Self::parse(&text)).map_err(|cause| {
             invalid(format!("could not read the tuning file {}: {}", path.display(), cause.trim_end()))
                 .with_remedy("mend it, or remove it and run `railgauge tune`")
@@ -114,13 +115,18 @@ impl Tuning {
             return Err(format!("it is of version {version}, and this program reads version {VERSION}"));
         }
         let mut tuning = Self::default();
-        for Choice { situation, bytes, algorithm } in toml::from_str::<File>(text).map_err(|it| it.to_string())?.choice {
+        for Choice { situation, bytes, algorithm } in
+            toml::from_str::<File>(text).map_err(|it| it.to_string())?.choice
+        {
             let collective = situation.collective;
             if !collective.has(algorithm) {
                 return Err(format!("{collective} has no algorithm {algorithm}"));
             }
-            if let Some(other) = tuning.0.insert((situation, bytes), algorithm).filter(|&it| it != algorithm) {
-                return Err(format!("it chooses both {other} and {algorithm} for one {collective} of {bytes} bytes"));
+            if let Some(other) = tuning.0.insert((situation, bytes), algorithm).filter(|&it| it != algorithm)
+            {
+                return Err(format!(
+                    "it chooses both {other} and {algorithm} for one {collective} of {bytes} bytes"
+                ));
             }
         }
         Ok(tuning)
@@ -131,8 +137,10 @@ impl Tuning {
     /// # Errors
     /// The file or its directory cannot be written.
     pub fn save(&self, path: &Path) -> Result<()> {
-        let choice = self.0.iter().map(|(&(situation, bytes), &algorithm)| Choice { situation, bytes, algorithm });
-        let text = toml::to_string(&File { version: VERSION, choice: choice.collect() }).expect("it is plain data");
+        let choice =
+            self.0.iter().map(|(&(situation, bytes), &algorithm)| Choice { situation, bytes, algorithm });
+        let text =
+            toml::to_string(&File { version: VERSION, choice: choice.collect() }).expect("it is plain data");
         let write = || {
             let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
             let mut draft = tempfile::Builder::new()
@@ -142,7 +150,10 @@ impl Tuning {
             std::io::Result::Ok(_ = draft.persist(target)?)
         };
         write().map_err(|cause| {
-            Error::new(ErrorKind::System, format!("could not write the tuning file {}: {}", path.display(), cause.kind()))
+            Error::new(
+                ErrorKind::System,
+                format!("could not write the tuning file {}: {}", path.display(), cause.kind()),
+            )
         })
     }
 
@@ -150,7 +161,13 @@ impl Tuning {
     ///
     /// # Errors
     /// The algorithm does not [fit](Algorithm::fits).
-    pub fn record(&mut self, layout: &Layout, call: &Call, buffers: Buffers, algorithm: Algorithm) -> Result<()> {
+    pub fn record(
+        &mut self,
+        layout: &Layout,
+        call: &Call,
+        buffers: Buffers,
+        algorithm: Algorithm,
+    ) -> Result<()> {
         algorithm.fits(call, layout)?;
         self.0.insert((Situation::new(layout, call, buffers), call.bytes), algorithm);
         Ok(())
@@ -174,7 +191,9 @@ mod tests {
 
     fn sample() -> (Layout, Tuning) {
         let (layout, mut tuning) = (Layout::regular(2, 3).unwrap(), Tuning::default());
-        for (bytes, algorithm) in [(8, Algorithm::Bruck), (512, Algorithm::Leader), (1 << 20, Algorithm::Ring)] {
+        for (bytes, algorithm) in
+            [(8, Algorithm::Bruck), (512, Algorithm::Leader), (1 << 20, Algorithm::Ring)]
+        {
             tuning.record(&layout, &Call::allgather(bytes), Buffers::Own, algorithm).unwrap();
         }
         (layout, tuning)

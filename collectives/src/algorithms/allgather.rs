@@ -18,7 +18,9 @@ pub(super) fn build(builder: &mut Builder, call: &Call, algorithm: Algorithm) {
     builder.stripes = matches!(algorithm, Algorithm::Striped | Algorithm::PipelinedRing);
     match algorithm {
         Algorithm::Leader => lanes::allgather(builder, call, 1, bruck, Sharing::Afterwards),
-        Algorithm::MultiLeader => lanes::allgather(builder, call, call.leaders.min(all), bruck, Sharing::Afterwards),
+        Algorithm::MultiLeader => {
+            lanes::allgather(builder, call, call.leaders.min(all), bruck, Sharing::Afterwards)
+        }
         Algorithm::AllLeaders => lanes::allgather(builder, call, all, bruck, Sharing::Meanwhile),
         Algorithm::AllLeadersRing => lanes::allgather(builder, call, all, Pattern::Ring, Sharing::Meanwhile),
         Algorithm::Striped => lanes::allgather(builder, call, 1, Pattern::Ring, Sharing::Meanwhile),
@@ -82,7 +84,8 @@ fn through_nic(builder: &mut Builder, call: &Call) {
             Some(Piece { from: Output.at(call.offset(rank)), to: Nic.at(*end - len(rank)), len: len(rank) })
         })
     };
-    let block = |seat: usize| Message::of(Input.at(0), Output.at(call.offset(members[seat])), len(members[seat]));
+    let block =
+        |seat: usize| Message::of(Input.at(0), Output.at(call.offset(members[seat])), len(members[seat]));
     star(builder, members[0], members, Flow::Inward, block);
     if rank == members[0] {
         builder.transfer(rank, rank, block(0));
@@ -98,7 +101,11 @@ fn through_nic(builder: &mut Builder, call: &Call) {
         let team = Team { size: layout.nodes(), me: node, rank: &leader };
         Gather { team, blocks: &blocks }.follow(builder, Pattern::Bruck { ports: 1 });
         let others = (0..layout.nodes()).filter(|&other| other != node).flat_map(loads);
-        builder.transfer(rank, rank, others.map(|load| Piece { from: load.to, to: load.from, ..load }).collect());
+        builder.transfer(
+            rank,
+            rank,
+            others.map(|load| Piece { from: load.to, to: load.from, ..load }).collect(),
+        );
     }
     builder.end_phase();
     let whole = Message::of(Output.at(0), Output.at(0), call.output_len(layout.ranks())).pulled(true);

@@ -48,7 +48,8 @@ fn by_leaders(builder: &mut Builder, len: usize) {
     let node = layout.node_of(rank);
     let (members, size) = (layout.members(node), |node| layout.members(node).len());
     // Both are ordered by the other node, then by sender, then by receiver.
-    let [outgoing, incoming] = [(); 2].map(|()| builder.reserve(layout.ranks() * layout.ranks_per_node() * len));
+    let [outgoing, incoming] =
+        [(); 2].map(|()| builder.reserve(layout.ranks() * layout.ranks_per_node() * len));
     let between = |here: usize, there: usize| layout.ranks_before(there) * size(here) * len;
     let everyone = || (0..layout.nodes()).flat_map(|there| (0..size(there)).map(move |seat| (there, seat)));
 
@@ -69,7 +70,11 @@ fn by_leaders(builder: &mut Builder, len: usize) {
     if rank == members[0] {
         let team = Team { size: layout.nodes(), me: node, rank: &|node| layout.members(node)[0] };
         let parcel = |from, to| {
-            Message::of(outgoing + between(from, to), incoming + between(to, from), size(from) * size(to) * len)
+            Message::of(
+                outgoing + between(from, to),
+                incoming + between(to, from),
+                size(from) * size(to) * len,
+            )
         };
         team.transfer(builder, node, node, parcel(node, node));
         builder.each(team.size - 1, |builder, turn| team.shift(builder, turn + 1, parcel));

@@ -17,7 +17,9 @@ pub(super) fn build(builder: &mut Builder, call: &Call, algorithm: Algorithm) {
         }),
         Algorithm::DirectRead => team.transfer(builder, 0, team.me, whole.pulled(true)),
         Algorithm::ScatterRing => scatter_ring(builder, &team, call.bytes),
-        Algorithm::Leader | Algorithm::NicForward => by_leaders(builder, call, algorithm == Algorithm::NicForward),
+        Algorithm::Leader | Algorithm::NicForward => {
+            by_leaders(builder, call, algorithm == Algorithm::NicForward)
+        }
         _ => unreachable!("broadcast has no {algorithm}"),
     }
 }

@@ -61,21 +61,32 @@ impl Gather<'_> {
     }
 
     pub fn follow(&self, builder: &mut Builder, pattern: Pattern) {
-        builder.rounds(pattern.rounds(self.team.size), |builder, round| self.round(builder, pattern, round, (0, 1)));
+        builder.rounds(pattern.rounds(self.team.size), |builder, round| {
+            self.round(builder, pattern, round, (0, 1))
+        });
     }
 
     /// One of `slices` slices of a round's messages.
-    pub fn round(&self, builder: &mut Builder, pattern: Pattern, round: usize, (slice, slices): (usize, usize)) {
+    pub fn round(
+        &self,
+        builder: &mut Builder,
+        pattern: Pattern,
+        round: usize,
+        (slice, slices): (usize, usize),
+    ) {
         let team = &self.team;
         match pattern {
             Pattern::Ring => {
-                team.shift(builder, 1, |from, _| self.run(from, team.behind(from, round), 1).slice(slice, slices));
+                team.shift(builder, 1, |from, _| {
+                    self.run(from, team.behind(from, round), 1).slice(slice, slices)
+                });
             }
             Pattern::Bruck { ports } => {
                 let held = (ports + 1).pow(round as u32);
                 for port in (0..ports).take_while(|port| (port + 1) * held < team.size) {
                     let rest = team.size - (port + 1) * held;
-                    let message = |from, _| self.run(from, from, held.min(rest)).slice(slice, slices).on_port(port);
+                    let message =
+                        |from, _| self.run(from, from, held.min(rest)).slice(slice, slices).on_port(port);
                     team.shift(builder, rest, message);
                 }
             }
@@ -113,8 +124,14 @@ impl Gather<'_> {
                 let digit = me / held % radix;
                 for port in 0..radix - 1 {
                     let member = |digit_there: usize| me - digit * held + digit_there % radix * held;
-                    for (from, to) in [(me, member(digit + port + 1)), (member(digit + radix - port - 1), me)] {
-                        core.team.transfer(builder, from, to, core.run(from, from / held * held, held).on_port(port));
+                    for (from, to) in [(me, member(digit + port + 1)), (member(digit + radix - port - 1), me)]
+                    {
+                        core.team.transfer(
+                            builder,
+                            from,
+                            to,
+                            core.run(from, from / held * held, held).on_port(port),
+                        );
                     }
                 }
                 builder.end_round();

@@ -71,7 +71,8 @@ impl<'a> Lanes<'a> {
 
     /// Each block that `lane` has from `nodes`: `from` where a leader keeps it, `to` its place in the output.
     fn blocks(&self, lane: usize, nodes: Range<usize>) -> impl Iterator<Item = Piece> {
-        let mut packed = self.packing.as_ref().map(|packing| packing.start + packing.offsets[lane][nodes.start]);
+        let mut packed =
+            self.packing.as_ref().map(|packing| packing.start + packing.offsets[lane][nodes.start]);
         nodes.flat_map(move |node| self.group(node, lane)).map(move |&rank| {
             let (to, len) = (Output.at(self.call.offset(rank)), self.len(rank));
             let from = packed.unwrap_or(to);
@@ -81,13 +82,21 @@ impl<'a> Lanes<'a> {
     }
 
     fn between_leaders(&self, lane: usize, nodes: Range<usize>) -> Message {
-        let Some(Packing { start, offsets }) = &self.packing else { return self.blocks(lane, nodes).collect() };
+        let Some(Packing { start, offsets }) = &self.packing else {
+            return self.blocks(lane, nodes).collect();
+        };
         let (first, end) = (offsets[lane][nodes.start], offsets[lane][nodes.end]);
         Message::of(*start + first, *start + first, end - first)
     }
 
     /// Every rank of `node` takes one slice of what its leaders have from the `origins`.
-    fn share(&self, builder: &mut Builder, lane: usize, origins: &[Range<usize>; 2], (slice, slices): (usize, usize)) {
+    fn share(
+        &self,
+        builder: &mut Builder,
+        lane: usize,
+        origins: &[Range<usize>; 2],
+        (slice, slices): (usize, usize),
+    ) {
         let (rank, node) = (builder.rank, self.layout.node_of(builder.rank));
         let message = |lane| {
             let blocks = origins.iter().flat_map(|nodes| self.blocks(lane, nodes.clone()));
@@ -111,7 +120,13 @@ impl<'a> Lanes<'a> {
     }
 }
 
-pub(super) fn allgather(builder: &mut Builder, call: &Call, count: usize, pattern: Pattern, sharing: Sharing) {
+pub(super) fn allgather(
+    builder: &mut Builder,
+    call: &Call,
+    count: usize,
+    pattern: Pattern,
+    sharing: Sharing,
+) {
     let (layout, rank, lanes) = (builder.layout, builder.rank, Lanes::new(builder, call, count));
     let node = layout.node_of(rank);
     let lane = ((layout.seat_of(rank) + 1) * count - 1) / layout.members(node).len();
@@ -136,11 +151,13 @@ pub(super) fn allgather(builder: &mut Builder, call: &Call, count: usize, patter
         builder.end_phase();
         return lanes.share(builder, lane, &team.wrapping(0, team.size), (0, 1));
     }
-    let slices = if pattern == Pattern::Ring { slices(call.bytes * layout.ranks_per_node() / count) } else { 1 };
+    let slices =
+        if pattern == Pattern::Ring { slices(call.bytes * layout.ranks_per_node() / count) } else { 1 };
     let turns = pattern.rounds(team.size) * slices;
     builder.rounds(turns + 1, |builder, turn| {
         // First the node's own blocks, whole, and then each slice that the last turn brought.
-        let (rounds, slice) = turn.checked_sub(1).map_or((0, (0, 1)), |last| (last / slices + 1, (last % slices, slices)));
+        let (rounds, slice) =
+            turn.checked_sub(1).map_or((0, (0, 1)), |last| (last / slices + 1, (last % slices, slices)));
         let (first, count) = pattern.gain(&team, rounds);
         lanes.share(builder, lane, &team.wrapping(first, count), slice);
         if leads && turn < turns {

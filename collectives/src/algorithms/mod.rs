@@ -86,9 +86,17 @@ impl Collective {
                 AllLeadersRing,
                 Striped,
             ],
-            Self::Allreduce => {
-                &[Direct, Split, SplitRead, RecursiveDoubling, Bruck, Ring, Leader, AllLeaders, AllLeadersRing]
-            }
+            Self::Allreduce => &[
+                Direct,
+                Split,
+                SplitRead,
+                RecursiveDoubling,
+                Bruck,
+                Ring,
+                Leader,
+                AllLeaders,
+                AllLeadersRing,
+            ],
             Self::ReduceScatter => &[Direct, Bruck, Ring, Leader],
             Self::Broadcast => &[Binomial, DirectRead, ScatterRing, Leader],
             Self::Alltoall => &[Direct, DirectRead, Pairwise, Bruck, Leader],
@@ -115,7 +123,8 @@ impl Algorithm {
         let collective = call.collective;
         if !collective.has(self) {
             let names: Vec<_> = collective.algorithms().iter().map(|algorithm| algorithm.name()).collect();
-            let message = format!("could not run {collective} by {self}: its algorithms are {}", names.join(", "));
+            let message =
+                format!("could not run {collective} by {self}: its algorithms are {}", names.join(", "));
             return Err(invalid(message));
         }
         let cause = if self != Self::NicForward {

@@ -21,7 +21,9 @@ pub(super) fn allreduce(builder: &mut Builder, call: &Call, algorithm: Algorithm
     match algorithm {
         Algorithm::Leader => by_lanes(builder, whole, 1, Algorithm::RecursiveDoubling),
         Algorithm::AllLeaders => by_lanes(builder, whole, builder.layout.smallest_node(), Algorithm::Bruck),
-        Algorithm::AllLeadersRing => by_lanes(builder, whole, builder.layout.smallest_node(), Algorithm::Ring),
+        Algorithm::AllLeadersRing => {
+            by_lanes(builder, whole, builder.layout.smallest_node(), Algorithm::Ring)
+        }
         _ => within(builder, Team::of_all(builder), whole, algorithm),
     }
 }
@@ -84,7 +86,8 @@ fn recursive_doubling(builder: &mut Builder, team: Team, Vector { from, to, len 
         let next = if 2 * distance == folding.core { to } else { builder.reserve(len) };
         let held = |member| partial.unwrap_or(if folding.pair(member).is_some() { joined } else { from });
         if folding.member(seat) == team.me {
-            let message = |sender, receiver| Message::of(held(sender), next, len).folded(held(receiver), next);
+            let message =
+                |sender, receiver| Message::of(held(sender), next, len).folded(held(receiver), next);
             team.swap(builder, folding.member(seat ^ distance), message);
         }
         builder.end_round();
@@ -115,7 +118,8 @@ fn by_lanes(builder: &mut Builder, Vector { from, to, len }: Vector, lanes: usiz
         within(builder, team, vector, between);
     }
     builder.end_phase();
-    let result = |lane| Message::of(to + share(lane).start, to + share(lane).start, share(lane).len()).pulled(true);
+    let result =
+        |lane| Message::of(to + share(lane).start, to + share(lane).start, share(lane).len()).pulled(true);
     if seat < lanes {
         star(builder, rank, members, Flow::Outward, |_| result(seat));
     }
@@ -137,7 +141,11 @@ fn reduce_in_node(builder: &mut Builder, lanes: usize, operands: impl Fn(usize) 
         }
     });
     if seat < lanes {
-        reduce_here(builder, &Team { size: members.len(), me: seat, rank: &|seat| members[seat] }, operands(seat));
+        reduce_here(
+            builder,
+            &Team { size: members.len(), me: seat, rank: &|seat| members[seat] },
+            operands(seat),
+        );
     }
     builder.end_phase();
 }
@@ -166,7 +174,8 @@ fn scatter_by_leaders(builder: &mut Builder, block: usize) {
     reduce_in_node(builder, 1, |_| Operands { from: Input.at(0), to: reduced, len, landing });
     if rank == members[0] {
         // A smaller node's share is filled up with its last block, whose result nobody reads.
-        let places = (0..layout.nodes()).flat_map(|node| (0..layout.ranks_per_node()).map(move |seat| (node, seat)));
+        let places =
+            (0..layout.nodes()).flat_map(|node| (0..layout.ranks_per_node()).map(move |seat| (node, seat)));
         let pieces = places.enumerate().map(|(index, (node, seat))| {
             let owner = layout.members(node)[seat.min(layout.members(node).len() - 1)];
             Piece { from: reduced + owner * block, to: by_node + index * block, len: block }

@@ -28,7 +28,11 @@ pub(super) struct Operands {
     pub landing: Place,
 }
 
-pub(super) fn contribution(sender: usize, receiver: usize, Operands { from, to, len, landing }: Operands) -> Message {
+pub(super) fn contribution(
+    sender: usize,
+    receiver: usize,
+    Operands { from, to, len, landing }: Operands,
+) -> Message {
     let message = Message::of(from, to, len).pulled(true);
     match (sender, receiver) {
         (0, 1) | (1, 0) => message.folded(from, landing + sender * len),
@@ -62,7 +66,12 @@ impl Scatter<'_> {
         let (team, landing) = (&self.team, builder.reserve(self.longest_share() * self.team.size));
         let operands = |member| {
             let share = self.share(member);
-            Operands { from: self.from + share.start, to: (self.result)(share.start), len: share.len(), landing }
+            Operands {
+                from: self.from + share.start,
+                to: (self.result)(share.start),
+                len: share.len(),
+                landing,
+            }
         };
         builder.each(team.size - 1, |builder, turn| {
             let other = team.ahead(team.me, turn + 1);
@@ -94,7 +103,8 @@ impl Scatter<'_> {
         if team.size == 1 {
             return self.direct(builder);
         }
-        let (partial, landing) = (builder.reserve(self.len), builder.reserve(self.longest_share() * team.size));
+        let (partial, landing) =
+            (builder.reserve(self.len), builder.reserve(self.longest_share() * team.size));
         let len_of = |first, count| -> usize {
             let len = |members: Range<usize>| self.share(members.end).start - self.share(members.start).start;
             team.wrapping(first, count).map(len).iter().sum()

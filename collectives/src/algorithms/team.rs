@@ -28,7 +28,9 @@ impl Team<'_> {
     /// Sends to the member `distance` ahead, and receives from the one as far behind. `message` is given the
     /// sender and the receiver.
     pub fn shift(&self, builder: &mut Builder, distance: usize, message: impl Fn(usize, usize) -> Message) {
-        for (from, to) in [(self.me, self.ahead(self.me, distance)), (self.behind(self.me, distance), self.me)] {
+        for (from, to) in
+            [(self.me, self.ahead(self.me, distance)), (self.behind(self.me, distance), self.me)]
+        {
             self.transfer(builder, from, to, message(from, to));
         }
     }
@@ -52,7 +54,8 @@ impl Team<'_> {
 
 /// 1, `radix`, `radix`², ... below `size`.
 pub(super) fn distances(size: usize, radix: usize) -> impl Iterator<Item = usize> {
-    std::iter::successors(Some(1), move |distance| Some(distance * radix)).take_while(move |&distance| distance < size)
+    std::iter::successors(Some(1), move |distance| Some(distance * radix))
+        .take_while(move |&distance| distance < size)
 }
 
 /// Gives `whole` members to `core` of them, for an algorithm that needs a certain number. The first few of

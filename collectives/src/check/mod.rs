@@ -33,8 +33,9 @@ const SURE_ROOM: usize = SLOTS - (CREDIT_EVERY - 1);
 /// A call names no algorithm, or one that does not fit. A fault in a schedule is [`ErrorKind::Transfer`].
 pub fn check(layout: &Layout, calls: &[Call]) -> Result<()> {
     let programs = |call: &Call| {
-        let algorithm: Algorithm =
-            call.algorithm.ok_or_else(|| invalid(format!("could not check {call}: it names no algorithm")))?;
+        let algorithm: Algorithm = call
+            .algorithm
+            .ok_or_else(|| invalid(format!("could not check {call}: it names no algorithm")))?;
         algorithm.fits(call, layout)?;
         Ok((0..layout.ranks()).map(|rank| algorithm.program(call, layout, rank)).collect())
     };
@@ -112,7 +113,9 @@ impl World<'_> {
             self.clocks[rank].tick(rank);
             let has_passed = match turn.checked_sub(1).map(|index| steps.get(index)) {
                 None => self.enter(rank, call).map(|()| true),
-                Some(Some(step)) => self.step(rank, call, step).map_err(|fault| format!("{fault}, at {step:?}")),
+                Some(Some(step)) => {
+                    self.step(rank, call, step).map_err(|fault| format!("{fault}, at {step:?}"))
+                }
                 Some(None) => self.leave(rank, call).map(|()| true),
             };
             if !has_passed.map_err(|fault| format!("rank {rank} in {}: {fault}", self.calls[call]))? {
@@ -131,13 +134,20 @@ impl World<'_> {
             _ => (Space::Input, call.input_len(rank, self.layout.ranks())),
         };
         self.scribble(rank, number)?;
-        self.write(rank, Address { rank, place: space.at(0) }, Data::of(len, Value::input(number, rank, 0)), None)
+        self.write(
+            rank,
+            Address { rank, place: space.at(0) },
+            Data::of(len, Value::input(number, rank, 0)),
+            None,
+        )
     }
 
     /// Between calls the caller may do anything to its buffers.
     fn scribble(&mut self, rank: usize, number: usize) -> Proof {
         let (call, ranks) = (&self.calls[number], self.layout.ranks());
-        for (space, len) in [(Space::Input, call.input_len(rank, ranks)), (Space::Output, call.output_len(ranks))] {
+        for (space, len) in
+            [(Space::Input, call.input_len(rank, ranks)), (Space::Output, call.output_len(ranks))]
+        {
             self.write(rank, Address { rank, place: space.at(0) }, Data::of(len, Value::default()), None)?;
         }
         Ok(())
@@ -145,13 +155,17 @@ impl World<'_> {
 
     fn leave(&mut self, rank: usize, number: usize) -> Proof {
         let (call, ranks) = (&self.calls[number], self.layout.ranks());
-        let output = self.read(rank, Address { rank, place: Space::Output.at(0) }, call.output_len(ranks), None)?;
+        let output =
+            self.read(rank, Address { rank, place: Space::Output.at(0) }, call.output_len(ranks), None)?;
         output.compare(&Data::expected(call, number, rank, ranks), Value::has_terms_of)?;
         if call.collective == Collective::Allreduce {
             let first = self.results.entry(number).or_insert_with(|| output.clone());
-            output.compare(first, Value::eq).map_err(|_| "its result is reduced in another order than a peer's")?;
+            output
+                .compare(first, Value::eq)
+                .map_err(|_| "its result is reduced in another order than a peer's")?;
         }
-        let has_seen = |other| self.entries.get(&(number, other)).is_some_and(|&it| self.clocks[rank].has_seen(it));
+        let has_seen =
+            |other| self.entries.get(&(number, other)).is_some_and(|&it| self.clocks[rank].has_seen(it));
         if call.collective == Collective::Barrier && !(0..ranks).all(has_seen) {
             return Err("it leaves before all have entered".into());
         }
@@ -167,14 +181,18 @@ impl World<'_> {
             Step::Take { link, ref to, with } => return self.take(rank, call, link, to, with),
             Step::Acquire { .. } => {}
             Step::Copy { from, to, len } => {
-                [from, to].iter().try_for_each(|&end| self.check_reach(rank, call, port_0(end.rank), end, len))?;
+                [from, to]
+                    .iter()
+                    .try_for_each(|&end| self.check_reach(rank, call, port_0(end.rank), end, len))?;
                 let data = self.read(rank, from, len, None)?;
                 self.write(rank, to, data, None)?;
             }
             Step::Reduce { from, with, to, len } => {
                 let ends = [from, own(with), own(to)];
                 ends.iter().try_for_each(|&end| self.check_reach(rank, call, port_0(end.rank), end, len))?;
-                let data = self.read(rank, from, len, None)?.reduce(self.read(rank, own(with), len, None)?, element_len)?;
+                let data = self
+                    .read(rank, from, len, None)?
+                    .reduce(self.read(rank, own(with), len, None)?, element_len)?;
                 self.write(rank, own(to), data, None)?;
             }
             Step::Write { link, from, to, len } => {
@@ -182,7 +200,8 @@ impl World<'_> {
                 [own(from), to].iter().try_for_each(|&end| self.check_reach(rank, call, link, end, len))?;
                 let wire = self.wire(rank, link);
                 wire.writes += 1;
-                let [reading, writing] = [wire.reader, wire.writer].map(|thread| Moment { thread, time: wire.writes });
+                let [reading, writing] =
+                    [wire.reader, wire.writer].map(|thread| Moment { thread, time: wire.writes });
                 let data = self.read(rank, own(from), len, Some(reading))?;
                 self.write(rank, to, data, Some(writing))?;
             }
@@ -209,12 +228,21 @@ impl World<'_> {
         }
         let mut clock = self.clocks[rank].clone();
         let wire = self.wire(rank, link);
-        [wire.reader, wire.writer].into_iter().for_each(|thread| clock.learn(Moment { thread, time: wire.writes }));
+        [wire.reader, wire.writer]
+            .into_iter()
+            .for_each(|thread| clock.learn(Moment { thread, time: wire.writes }));
         wire.ring.push_back(Letter { call, data, clock });
         Ok(true)
     }
 
-    fn take(&mut self, rank: usize, call: usize, link: Link, to: &[Span], with: Option<Place>) -> Proof<bool> {
+    fn take(
+        &mut self,
+        rank: usize,
+        call: usize,
+        link: Link,
+        to: &[Span],
+        with: Option<Place>,
+    ) -> Proof<bool> {
         let Some(mut letter) = self.wire(link.peer, Link { peer: rank, ..link }).ring.pop_front() else {
             return Ok(false);
         };
@@ -254,7 +282,12 @@ impl World<'_> {
 
     fn wire(&mut self, rank: usize, link: Link) -> &mut Wire {
         let reader = self.layout.ranks() + 2 * self.wires.len();
-        self.wires.entry((rank, link)).or_insert(Wire { ring: VecDeque::new(), reader, writer: reader + 1, writes: 0 })
+        self.wires.entry((rank, link)).or_insert(Wire {
+            ring: VecDeque::new(),
+            reader,
+            writer: reader + 1,
+            writes: 0,
+        })
     }
 
     /// By `rank` now, or by its adapter at the moment `later`.

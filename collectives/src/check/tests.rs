@@ -13,7 +13,8 @@ fn random_layout(random: &mut Rng, ranks: usize) -> Layout {
         1 => Layout::new((0..ranks).map(|rank| rank % width)),
         _ => Layout::new((0..ranks).map(|rank| rank / width)),
     };
-    let paths = [Paths::Mixed, Paths::Mixed, Paths::Mixed, Paths::SharedMemory, Paths::Adapters][random.usize(..5)];
+    let paths =
+        [Paths::Mixed, Paths::Mixed, Paths::Mixed, Paths::SharedMemory, Paths::Adapters][random.usize(..5)];
     let memory = if random.u8(..5) == 0 { Memory::Gpu(0) } else { Memory::Host };
     layout.unwrap().with_paths(paths).with_adapters(random.usize(1..=3)).with_memory(memory)
 }
@@ -42,7 +43,10 @@ fn random_call(random: &mut Rng, collective: Collective, algorithm: Algorithm, r
 
 fn every_algorithm() -> Vec<(Collective, Algorithm)> {
     let of = |&collective: &Collective| {
-        Algorithm::ALL.iter().filter(move |&&algorithm| collective.has(algorithm)).map(move |&it| (collective, it))
+        Algorithm::ALL
+            .iter()
+            .filter(move |&&algorithm| collective.has(algorithm))
+            .map(move |&it| (collective, it))
     };
     Collective::ALL.iter().flat_map(of).collect()
 }
@@ -111,7 +115,9 @@ fn each_kind_of_fault_is_caught() {
     let large = 2 * EAGER_MOST;
 
     // With no "done", a rank's caller rewrites an input that its peer is still reading.
-    assert_caught("race", &near, allgather(large, Algorithm::DirectRead), |_, steps| steps.truncate(steps.len() - 2));
+    assert_caught("race", &near, allgather(large, Algorithm::DirectRead), |_, steps| {
+        steps.truncate(steps.len() - 2)
+    });
     // With no "clear", a rank writes into the output of a call that its peer has not begun.
     assert_caught("race", &near, allgather(large, Algorithm::Direct), |_, steps| _ = steps.drain(..2));
     assert_caught("race", &far, allgather(large, Algorithm::Direct), |_, steps| {
@@ -133,7 +139,9 @@ fn each_kind_of_fault_is_caught() {
 
     let three = Layout::regular(1, 3).unwrap();
     let allreduce = Call::allreduce(large, Datatype::F32, Operator::Sum).with_algorithm(Algorithm::Direct);
-    let reductions = |steps: &[Step]| Vec::from_iter((0..steps.len()).filter(|&at| matches!(steps[at], Step::Reduce { .. })));
+    let reductions = |steps: &[Step]| {
+        Vec::from_iter((0..steps.len()).filter(|&at| matches!(steps[at], Step::Reduce { .. })))
+    };
     assert_caught("wrong data", &three, allreduce.clone(), |_, steps| {
         let last = *reductions(steps).last().unwrap();
         steps.insert(last, steps[last].clone());
@@ -158,10 +166,13 @@ fn no_step_can_be_left_out_unnoticed() {
         Call::alltoall(8).with_algorithm(Algorithm::Bruck),
     ] {
         for rank in 0..layout.ranks() {
-            for (index, step) in call.algorithm.unwrap().program(&call, &layout, rank).steps.iter().enumerate() {
+            for (index, step) in
+                call.algorithm.unwrap().program(&call, &layout, rank).steps.iter().enumerate()
+            {
                 // A flush may be implied by a later message, and an acquire does nothing on the host.
                 if !matches!(step, Step::Flush { .. } | Step::Acquire { .. }) {
-                    let leave_out = |at: usize, steps: &mut Vec<Step>| _ = (at == rank).then(|| steps.remove(index));
+                    let leave_out =
+                        |at: usize, steps: &mut Vec<Step>| _ = (at == rank).then(|| steps.remove(index));
                     assert!(fault_after(&layout, call.clone(), leave_out).is_some(), "{call}: {step:?}");
                 }
             }
@@ -174,7 +185,9 @@ fn schedules_use_the_connections_that_their_algorithms_promise() {
     let layout = Layout::regular(16, 4).unwrap().with_adapters(2);
     let far_links = |algorithm: Algorithm, rank| {
         let links = algorithm.program(&Call::allgather(1 << 20), &layout, rank).links;
-        Vec::from_iter(links.into_iter().filter(|link| !layout.are_near(rank, link.peer)).map(|it| (it.peer, it.port)))
+        Vec::from_iter(
+            links.into_iter().filter(|link| !layout.are_near(rank, link.peer)).map(|it| (it.peer, it.port)),
+        )
     };
     assert_eq!(far_links(Algorithm::Ring, 4), [(3, 0)]);
     assert_eq!(far_links(Algorithm::Striped, 4), [(0, 0), (0, 1), (8, 0), (8, 1)]);

@@ -32,7 +32,10 @@ impl Value {
 
     /// Terms that belong to different elements or calls give garbage. A term that is taken twice stays so.
     fn reduce(&self, other: &Self) -> Self {
-        if (self.call, self.offset) != (other.call, other.offset) || self.ranks.is_empty() || other.ranks.is_empty() {
+        if (self.call, self.offset) != (other.call, other.offset)
+            || self.ranks.is_empty()
+            || other.ranks.is_empty()
+        {
             return Self::default();
         }
         let mut ranks = [&self.ranks[..], &other.ranks[..]].concat();
@@ -119,7 +122,9 @@ impl Data {
         let mut offset = 0;
         for (len, found, expected) in self.clone().beside(expected.clone()) {
             if !is_alike(&found, &expected) {
-                return Err(format!("wrong data: byte {offset} of its output is {found:?}, not {expected:?}"));
+                return Err(format!(
+                    "wrong data: byte {offset} of its output is {found:?}, not {expected:?}"
+                ));
             }
             offset += len;
         }

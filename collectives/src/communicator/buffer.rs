@@ -75,7 +75,8 @@ impl Buffer {
     /// They reach past the end.
     pub fn write<T: Element>(&mut self, offset: usize, values: &[T]) -> Result<()> {
         // SAFETY: an element has no padding.
-        self.window().write(offset, unsafe { std::slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values)) })
+        self.window()
+            .write(offset, unsafe { std::slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values)) })
     }
 
     /// Fills `values` from the byte `offset`.

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 
 use railgauge_transfer::{
-    Address, Error, ErrorKind, Job, Memory, QueuePairOptions, RemoteWindow, Result, Shm, Transport, Unconnected,
-    Verbs, Window,
+    Address, Error, ErrorKind, Job, Memory, QueuePairOptions, RemoteWindow, Result, Shm, Transport,
+    Unconnected, Verbs, Window,
 };
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +55,13 @@ impl Network {
     }
 
     /// Collective.
-    pub fn compile(&mut self, job: &mut Job, call: &Call, program: &Program, operands: [Operand; 2]) -> Result<Plan> {
+    pub fn compile(
+        &mut self,
+        job: &mut Job,
+        call: &Call,
+        program: &Program,
+        operands: [Operand; 2],
+    ) -> Result<Plan> {
         let own = self.memory_for(program, operands)?;
         let mut offers = BTreeMap::<usize, Offer>::new();
         let mut halves = self.begin_links(job, program, &mut offers)?;
@@ -68,7 +74,13 @@ impl Network {
         for (peer, Offer { links, windows }) in job.exchange(offers.into_iter().collect())? {
             for (port, address, window, ring) in links {
                 let link = Link { peer, port };
-                self.finish_link(link, halves.remove(&link).ok_or_else(|| unmatched(link))?, address, window, ring)?;
+                self.finish_link(
+                    link,
+                    halves.remove(&link).ok_or_else(|| unmatched(link))?,
+                    address,
+                    window,
+                    ring,
+                )?;
             }
             for (port, space, id, key) in windows {
                 if self.layout.are_near(self.rank, peer) {
@@ -87,7 +99,11 @@ impl Network {
     }
 
     /// The window of each space, where the steps cannot run on a slice.
-    fn memory_for(&mut self, program: &Program, operands: [Operand; 2]) -> Result<[Option<Arc<Lendable>>; Space::COUNT]> {
+    fn memory_for(
+        &mut self,
+        program: &Program,
+        operands: [Operand; 2],
+    ) -> Result<[Option<Arc<Lendable>>; Space::COUNT]> {
         let mut own: [_; Space::COUNT] = Default::default();
         for (space, operand) in [Space::Input, Space::Output].into_iter().zip(operands) {
             let is_staged = program.is_exposed[space as usize] || !self.layout.is_on_host();
@@ -116,7 +132,12 @@ impl Network {
         Ok(spare.clone().filter(|_| len > 0))
     }
 
-    fn own_reach(&self, program: &Program, own: &[Option<Arc<Lendable>>], operands: [Operand; 2]) -> Result<Reach> {
+    fn own_reach(
+        &self,
+        program: &Program,
+        own: &[Option<Arc<Lendable>>],
+        operands: [Operand; 2],
+    ) -> Result<Reach> {
         let mut reach = Reach {
             rank: self.rank,
             adapters: self.layout.adapters(),
@@ -135,7 +156,9 @@ impl Network {
                 && let Some(lendable) = &own[from.space as usize]
             {
                 let adapter = link.port % reach.adapters;
-                reach.sides[from.space as usize].attached.insert(adapter, lendable.on(&self.adapters, adapter)?);
+                reach.sides[from.space as usize]
+                    .attached
+                    .insert(adapter, lendable.on(&self.adapters, adapter)?);
             }
         }
         Ok(reach)
@@ -156,7 +179,12 @@ impl Network {
     }
 
     /// One window holds the rings of all the new links.
-    fn begin_links(&self, job: &Job, program: &Program, offers: &mut BTreeMap<usize, Offer>) -> Result<BTreeMap<Link, HalfLink>> {
+    fn begin_links(
+        &self,
+        job: &Job,
+        program: &Program,
+        offers: &mut BTreeMap<usize, Offer>,
+    ) -> Result<BTreeMap<Link, HalfLink>> {
         let new: Vec<_> = program.links.iter().filter(|link| !self.index.contains_key(link)).collect();
         let is_far = |link: &Link| !self.layout.are_near(self.rank, link.peer);
         let rings: usize = new.iter().map(|link| 1 + usize::from(is_far(link))).sum();
@@ -177,18 +205,31 @@ impl Network {
             });
             let far = far.transpose()?;
             let address = far.as_ref().map(|(pair, ..)| pair.address());
-            offers.entry(link.peer).or_default().links.push((link.port, address, self.key(&lendable, link)?, inbox));
+            offers.entry(link.peer).or_default().links.push((
+                link.port,
+                address,
+                self.key(&lendable, link)?,
+                inbox,
+            ));
             halves.insert(link, HalfLink { inbox: ring(inbox), far });
             inbox += 1 + usize::from(is_far(&link));
         }
         Ok(halves)
     }
 
-    fn finish_link(&mut self, link: Link, half: HalfLink, address: Option<Address>, window: RemoteWindow, ring: usize) -> Result<()> {
+    fn finish_link(
+        &mut self,
+        link: Link,
+        half: HalfLink,
+        address: Option<Address>,
+        window: RemoteWindow,
+        ring: usize,
+    ) -> Result<()> {
         let (outbox, wire) = match half.far.zip(address) {
-            Some(((pair, outbox, source), address)) => {
-                (outbox, Some(Box::new(Wire::new(pair.connect(&address)?, source, window.at(ring * RING_LEN))?)))
-            }
+            Some(((pair, outbox, source), address)) => (
+                outbox,
+                Some(Box::new(Wire::new(pair.connect(&address)?, source, window.at(ring * RING_LEN))?)),
+            ),
             None => (Ring::new(&self.shm.map(&window)?, ring).ok_or_else(|| unmatched(link))?, None),
         };
         self.index.insert(link, self.channels.len());
@@ -198,5 +239,8 @@ impl Network {
 }
 
 fn unmatched(Link { peer, port }: Link) -> Error {
-    Error::new(ErrorKind::Transfer, format!("could not connect port {port}: the schedule of rank {peer} does not match"))
+    Error::new(
+        ErrorKind::Transfer,
+        format!("could not connect port {port}: the schedule of rank {peer} does not match"),
+    )
 }

@@ -58,7 +58,8 @@ pub(super) fn meet(job: &mut Job, options: &Options) -> Result<Meeting> {
     let settled = (job.rank() == 0).then(|| settle(&everyone, options)).transpose()?;
     let (nodes, rails, tuning): (Vec<usize>, usize, Tuning) = job.broadcast(settled)?;
     let is_crowded = job.scatter(crowding(&everyone))?;
-    let layout = Layout::new(nodes)?.with_paths(options.paths).with_adapters(rails).with_memory(options.memory);
+    let layout =
+        Layout::new(nodes)?.with_paths(options.paths).with_adapters(rails).with_memory(options.memory);
     let adapters = match &options.adapters[..] {
         _ if layout.paths() == Paths::SharedMemory => Vec::new(),
         [] => vec![Verbs::open(&VerbsOptions::default())?],
@@ -87,17 +88,25 @@ fn introduce(job: &Job, options: &Options) -> Introduction {
 /// Each rank's node, the adapters that all have, and the tuning.
 fn settle(everyone: &[Introduction], options: &Options) -> Result<(Vec<usize>, usize, Tuning)> {
     let first = &everyone[0];
-    if let Some((rank, other)) = everyone.iter().enumerate().find(|(_, other)| other.settings != first.settings) {
+    if let Some((rank, other)) =
+        everyone.iter().enumerate().find(|(_, other)| other.settings != first.settings)
+    {
         return Err(invalid(format!("has {}, and rank {rank} has {}", first.settings, other.settings)));
     }
     if options.ranks_per_node == Some(0) {
         return Err(invalid("could not make nodes of no ranks"));
     }
-    if options.paths == Paths::SharedMemory && everyone.iter().any(|it| (&it.host, &it.machine) != (&first.host, &first.machine)) {
-        return Err(Error::new(ErrorKind::Unavailable, "could not use shared memory: the ranks are on several hosts"));
+    if options.paths == Paths::SharedMemory
+        && everyone.iter().any(|it| (&it.host, &it.machine) != (&first.host, &first.machine))
+    {
+        return Err(Error::new(
+            ErrorKind::Unavailable,
+            "could not use shared memory: the ranks are on several hosts",
+        ));
     }
     let part = |rank: usize| options.ranks_per_node.map(|ranks| rank / ranks);
-    let layout = Layout::new(everyone.iter().enumerate().map(|(rank, it)| (&it.host, &it.machine, part(rank))))?;
+    let layout =
+        Layout::new(everyone.iter().enumerate().map(|(rank, it)| (&it.host, &it.machine, part(rank))))?;
     let rails = everyone.iter().map(|it| it.adapters).min().unwrap_or(0);
     let tuning = options.tuning.clone().map_or_else(Tuning::load_default, Ok)?;
     Ok(((0..everyone.len()).map(|rank| layout.node_of(rank)).collect(), rails, tuning))
@@ -132,7 +141,10 @@ mod tests {
             crowding(&Vec::from_iter(ranks.iter().map(introduce)))
         };
         assert_eq!(crowding(&[("a", &[0]), ("a", &[1]), ("b", &[0, 1]), ("b", &[0, 1])]), [false; 4]);
-        assert_eq!(crowding(&[("a", &[0]), ("a", &[1]), ("a", &[0, 1]), ("b", &[0])]), [true, true, true, false]);
+        assert_eq!(
+            crowding(&[("a", &[0]), ("a", &[1]), ("a", &[0, 1]), ("b", &[0])]),
+            [true, true, true, false]
+        );
         assert_eq!(crowding(&[("a", &[0]), ("a", &[0]), ("a", &[1, 2, 3])]), [true, true, false]);
     }
 }

@@ -72,7 +72,19 @@ impl<'job> Communicator<'job> {
         };
         let (mover, network, tuning, is_crowded) = open(job).map_err(|error| job.fail(error))?;
         let (id, machine, plans) = (unique_id(), options.machine, Vec::new());
-        Ok(Self { mover, job, id, network, tuning, machine, is_crowded, plans, buffers_made: 0, calls_made: 0, is_busy: false })
+        Ok(Self {
+            mover,
+            job,
+            id,
+            network,
+            tuning,
+            machine,
+            is_crowded,
+            plans,
+            buffers_made: 0,
+            calls_made: 0,
+            is_busy: false,
+        })
     }
 
     /// From 0.
@@ -112,7 +124,12 @@ impl<'job> Communicator<'job> {
     /// The call is wrong, a slice is not exactly as long as it needs, or a buffer is shorter: nothing has
     /// happened then. Or the ranks disagree, a transfer fails, a wait times out or a rank is lost.
     #[inline]
-    pub fn run<'a>(&mut self, call: &Call, input: impl Into<Input<'a>>, output: impl Into<Output<'a>>) -> Result<Outcome> {
+    pub fn run<'a>(
+        &mut self,
+        call: &Call,
+        input: impl Into<Input<'a>>,
+        output: impl Into<Output<'a>>,
+    ) -> Result<Outcome> {
         self.run_whole(call, input.into(), output.into())
     }
 
@@ -153,7 +170,9 @@ impl<'job> Communicator<'job> {
     /// The job has failed.
     pub fn finish(mut self) -> Result<()> {
         self.check_idle()?;
-        let left = self.agree(0, "finish".into()).and_then(|()| self.run_aside(&Plan::flushes(&self.network.channels)));
+        let left = self
+            .agree(0, "finish".into())
+            .and_then(|()| self.run_aside(&Plan::flushes(&self.network.channels)));
         left.map_err(|error| self.job.fail(error))?;
         self.job.barrier()
     }

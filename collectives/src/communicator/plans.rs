@@ -53,8 +53,12 @@ impl Communicator<'_> {
         for ((operand, len), role) in operands.into_iter().zip(lens).zip(["input", "output"]) {
             let reduced = call.reduction.map(|(datatype, _)| datatype);
             let cause = match (operand.buffer, operand.datatype) {
-                (Some(buffer), _) if buffer.communicator != self.id => "belongs to another communicator".into(),
-                (None, Some(held)) if reduced.is_some_and(|reduced| reduced != held) => format!("holds {held}"),
+                (Some(buffer), _) if buffer.communicator != self.id => {
+                    "belongs to another communicator".into()
+                }
+                (None, Some(held)) if reduced.is_some_and(|reduced| reduced != held) => {
+                    format!("holds {held}")
+                }
                 (Some(_), _) if operand.len >= len => continue,
                 (None, _) if operand.len == len => continue,
                 _ => format!("has {} bytes, and needs {len}", operand.len),
@@ -73,7 +77,8 @@ impl Communicator<'_> {
         self.check_operands(call, operands, lens)?;
         let numbers = operands.map(|operand| operand.number());
         let has_input = call.collective != crate::Collective::Broadcast;
-        let has_slices = call.collective != crate::Collective::Barrier && (numbers[1] == 0 || (has_input && numbers[0] == 0));
+        let has_slices = call.collective != crate::Collective::Barrier
+            && (numbers[1] == 0 || (has_input && numbers[0] == 0));
         let buffers = if has_slices { Buffers::Slices } else { Buffers::Own };
         let (algorithm, chooser) = match self.tuning.choose(layout, call, buffers) {
             _ if call.algorithm.is_some() => (self.machine.choose(layout, call)?, Chooser::Caller),
@@ -84,7 +89,8 @@ impl Communicator<'_> {
         let mut hasher = DefaultHasher::new();
         (call, algorithm, numbers).hash(&mut hasher);
         let digest = hasher.finish();
-        let [input, output] = numbers.map(|number| if number == 0 { "a slice".into() } else { format!("buffer {number}") });
+        let [input, output] =
+            numbers.map(|number| if number == 0 { "a slice".into() } else { format!("buffer {number}") });
         let description = format!("{} from {input} to {output}", call.clone().with_algorithm(algorithm));
 
         let plan = self.agree(digest, description).and_then(|()| {
@@ -98,7 +104,11 @@ impl Communicator<'_> {
             digest: digest as u32,
             outcome: Outcome { algorithm, chooser, buffers },
             plan: plan.map_err(|error| self.job.fail(error))?,
-            buffers: operands.iter().flat_map(|it| it.buffer).map(|buffer| Arc::downgrade(&buffer.lendable)).collect(),
+            buffers: operands
+                .iter()
+                .flat_map(|it| it.buffer)
+                .map(|buffer| Arc::downgrade(&buffer.lendable))
+                .collect(),
         };
         self.plans.insert(0, Box::new(compiled));
         Ok(())
@@ -112,7 +122,8 @@ impl Communicator<'_> {
         let all = self.job.gather((digest, description))?;
         if let Some((rank, (_, other))) = all.iter().enumerate().find(|(_, other)| other.0 != digest) {
             let detail = if *other == all[0].1 { ", with other sizes, ports or leaders" } else { "" };
-            return Err(invalid(format!("called {}, and rank {rank} called {other}{detail}", all[0].1)).with_remedy(SAME_CALLS));
+            return Err(invalid(format!("called {}, and rank {rank} called {other}{detail}", all[0].1))
+                .with_remedy(SAME_CALLS));
         }
         self.job.broadcast(Some(()))?;
         let notices = Plan::signals(&mut self.network.channels, true)?;

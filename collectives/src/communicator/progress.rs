@@ -14,7 +14,8 @@ const YIELD_AFTER: u32 = 128;
 /// Rounds of polls between two looks for a failure.
 const LOOK_EVERY: u32 = 64;
 
-pub(super) const SAME_CALLS: &str = "make the same calls in the same order on all ranks, on buffers of the same number";
+pub(super) const SAME_CALLS: &str =
+    "make the same calls in the same order on all ranks, on buffers of the same number";
 
 /// A call that is under way.
 pub(super) struct Progress {
@@ -78,9 +79,14 @@ impl Progress {
         let waited = self.stalled_since.get_or_insert_with(Instant::now).elapsed();
         // A write that failed is only seen in its completion. Polling all wires would slow a short wait.
         if waited.as_millis() > 0 {
-            engine.channels.iter_mut().flat_map(|it| &mut it.wire).try_for_each(|wire| wire.is_idle().map(drop))?;
+            engine
+                .channels
+                .iter_mut()
+                .flat_map(|it| &mut it.wire)
+                .try_for_each(|wire| wire.is_idle().map(drop))?;
         }
-        let awaited = engine.plan.awaited(&self.cursor).map(|(index, takes)| (&engine.channels[index], takes));
+        let awaited =
+            engine.plan.awaited(&self.cursor).map(|(index, takes)| (&engine.channels[index], takes));
         if let Some((channel, true)) = awaited
             && waited.as_millis() > 0
             && channel.mailbox.holds_stranger(self.cursor.stamp)
@@ -92,8 +98,9 @@ impl Progress {
         if waited > engine.watch.timeout() {
             let what = awaited.map_or("a copy".into(), |(channel, _)| format!("rank {}", channel.link.peer));
             let message = format!("waited {:?} for {what} in a collective", engine.watch.timeout());
-            return Err(Error::new(ErrorKind::Timeout, message)
-                .with_remedy("check that all ranks make the call, and the links between them; or raise the timeout"));
+            return Err(Error::new(ErrorKind::Timeout, message).with_remedy(
+                "check that all ranks make the call, and the links between them; or raise the timeout",
+            ));
         }
         Ok(())
     }

@@ -37,7 +37,13 @@ pub(crate) struct Reach {
 
 impl Plan {
     /// `index` says where each link is among `channels`.
-    pub fn compile(call: &Call, steps: &[Step], reach: &Reach, channels: &mut [Channel], index: &HashMap<Link, usize>) -> Result<Self> {
+    pub fn compile(
+        call: &Call,
+        steps: &[Step],
+        reach: &Reach,
+        channels: &mut [Channel],
+        index: &HashMap<Link, usize>,
+    ) -> Result<Self> {
         let windows = reach.sides.iter().flat_map(|side| &side.window).chain(reach.mapped.values());
         let reduction = call.reduction.map(|(datatype, operator)| Reduction::new(datatype, operator));
         let plan = Self { reduction, _windows: windows.cloned().collect(), ..Self::default() };
@@ -58,7 +64,11 @@ impl Plan {
         let op = |(channel, Channel { wire, .. }): (usize, &mut Channel)| {
             let shelves = wire.as_mut().map(|wire| wire.for_messages_of(0).map(Box::new)).transpose()?;
             let (spans, len) = (0..0, 0);
-            Ok(if takes { Op::Take { channel, spans, len, with: None } } else { Op::Post { channel, spans, len, shelves } })
+            Ok(if takes {
+                Op::Take { channel, spans, len, with: None }
+            } else {
+                Op::Post { channel, spans, len, shelves }
+            })
         };
         Ok(Self { ops: channels.iter_mut().enumerate().map(op).collect::<Result<_>>()?, ..Self::default() })
     }
@@ -119,7 +129,9 @@ impl Compiler<'_> {
                 Op::Store { window: self.nic()?, offset: from.place.offset, to: self.pointer(to, len)?, len }
             }
             Step::Copy { from, to, len } => return self.add_work(from, None, to, len),
-            Step::Reduce { from, with, to, len } => return self.add_work(from, Some(own(with)), own(to), len),
+            Step::Reduce { from, with, to, len } => {
+                return self.add_work(from, Some(own(with)), own(to), len);
+            }
             Step::Write { link, from, .. } => return self.add_writes(link, from.space, steps),
             Step::Flush { link } => Op::Flush { channel: self.index[&link] },
         };
@@ -134,7 +146,8 @@ impl Compiler<'_> {
             let key = reach.keys.get(&(link, to.space)).ok_or_else(|| out_of_reach(to))?;
             for start in (0..len).step_by(reach.longest_message) {
                 let end = len.min(start + reach.longest_message);
-                requests.push(Request::write(from.offset + start..from.offset + end, key.at(to.offset + start)));
+                requests
+                    .push(Request::write(from.offset + start..from.offset + end, key.at(to.offset + start)));
             }
         }
         let source = &reach.sides[space as usize].attached[&(link.port % reach.adapters)];
@@ -149,7 +162,8 @@ impl Compiler<'_> {
         let with = with.map(|with| self.pointer(with, len)).transpose()?;
         let (from, to) = (self.pointer(from, len)?, self.pointer(to, len)?);
         let work = Work { from, with, to, len, streams: len >= STREAM_FROM };
-        let fuses = |earlier: &[Work]| self.reach.is_on_host && len > FUSED_CHUNK && can_take_turns(earlier, &work);
+        let fuses =
+            |earlier: &[Work]| self.reach.is_on_host && len > FUSED_CHUNK && can_take_turns(earlier, &work);
         let mut works = match self.plan.ops.pop() {
             Some(Op::Work(earlier)) if fuses(&[earlier]) => vec![earlier],
             Some(Op::Fused(earlier)) if fuses(&earlier) => earlier,
@@ -158,7 +172,9 @@ impl Compiler<'_> {
                 return Ok(());
             }
         };
-        works.iter_mut().for_each(|earlier| earlier.streams &= !work.ranges().any(|start| start == earlier.to));
+        works
+            .iter_mut()
+            .for_each(|earlier| earlier.streams &= !work.ranges().any(|start| start == earlier.to));
         works.push(work);
         self.plan.ops.push(Op::Fused(works));
         Ok(())
@@ -174,7 +190,9 @@ impl Compiler<'_> {
     }
 
     fn pointer(&self, Address { rank, place }: Address, len: usize) -> Result<Pointer> {
-        let in_window = |window: &Window| (Pointer { base: 0, offset: window.as_ptr().expose_provenance() }, window.len());
+        let in_window = |window: &Window| {
+            (Pointer { base: 0, offset: window.as_ptr().expose_provenance() }, window.len())
+        };
         let side = &self.reach.sides[place.space as usize];
         let (start, room) = match &side.window {
             _ if place.space == Space::Nic => return Err(out_of_reach(place)),
@@ -191,7 +209,11 @@ impl Compiler<'_> {
     }
 
     fn nic(&self) -> Result<Window> {
-        self.reach.sides[Space::Nic as usize].window.as_deref().cloned().ok_or_else(|| out_of_reach(Space::Nic.at(0)))
+        self.reach.sides[Space::Nic as usize]
+            .window
+            .as_deref()
+            .cloned()
+            .ok_or_else(|| out_of_reach(Space::Nic.at(0)))
     }
 }
 
@@ -213,8 +235,11 @@ impl Work {
 fn can_take_turns(earlier: &[Work], work: &Work) -> bool {
     // Bounds the time to compile, and the streams that the prefetcher has to follow.
     const MOST_FUSED: usize = 16;
-    let pairs = || earlier.iter().flat_map(Work::ranges).flat_map(|one| work.ranges().map(move |other| (one, other)));
-    let are_apart = |one: Pointer, other: Pointer| one.base != other.base || one.offset.abs_diff(other.offset) >= work.len;
+    let pairs =
+        || earlier.iter().flat_map(Work::ranges).flat_map(|one| work.ranges().map(move |other| (one, other)));
+    let are_apart = |one: Pointer, other: Pointer| {
+        one.base != other.base || one.offset.abs_diff(other.offset) >= work.len
+    };
     earlier.len() < MOST_FUSED
         && earlier[0].len == work.len
         && pairs().any(|(one, other)| one == other)

@@ -46,17 +46,44 @@ struct Work {
 
 /// The steps of a program, with their addresses worked out.
 enum Op {
-    Post { channel: usize, spans: Range<usize>, len: usize, shelves: Option<Box<SlotShelves>> },
-    Take { channel: usize, spans: Range<usize>, len: usize, with: Option<Pointer> },
-    Acquire { adapter: usize },
+    Post {
+        channel: usize,
+        spans: Range<usize>,
+        len: usize,
+        shelves: Option<Box<SlotShelves>>,
+    },
+    Take {
+        channel: usize,
+        spans: Range<usize>,
+        len: usize,
+        with: Option<Pointer>,
+    },
+    Acquire {
+        adapter: usize,
+    },
     Work(Work),
     /// Of one length, on ranges that are the same or apart. They take turns, a chunk at a time.
     Fused(Vec<Work>),
-    Write { channel: usize, shelf: Shelf },
-    Flush { channel: usize },
+    Write {
+        channel: usize,
+        shelf: Shelf,
+    },
+    Flush {
+        channel: usize,
+    },
     /// From the host into a window of any kind.
-    Load { from: Pointer, window: Window, offset: usize, len: usize },
-    Store { window: Window, offset: usize, to: Pointer, len: usize },
+    Load {
+        from: Pointer,
+        window: Window,
+        offset: usize,
+        len: usize,
+    },
+    Store {
+        window: Window,
+        offset: usize,
+        to: Pointer,
+        len: usize,
+    },
 }
 
 #[derive(Default)]
@@ -96,7 +123,13 @@ impl Plan {
     /// The cursor's slices are as long as the plan was compiled for, and borrowed for the whole call. The
     /// channels and the mover are those that it was compiled with.
     #[inline(always)]
-    pub unsafe fn advance(&self, cursor: &mut Cursor, channels: &mut [Channel], mover: &mut Mover, polls: u32) -> Result<bool> {
+    pub unsafe fn advance(
+        &self,
+        cursor: &mut Cursor,
+        channels: &mut [Channel],
+        mover: &mut Mover,
+        polls: u32,
+    ) -> Result<bool> {
         while let Some(op) = self.ops.get(cursor.next) {
             // SAFETY: the caller's promise.
             if !unsafe { self.attempt(op, cursor, channels, mover, polls) }? {
@@ -111,7 +144,9 @@ impl Plan {
     pub fn awaited(&self, cursor: &Cursor) -> Option<(usize, bool)> {
         match *self.ops.get(cursor.next)? {
             Op::Take { channel, .. } => Some((channel, true)),
-            Op::Post { channel, .. } | Op::Write { channel, .. } | Op::Flush { channel } => Some((channel, false)),
+            Op::Post { channel, .. } | Op::Write { channel, .. } | Op::Flush { channel } => {
+                Some((channel, false))
+            }
             _ => None,
         }
     }
@@ -129,13 +164,22 @@ impl Plan {
     /// As for [`advance`](Self::advance). Compiling has checked all bounds, and the schedule orders the accesses
     /// of all ranks to each byte.
     #[inline(always)]
-    unsafe fn attempt(&self, op: &Op, cursor: &Cursor, channels: &mut [Channel], mover: &mut Mover, polls: u32) -> Result<bool> {
+    unsafe fn attempt(
+        &self,
+        op: &Op,
+        cursor: &Cursor,
+        channels: &mut [Channel],
+        mover: &mut Mover,
+        polls: u32,
+    ) -> Result<bool> {
         match op {
             Op::Post { channel, spans, len, shelves } => {
                 let Channel { mailbox, wire, .. } = &mut channels[*channel];
                 let Some(slot) = mailbox.free_slot() else { return Ok(false) };
                 let mut batch = wire.as_mut().zip(shelves.as_ref().map(|shelves| shelves[slot]));
-                if !mover.finish()? || !batch.as_mut().map_or(Ok(true), |(wire, shelf)| wire.is_ready(*shelf))? {
+                if !mover.finish()?
+                    || !batch.as_mut().map_or(Ok(true), |(wire, shelf)| wire.is_ready(*shelf))?
+                {
                     return Ok(false);
                 }
                 // SAFETY: the slot is free, and the spans add up to `len`.
@@ -162,7 +206,9 @@ impl Plan {
                     mailbox.take(*len, |mut from| {
                         for &(to, len) in &self.spans[spans.clone()] {
                             match with.zip(self.reduction) {
-                                Some((with, reduction)) => (reduction.on_host)(from, cursor.at(with), cursor.at(to), len),
+                                Some((with, reduction)) => {
+                                    (reduction.on_host)(from, cursor.at(with), cursor.at(to), len)
+                                }
                                 None => copy_nonoverlapping(from, cursor.at(to), len),
                             }
                             from = from.add(len);
@@ -189,7 +235,9 @@ impl Plan {
                 }
                 wire.post(*shelf)?;
             }
-            Op::Flush { channel } => return channels[*channel].wire.as_mut().map_or(Ok(true), |wire| wire.is_idle()),
+            Op::Flush { channel } => {
+                return channels[*channel].wire.as_mut().map_or(Ok(true), |wire| wire.is_idle());
+            }
             Op::Load { from, window, offset, len } => {
                 // SAFETY: the bytes are in the host, and nothing writes them meanwhile.
                 window.write(*offset, unsafe { std::slice::from_raw_parts(cursor.at(*from), *len) })?;
@@ -213,7 +261,9 @@ impl Plan {
         // SAFETY: the caller's promise.
         unsafe {
             match work.with.zip(self.reduction) {
-                Some((with, reduction)) => mover.reduce(reduction, [at(work.from), at(with)], at(work.to), part.len()),
+                Some((with, reduction)) => {
+                    mover.reduce(reduction, [at(work.from), at(with)], at(work.to), part.len())
+                }
                 None => mover.copy(at(work.from), at(work.to), part.len(), work.streams),
             }
         }

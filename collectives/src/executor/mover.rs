@@ -51,7 +51,13 @@ impl Mover {
     /// # Safety
     /// As for [`copy`](Self::copy), except that `to` may be one of the operands.
     #[inline(always)]
-    pub unsafe fn reduce(&mut self, reduction: Reduction, operands: [*const u8; 2], to: *mut u8, len: usize) -> Result<()> {
+    pub unsafe fn reduce(
+        &mut self,
+        reduction: Reduction,
+        operands: [*const u8; 2],
+        to: *mut u8,
+        len: usize,
+    ) -> Result<()> {
         match self {
             // SAFETY: the caller's promise.
             Self::Host => unsafe { (reduction.on_host)(operands[0], operands[1], to, len) },
@@ -91,7 +97,8 @@ unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
     unsafe {
         std::ptr::copy_nonoverlapping(from, to, head);
         for at in (head..end).step_by(64) {
-            for (index, part) in from.add(at).cast::<[__m128i; 4]>().read_unaligned().into_iter().enumerate() {
+            for (index, part) in from.add(at).cast::<[__m128i; 4]>().read_unaligned().into_iter().enumerate()
+            {
                 _mm_stream_si128(to.add(at).cast::<__m128i>().add(index), part);
             }
         }

@@ -140,7 +140,8 @@ impl Mailbox {
         let lines = self.lines(len).unwrap_or(1);
         for _ in 0..polls {
             // No short circuit, so that the misses overlap.
-            let is_there = |line| self.inbox.word(flag_offset(slot, line)).load(Acquire) >> ACKNOWLEDGED_BITS == mark;
+            let is_there =
+                |line| self.inbox.word(flag_offset(slot, line)).load(Acquire) >> ACKNOWLEDGED_BITS == mark;
             if (0..lines).fold(true, |all, line| all & is_there(line)) {
                 return true;
             }
@@ -217,12 +218,18 @@ mod tests {
             if random.bool() && ends[me].free_slot().is_some() {
                 let bytes = &pattern[random.usize(..EAGER_MOST)..][..random.usize(..=longest)];
                 // SAFETY: a slot is free, and just the message is written.
-                unsafe { ends[me].post(bytes.len(), 7, |to| copy_nonoverlapping(bytes.as_ptr(), to, bytes.len())) };
+                unsafe {
+                    ends[me].post(bytes.len(), 7, |to| copy_nonoverlapping(bytes.as_ptr(), to, bytes.len()))
+                };
                 under_way[1 - me].push_back(bytes);
             } else if let Some(bytes) = under_way[me].pop_front() {
                 assert!(ends[me].has_arrived(bytes.len(), 7, 1));
                 // SAFETY: it has arrived, and just the message is read.
-                unsafe { ends[me].take(bytes.len(), |at| assert_eq!(std::slice::from_raw_parts(at, bytes.len()), bytes)) };
+                unsafe {
+                    ends[me].take(bytes.len(), |at| {
+                        assert_eq!(std::slice::from_raw_parts(at, bytes.len()), bytes)
+                    })
+                };
             } else {
                 assert!(!ends[me].has_arrived(0, 7, 1) && !ends[me].holds_stranger(8));
             }

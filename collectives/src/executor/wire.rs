@@ -56,7 +56,11 @@ impl Wire {
         Ok(self.by_size[&len])
     }
 
-    pub(super) fn build(&mut self, memory: Window, requests: impl IntoIterator<Item = Request>) -> Result<Shelf> {
+    pub(super) fn build(
+        &mut self,
+        memory: Window,
+        requests: impl IntoIterator<Item = Request>,
+    ) -> Result<Shelf> {
         let batch = Some(self.pair.batch(memory, requests)?);
         let shelf = self.unused.pop().unwrap_or_else(|| {
             self.shelves.push(None);
@@ -76,7 +80,8 @@ impl Wire {
     /// Whether the batch can be posted now.
     #[inline]
     pub(super) fn is_ready(&mut self, shelf: Shelf) -> Result<bool> {
-        let is_ready = |wire: &Self| wire.shelves[shelf].as_ref().is_some_and(|it| it.requests() <= wire.pair.room());
+        let is_ready =
+            |wire: &Self| wire.shelves[shelf].as_ref().is_some_and(|it| it.requests() <= wire.pair.room());
         Ok(is_ready(self) || self.is_idle().map(|_| is_ready(self))?)
     }
 

@@ -35,7 +35,15 @@ impl Machine {
                 "ndr" => [1.0, 0.07, 0.004, 390.0, 0.1, 120.0, 2400.0],
                 _ => return None,
             };
-        Some(Self { latency_us, overhead_us, gap_us, adapter_gbit_per_s, line_us, core_gbit_per_s, node_gbit_per_s })
+        Some(Self {
+            latency_us,
+            overhead_us,
+            gap_us,
+            adapter_gbit_per_s,
+            line_us,
+            core_gbit_per_s,
+            node_gbit_per_s,
+        })
     }
 }
 

@@ -59,7 +59,14 @@ impl Machine {
         Ok(best.0)
     }
 
-    fn price_on(&self, nodes: BTreeSet<usize>, layout: &Layout, call: &Call, algorithm: Algorithm, detail: Detail) -> f64 {
+    fn price_on(
+        &self,
+        nodes: BTreeSet<usize>,
+        layout: &Layout,
+        call: &Call,
+        algorithm: Algorithm,
+        detail: Detail,
+    ) -> f64 {
         let (mut slowest, mut handshakes) = (BTreeMap::<_, f64>::new(), 0.0_f64);
         for node in nodes {
             let mut loads = BTreeMap::<_, NodeLoad>::new();
@@ -109,9 +116,15 @@ impl NodeLoad {
     fn time(&self, machine: &Machine, layout: &Layout) -> f64 {
         let shared_wire = match self.wire_us[0].max(self.wire_us[1]) {
             0.0 => 0.0,
-            busy => machine.overhead_us + busy / layout.adapters() as f64 + machine.latency_us + self.afterwards_us,
+            busy => {
+                machine.overhead_us
+                    + busy / layout.adapters() as f64
+                    + machine.latency_us
+                    + self.afterwards_us
+            }
         };
-        self.weight * self.alone_us.max(shared_wire).max(microseconds(self.copied_bytes, machine.node_gbit_per_s))
+        self.weight
+            * self.alone_us.max(shared_wire).max(microseconds(self.copied_bytes, machine.node_gbit_per_s))
     }
 }
 
@@ -155,7 +168,12 @@ impl RankPricer<'_> {
         }
     }
 
-    fn add_transfer(&self, Transfer { peer, message, weight }: &Transfer, is_send: bool, load: &mut RankLoad) {
+    fn add_transfer(
+        &self,
+        Transfer { peer, message, weight }: &Transfer,
+        is_send: bool,
+        load: &mut RankLoad,
+    ) {
         let (machine, protocol) = (self.machine, message.protocol(self.layout, self.rank, *peer));
         let (bytes, pieces) = (message.len() as f64, message.pieces.len() as f64);
         let folds = !is_send && message.fold.is_some();

@@ -25,7 +25,8 @@ fn prices_follow_the_textbook_formulas() {
 #[test]
 fn a_nodes_ranks_share_its_adapters_and_its_memory() {
     let (layout, call) = (Layout::regular(16, 8).unwrap(), Call::allgather(1_000_000));
-    let price = |machine: Machine, layout: &Layout, algorithm| machine.price(layout, &call, algorithm).unwrap();
+    let price =
+        |machine: Machine, layout: &Layout, algorithm| machine.price(layout, &call, algorithm).unwrap();
     // Direct writes send each block to each rank elsewhere, and the lanes send it once to each node.
     assert_near(price(bare_wire(), &layout, Algorithm::Direct), 8.0 * 120.0 * 1000.0, 0.02);
     assert_near(price(bare_wire(), &layout, Algorithm::AllLeaders), 120.0 * 1000.0, 0.01);
@@ -42,7 +43,8 @@ fn samples_stand_for_all_ranks_and_rounds() {
     let (machine, layout) = (Machine::default(), Layout::regular(12, 12).unwrap());
     for bytes in [64, 1 << 16] {
         let sum = |make: fn(_, _, _) -> Call| make(bytes, Datatype::F32, Operator::Sum);
-        let others = [Call::allgather(bytes), Call::broadcast(bytes, 17), Call::alltoall(bytes), Call::barrier()];
+        let others =
+            [Call::allgather(bytes), Call::broadcast(bytes, 17), Call::alltoall(bytes), Call::barrier()];
         for call in others.into_iter().chain([sum(Call::allreduce), sum(Call::reduce_scatter)]) {
             for &algorithm in call.collective.algorithms() {
                 let whole = machine.price_on((0..12).collect(), &layout, &call, algorithm, Detail::Exact);
@@ -55,7 +57,9 @@ fn samples_stand_for_all_ranks_and_rounds() {
 
 #[test]
 fn the_choice_changes_with_size_and_layout() {
-    let choose = |nodes, width, call| Machine::default().choose(&Layout::regular(nodes, width).unwrap(), &call).unwrap();
+    let choose = |nodes, width, call| {
+        Machine::default().choose(&Layout::regular(nodes, width).unwrap(), &call).unwrap()
+    };
     let allreduce = |bytes| Call::allreduce(bytes, Datatype::F32, Operator::Sum);
     assert_eq!(choose(1, 1, Call::allgather(0)), Algorithm::Direct);
     assert_eq!(choose(1, 2, Call::allgather(8)), Algorithm::Direct);

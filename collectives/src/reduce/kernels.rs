@@ -147,7 +147,12 @@ mod wide {
     /// # Safety
     /// As for [`Kernel`](super::Kernel), on a CPU with AVX2.
     #[target_feature(enable = "avx2")]
-    pub(super) unsafe fn reduce<T: Lane, const OP: u8>(one: *const u8, other: *const u8, to: *mut u8, len: usize) {
+    pub(super) unsafe fn reduce<T: Lane, const OP: u8>(
+        one: *const u8,
+        other: *const u8,
+        to: *mut u8,
+        len: usize,
+    ) {
         // SAFETY: the caller's promise.
         unsafe { super::reduce::<T, OP>(one, other, to, len) }
     }
@@ -168,7 +173,8 @@ mod wide {
                     _ => _mm256_and_ps(_mm256_max_ps(a, b), _mm256_max_ps(b, a)),
                 };
                 let is_nan = _mm256_cmp_ps::<_CMP_UNORD_Q>(if OP == SUM { result } else { a }, b);
-                let result = _mm256_blendv_ps(result, _mm256_castsi256_ps(_mm256_set1_epi32(0x7fc0_0000)), is_nan);
+                let result =
+                    _mm256_blendv_ps(result, _mm256_castsi256_ps(_mm256_set1_epi32(0x7fc0_0000)), is_nan);
                 _mm_storeu_si128(to.add(at).cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(result));
             }
             super::reduce::<f16, OP>(one.add(whole), other.add(whole), to.add(whole), len - whole);
@@ -211,9 +217,13 @@ mod tests {
         // These bytes make zeros of both signs, infinities, NaNs and subnormals common.
         let mut bytes = |len| -> Vec<u8> {
             let edges = [0, 0, 0, 0, 0x80, 0x80, 0x7f, 0xff, 0x7c, 0xfc, 0xf0];
-            (0..len).map(|at| if at % 64 < 32 { edges[random.usize(..edges.len())] } else { random.u8(..) }).collect()
+            (0..len)
+                .map(|at| if at % 64 < 32 { edges[random.usize(..edges.len())] } else { random.u8(..) })
+                .collect()
         };
-        for (&datatype, &operator) in Datatype::ALL.iter().flat_map(|it| Operator::ALL.iter().map(move |op| (it, op))) {
+        for (&datatype, &operator) in
+            Datatype::ALL.iter().flat_map(|it| Operator::ALL.iter().map(move |op| (it, op)))
+        {
             for (count, may_be_wide) in [(0, true), (7, true), (20_011, true), (20_011, false)] {
                 let (size, len) = (datatype.size(), count * datatype.size());
                 let (one, other) = (bytes(len + 1), bytes(len + 1));

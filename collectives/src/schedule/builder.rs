@@ -29,7 +29,16 @@ pub(crate) struct Builder<'a> {
 impl<'a> Builder<'a> {
     pub fn new(layout: &'a Layout, rank: usize, detail: Detail) -> Self {
         let round = Round { weight: 1.0, ..Round::default() };
-        Self { layout, rank, stripes: false, detail, rounds: Vec::new(), round, message_weight: 1.0, reserved: 0 }
+        Self {
+            layout,
+            rank,
+            stripes: false,
+            detail,
+            rounds: Vec::new(),
+            round,
+            message_weight: 1.0,
+            reserved: 0,
+        }
     }
 
     pub fn finish(mut self) -> Vec<Round> {
@@ -49,7 +58,8 @@ impl<'a> Builder<'a> {
         let is_striped = self.stripes && !self.layout.are_near(from, to) && message.len() >= STRIPE_FROM;
         if is_striped {
             let rails = self.layout.adapters();
-            (0..rails).for_each(|rail| self.add_filled(from, to, message.clone().slice(rail, rails).on_port(rail)));
+            (0..rails)
+                .for_each(|rail| self.add_filled(from, to, message.clone().slice(rail, rails).on_port(rail)));
         } else {
             self.add_filled(from, to, message);
         }

@@ -37,17 +37,42 @@ pub(crate) struct Address {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
     /// Waits for room in the peer's ring, and puts a message there. It arrives after the link's earlier writes.
-    Post { link: Link, from: Vec<Span> },
+    Post {
+        link: Link,
+        from: Vec<Span>,
+    },
     /// Waits for the link's next message, and copies it out or reduces it `with` another operand.
-    Take { link: Link, to: Vec<Span>, with: Option<Place> },
+    Take {
+        link: Link,
+        to: Vec<Span>,
+        with: Option<Place>,
+    },
     /// Makes what the link's adapter wrote visible to copies and reductions.
-    Acquire { link: Link },
-    Copy { from: Address, to: Address, len: usize },
-    Reduce { from: Address, with: Place, to: Place, len: usize },
+    Acquire {
+        link: Link,
+    },
+    Copy {
+        from: Address,
+        to: Address,
+        len: usize,
+    },
+    Reduce {
+        from: Address,
+        with: Place,
+        to: Place,
+        len: usize,
+    },
     /// Starts an RDMA write.
-    Write { link: Link, from: Place, to: Place, len: usize },
+    Write {
+        link: Link,
+        from: Place,
+        to: Place,
+        len: usize,
+    },
     /// Waits until the link's writes have read their sources.
-    Flush { link: Link },
+    Flush {
+        link: Link,
+    },
 }
 
 /// One rank's part of a call.
@@ -135,7 +160,10 @@ impl Lowering<'_> {
     fn round(&mut self, round: &Round) {
         let (sends, receives) = (self.route(&round.sends), self.route(&round.receives));
         let by = |protocol| sends.iter().filter(move |send| send.protocol == protocol);
-        by(Protocol::Eager).chain(by(Protocol::Write)).chain(by(Protocol::Pull)).for_each(|send| self.send(send));
+        by(Protocol::Eager)
+            .chain(by(Protocol::Write))
+            .chain(by(Protocol::Pull))
+            .for_each(|send| self.send(send));
 
         // Copies of one source follow each other with no wait between them, so that it is read once.
         by(Protocol::Push).for_each(|send| self.await_clear(send.link));
@@ -161,7 +189,10 @@ impl Lowering<'_> {
         pieces.iter().for_each(|piece| self.uses(piece.from, piece.len));
         match send.protocol {
             Protocol::Eager => {
-                self.post(link, pieces.iter().map(|piece| Span { place: piece.from, len: piece.len }).collect());
+                self.post(
+                    link,
+                    pieces.iter().map(|piece| Span { place: piece.from, len: piece.len }).collect(),
+                );
             }
             Protocol::Pull => {
                 pieces.iter().for_each(|piece| self.lend(link, piece.from));

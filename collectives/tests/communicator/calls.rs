@@ -30,7 +30,8 @@ fn trial(collective: Collective, bytes: usize, seed: usize, rank: usize, ranks: 
         _ => Call::barrier(),
     };
     let input_of = |rank| {
-        let mut data = vec![0; if collective == Collective::Broadcast { bytes } else { call.input_len(rank, ranks) }];
+        let mut data =
+            vec![0; if collective == Collective::Broadcast { bytes } else { call.input_len(rank, ranks) }];
         Rng::with_seed((seed * ranks + rank) as u64).fill(&mut data);
         data
     };
@@ -46,7 +47,9 @@ fn trial(collective: Collective, bytes: usize, seed: usize, rank: usize, ranks: 
         Collective::Allreduce => sum(0),
         Collective::ReduceScatter => sum(rank * whole),
         Collective::Broadcast => inputs[root].clone(),
-        Collective::Alltoall => inputs.iter().flat_map(|input| &input[rank * bytes..][..bytes]).copied().collect(),
+        Collective::Alltoall => {
+            inputs.iter().flat_map(|input| &input[rank * bytes..][..bytes]).copied().collect()
+        }
         _ => inputs.concat(),
     };
     Trial { input: inputs[rank].clone(), call, expected }
@@ -59,7 +62,11 @@ fn run(communicator: &mut Communicator, trial: &Trial, buffers: Option<&mut [Buf
         Collective::Broadcast => (&[][..], input.clone()),
         _ => (&input[..], vec![0xee; expected.len()]),
     };
-    let kind = if buffers.is_some() || call.collective() == Collective::Barrier { Buffers::Own } else { Buffers::Slices };
+    let kind = if buffers.is_some() || call.collective() == Collective::Barrier {
+        Buffers::Own
+    } else {
+        Buffers::Slices
+    };
     let outcome = match buffers {
         Some([from, to]) => {
             from.write(0, given).and(to.write(0, &output)).unwrap();
@@ -79,13 +86,21 @@ fn every_algorithm(ranks: usize, options: impl Fn() -> Options + Sync, sizes: &[
         let (rank, layout) = (communicator.rank(), communicator.layout().clone());
         let room = sizes.iter().max().unwrap().next_multiple_of(4) * ranks;
         let mut buffers = [(); 2].map(|()| communicator.buffer(room).unwrap());
-        for (&collective, &bytes) in Collective::ALL.iter().flat_map(|it| sizes.iter().map(move |bytes| (it, bytes))) {
+        for (&collective, &bytes) in
+            Collective::ALL.iter().flat_map(|it| sizes.iter().map(move |bytes| (it, bytes)))
+        {
             // Each run has other data than the one before, so that none can pass on what that left behind.
             let trials = [0, 1].map(|seed| trial(collective, bytes, seed, rank, ranks));
             for &algorithm in Algorithm::ALL.iter().filter(|it| it.fits(&trials[0].call, &layout).is_ok()) {
-                for (Trial { call, input, expected }, buffers) in trials.iter().zip([Some(&mut buffers), None]) {
+                for (Trial { call, input, expected }, buffers) in
+                    trials.iter().zip([Some(&mut buffers), None])
+                {
                     let call = call.clone().with_algorithm(algorithm);
-                    run(&mut communicator, &Trial { call, input: input.clone(), expected: expected.clone() }, buffers);
+                    run(
+                        &mut communicator,
+                        &Trial { call, input: input.clone(), expected: expected.clone() },
+                        buffers,
+                    );
                 }
             }
         }
@@ -103,11 +118,18 @@ fn with_a_lagging_rank(options: impl Fn() -> Options + Sync) {
         let draw = |_| {
             let collective = Collective::ALL[random.usize(..Collective::ALL.len())];
             let algorithms = collective.algorithms();
-            (collective, algorithms[random.usize(..algorithms.len())], [3, 300, 9000][random.usize(..3)], random.bool())
+            (
+                collective,
+                algorithms[random.usize(..algorithms.len())],
+                [3, 300, 9000][random.usize(..3)],
+                random.bool(),
+            )
         };
         let mut kinds: Vec<_> = (0..40).map(draw).collect();
         kinds.extend([(Collective::Broadcast, Algorithm::Binomial, 8, true); 30]);
-        for (seed, &(collective, algorithm, bytes, is_own)) in kinds.iter().cycle().take(6 * kinds.len()).enumerate() {
+        for (seed, &(collective, algorithm, bytes, is_own)) in
+            kinds.iter().cycle().take(6 * kinds.len()).enumerate()
+        {
             if seed % 9 == 0 && seed / kinds.len() == rank + 1 {
                 std::thread::sleep(Duration::from_millis(3));
             }
@@ -133,7 +155,8 @@ fn on_two_adapters(paths: Paths, ranks_per_node: usize) -> Options {
         Verbs::open(&options).unwrap()
     };
     let mut options = untuned();
-    (options.paths, options.ranks_per_node, options.adapters) = (paths, Some(ranks_per_node), ["ref0", "ref1"].map(open).into());
+    (options.paths, options.ranks_per_node, options.adapters) =
+        (paths, Some(ranks_per_node), ["ref0", "ref1"].map(open).into());
     options
 }
 
@@ -182,7 +205,8 @@ fn all_ranks_get_the_same_bits_from_sums_that_round() {
         let mut random = Rng::with_seed(communicator.rank() as u64);
         let input = Vec::from_iter((0..3001).map(|_| half::bf16::from_f32(random.f32() * 100.0 - 50.0)));
         let sum = |&algorithm: &Algorithm| {
-            let call = Call::allreduce(2 * input.len(), Datatype::Bf16, Operator::Sum).with_algorithm(algorithm);
+            let call =
+                Call::allreduce(2 * input.len(), Datatype::Bf16, Operator::Sum).with_algorithm(algorithm);
             let mut output = input.clone();
             communicator.run(&call, &input[..], &mut output[..]).unwrap();
             Vec::from_iter(output.into_iter().map(half::bf16::to_bits))
@@ -200,7 +224,9 @@ fn a_call_connects_only_to_the_peers_that_it_uses() {
     let connections = on_ranks(8, |mut job| {
         let mut communicator = Communicator::new(&mut job, &untuned()).unwrap();
         let counts = [Algorithm::Ring, Algorithm::Bruck, Algorithm::Direct].map(|algorithm| {
-            communicator.run(&Call::allgather(1).with_algorithm(algorithm), &[0_u8][..], &mut [0_u8; 8][..]).unwrap();
+            communicator
+                .run(&Call::allgather(1).with_algorithm(algorithm), &[0_u8][..], &mut [0_u8; 8][..])
+                .unwrap();
             communicator.connections()
         });
         communicator.finish().and_then(|()| job.finish()).unwrap();
@@ -214,10 +240,13 @@ fn rank_0s_tuning_chooses_for_all() {
     let choices = on_ranks(2, |mut job| {
         let (mut options, mut tuning) = (untuned(), Tuning::default());
         let algorithm = [Algorithm::Ring, Algorithm::Bruck][job.rank()];
-        tuning.record(&Layout::regular(1, 2).unwrap(), &Call::allgather(1), Buffers::Slices, algorithm).unwrap();
+        tuning
+            .record(&Layout::regular(1, 2).unwrap(), &Call::allgather(1), Buffers::Slices, algorithm)
+            .unwrap();
         options.tuning = Some(tuning);
         let mut communicator = Communicator::new(&mut job, &options).unwrap();
-        let calls = [Call::allgather(2), Call::allgather(2).with_algorithm(Algorithm::Leader), Call::allgather(999)];
+        let calls =
+            [Call::allgather(2), Call::allgather(2).with_algorithm(Algorithm::Leader), Call::allgather(999)];
         let choices = calls.map(|call| {
             let (input, mut output) = (vec![0_u8; call.input_len(0, 2)], vec![0_u8; call.output_len(2)]);
             communicator.run(&call, &input[..], &mut output[..]).map(|it| (it.algorithm, it.chooser)).unwrap()
@@ -225,8 +254,11 @@ fn rank_0s_tuning_chooses_for_all() {
         communicator.finish().and_then(|()| job.finish()).unwrap();
         choices
     });
-    let expected =
-        [(Algorithm::Ring, Chooser::Tuning), (Algorithm::Leader, Chooser::Caller), (Algorithm::Direct, Chooser::Model)];
+    let expected = [
+        (Algorithm::Ring, Chooser::Tuning),
+        (Algorithm::Leader, Chooser::Caller),
+        (Algorithm::Direct, Chooser::Model),
+    ];
     assert_eq!(choices, [expected; 2]);
 }
 
@@ -279,7 +311,11 @@ fn a_compiled_call_allocates_nothing() {
     let allocations = on_ranks(3, |mut job| {
         let mut communicator = Communicator::new(&mut job, &on_two_adapters(Paths::Mixed, 2)).unwrap();
         let [input, mut output] = [(); 2].map(|()| communicator.buffer(300_000).unwrap());
-        let calls = [Call::allgather(8), Call::allgather(100_000), Call::allreduce(8000, Datatype::F16, Operator::Max)];
+        let calls = [
+            Call::allgather(8),
+            Call::allgather(100_000),
+            Call::allreduce(8000, Datatype::F16, Operator::Max),
+        ];
         let counts = [1, 30].map(|repeats| {
             for call in calls.iter().cycle().take(repeats * calls.len()) {
                 communicator.barrier().and_then(|()| communicator.run(call, &input, &mut output)).unwrap();

@@ -22,7 +22,10 @@ fn a_wrong_call_is_refused_and_the_next_one_runs() {
         let sum = |bytes| Call::allreduce(bytes, Datatype::F64, Operator::Sum);
         let (four, by_split) = (&[0_u8; 4][..], Call::allgather(4).with_algorithm(Algorithm::Split));
         let refusals = [
-            (communicator.run(&Call::allgather(4), four, &mut [0_u8; 7][..]), "output has 7 bytes, and needs 8"),
+            (
+                communicator.run(&Call::allgather(4), four, &mut [0_u8; 7][..]),
+                "output has 7 bytes, and needs 8",
+            ),
             (communicator.run(&Call::allgather(4), four, &mut short), "output has 4 bytes, and needs 8"),
             (communicator.run(&Call::allgather(2), &foreign, &mut short), "belongs to another communicator"),
             (communicator.run(&by_split, four, &mut [0_u8; 8][..]), "its algorithms are direct, "),
@@ -45,7 +48,10 @@ fn a_wrong_call_is_refused_and_the_next_one_runs() {
 #[test]
 fn ranks_that_disagree_get_an_error_whether_or_not_they_have_compiled_the_call() {
     for (known, cause) in [
-        (&[][..], "called allgather of 8 bytes by direct from a slice to a slice, and rank 1 called allgather of 9000"),
+        (
+            &[][..],
+            "called allgather of 8 bytes by direct from a slice to a slice, and rank 1 called allgather of 9000",
+        ),
         (&[8], "which is in another call"),
         (&[9000], "which is in another call"),
         (&[8, 9000], "which is in another call"),

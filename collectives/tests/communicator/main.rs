@@ -25,7 +25,10 @@ fn on_ranks<R: Send>(ranks: usize, work: impl Fn(Job) -> R + Sync) -> Vec<R> {
             let job = Job::join(&options).unwrap();
             (job.rank(), work(job))
         };
-        Vec::from_iter((0..ranks).map(|_| scope.spawn(rank))).into_iter().map(|rank| rank.join().unwrap()).collect()
+        Vec::from_iter((0..ranks).map(|_| scope.spawn(rank)))
+            .into_iter()
+            .map(|rank| rank.join().unwrap())
+            .collect()
     });
     results.sort_by_key(|(rank, _)| *rank);
     results.into_iter().map(|(_, result)| result).collect()
@@ -42,7 +45,11 @@ const REFWIRE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../yardsticks/refwir
 #[test]
 fn on_refwire() {
     let mut refwire = Command::new(REFWIRE);
-    let output = refwire.arg(std::env::current_exe().unwrap()).args(["--ignored", "--test-threads=1"]).output().unwrap();
+    let output = refwire
+        .arg(std::env::current_exe().unwrap())
+        .args(["--ignored", "--test-threads=1"])
+        .output()
+        .unwrap();
     let log = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() && !log.contains("ok. 0 passed"), "{log}");
 }

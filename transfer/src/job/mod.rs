@@ -177,7 +177,10 @@ impl Job {
     ///
     /// # Errors
     /// There is no such rank, or the job has failed.
-    pub fn exchange<V: Serialize + DeserializeOwned>(&mut self, values: Vec<(usize, V)>) -> Result<Vec<(usize, V)>> {
+    pub fn exchange<V: Serialize + DeserializeOwned>(
+        &mut self,
+        values: Vec<(usize, V)>,
+    ) -> Result<Vec<(usize, V)>> {
         if let Some((peer, _)) = values.iter().find(|(peer, _)| *peer >= self.size) {
             return Err(self.fail(Error::invalid(format!("could not reach rank {peer} of {}", self.size))));
         }
