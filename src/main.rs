@@ -2,6 +2,7 @@
 
 mod bench;
 mod cli;
+mod coll;
 mod director;
 mod gpu;
 mod gpuio;
@@ -42,6 +43,7 @@ fn main() -> ExitCode {
         Request::Job(invocation) => {
             invocation.job.local_ranks().map_or_else(|| rank::run(&invocation), start_ranks)
         }
+        Request::Model(study) => coll::model::run(&study),
         Request::Gpu(flags) => gpu::run(&flags),
         Request::Gpuio(flags) => gpuio::run(&flags),
     };

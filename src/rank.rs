@@ -4,13 +4,14 @@ use std::process::ExitCode;
 
 use railgauge_transfer::{Error, ErrorKind, Job, JobOptions, Result, Shm, Transport};
 
-use crate::cli::{Invocation, Work, suite};
+use crate::cli::suite::{self, Suite};
+use crate::cli::{Invocation, Work};
 use crate::director::{self, Order};
 use crate::plan::Mem;
 use crate::report::{self, Reporter};
 use crate::results::{Document, Finding, Severity};
-use crate::site::Needs;
-use crate::{WRONG_RESULT, bench, nicmem, signals, site, status_of};
+use crate::site::{Needs, Station};
+use crate::{WRONG_RESULT, bench, coll, nicmem, signals, site, status_of};
 
 pub fn run(invocation: &Invocation) -> Result<ExitCode> {
     signals::die_if_stalled(invocation.job.timeout);
@@ -40,7 +41,12 @@ fn job_options(invocation: &Invocation) -> JobOptions {
     options.rendezvous = job.rendezvous.clone();
     options.ranks = job.ranks_at_rendezvous();
     // Rank 0's settings hold for all, so a rank that was given others is turned away rather than overruled.
-    let work = Some(work).filter(|work| !matches!(work, Work::Suite(_)));
+    // Only rank 0 opens files.
+    let work: &dyn std::fmt::Debug = match work {
+        Work::Suite(_) => &(),
+        Work::Collectives(benchmark, _) => benchmark,
+        work => work,
+    };
     options.name = format!(
         "{:?}",
         (env!("CARGO_PKG_VERSION"), work, sweep, adapter.transport, job.ranks_per_node, job.timeout)
@@ -50,31 +56,27 @@ fn job_options(invocation: &Invocation) -> JobOptions {
 
 /// Rank 0's part. It returns the exit status, as an error if the job has failed and that has been reported.
 fn lead(job: &mut Job, invocation: &Invocation) -> Result<u8, ExitCode> {
-    let benchmarks = match &invocation.work {
-        Work::Single(test) => Ok(vec![suite::Benchmark { test: *test, sweep: invocation.sweep.clone() }]),
-        Work::Suite(path) => suite::load(path.as_deref(), &invocation.sweep),
-        Work::Nicmem(_) => Ok(Vec::new()),
-    };
     let give_up = |job: &Job, error: Error| {
         let error = job.fail(error);
         report::announce(&Finding::from(&error));
         status_of(&error)
     };
-    let benchmarks = benchmarks.map_err(|error| give_up(job, error))?;
+    let (suite, keepers) = prepare(invocation).map_err(|error| give_up(job, error))?;
     let mut reporter = Reporter::new(&invocation.output, job.watch()).map_err(|error| give_up(job, error))?;
-    let mut direct = || {
+    let direct = || {
         let study = if let Work::Nicmem(settings) = &invocation.work { Some(settings) } else { None };
-        let needs = benchmarks
-            .iter()
-            .flat_map(|benchmark| benchmark.sweep.mem())
-            .chain(study.map(|_| Mem::Nic))
-            .collect();
-        let survey = site::survey(job, invocation, needs)?;
-        let site = survey.site.expect("rank 0 has the site");
-        match (survey.verbs, study) {
-            (Some(verbs), Some(settings)) => nicmem::direct(job, &verbs, &site, settings, &mut reporter),
-            (Some(verbs), None) => director::direct(job, &verbs, &site, &benchmarks, &mut reporter),
-            (None, _) => director::direct(job, &Shm::new(), &site, &benchmarks, &mut reporter),
+        let uses_nic = study.is_some() || suite.collectives.iter().any(coll::Benchmark::uses_nic);
+        let kinds = suite.pairs.iter().flat_map(|benchmark| benchmark.sweep.mem());
+        let kinds = kinds
+            .chain(suite.collectives.iter().map(coll::Benchmark::mem))
+            .chain(uses_nic.then_some(Mem::Nic));
+        let spreads = suite.pairs.is_empty() && study.is_none();
+        let (station, site) =
+            site::survey(job, &invocation.job, &invocation.adapter, Needs { spreads, ..kinds.collect() })?;
+        let site = site.expect("rank 0 has the site");
+        match station.verbs.as_ref().zip(study) {
+            Some((verbs, settings)) => nicmem::direct(job, verbs, &site, settings, &mut reporter),
+            None => director::direct(job, invocation, (&site, &station), (&suite, keepers), &mut reporter),
         }
     };
     let failure = direct().err().map(|error| job.fail(error));
@@ -90,6 +92,23 @@ fn lead(job: &mut Job, invocation: &Invocation) -> Result<u8, ExitCode> {
     Ok(status)
 }
 
+/// Reads the files that the work names.
+fn prepare(Invocation { work, sweep, .. }: &Invocation) -> Result<(Suite, coll::Keepers)> {
+    let mut suite = Suite::default();
+    match work {
+        Work::Suite(path) => suite = suite::load(path.as_deref(), sweep)?,
+        Work::Single(test) => suite.pairs.push(suite::Benchmark { test: *test, sweep: sweep.clone() }),
+        Work::Collectives(benchmark, _) => suite.collectives.push((**benchmark).clone()),
+        Work::Nicmem(_) => {}
+    }
+    let keepers = match work {
+        Work::Collectives(_, files) => coll::Keepers::open(files)?,
+        _ if suite.collectives.is_empty() => coll::Keepers::default(),
+        _ => coll::Keepers::open(&coll::Files::default())?,
+    };
+    Ok((suite, keepers))
+}
+
 /// As `lead`, for every other rank.
 fn follow(job: &mut Job, invocation: &Invocation) -> Result<u8, ExitCode> {
     // On a host that was started by hand, someone is watching this rank's terminal.
@@ -101,10 +120,13 @@ fn follow(job: &mut Job, invocation: &Invocation) -> Result<u8, ExitCode> {
         ));
     }
     let mut backup = Document::new();
-    let outcome = site::survey(job, invocation, Needs::default()).and_then(|survey| match survey.verbs {
-        Some(verbs) => obey(job, &verbs, &mut backup),
-        None => obey(job, &Shm::new(), &mut backup),
-    });
+    let outcome =
+        site::survey(job, &invocation.job, &invocation.adapter, Needs::default()).and_then(|(station, _)| {
+            match &station.verbs {
+                Some(verbs) => obey(job, verbs, &station, &mut backup),
+                None => obey(job, &Shm::new(), &station, &mut backup),
+            }
+        });
     outcome.map_err(|error| {
         let error = job.fail(error);
         let has_lost_rank_0 = error.kind() == ErrorKind::RankLost && error.rank() == Some(0);
@@ -119,7 +141,7 @@ fn follow(job: &mut Job, invocation: &Invocation) -> Result<u8, ExitCode> {
     })
 }
 
-fn obey(job: &mut Job, transport: &impl Transport, backup: &mut Document) -> Result<u8> {
+fn obey(job: &mut Job, transport: &impl Transport, station: &Station, backup: &mut Document) -> Result<u8> {
     loop {
         match job.scatter(Vec::new())? {
             Order::Measure { task, news } => {
@@ -130,6 +152,7 @@ fn obey(job: &mut Job, transport: &impl Transport, backup: &mut Document) -> Res
                 news.into_iter().for_each(|news| backup.absorb(&news));
                 nicmem::measure(job, transport, &task)?;
             }
+            Order::Collectives(task) => coll::follow(job, station, &task, backup)?,
             Order::End { status } => return Ok(status),
         }
     }

@@ -11,6 +11,8 @@ static Index blockIdx, threadIdx, blockDim, gridDim;
 #define __launch_bounds__(...)
 static void atomicMin(unsigned long long *at, unsigned long long value) { if (value < *at) *at = value; }
 
+#include "../collectives/kernels/reduce.cu"
+#include "../src/kernels/pattern.cu"
 #include "../src/kernels/payload.cu"
 
 // Every argument has 64 bits, so one signature calls them all.

@@ -5,12 +5,16 @@
 //! With names, only those targets run and nothing is written. The two sides alternate, because a virtual
 //! machine's speed changes within seconds. Nothing else should be running.
 
+#[path = "../common/mod.rs"]
+#[expect(dead_code, reason = "it serves other benchmarks too")]
+mod common;
 mod tools;
 
 use std::fmt::Write;
 use std::time::Instant;
 
-use tools::{Tools, median};
+use common::median;
+use tools::Tools;
 
 const ROUNDS: usize = 9;
 /// The two sides differ by less there than one round does from the next.
@@ -42,10 +46,7 @@ fn main() {
         targets.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|wanted| wanted == name))
     {
         for Outcome { setting, target, ours, peer, is_met } in measure(&tools) {
-            let line = format!(
-                "| {setting} | {target} | {ours} | {peer} | {} |",
-                if is_met { "yes" } else { "**no**" }
-            );
+            let line = format!("| {setting} | {target} | {ours} | {peer} | {} |", common::verdict(is_met));
             println!("{line}");
             writeln!(table, "{line}").unwrap();
         }
@@ -58,7 +59,7 @@ fn main() {
             latency_rounds = LATENCY_ROUNDS,
             table = table
         );
-        std::fs::write(tools::repository().join("results/targets.md"), text).unwrap();
+        std::fs::write(common::repository().join("results/targets.md"), text).unwrap();
     }
 }
 
@@ -110,7 +111,7 @@ fn latency(tools: &Tools) -> Vec<Outcome> {
     let of = |(op, truth): (&str, f64)| {
         let wire = "REFWIRE_LATENCY_US=50";
         let ours = || {
-            tools.document(Some(wire), &format!("lat --op {op} --sizes 8"))["results"][0]["latency_us"]
+            common::document(Some(wire), &format!("lat --op {op} --sizes 8"))["results"][0]["latency_us"]
                 .clone()
         };
         let (ours, peer) =

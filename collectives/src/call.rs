@@ -10,7 +10,6 @@ use crate::{Algorithm, Datatype, Operator, invalid};
 
 /// Bounds a call's size times its ranks, so that no offset in any schedule overflows.
 const MOST_BYTES: usize = 1 << 46;
-const MOST_PORTS: usize = 64;
 
 named_enum! {
     /// A kind of call.
@@ -50,6 +49,8 @@ pub struct Call {
 impl Call {
     /// What [`with_ports`](Self::with_ports) changes.
     pub const DEFAULT_PORTS: usize = 3;
+    /// The most that it takes.
+    pub const MOST_PORTS: usize = 64;
     /// What [`with_leaders`](Self::with_leaders) changes.
     pub const DEFAULT_LEADERS: usize = 2;
 
@@ -163,8 +164,8 @@ impl Call {
             format!("its size times its {ranks} ranks is over 64 TiB")
         } else if !self.bytes.is_multiple_of(self.element_len()) {
             format!("its size is no multiple of {} bytes", self.element_len())
-        } else if !(1..=MOST_PORTS).contains(&self.ports) || self.leaders == 0 {
-            format!("it takes 1 to {MOST_PORTS} ports, and at least 1 leader")
+        } else if !(1..=Self::MOST_PORTS).contains(&self.ports) || self.leaders == 0 {
+            format!("it takes 1 to {} ports, and at least 1 leader", Self::MOST_PORTS)
         } else {
             return Ok(());
         };

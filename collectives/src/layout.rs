@@ -123,8 +123,14 @@ impl Layout {
         }
     }
 
-    pub(crate) fn smallest_node(&self) -> usize {
+    /// The ranks of the smallest node.
+    pub fn smallest_node(&self) -> usize {
         self.smallest
+    }
+
+    /// Whether `rank` is the first of its node.
+    pub fn leads(&self, rank: usize) -> bool {
+        self.node_of.get(rank).is_some_and(|&node| self.members(node)[0] == rank)
     }
 
     pub(crate) fn node_of(&self, rank: usize) -> usize {

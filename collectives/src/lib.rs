@@ -43,7 +43,7 @@ mod schedule;
 mod thresholds;
 mod tuning;
 
-pub use algorithms::Algorithm;
+pub use algorithms::{Algorithm, Demand};
 pub use call::{Call, Collective};
 pub use check::check;
 pub use communicator::{
@@ -52,7 +52,7 @@ pub use communicator::{
 pub use layout::{Layout, Paths};
 pub use model::Machine;
 use railgauge_transfer::{Error, ErrorKind};
-pub use reduce::{Datatype, Operator};
+pub use reduce::{Datatype, GpuReduction, Operator};
 pub use tuning::Tuning;
 
 #[cold]

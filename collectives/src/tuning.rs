@@ -89,7 +89,10 @@ impl Tuning {
     }
 
     /// Loads the [default file](Self::default_path). Only one that nobody has named may be missing.
-    pub(crate) fn load_default() -> Result<Self> {
+    ///
+    /// # Errors
+    /// As for [`load`](Self::load).
+    pub fn load_default() -> Result<Self> {
         let path = Self::default_path();
         if Self::named_path().is_some() || path.exists() { Self::load(&path) } else { Ok(Self::default()) }
     }

@@ -16,9 +16,9 @@ pub use self::sweep::Sweep;
 use self::values::Device;
 use crate::plan::Test;
 use crate::report::Format;
-use crate::{gpu, gpuio, nicmem};
+use crate::{coll, gpu, gpuio, nicmem};
 
-/// Measures RDMA latency and bandwidth. Run it by itself, or under mpirun or srun.
+/// Measures RDMA latency, bandwidth and collectives. Run it by itself, or under mpirun or srun.
 #[derive(Parser)]
 #[command(version, max_term_width = 110)]
 pub struct Cli {
@@ -39,6 +39,20 @@ enum Command {
     Lat(Flags),
     /// Measure bandwidth and message rate between pairs of ranks
     Bw(Flags),
+    /// Measure a collective among all ranks, or price it for a cluster of any size
+    Coll {
+        #[command(flatten)]
+        flags: coll::Flags,
+        #[command(flatten)]
+        common: CommonFlags,
+    },
+    /// Measure the collectives' algorithms, and save the best for each size and this layout
+    Tune {
+        #[command(flatten)]
+        flags: coll::TuneFlags,
+        #[command(flatten)]
+        common: CommonFlags,
+    },
     /// Hold the memory of rank 0's adapter against host memory, in one of five experiments
     Nicmem {
         #[command(flatten)]
@@ -188,12 +202,14 @@ pub struct OutputFlags {
 pub enum Work {
     Suite(Option<PathBuf>),
     Single(Test),
+    Collectives(Box<coll::Benchmark>, coll::Files),
     Nicmem(nicmem::Settings),
 }
 
 /// A command line that makes sense.
 pub enum Request {
     Job(Box<Invocation>),
+    Model(Box<coll::model::Study>),
     Gpu(Box<gpu::Flags>),
     Gpuio(Box<gpuio::Flags>),
 }
@@ -217,6 +233,21 @@ impl Cli {
             Command::Run { suite, flags } => job(Work::Suite(suite), flags.sweep, flags.common),
             Command::Lat(flags) => job(Work::Single(Test::Lat), flags.sweep, flags.common),
             Command::Bw(flags) => job(Work::Single(Test::Bw), flags.sweep, flags.common),
+            Command::Coll { flags, common } => flags.check().and_then(|(benchmark, files, model)| {
+                if model.is_wanted() {
+                    let paths = coll::paths(common.adapter.transport, true);
+                    return model
+                        .study(benchmark, paths, common.output)
+                        .map(|study| Request::Model(study.into()));
+                }
+                job(Work::Collectives(benchmark.into(), files), Sweep::default(), common)
+            }),
+            Command::Tune { common, .. } if common.output.names("toml") => {
+                Err("--out is for the rows that were measured: name the tuning file with --tuning".into())
+            }
+            Command::Tune { flags, common } => flags.check().and_then(|(benchmark, files)| {
+                job(Work::Collectives(benchmark.into(), files), Sweep::default(), common)
+            }),
             Command::Nicmem { common, .. } if common.adapter.transport == TransportChoice::Shm => {
                 Err("NIC memory is an adapter's, so nicmem takes no --transport shm".into())
             }
@@ -237,10 +268,14 @@ impl Invocation {
         match work {
             Work::Single(test) => sweep.check(*test)?,
             Work::Nicmem(settings) => settings.check()?,
-            Work::Suite(_) => {}
+            Work::Suite(_) | Work::Collectives(..) => {}
         }
         output.check()?;
-        let may_use_gpu = matches!(work, Work::Suite(_)) || sweep.mem().iter().any(|mem| mem.is_on_gpu());
+        let may_use_gpu = match work {
+            Work::Suite(_) => true,
+            Work::Collectives(benchmark, _) => benchmark.mem().is_on_gpu(),
+            _ => sweep.mem().iter().any(|mem| mem.is_on_gpu()),
+        };
         let refusal = if !may_use_gpu && (!adapter.gpu.is_empty() || adapter.gpu_direct.is_some()) {
             "--gpu and --gpu-direct do not put the buffers on a GPU: that takes --mem gpu"
         } else if job.rendezvous.is_none() && job.local_ranks() == Some(1) {
@@ -257,9 +292,14 @@ impl Invocation {
 }
 
 impl OutputFlags {
+    /// Whether only its `extension` says what the file of `--out` is to hold.
+    fn names(&self, extension: &str) -> bool {
+        let named = self.out.as_ref().and_then(|out| out.extension());
+        self.format.is_none() && named.is_some_and(|it| it.eq_ignore_ascii_case(extension))
+    }
+
     pub fn check(&self) -> Result<(), String> {
-        let extension = self.out.as_ref().and_then(|out| out.extension());
-        if self.format.is_none() && extension.is_some_and(|it| it.eq_ignore_ascii_case("html")) {
+        if self.names("html") {
             return Err("there is no HTML format: name a .json, .csv, .md or .txt file".into());
         }
         Ok(())

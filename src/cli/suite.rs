@@ -5,18 +5,27 @@ use std::ops::Range;
 use std::path::Path;
 
 use clap::error::ContextKind;
+use clap::error::ErrorKind::UnknownArgument;
 use clap::{Parser, ValueEnum};
 use railgauge_transfer::{Error, ErrorKind, Result};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::Sweep;
+use crate::coll;
 use crate::plan::Test;
 
 const SCHEMA: &str = "1";
 const QUICK: &str = include_str!("../../configs/quick.toml");
 const LONGEST_FILE: u64 = 1 << 20;
 const MOST_BENCHMARKS: usize = 1000;
+
+/// The pairs run first, and then the collectives.
+#[derive(Default)]
+pub struct Suite {
+    pub pairs: Vec<Benchmark>,
+    pub collectives: Vec<coll::Benchmark>,
+}
 
 pub struct Benchmark {
     pub test: Test,
@@ -27,7 +36,7 @@ pub struct Benchmark {
 type Fault = (Range<usize>, String);
 
 /// The benchmarks of the file at `path`, or of the quick suite, with `overrides` applied.
-pub fn load(path: Option<&Path>, overrides: &Sweep) -> Result<Vec<Benchmark>> {
+pub fn load(path: Option<&Path>, overrides: &Sweep) -> Result<Suite> {
     let name = path.map_or("the quick suite".into(), Path::to_string_lossy);
     let refused = |cause| Error::new(ErrorKind::InvalidInput, format!("could not use {name}: {cause}"));
     let text = path.map_or(Ok(QUICK.into()), read).map_err(|cause| refused(cause.to_string()))?;
@@ -45,13 +54,13 @@ fn read(path: &Path) -> std::io::Result<String> {
     String::from_utf8(bytes).map_err(|_| std::io::Error::other("TOML has to be saved as UTF-8"))
 }
 
-fn parse(text: &str, overrides: &Sweep) -> Result<Vec<Benchmark>, Fault> {
+fn parse(text: &str, overrides: &Sweep) -> Result<Suite, Fault> {
     let document =
         DeTable::parse(text).map_err(|cause| (cause.span().unwrap_or(0..0), cause.message().to_owned()))?;
     let mut entries = entries(document.get_ref())?;
     // A later version's keys are no use to report on.
     entries.sort_by_key(|(key, _)| key != "schema");
-    let (mut defaults, mut tables) = ((None, Sweep::default()), Vec::new());
+    let (mut defaults, mut tables) = (Settings::default(), Vec::new());
     for (key, value) in entries {
         match (key.as_str(), value.get_ref()) {
             ("schema", _) if scalar(value)? == SCHEMA => {}
@@ -59,7 +68,7 @@ fn parse(text: &str, overrides: &Sweep) -> Result<Vec<Benchmark>, Fault> {
                 return Err((value.span(), format!("this version of Railgauge reads schema {SCHEMA} only")));
             }
             ("name" | "title" | "description", DeValue::String(_)) => {}
-            ("defaults", _) => defaults = settings(value)?,
+            ("defaults", _) => defaults = settings(value, None)?,
             ("benchmark" | "benchmarks", DeValue::Array(array)) => tables.extend(array.iter()),
             ("benchmark" | "benchmarks", _) => tables.push(value),
             _ => {
@@ -74,16 +83,25 @@ fn parse(text: &str, overrides: &Sweep) -> Result<Vec<Benchmark>, Fault> {
         return Err((0..0, format!("a suite has 1 to {MOST_BENCHMARKS} [[benchmark]] tables")));
     }
     tables.sort_by_key(|table| table.span().start);
-    let benchmark = |table: &Spanned<DeValue>| {
-        let (test, sweep) = settings(table)?;
-        let test = test
-            .or(defaults.0)
-            .ok_or((table.span(), "this benchmark needs `test = \"lat\"` or `test = \"bw\"`".into()))?;
-        let sweep = overrides.clone().or(&sweep.or(&defaults.1));
-        sweep.check(test).map_err(|cause| (table.span(), cause))?;
-        Ok(Benchmark { test, sweep })
-    };
-    tables.into_iter().map(benchmark).collect()
+    let mut suite = Suite::default();
+    for table in tables {
+        let Settings { kind, sweep, collectives } = settings(table, Some(&defaults))?;
+        let added = match kind {
+            Some(Kind::Pairs(test)) => {
+                let sweep = overrides.clone().or(&sweep.or(&defaults.sweep));
+                sweep.check(test).map(|()| suite.pairs.push(Benchmark { test, sweep }))
+            }
+            Some(Kind::Collectives) => {
+                // Sizes from the command line may be meant for the pairs, so they only skip rows.
+                let own = collectives.or(&defaults.collectives);
+                let checked = own.check();
+                checked.map(|()| suite.collectives.push(coll::Benchmark::shared_with(overrides).or(&own)))
+            }
+            None => Err("this benchmark needs `test = \"lat\"`, `\"bw\"` or `\"coll\"`".into()),
+        };
+        added.map_err(|cause| (table.span(), cause))?;
+    }
+    Ok(suite)
 }
 
 /// A table's values in the file's order, under keys spelled as flags are.
@@ -98,36 +116,73 @@ fn entries<'a, 'i>(table: &'a DeTable<'i>) -> Result<Vec<(String, &'a Spanned<De
     }
 }
 
-fn settings(table: &Spanned<DeValue>) -> Result<(Option<Test>, Sweep), Fault> {
-    let entries = entries(
+/// The keys of one table, as each kind of benchmark reads them.
+#[derive(Default)]
+struct Settings {
+    kind: Option<Kind>,
+    sweep: Sweep,
+    collectives: coll::Benchmark,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Pairs(Test),
+    Collectives,
+}
+
+/// `defaults` is None for the defaults themselves, whose keys need to suit only one kind of benchmark.
+fn settings(table: &Spanned<DeValue>, defaults: Option<&Settings>) -> Result<Settings, Fault> {
+    let mut entries = entries(
         table.get_ref().as_table().ok_or((table.span(), "a table of settings belongs here".into()))?,
     )?;
-    let (mut test, mut sweep) = (None, Sweep::default());
+    entries.sort_by_key(|(key, _)| key != "test");
+    let mut settings = Settings { kind: defaults.and_then(|defaults| defaults.kind), ..Settings::default() };
     for (index, (key, value)) in entries.iter().enumerate() {
         let text = match value.get_ref() {
             DeValue::Array(items) => items.iter().map(scalar).collect::<Result<Vec<_>, _>>()?.join(","),
             _ => scalar(value)?,
         };
-        let fault = |cause| (value.span(), cause);
-        if entries[..index].iter().any(|(earlier, _)| earlier == key) {
-            return Err(fault(format!("`{key}` is set twice")));
+        let read = match key.as_str() {
+            _ if entries[..index].iter().any(|(earlier, _)| earlier == key) => {
+                Err(format!("`{key}` is set twice"))
+            }
+            "name" | "description" => Ok(()),
+            "test" => settings.set_test(text.trim()),
+            _ => settings.set(key, &text, settings.kind.filter(|_| defaults.is_some())),
+        };
+        read.map_err(|cause| (value.span(), cause))?;
+    }
+    Ok(settings)
+}
+
+impl Settings {
+    /// A collective's name stands for `test = "coll"` with that `op`.
+    fn set_test(&mut self, test: &str) -> Result<(), String> {
+        let kind = Test::from_str(test, true).map_or(Kind::Collectives, Kind::Pairs);
+        if kind == Kind::Collectives && !test.eq_ignore_ascii_case("coll") {
+            self.set("op", test, Some(kind)).map_err(|_| format!("test: `{test}` is not lat, bw or coll"))?;
         }
-        match key.as_str() {
-            "name" | "description" => {}
-            "test" => {
-                test = Some(
-                    Test::from_str(text.trim(), true)
-                        .map_err(|_| fault(format!("test: `{text}` is not lat or bw")))?,
-                )
+        self.kind = Some(kind);
+        Ok(())
+    }
+
+    fn set(&mut self, key: &str, text: &str, kind: Option<Kind>) -> Result<(), String> {
+        let flag = [format!("--{key}={text}")];
+        let for_pairs = Sweep::try_parse_from(&flag).map(|sweep| self.sweep = sweep.or(&self.sweep));
+        let for_collectives =
+            coll::Benchmark::try_parse_from(&flag).map(|it| self.collectives = it.or(&self.collectives));
+        match (kind, for_pairs, for_collectives) {
+            (Some(Kind::Collectives), _, Err(usage)) => Err(explain(key, &usage, "coll")),
+            (Some(Kind::Pairs(_)), Err(usage), _) => Err(explain(key, &usage, "run")),
+            (None, Err(unknown), Err(usage))
+                if unknown.kind() == UnknownArgument && usage.kind() != UnknownArgument =>
+            {
+                Err(explain(key, &usage, "coll"))
             }
-            _ => {
-                sweep = Sweep::try_parse_from([format!("--{key}={text}")])
-                    .map_err(|usage| fault(explain(key, &usage)))?
-                    .or(&sweep)
-            }
+            (None, Err(usage), Err(_)) => Err(explain(key, &usage, "run")),
+            _ => Ok(()),
         }
     }
-    Ok((test, sweep))
 }
 
 fn scalar(value: &Spanned<DeValue>) -> Result<String, Fault> {
@@ -145,7 +200,7 @@ fn scalar(value: &Spanned<DeValue>) -> Result<String, Fault> {
     }
 }
 
-fn explain(key: &str, usage: &clap::Error) -> String {
+fn explain(key: &str, usage: &clap::Error, command: &str) -> String {
     match (std::error::Error::source(usage), usage.kind()) {
         (Some(cause), _) => format!("{key}: {cause}"),
         (None, clap::error::ErrorKind::InvalidValue) => format!("{key}: the value is true or false"),
@@ -153,7 +208,9 @@ fn explain(key: &str, usage: &clap::Error) -> String {
             Some(flag) => {
                 format!("`{key}` is not a setting; `{}` is", flag.to_string().trim_start_matches('-'))
             }
-            None => format!("`{key}` is not one of the benchmark settings that `railgauge run --help` lists"),
+            None => format!(
+                "`{key}` is not one of the benchmark settings that `railgauge {command} --help` lists"
+            ),
         },
     }
 }
@@ -164,7 +221,7 @@ mod tests {
     use crate::plan::Case;
 
     fn cases(text: &str, flags: &[&str]) -> Vec<Case> {
-        let benchmarks = parse(text, &Sweep::parse_from(flags)).unwrap();
+        let benchmarks = parse(text, &Sweep::parse_from(flags)).unwrap().pairs;
         benchmarks.iter().flat_map(|benchmark| benchmark.sweep.cases(benchmark.test, 1, |_, _| 1)).collect()
     }
 
@@ -192,6 +249,21 @@ mod tests {
     }
 
     #[test]
+    fn each_default_goes_to_the_benchmarks_that_have_it() {
+        let text = "[defaults]\nsizes = 16\nqps = 2\nalgo = 'Ring'\n[[benchmark]]\ntest = 'Allgather'\n[[benchmark]]\ntest = 'bw'";
+        let [heat] = &Vec::from_iter(
+            parse(text, &Sweep::parse_from(["--iters=7"])).unwrap().collectives[0].heats(),
+        )[..] else {
+            panic!()
+        };
+        assert_eq!(
+            (heat.case.bytes, heat.entries[0].algorithm.unwrap().name(), heat.effort.iterations),
+            (16, "ring", Some(7))
+        );
+        assert_eq!(cases(text, &[]).iter().map(|case| (case.bytes, case.qps)).collect::<Vec<_>>(), [(16, 2)]);
+    }
+
+    #[test]
     fn each_fault_is_named_with_its_line() {
         let lat = "[[benchmark]]\ntest = 'lat'\n";
         for (text, cause) in [
@@ -211,6 +283,11 @@ mod tests {
                 "line 2: this version of Railgauge reads schema 1 only",
             ),
             ("[[benchmark]]\nop = 'send'".into(), "line 1: this benchmark needs `test"),
+            ("[[benchmark]]\ntest = 'coll'".into(), "line 1: name the collective"),
+            ("[[benchmark]]\ntest = 'gather'".into(), "line 2: test: `gather` is not lat, bw or coll"),
+            ("[[benchmark]]\nqps = 2\ntest = 'barrier'".into(), "line 2: `qps` is not"),
+            (format!("{lat}algo = 'ring'"), "line 3: `algo` is not"),
+            (format!("[defaults]\nalgo = 'rung'\n{lat}"), "line 2: algo: `rung` is no algorithm"),
             (String::new(), "1 to 1000 [[benchmark]] tables"),
             ("#".repeat(2 << 20), "at most 1 MiB"),
         ] {

@@ -72,6 +72,11 @@ impl Sweep {
         self.mem.unwrap_or([Mem::Host; 2])
     }
 
+    /// The settings that collectives have too.
+    pub fn shared(&self) -> (Option<Sizes>, Option<[Mem; 2]>, EffortFlags) {
+        (self.sizes.clone(), self.mem, self.effort.clone())
+    }
+
     /// Refuses settings that make no sense on any hardware.
     pub fn check(&self, test: Test) -> Result<(), String> {
         if self.services().is_empty() {

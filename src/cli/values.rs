@@ -160,6 +160,22 @@ impl<V: ValueEnum + PartialEq> FromStr for Choices<V> {
     }
 }
 
+/// Values of a library's enum.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Names<V>(pub Vec<V>);
+
+/// The word `all` stands for `all`.
+pub fn names<V: FromStr<Err: ToString> + Clone + PartialEq>(
+    text: &str,
+    all: &[V],
+) -> Result<Names<V>, String> {
+    let expand = |item: &str| match item {
+        _ if item.eq_ignore_ascii_case("all") => Ok(all.to_vec()),
+        _ => item.parse().map(|value| vec![value]).map_err(|cause: V::Err| cause.to_string()),
+    };
+    list(text, expand).map(Names)
+}
+
 pub fn memory_kinds(text: &str) -> Result<[Mem; 2], String> {
     let (initiator, target) = text.split_once([',', ';']).unwrap_or((text, text));
     Ok([choice(initiator)?, choice(target)?])

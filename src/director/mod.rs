@@ -3,17 +3,17 @@
 mod row;
 mod skipped;
 
-use railgauge_transfer::{Error, ErrorKind, Job, Result, Transport};
+use railgauge_transfer::{Error, ErrorKind, Job, Result, Shm, Transport};
 use serde::{Deserialize, Serialize};
 
 pub use self::skipped::Skipped;
 use crate::bench::{self, Conductor, Role, Task};
-use crate::cli::suite::Benchmark;
-use crate::nicmem;
+use crate::cli::Invocation;
+use crate::cli::suite::{Benchmark, Suite};
 use crate::plan::{Case, Pinning, Shape};
-use crate::report::Reporter;
-use crate::results::Finding;
-use crate::site::{Placement, Site};
+use crate::report::{Progress, Reporter};
+use crate::site::{Placement, Site, Station};
+use crate::{coll, nicmem};
 
 /// Keeps a copy of the results, and writes it if rank 0 is lost.
 pub const DEPUTY: usize = 1;
@@ -30,6 +30,7 @@ pub enum Order {
         task: Box<nicmem::Task>,
         news: Option<String>,
     },
+    Collectives(Box<coll::Task>),
     End {
         status: u8,
     },
@@ -37,17 +38,69 @@ pub enum Order {
 
 pub fn direct(
     job: &mut Job,
-    transport: &impl Transport,
-    site: &Site,
-    benchmarks: &[Benchmark],
+    invocation: &Invocation,
+    (site, station): (&Site, &Station),
+    (suite, mut keepers): (&Suite, coll::Keepers),
     reporter: &mut Reporter,
 ) -> Result<()> {
-    reporter.describe(site.records(&site.place(site.pairs.len(), 1, true, Pinning::Cores)))?;
-    site.findings.iter().cloned().chain(site.judge_pairs()).for_each(|finding| reporter.add_finding(finding));
-    let Schedule { rows, skipped } = schedule(site, benchmarks)?;
-    skipped.into_iter().for_each(|finding| reporter.add_finding(finding));
-    let (progress, machines) = (reporter.start_progress(rows.len()), site.machines());
-    for (case, shape) in &rows {
+    let (everyone, has_pairs) = (site.place_each(|_| true), !suite.pairs.is_empty());
+    let paired = has_pairs.then(|| site.place(site.pairs.len(), 1, true, Pinning::Cores));
+    reporter.describe(site.records(paired.as_ref().unwrap_or(&everyone)))?;
+    site.findings
+        .iter()
+        .cloned()
+        .chain(site.judge_pairs().filter(|_| has_pairs))
+        .for_each(|finding| reporter.add_finding(finding));
+
+    let mut skipped = Skipped::default();
+    let pairs = schedule(site, &suite.pairs, &mut skipped)?;
+    let venue = coll::Venue {
+        site,
+        paths: coll::paths(invocation.adapter.transport, station.verbs.is_some()),
+        ranks_per_node: invocation.job.ranks_per_node.map(|ranks| ranks as usize),
+        tuning: &keepers.tuning,
+        watch: job.watch(),
+    };
+    let sessions = suite
+        .collectives
+        .iter()
+        .map(|benchmark| venue.session(benchmark, &mut skipped))
+        .collect::<Result<Vec<_>>>()?;
+    let rows = pairs.len()
+        + sessions.iter().flat_map(|session| &session.heats).map(|heat| heat.entries.len()).sum::<usize>();
+    skipped.findings(rows)?.into_iter().for_each(|finding| reporter.add_finding(finding));
+
+    let progress = reporter.start_progress(rows);
+    match &station.verbs {
+        Some(verbs) => measure_pairs(job, verbs, site, &pairs, reporter, &progress),
+        None => measure_pairs(job, &Shm::new(), site, &pairs, reporter, &progress),
+    }?;
+    let mut desk = coll::Desk {
+        site,
+        station,
+        placement: &everyone,
+        reporter,
+        progress: &progress,
+        keepers: &mut keepers,
+    };
+    sessions
+        .iter()
+        .filter(|session| !session.heats.is_empty())
+        .try_for_each(|session| desk.lead(job, session))?;
+    keepers.finish()?.into_iter().for_each(|finding| reporter.add_finding(finding));
+    Ok(())
+}
+
+fn measure_pairs(
+    job: &mut Job,
+    transport: &impl Transport,
+    site: &Site,
+    rows: &[(Case, Shape)],
+    reporter: &mut Reporter,
+    progress: &Progress,
+) -> Result<()> {
+    let machines = site.machines();
+    for (case, shape) in rows {
         progress.start_row(case);
         let placement = site.place(case.pairs, case.threads, case.target_is_busy(), case.pinning);
         site.judge(&placement, case.pinning)
@@ -71,14 +124,9 @@ pub fn direct(
     Ok(())
 }
 
-struct Schedule {
-    rows: Vec<(Case, Shape)>,
-    /// One for each reason why other rows cannot run here.
-    skipped: Vec<Finding>,
-}
-
-fn schedule(site: &Site, benchmarks: &[Benchmark]) -> Result<Schedule> {
-    let (mut rows, mut skipped) = (Vec::new(), Skipped::default());
+/// The rows that can run here.
+fn schedule(site: &Site, benchmarks: &[Benchmark], skipped: &mut Skipped) -> Result<Vec<(Case, Shape)>> {
+    let mut rows = Vec::new();
     let max_threads = |pairs, target_is_busy| site.max_threads(pairs, target_is_busy);
     let cases = benchmarks
         .iter()
@@ -95,7 +143,7 @@ fn schedule(site: &Site, benchmarks: &[Benchmark]) -> Result<Schedule> {
             Err(reason) => skipped.add(case, reason),
         }
     }
-    Ok(Schedule { skipped: skipped.findings(rows.len())?, rows })
+    Ok(rows)
 }
 
 fn roles(site: &Site, case: &Case, placement: &Placement) -> Vec<Option<Role>> {

@@ -2,16 +2,18 @@
 
 mod copy;
 mod matrix;
+mod reduce;
 mod row;
 
 use std::process::ExitCode;
 
 use clap::{Args, ValueEnum};
+use railgauge_collectives::{Datatype, Operator};
 use railgauge_transfer::{Error, ErrorKind, Gpu, Job, Result, Watch, Window};
 use serde::{Deserialize, Serialize};
 
 pub use self::row::GpuRow;
-use crate::cli::values::Sizes;
+use crate::cli::values::{Names, Sizes, names};
 use crate::cli::{AdapterFlags, EffortFlags, OutputFlags, TransportChoice};
 use crate::payload::{self, Payload};
 use crate::report::Reporter;
@@ -25,6 +27,8 @@ use crate::{WRONG_RESULT, signals, status_of};
 pub enum Study {
     /// Bandwidth and latency of copies between the host and each GPU, within it, and to each other GPU
     Copy,
+    /// The kernels with which collectives reduce, against the bandwidth of each GPU's memory
+    Reduce,
     /// GPUDirect bandwidth of every GPU with every adapter, by loopback writes
     Matrix,
 }
@@ -36,9 +40,15 @@ pub enum Study {
 pub struct Flags {
     #[arg(value_enum, ignore_case = true)]
     study: Study,
-    /// Sizes such as 8,4K,64K..4M [default: 8,4K,64K,1M,16M,256M for copy, 4M for matrix]
+    /// Sizes such as 8,4K,64K..4M [default: 8,4K,64K,1M,16M,256M for copy, 1M,256M for reduce, 4M for matrix]
     #[arg(long, value_name = "LIST")]
     sizes: Option<Sizes>,
+    /// For reduce: i32, i64, f32, f64, f16 or bf16 [default: all]
+    #[arg(long, aliases = ["type", "dtype"], value_name = "LIST", value_parser = |text: &str| names(text, Datatype::ALL))]
+    datatype: Option<Names<Datatype>>,
+    /// For reduce: sum, min or max [default: all]
+    #[arg(long, value_name = "LIST", value_parser = |text: &str| names(text, Operator::ALL))]
+    reduce: Option<Names<Operator>>,
     #[command(flatten)]
     effort: EffortFlags,
     #[command(flatten)]
@@ -50,6 +60,9 @@ pub struct Flags {
 impl Flags {
     pub fn check(&self) -> Result<(), String> {
         match self.study {
+            Study::Copy | Study::Matrix if self.datatype.is_some() || self.reduce.is_some() => {
+                Err("--datatype and --reduce are for `gpu reduce`".into())
+            }
             Study::Matrix if self.adapter.transport == TransportChoice::Shm => {
                 Err("the matrix is of adapters, so it takes no --transport shm".into())
             }
@@ -82,6 +95,7 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     let mut reporter = Reporter::new(&flags.output, &watch)?;
     let failure = Lab::open(flags, &host, watch, &mut reporter).and_then(|mut lab| match flags.study {
         Study::Copy => copy::study(&mut lab),
+        Study::Reduce => reduce::study(&mut lab),
         Study::Matrix => matrix::study(&mut lab),
     });
     let status = match &failure {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use railgauge_collectives::{Datatype, Operator};
 use railgauge_transfer::Gpu;
 use serde::{Deserialize, Serialize};
 
@@ -48,6 +49,10 @@ pub struct GpuRow {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) to_gpu: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) datatype: Option<Datatype>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) reduce: Option<Operator>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) device: Option<String>,
     /// Which half of the matrix the row is in.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -65,6 +70,12 @@ pub struct GpuRow {
     pub(super) cpu: usize,
     #[serde(flatten)]
     pub(super) figures: Figures,
+    /// What a reduction reads and writes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) memory_gbit_per_s: Option<f64>,
+    /// Of the card's nominal bandwidth, where the data is far larger than the cache.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) memory_percent: Option<f64>,
 }
 
 impl GpuRow {
@@ -88,6 +99,10 @@ impl GpuRow {
             bytes,
             from_gpu,
             to_gpu,
+            datatype: None,
+            reduce: None,
+            memory_gbit_per_s: None,
+            memory_percent: None,
             device: None,
             reads_gpu: None,
             link: None,
@@ -114,7 +129,8 @@ impl Tabular for GpuRow {
         match (self.study, self.measure) {
             (Study::Copy, Measure::Bw) => "GPU copy bandwidth (one stream, pinned host memory)".into(),
             (Study::Copy, Measure::Lat) => "GPU copy latency, from the call to the end of the wait".into(),
-            (Study::Matrix, _) => format!(
+            (Study::Reduce, _) => "GPU reductions: the bytes that they read and write, and their share of the memory's nominal bandwidth".into(),
+(Study::Matrix, _) => format!(
                 "Gb/s at which each adapter {} each GPU ({}, loopback, {}), with their distance",
                 if self.reads_gpu == Some(true) { "reads" } else { "writes" },
                 self.link.map_or("", Link::name),
@@ -124,6 +140,18 @@ impl Tabular for GpuRow {
     }
 
     fn cells(&self) -> Vec<Cell> {
+        if let Some(((datatype, operator), moved)) =
+            self.datatype.zip(self.reduce).zip(self.memory_gbit_per_s)
+        {
+            let settings = [
+                Cell::new("on", 6, end_name(self.from_gpu)),
+                Cell::new("bytes", 11, self.bytes),
+                Cell::new("reduction", 11, format!("{operator} of {datatype}")),
+            ];
+            let share = self.memory_percent.map_or("-".into(), |percent| format!("{percent:.1}%"));
+            let rates = [Cell::figure("GB/s", moved / 8.0), Cell::new("of memory", 9, share)];
+            return settings.into_iter().chain(self.figures.cells(rates)).collect();
+        }
         let via_host = if self.peer_access == Some(false) { " via host" } else { "" };
         let settings = [
             Cell::new("from", 6, end_name(self.from_gpu)),

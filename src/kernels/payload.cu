@@ -1,6 +1,5 @@
-// Writes and checks the payload of src/bench/payload.rs in GPU memory, so that it never passes the host.
-typedef unsigned long long u64;
-typedef unsigned char u8;
+// Writes and checks the payload of src/payload/mod.rs in GPU memory, so that it never passes the host.
+#include "grid.cuh"
 
 // As `Payload::generate`.
 static __device__ u8 source_byte(u64 seed, u64 message_len, u64 offset) {
@@ -9,11 +8,6 @@ static __device__ u8 source_byte(u64 seed, u64 message_len, u64 offset) {
   u64 mixed = (seed + offset / 8) * 0x9e3779b97f4a7c15ull;
   return (mixed ^ mixed >> 29) >> offset % 8 * 8;
 }
-
-#define FOR_EACH(index, count) \
-  for (u64 index = (u64)blockIdx.x * blockDim.x + threadIdx.x; index < (count); index += (u64)gridDim.x * blockDim.x)
-
-extern "C" __global__ void wipe(u8 *bytes, u64 len) { FOR_EACH(at, len) bytes[at] = 0; }
 
 extern "C" __global__ void fill(u8 *source, u64 len, u64 seed, u64 message_len) {
   FOR_EACH(at, len) source[at] = source_byte(seed, message_len, at);

@@ -1,12 +1,16 @@
 //! What messages carry: bytes that differ with the flow and the offset, so that none passes for another.
 
 mod gpu;
+mod pattern;
+mod terms;
 
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 
 use railgauge_transfer::{Buffer, Memory, Result, Watch, Window};
 
+pub use self::pattern::{Bytes, Pattern, scramble};
+pub use self::terms::Terms;
 use crate::bench::step;
 
 /// A latency row alternates between two payloads, the second of which starts this far into the first.
@@ -130,7 +134,7 @@ pub fn is_blank(window: &Window, range: Range<usize>, watch: &Watch) -> Result<b
 /// In a new window this touches every page, so that it lies near this core and no message faults it in.
 pub fn wipe(window: &Window, watch: &Watch) -> Result<()> {
     match window.memory() {
-        Memory::Gpu(ordinal) => gpu::wipe(ordinal, window),
+        Memory::Gpu(ordinal) => gpu::fill_with(ordinal, window, &(0..window.len()), 0),
         _ => in_chunks(0..window.len(), watch, |start, len| window.write(start, &[0; CHUNK][..len])),
     }
 }

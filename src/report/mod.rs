@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use clap::ValueEnum;
 use railgauge_transfer::{Error, Result, Watch};
 
-use self::destination::Destination;
+pub use self::destination::Destination;
 pub use self::grid::GridCell;
 pub use self::progress::Progress;
 pub use self::table::{Cell, Tabular, significant};

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::figures::Figures;
 pub use self::pair::{PairRow, Sharing, StreamRecord};
+use crate::coll::{CollRow, ModelRow};
 use crate::gpu::GpuRow;
 use crate::nicmem::NicmemRow;
 use crate::report::Tabular;
@@ -143,6 +144,7 @@ pub enum Link {
     Unknown,
     SoftRoce,
     SharedMemory,
+    Model,
 }
 
 impl Link {
@@ -153,6 +155,7 @@ impl Link {
             Self::Unknown => "an unknown vendor's device",
             Self::SoftRoce => "Soft-RoCE",
             Self::SharedMemory => "shared memory",
+            Self::Model => "a model",
         }
     }
 }
@@ -176,6 +179,8 @@ pub enum Path {
 #[serde(untagged)]
 pub enum Row {
     Pair(Box<PairRow>),
+    Coll(Box<CollRow>),
+    Model(Box<ModelRow>),
     Gpuio(Box<crate::gpuio::GpuioRow>),
     Nicmem(Box<NicmemRow>),
     Gpu(Box<GpuRow>),
@@ -185,6 +190,8 @@ impl Row {
     pub fn tabular(&self) -> &dyn Tabular {
         match self {
             Self::Pair(row) => &**row,
+            Self::Coll(row) => &**row,
+            Self::Model(row) => &**row,
             Self::Gpuio(row) => &**row,
             Self::Nicmem(row) => &**row,
             Self::Gpu(row) => &**row,

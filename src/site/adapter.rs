@@ -1,5 +1,6 @@
 //! Choosing a rank's adapter.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use railgauge_transfer::{Result, Verbs};
@@ -52,13 +53,45 @@ pub fn best_ports() -> Result<Vec<Device>> {
     Ok(best.map(|port| Device { name: port.device.clone(), port: Some(port.number) }).collect())
 }
 
-/// Opens the device of this rank's `turn`, or else the best that is near its cores.
-pub fn open(flags: &AdapterFlags, turn: usize, facts: &Facts) -> Result<Verbs> {
-    let is_near = |device: &Device| {
-        let near = parse_cpu_list(&near_cpu_list(&flags.sysfs, &device.name));
-        facts.cpus.iter().any(|cpu| near.contains(&cpu.id))
-    };
-    open_port(flags, candidates(flags, turn)?.into_iter().min_by_key(|device| !is_near(device)))
+/// Where a rank stands among its node's ranks and adapters.
+pub struct Station<'a> {
+    pub flags: &'a AdapterFlags,
+    pub turn: usize,
+    pub facts: Facts,
+    /// None where the data goes through shared memory.
+    pub verbs: Option<Verbs>,
+}
+
+impl Station<'_> {
+    /// Opens the device of this rank's turn, or else the best that is near its cores. If it `spreads`, the ranks
+    /// take those that are equally near in turn.
+    pub fn open(&self, spreads: bool) -> Result<Verbs> {
+        let is_near = |device: &Device| {
+            let near = parse_cpu_list(&near_cpu_list(&self.flags.sysfs, &device.name));
+            self.facts.cpus.iter().any(|cpu| near.contains(&cpu.id))
+        };
+        let (near, far): (Vec<_>, _) = candidates(self.flags, self.turn)?.into_iter().partition(is_near);
+        let best = if near.is_empty() { far } else { near };
+        let turn = if spreads { self.turn % best.len().max(1) } else { 0 };
+        open_port(self.flags, best.into_iter().nth(turn))
+    }
+
+    /// For collectives: the rank's own adapter, and then the node's others to stripe over. One whose buffers are
+    /// on a GPU stays with the adapter that is nearest to that.
+    pub fn rails(&self, is_on_gpu: bool) -> Result<Vec<Verbs>> {
+        let Some(surveyed) = &self.verbs else { return Ok(Vec::new()) };
+        let own = if is_on_gpu { surveyed.clone() } else { self.open(true)? };
+        let mut devices =
+            if self.flags.device.is_empty() { best_ports()? } else { self.flags.device.clone() };
+        let port = own.port().clone();
+        let is_own =
+            |device: &Device| device.name == port.device && device.port.is_none_or(|it| it == port.number);
+        let position = devices.iter().position(is_own).unwrap_or(0);
+        devices.rotate_left(position);
+        let mut seen = HashSet::new();
+        let others = devices.into_iter().filter(|device| !is_own(device) && seen.insert(device.clone()));
+        [Ok(own)].into_iter().chain(others.map(|device| open_port(self.flags, Some(device)))).collect()
+    }
 }
 
 /// With no `device`, the library takes the best port, or says why there is none.

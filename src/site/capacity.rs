@@ -14,6 +14,8 @@ use crate::results::human_size;
 pub struct Needs {
     pub gpu: bool,
     pub nic: bool,
+    /// Whether a node's ranks take the adapters that are equally near in turn, as in a collective.
+    pub spreads: bool,
 }
 
 impl FromIterator<Mem> for Needs {
@@ -21,6 +23,7 @@ impl FromIterator<Mem> for Needs {
         kinds.into_iter().fold(Self::default(), |needs, mem| Self {
             gpu: needs.gpu || mem.is_on_gpu(),
             nic: needs.nic || mem == Mem::Nic,
+            ..needs
         })
     }
 }
@@ -87,9 +90,19 @@ impl Site {
 
     /// Says why these cannot all be made at once, in the same words for every size.
     pub fn check_memory(&self, allocations: impl IntoIterator<Item = Allocation>) -> Result<()> {
+        self.check_room(allocations, true)
+    }
+
+    /// As [`check_memory`](Self::check_memory). Unless they `are_registered`, no adapter has to reach them.
+    pub fn check_room(
+        &self,
+        allocations: impl IntoIterator<Item = Allocation>,
+        are_registered: bool,
+    ) -> Result<()> {
         let mut needs = HashMap::<_, u128>::new();
         for Allocation { rank, mem, bytes, count } in allocations {
-            let (pool, free, granule) = self.pool(rank, mem).map_err(|error| self.blame(rank, error))?;
+            let (pool, free, granule) =
+                self.pool(rank, mem, are_registered).map_err(|error| self.blame(rank, error))?;
             let needed = needs.entry(pool).or_default();
             *needed += bytes.next_multiple_of(granule) * count as u128;
             if *needed > free.into() {
@@ -108,18 +121,18 @@ impl Site {
     }
 
     /// With its free bytes, and the size in which it is handed out.
-    fn pool(&self, rank: usize, mem: Mem) -> Result<(Pool<'_>, u64, u128)> {
+    fn pool(&self, rank: usize, mem: Mem, is_registered: bool) -> Result<(Pool<'_>, u64, u128)> {
         let facts = &self.facts[rank];
         Ok(match mem {
             Mem::Host => (Pool::Host(&facts.machine), facts.free_bytes, 1),
             Mem::Huge => (Pool::Huge(&facts.machine), facts.free_huge_bytes, 1),
             Mem::Gpu | Mem::GpuStaged => {
                 let gpu = self.gpus[rank].as_ref().map_err(Error::clone)?;
-                if let (Mem::Gpu, Some(Err(error))) = (mem, &gpu.direct) {
+                if let (Mem::Gpu, Some(Err(error)), true) = (mem, &gpu.direct, is_registered) {
                     let remedy = error.remedy().map(|remedy| format!("{remedy}; or, ")).unwrap_or_default();
                     return Err(error
                         .clone()
-                        .with_remedy(remedy + "to go through the host, --mem gpu-staged"));
+                        .with_remedy(remedy + "for lat and bw through the host, --mem gpu-staged"));
                 }
                 (Pool::Gpu(&facts.machine, gpu.uuid), gpu.free_bytes as u64, 2 << 20)
             }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use railgauge_collectives::Paths;
 use railgauge_transfer::{Gpu, GpuDirect, Job, Memory, Result, Transport, Verbs};
 use serde::{Deserialize, Serialize};
 
@@ -158,6 +159,16 @@ impl Site {
         };
         let methods = Vec::from_iter(BTreeSet::<String>::from_iter(ends.filter_map(method)));
         (!methods.is_empty()).then(|| methods.join(","))
+    }
+
+    /// As [`gpu_access`](Self::gpu_access), for a collective.
+    pub fn gpu_access_in(&self, paths: Paths) -> Option<String> {
+        let by_adapter = || self.gpu_access((0..self.facts.len()).map(|rank| (rank, Mem::Gpu)));
+        match paths {
+            Paths::SharedMemory => Some("cuda-ipc".into()),
+            Paths::Adapters => by_adapter(),
+            _ => Some(format!("cuda-ipc,{}", by_adapter()?)),
+        }
     }
 
     /// What makes the figures of these ranks' GPUs lower than they need be.

@@ -13,12 +13,13 @@ use std::collections::HashMap;
 use railgauge_transfer::{Error, ErrorKind, Job, Result, Shm, Verbs};
 
 use self::adapter::Offer;
+pub use self::adapter::Station;
 pub use self::capacity::{Allocation, Needs};
 use self::gpu::GpuOffer;
 pub use self::host::{Facts, pin_to};
 use self::pinning::Demand;
 pub use self::pinning::Placement;
-use crate::cli::{AdapterFlags, Invocation, JobFlags, TransportChoice};
+use crate::cli::{AdapterFlags, JobFlags, TransportChoice};
 use crate::plan::{Abilities, Case, Mem, Pinning};
 use crate::results::{Finding, Link, Path, RankRecord, Severity};
 
@@ -49,12 +50,13 @@ pub struct Survey {
 }
 
 /// Collective: opens each rank's adapter and GPU, and settles the transport and the pairs. Rank 0's `needs` hold.
-pub fn survey(job: &mut Job, invocation: &Invocation, needs: Needs) -> Result<Survey> {
-    survey_by(job, &invocation.job, &invocation.adapter, needs)
-}
-
-/// As [`survey`], for a command that has its own flags.
-pub fn survey_by(job: &mut Job, ranks: &JobFlags, flags: &AdapterFlags, needs: Needs) -> Result<Survey> {
+/// Only rank 0 gets the site.
+pub fn survey<'a>(
+    job: &mut Job,
+    ranks: &JobFlags,
+    flags: &'a AdapterFlags,
+    needs: Needs,
+) -> Result<(Station<'a>, Option<Site>)> {
     let needs = job.broadcast(Some(needs))?;
     let own = Facts::read(job.host(), &flags.sysfs)?;
     let facts = job.gather(own.clone())?;
@@ -64,8 +66,9 @@ pub fn survey_by(job: &mut Job, ranks: &JobFlags, flags: &AdapterFlags, needs: N
     };
     let turn = job.scatter(pairing::positions(&nodes))?;
     let (gpu, port) = needs.gpu.then(|| gpu::choose(job, flags, turn, &facts)).transpose()?.unzip();
+    let station = Station { flags, turn, facts: own, verbs: None };
     let verbs = (flags.transport != TransportChoice::Shm).then(|| match port.flatten() {
-        None => adapter::open(flags, turn, &own),
+        None => station.open(needs.spreads),
         near_gpu => adapter::open_port(flags, near_gpu),
     });
     let offer = verbs
@@ -94,7 +97,12 @@ pub fn survey_by(job: &mut Job, ranks: &JobFlags, flags: &AdapterFlags, needs: N
     if let Some(site) = &mut site {
         (site.gpus, site.nic_memory) = (gpus.unwrap_or_default(), nic_memory.unwrap_or_default());
     }
-    Ok(Survey { verbs, site })
+    Ok((Station { verbs, ..station }, site))
+}
+
+/// As [`survey`], for a command that needs only the rank's own adapter.
+pub fn survey_by(job: &mut Job, ranks: &JobFlags, flags: &AdapterFlags, needs: Needs) -> Result<Survey> {
+    survey(job, ranks, flags, needs).map(|(station, site)| Survey { verbs: station.verbs, site })
 }
 
 /// Numbers the distinct values in the order in which they first appear.

@@ -8,7 +8,7 @@ mod stopwatch;
 
 pub use clock::{Clock, host_time};
 pub use distribution::{Distribution, PackedDistribution};
-pub use pace::Pace;
+pub use pace::{Lap, Pace};
 pub use steadiness::Steadiness;
 pub use stopwatch::Stopwatch;
 

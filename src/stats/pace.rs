@@ -64,14 +64,19 @@ impl Pace {
     }
 
     pub fn record(&mut self, lap: Lap, seconds: f64) {
+        self.record_within(lap, seconds, seconds);
+    }
+
+    /// For a lap that took `whole_seconds`, of which only `seconds` count.
+    pub fn record_within(&mut self, lap: Lap, seconds: f64, whole_seconds: f64) {
         if !lap.is_warm_up {
             self.steadiness.add(seconds, lap.count as f64);
             (self.iterations, self.seconds) = (self.iterations + lap.count, self.seconds + seconds);
             return;
         }
-        let is_long = seconds >= LAP_SECONDS || lap.count == LONGEST_LAP;
+        let is_long = whole_seconds >= LAP_SECONDS || lap.count == LONGEST_LAP;
         if !is_long {
-            let growth = (1.1 * LAP_SECONDS / seconds).min(8.0);
+            let growth = (1.1 * LAP_SECONDS / whole_seconds).min(8.0);
             self.lap.count = ((lap.count as f64 * growth).ceil() as u64).min(LONGEST_LAP);
         }
         self.lap.is_warm_up = !(is_long && self.was_long);

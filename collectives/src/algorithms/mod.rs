@@ -4,6 +4,7 @@ mod allgather;
 mod alltoall;
 mod barrier;
 mod broadcast;
+mod demand;
 mod gather;
 mod lanes;
 mod reductions;
@@ -12,6 +13,7 @@ mod team;
 
 use railgauge_transfer::{Error, ErrorKind, Result};
 
+pub use self::demand::Demand;
 use crate::names::named_enum;
 use crate::schedule::{Builder, Detail, Program, Round};
 use crate::thresholds::NIC_MOST;

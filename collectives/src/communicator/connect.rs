@@ -142,7 +142,7 @@ impl Network {
             rank: self.rank,
             adapters: self.layout.adapters(),
             longest_message: self.adapters.iter().map(|adapter| adapter.limits().message).min().unwrap_or(1),
-            is_on_host: self.layout.is_on_host(),
+            memory: self.layout.memory(),
             ..Reach::default()
         };
         for (side, lendable) in reach.sides.iter_mut().zip(own) {

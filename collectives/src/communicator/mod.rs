@@ -66,8 +66,8 @@ impl<'job> Communicator<'job> {
     /// the job.
     pub fn new(job: &'job mut Job, options: &Options) -> Result<Self> {
         let open = |job: &mut Job| {
-            let mover = Mover::new(options.memory)?;
             let meeting::Meeting { layout, adapters, tuning, is_crowded } = meeting::meet(job, options)?;
+            let mover = Mover::new(options.memory, &adapters, job.watch())?;
             Ok((mover, Network::new(job.rank(), layout, adapters)?, tuning, is_crowded))
         };
         let (mover, network, tuning, is_crowded) = open(job).map_err(|error| job.fail(error))?;
@@ -174,6 +174,7 @@ impl<'job> Communicator<'job> {
             .agree(0, "finish".into())
             .and_then(|()| self.run_aside(&Plan::flushes(&self.network.channels)));
         left.map_err(|error| self.job.fail(error))?;
+        let _still_mapped = self.forget_plans(0);
         self.job.barrier()
     }
 

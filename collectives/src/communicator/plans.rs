@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Weak};
 
-use railgauge_transfer::Result;
+use railgauge_transfer::{Result, Window};
 
 use super::buffer::{Lendable, Operand};
 use super::progress::{Progress, SAME_CALLS};
@@ -94,7 +94,7 @@ impl Communicator<'_> {
         let description = format!("{} from {input} to {output}", call.clone().with_algorithm(algorithm));
 
         let plan = self.agree(digest, description).and_then(|()| {
-            self.forget_plans();
+            let _still_mapped = self.forget_plans(KEPT_PLANS - 1);
             self.network.compile(self.job, call, &program, operands)
         });
         let compiled = Compiled {
@@ -145,12 +145,15 @@ impl Communicator<'_> {
     }
 
     /// A plan whose buffer is gone keeps its place in the list, which has to stay the same on all ranks.
-    fn forget_plans(&mut self) {
+    /// Returns the windows that peers may have mapped until the ranks next meet.
+    pub(super) fn forget_plans(&mut self, kept: usize) -> Vec<Arc<Window>> {
+        let mut windows = Vec::new();
         for (index, compiled) in self.plans.iter_mut().enumerate() {
-            if index >= KEPT_PLANS - 1 || compiled.buffers.iter().any(|buffer| buffer.strong_count() == 0) {
-                std::mem::take(&mut compiled.plan).release(&mut self.network.channels);
+            if index >= kept || compiled.buffers.iter().any(|buffer| buffer.strong_count() == 0) {
+                windows.extend(std::mem::take(&mut compiled.plan).release(&mut self.network.channels));
             }
         }
-        self.plans.truncate(KEPT_PLANS - 1);
+        self.plans.truncate(kept);
+        windows
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use railgauge_transfer::{Error, ErrorKind, RemoteWindow, Request, Result, Window};
+use railgauge_transfer::{Error, ErrorKind, Memory, RemoteWindow, Request, Result, Window};
 
 use super::mover::Reduction;
 use super::{Channel, Op, Plan, Pointer, Work};
@@ -32,7 +32,7 @@ pub(crate) struct Reach {
     pub keys: HashMap<(Link, Space), RemoteWindow>,
     pub adapters: usize,
     pub longest_message: usize,
-    pub is_on_host: bool,
+    pub memory: Memory,
 }
 
 impl Plan {
@@ -44,9 +44,14 @@ impl Plan {
         channels: &mut [Channel],
         index: &HashMap<Link, usize>,
     ) -> Result<Self> {
-        let windows = reach.sides.iter().flat_map(|side| &side.window).chain(reach.mapped.values());
-        let reduction = call.reduction.map(|(datatype, operator)| Reduction::new(datatype, operator));
-        let plan = Self { reduction, _windows: windows.cloned().collect(), ..Self::default() };
+        let reduction =
+            call.reduction.map(|(datatype, operator)| Reduction::new(datatype, operator, reach.memory));
+        let plan = Self {
+            reduction: reduction.transpose()?,
+            _mapped: reach.mapped.values().cloned().collect(),
+            own: reach.sides.iter().flat_map(|side| side.window.clone()).collect(),
+            ..Self::default()
+        };
         let mut compiler = Compiler { plan, reach, channels, index };
         let is_root = call.collective == crate::Collective::Broadcast && call.root == reach.rank;
         compiler.stage(if is_root { Space::Output } else { Space::Input }, true);
@@ -120,7 +125,7 @@ impl Compiler<'_> {
                 let with = with.map(|with| self.pointer(own(with), len)).transpose()?;
                 Op::Take { channel: self.index[&link], spans, len, with }
             }
-            Step::Acquire { .. } if self.reach.is_on_host => return Ok(()),
+            Step::Acquire { .. } if self.reach.memory.is_in_host() => return Ok(()),
             Step::Acquire { link } => Op::Acquire { adapter: link.port % self.reach.adapters },
             Step::Copy { from, to, len } if to.place.space == Space::Nic => {
                 Op::Load { from: self.pointer(from, len)?, window: self.nic()?, offset: to.place.offset, len }
@@ -162,8 +167,9 @@ impl Compiler<'_> {
         let with = with.map(|with| self.pointer(with, len)).transpose()?;
         let (from, to) = (self.pointer(from, len)?, self.pointer(to, len)?);
         let work = Work { from, with, to, len, streams: len >= STREAM_FROM };
-        let fuses =
-            |earlier: &[Work]| self.reach.is_on_host && len > FUSED_CHUNK && can_take_turns(earlier, &work);
+        let fuses = |earlier: &[Work]| {
+            self.reach.memory.is_in_host() && len > FUSED_CHUNK && can_take_turns(earlier, &work)
+        };
         let mut works = match self.plan.ops.pop() {
             Some(Op::Work(earlier)) if fuses(&[earlier]) => vec![earlier],
             Some(Op::Fused(earlier)) if fuses(&earlier) => earlier,
@@ -182,7 +188,7 @@ impl Compiler<'_> {
 
     fn spans(&mut self, spans: &[Span]) -> Result<(Range<usize>, usize)> {
         let (first, total) = (self.plan.spans.len(), spans.iter().map(|span| span.len).sum());
-        assert!(total <= EAGER_MOST && (total == 0 || self.reach.is_on_host));
+        assert!(total <= EAGER_MOST && (total == 0 || self.reach.memory.is_in_host()));
         for &Span { place, len } in spans {
             self.plan.spans.push((self.pointer(Address { rank: self.reach.rank, place }, len)?, len));
         }

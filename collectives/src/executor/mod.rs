@@ -1,12 +1,14 @@
 //! Runs a compiled call. It allocates, hashes and locks nothing, and reads the clock only once it has stalled.
 
 mod compile;
+mod gpu;
 mod mover;
 mod ring;
 mod wire;
 
 use std::ops::Range;
 use std::ptr::copy_nonoverlapping;
+use std::sync::Arc;
 
 use railgauge_transfer::{Result, Window};
 
@@ -91,8 +93,9 @@ pub(crate) struct Plan {
     ops: Vec<Op>,
     spans: Vec<(Pointer, usize)>,
     reduction: Option<Reduction>,
-    /// What the pointers lead into.
-    _windows: Vec<std::sync::Arc<Window>>,
+    /// What the pointers lead into: the peers' windows, and this rank's.
+    _mapped: Vec<Arc<Window>>,
+    own: Vec<Arc<Window>>,
 }
 
 /// How far one call has come.
@@ -151,13 +154,15 @@ impl Plan {
         }
     }
 
-    /// Gives back the batches that only this plan posts.
-    pub fn release(self, channels: &mut [Channel]) {
+    /// Gives back the batches that only this plan posts, and unmaps the peers' windows. Returns this rank's:
+    /// CUDA forbids freeing one before all peers have unmapped it.
+    pub fn release(self, channels: &mut [Channel]) -> Vec<Arc<Window>> {
         for op in self.ops {
             if let Op::Write { channel, shelf } = op {
                 channels[channel].wire.iter_mut().for_each(|wire| wire.discard(shelf));
             }
         }
+        self.own
     }
 
     /// # Safety

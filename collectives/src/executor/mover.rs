@@ -2,34 +2,45 @@
 //!
 //! Flags and credits always lie in the host, and payload goes through a ring only if it lies there too.
 
-use railgauge_transfer::{Error, ErrorKind, Memory, Result};
+use railgauge_transfer::{Gpu, Memory, Result, Verbs, Watch};
 
+use super::gpu::GpuMover;
 use crate::reduce::{Kernel, kernel};
-use crate::{Datatype, Operator};
+use crate::{Datatype, GpuReduction, Operator, invalid};
 
 /// A call's reduction, in the forms that the movers run.
 #[derive(Clone, Copy)]
 pub(crate) struct Reduction {
     pub on_host: Kernel,
+    on_gpu: Option<GpuReduction>,
 }
 
 impl Reduction {
-    pub fn new(datatype: Datatype, operator: Operator) -> Self {
-        Self { on_host: kernel(datatype, operator) }
+    pub fn new(datatype: Datatype, operator: Operator, memory: Memory) -> Result<Self> {
+        let on_gpu = match memory {
+            Memory::Gpu(ordinal) => Some(GpuReduction::load(Gpu::open(ordinal)?, datatype, operator)?),
+            _ => None,
+        };
+        Ok(Self { on_host: kernel(datatype, operator), on_gpu })
     }
 }
 
 /// Runs copies and reductions in the order in which they are given, though perhaps later.
 pub(crate) enum Mover {
     Host,
+    Gpu(Box<GpuMover>),
 }
 
 impl Mover {
-    pub fn new(memory: Memory) -> Result<Self> {
-        if memory.is_in_host() {
-            return Ok(Self::Host);
+    pub fn new(memory: Memory, adapters: &[Verbs], watch: &Watch) -> Result<Self> {
+        match memory {
+            Memory::Gpu(ordinal) => {
+                Ok(Self::Gpu(GpuMover::new(Gpu::open(ordinal)?, adapters, watch)?.into()))
+            }
+            _ if memory.is_in_host() => Ok(Self::Host),
+            _ => Err(invalid("could not keep a communicator's buffers on an adapter")
+                .with_remedy("buffers on the host, and the algorithm nic-forward")),
         }
-        Err(Error::new(ErrorKind::Unavailable, format!("could not run collectives on {memory:?} memory")))
     }
 
     /// `streams` says that the result is large, and that this core will not read it.
@@ -39,17 +50,20 @@ impl Mover {
     /// reads `to` before [`finish`](Self::finish).
     #[inline(always)]
     pub unsafe fn copy(&mut self, from: *const u8, to: *mut u8, len: usize, streams: bool) -> Result<()> {
-        match self {
-            // SAFETY: the caller's promise.
-            Self::Host if streams => unsafe { stream(from, to, len) },
-            // SAFETY: the caller's promise.
-            Self::Host => unsafe { std::ptr::copy_nonoverlapping(from, to, len) },
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Self::Host if streams => stream(from, to, len),
+                Self::Host => std::ptr::copy_nonoverlapping(from, to, len),
+                Self::Gpu(gpu) => gpu.stream().copy_unchecked(from, to, len)?,
+            }
         }
         Ok(())
     }
 
     /// # Safety
-    /// As for [`copy`](Self::copy), except that `to` may be one of the operands.
+    /// As for [`copy`](Self::copy), except that `to` may be one of the operands. The reduction was made for this
+    /// mover's memory.
     #[inline(always)]
     pub unsafe fn reduce(
         &mut self,
@@ -58,9 +72,14 @@ impl Mover {
         to: *mut u8,
         len: usize,
     ) -> Result<()> {
-        match self {
-            // SAFETY: the caller's promise.
-            Self::Host => unsafe { (reduction.on_host)(operands[0], operands[1], to, len) },
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Self::Host => (reduction.on_host)(operands[0], operands[1], to, len),
+                Self::Gpu(gpu) => {
+                    reduction.on_gpu.expect("it is loaded").launch(gpu.stream(), operands, to, len)?
+                }
+            }
         }
         Ok(())
     }
@@ -71,15 +90,17 @@ impl Mover {
     pub fn finish(&mut self) -> Result<bool> {
         match self {
             Self::Host => Ok(true),
+            Self::Gpu(gpu) => gpu.finish(),
         }
     }
 
     /// Whether what the rank's `adapter` wrote, before a flag that has been seen, is visible to copies,
     /// reductions and the caller. It is asked until it says yes.
     #[inline(always)]
-    pub fn acquire(&mut self, _adapter: usize) -> Result<bool> {
+    pub fn acquire(&mut self, adapter: usize) -> Result<bool> {
         match self {
             Self::Host => Ok(true),
+            Self::Gpu(gpu) => gpu.acquire(adapter),
         }
     }
 }

@@ -1,8 +1,10 @@
 //! What a reduction computes.
 
-mod kernels;
+mod gpu;
+mod host;
 
-pub(crate) use self::kernels::{Kernel, kernel};
+pub use self::gpu::GpuReduction;
+pub(crate) use self::host::{Kernel, kernel};
 use crate::names::named_enum;
 
 named_enum! {
@@ -45,4 +47,11 @@ named_enum! {
         /// The greater.
         Max = "max",
     }
+}
+
+/// Random bytes among which zeros of both signs, infinities, NaNs and subnormals are common.
+#[cfg(test)]
+fn awkward_bytes(random: &mut fastrand::Rng, len: usize) -> Vec<u8> {
+    let edges = [0, 0, 0, 0, 0x80, 0x80, 0x7f, 0xff, 0x7c, 0xfc, 0xf0];
+    (0..len).map(|at| if at % 64 < 32 { edges[random.usize(..edges.len())] } else { random.u8(..) }).collect()
 }

@@ -214,13 +214,7 @@ mod tests {
     #[test]
     fn every_kernel_matches_the_definition_either_way_round_unaligned_and_in_place() {
         let mut random = fastrand::Rng::with_seed(3);
-        // These bytes make zeros of both signs, infinities, NaNs and subnormals common.
-        let mut bytes = |len| -> Vec<u8> {
-            let edges = [0, 0, 0, 0, 0x80, 0x80, 0x7f, 0xff, 0x7c, 0xfc, 0xf0];
-            (0..len)
-                .map(|at| if at % 64 < 32 { edges[random.usize(..edges.len())] } else { random.u8(..) })
-                .collect()
-        };
+        let mut bytes = |len| crate::reduce::awkward_bytes(&mut random, len);
         for (&datatype, &operator) in
             Datatype::ALL.iter().flat_map(|it| Operator::ALL.iter().map(move |op| (it, op)))
         {

@@ -1,0 +1,81 @@
+//! What the benchmarks share: running tools, and the words of their tables.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+pub fn output(command: &mut Command) -> String {
+    let output = command
+        .output()
+        .unwrap_or_else(|cause| panic!("{command:?}: {cause}; scripts/install-tools installs it"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Builds the yardstick `source`.c as `name`.
+pub fn compile(compiler: &mut Command, source: &str, flags: &[&str], name: &str) -> PathBuf {
+    let built = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    output(
+        compiler
+            .arg("-O2")
+            .arg(repository().join(format!("yardsticks/{source}.c")))
+            .args(flags)
+            .arg("-o")
+            .arg(&built),
+    );
+    built
+}
+
+/// A command on the reference adapter, with `variables` such as `A=1 B=2`.
+pub fn refwire(variables: &str) -> Command {
+    let mut command = Command::new(repository().join("yardsticks/refwire"));
+    command.envs(variables.split_whitespace().filter_map(|pair| pair.split_once('=')));
+    command
+}
+
+/// The result of Railgauge: on `refwire` with these variables, if there are any.
+pub fn document(wire: Option<&str>, arguments: &str) -> serde_json::Value {
+    let mut command = wire.map_or_else(|| Command::new("env"), refwire);
+    command
+        .arg(env!("CARGO_BIN_EXE_railgauge"))
+        .args(arguments.split_whitespace())
+        .args(["--format", "json"]);
+    serde_json::from_str(&output(&mut command)).unwrap()
+}
+
+/// One figure of each row.
+pub fn figures(document: &serde_json::Value, pointer: &str) -> Vec<f64> {
+    let rows = document["results"].as_array().unwrap();
+    rows.iter().map(|row| row.pointer(pointer).unwrap().as_f64().unwrap()).collect()
+}
+
+pub fn last_number(command: &mut Command) -> f64 {
+    output(command).split_whitespace().last().unwrap().parse().unwrap()
+}
+
+pub fn median(values: &[f64]) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[sorted.len() / 2]
+}
+
+pub fn verdict(is_met: bool) -> &'static str {
+    if is_met { "yes" } else { "**no**" }
+}
+
+pub fn size(bytes: usize) -> String {
+    bytesize::ByteSize(bytes as u64).to_string().replace(".0 ", " ")
+}
+
+pub fn machine() -> String {
+    let processors = std::fs::read_to_string("/proc/cpuinfo").unwrap();
+    let field = |name| {
+        processors.lines().find_map(|line| line.strip_prefix(name)?.split(": ").nth(1)).unwrap_or("unknown")
+    };
+    let kind = if processors.contains(" hypervisor") { "a virtual machine" } else { "a machine" };
+    let cpus = std::thread::available_parallelism().unwrap();
+    format!("{kind} with {cpus} CPUs ({}, family {})", field("model name"), field("cpu family"))
+}
