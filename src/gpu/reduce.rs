@@ -29,7 +29,7 @@ pub(super) fn study(lab: &mut Lab) -> Result<()> {
     {
         let name = format!("a reduction of {} on {gpu}", human_size(bytes));
         let window = || Shm::new().window(bytes.next_multiple_of(8), Memory::Gpu(gpu.ordinal()));
-        let windows = match (|| Result::Ok([window()?, window()?, window()?]))() {
+        let windows = match window().and_then(|one| Ok([one, window()?, window()?])) {
             Err(error) if error.kind() == ErrorKind::OutOfResources => {
                 skipped.add(name, error);
                 continue;
