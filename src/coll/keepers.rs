@@ -83,8 +83,9 @@ impl Keepers {
             let line = |((from, to), bytes)| format!("{{\"src\":{from},\"dst\":{to},\"bytes\":{bytes}}}\n");
             file.write(&bytes.into_iter().map(line).collect::<String>())?;
         }
-        let saved =
-            |(path, gained): (PathBuf, usize)| format!("saved {gained} choices in {}", path.display());
+        let saved = |(path, gained): (PathBuf, usize)| {
+            format!("saved {gained} choice{} in {}", if gained == 1 { "" } else { "s" }, path.display())
+        };
         Ok(self.tuned.map(|tuned| Finding::new(Severity::Info, saved(tuned))))
     }
 }

@@ -10,7 +10,7 @@ use super::mpi;
 use super::trial::Finish;
 use crate::plan::Mem;
 use crate::report::{Cell, Tabular, significant};
-use crate::results::{Figures, Finding, Latency, Link, Path, Severity, spelled};
+use crate::results::{Figures, Finding, Latency, Link, Path, Severity};
 use crate::site::Site;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -82,12 +82,13 @@ impl Setting {
         }
     }
 
-    fn heading(&self, link: &str) -> String {
+    fn heading(&self) -> String {
         let reduction =
             self.reduce.zip(self.datatype).map(|(operator, datatype)| format!(" ({operator} of {datatype})"));
         let root = self.root.map(|root| format!(" from rank {root}"));
         let plural = |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-        let adapters = format!("{link}, {} to a node", plural(self.adapters.unwrap_or(0), "adapter"));
+        let link = if self.link == Link::Model { String::new() } else { format!("{}, ", self.link.name()) };
+        let adapters = format!("{link}{} to a node", plural(self.adapters.unwrap_or(0), "adapter"));
         let paths = match self.transport {
             Paths::SharedMemory => "shared memory".into(),
             Paths::Adapters => adapters,
@@ -205,9 +206,7 @@ impl Tabular for CollRow {
     fn heading(&self) -> String {
         let access = self.gpu_access.as_ref().map(|access| format!(", GPU memory by {access}"));
         let mpi = self.mpi.as_ref().map(|mpi| format!(", beside {}", mpi.mpi_library));
-        self.setting.heading(self.setting.link.name())
-            + &access.unwrap_or_default()
-            + &mpi.unwrap_or_default()
+        self.setting.heading() + &access.unwrap_or_default() + &mpi.unwrap_or_default()
     }
 
     fn cells(&self) -> Vec<Cell> {
@@ -261,11 +260,7 @@ impl ModelRow {
 
 impl Tabular for ModelRow {
     fn heading(&self) -> String {
-        format!(
-            "modelled on {}, not measured: {}",
-            self.machine,
-            self.setting.heading(&spelled(self.setting.link))
-        )
+        format!("modelled on {}, not measured: {}", self.machine, self.setting.heading())
     }
 
     fn cells(&self) -> Vec<Cell> {

@@ -27,8 +27,12 @@ struct Running {
 
 impl Running {
     fn start(launcher: &str, flags: &str) -> Self {
+        Self::start_suite(ENDLESS, launcher, flags)
+    }
+
+    fn start_suite(suite: &str, launcher: &str, flags: &str) -> Self {
         let (turn, folder) = (take_turn(), tempfile::tempdir().unwrap());
-        fs::write(folder.path().join("suite.toml"), ENDLESS).unwrap();
+        fs::write(folder.path().join("suite.toml"), suite).unwrap();
         let line = format!(
             "cd {0}; exec {launcher} railgauge run {0}/suite.toml --timeout {1} {flags}",
             folder.path().display(),
@@ -167,5 +171,16 @@ fn the_ranks_follow_the_process_that_started_them() {
         let job = Running::start("", "--format json");
         kill(Pid::from_raw(job.launcher.id() as i32), signal).unwrap();
         assert_keeps_rows(&job.end().0.document());
+    }
+}
+
+#[test]
+fn a_collective_ends_on_every_rank_when_one_is_lost() {
+    let suite = "[defaults]\ntest = 'allgather'\n[[benchmark]]\nsizes = '8,16'\niters = 10\n[[benchmark]]\nsizes = '8K'\niters = 1000000000000";
+    for (rank, signal) in [(3, Signal::SIGKILL), (0, Signal::SIGKILL), (2, Signal::SIGSTOP)] {
+        let running = Running::start_suite(suite, "refwire", "--np 4 --ranks-per-node 2 --format json");
+        running.signal_rank(rank, signal);
+        let (ended, _) = running.end();
+        assert_eq!(column(&ended.expect(1, &format!("rank {rank} ")).rows(), "bytes"), "8 16");
     }
 }

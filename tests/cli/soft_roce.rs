@@ -36,7 +36,18 @@ impl Drop for SecondLink {
 #[ignore = "needs the Soft-RoCE guest"]
 fn the_main_job_runs_under_mpirun() {
     let rows = verified_rows("mpirun.openmpi -np 2 railgauge run --iters 20 --depth 4");
-    assert_eq!(column(&rows, "link"), ["soft-roce"; 30].join(" "));
+    assert_eq!(
+        column(&rows, "link"),
+        [["soft-roce"; 30].join(" "), ["shared-memory"; 7].join(" ")].join(" ")
+    );
+}
+
+#[test]
+#[ignore = "needs the Soft-RoCE guest"]
+fn every_collective_algorithm_runs_between_uneven_nodes() {
+    let rows =
+        verified_rows("railgauge coll all --algo all --sizes 12,5004 --np 7 --ranks-per-node 3 --iters 1");
+    assert_eq!(column(&rows, "link"), ["soft-roce"; 103].join(" "));
 }
 
 #[test]

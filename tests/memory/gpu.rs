@@ -21,6 +21,22 @@ fn copy_finds_corruption_and_skips_what_does_not_fit() {
 }
 
 #[test]
+fn reduce_counts_three_passes_and_rates_only_what_is_past_the_cache() {
+    let rows = verified_rows(
+        "refgpu railgauge gpu reduce --gpu 1 --sizes 1001,2M --datatype f16,i64 --reduce max --iters 2",
+    );
+    assert_eq!(
+        [column(&rows, "datatype"), column(&rows, "bytes")],
+        ["f16 i64 f16 i64", "1002 1008 2097152 2097152"]
+    );
+    let [rate, moved, percent] =
+        ["gbit_per_s", "memory_gbit_per_s", "memory_percent"].map(|field| rows[3][field].as_f64().unwrap());
+    // The stand-in claims 1 GHz, twice a cycle, on 1,024 bits.
+    assert!((moved / rate - 3.0).abs() < 1e-9 && (moved / 2048.0 - percent / 100.0).abs() < 1e-9);
+    assert!(rows[0]["memory_percent"].is_null());
+}
+
+#[test]
 fn the_matrix_is_shown_as_one() {
     let line = "refwire refgpu railgauge gpu matrix --sizes 64K --iters 5";
     for (format, header) in
@@ -45,7 +61,7 @@ fn the_matrix_is_shown_as_one() {
 
 #[test]
 fn without_a_gpu_the_cause_is_named() {
-    for study in ["copy", "matrix"] {
+    for study in ["copy", "reduce", "matrix"] {
         run(&format!("CUDA_VISIBLE_DEVICES= railgauge gpu {study}")).expect(1, "has no GPU");
     }
     run("railgauge gpu copy --device mlx5_0").expect(2, "only `gpu matrix`");

@@ -1,0 +1,168 @@
+//! Holds allgather and allreduce against each MPI and against `limits.c`, and writes `results/collectives.md`.
+//!
+//!     MPI_PREFIXES=/opt/openmpi-5:/opt/mpich-5 cargo bench --bench collectives
+//!
+//! It takes Debian's Open MPI and MPICH, and one more MPI from each prefix. Nothing else should be running.
+
+#[path = "../common/mod.rs"]
+#[expect(dead_code, reason = "it serves other benchmarks too")]
+mod common;
+
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use common::{compile, last_number, median, output, verdict};
+
+const SIZES: [usize; 6] = [8, 256, 4 << 10, 64 << 10, 1 << 20, 4 << 20];
+const ROUNDS: usize = 21;
+const FEWEST_ROUNDS: usize = 7;
+/// The cores of a virtual machine are sometimes near each other, and sometimes so far apart.
+const FAR_US: f64 = 0.15;
+
+/// Microseconds, by collective and size.
+type Times = HashMap<(String, usize), f64>;
+
+struct Mpi {
+    name: String,
+    launcher: PathBuf,
+    yardstick: PathBuf,
+}
+
+impl Mpi {
+    fn build(compiler: &Path, launcher: PathBuf, libraries: &Path) -> Self {
+        let version = output(Command::new(&launcher).arg("--version"));
+        let number = version.split_whitespace().find(|word| word.starts_with(char::is_numeric)).unwrap();
+        let name = format!("{} {number}", if version.contains("Open MPI") { "Open MPI" } else { "MPICH" });
+        let mut compiler = Command::new(compiler);
+        compiler.envs([("OMPI_CC", "cc"), ("MPICH_CC", "cc")]);
+        let yardstick =
+            compile(&mut compiler, "mpi_yardstick", &[&format!("-Wl,-rpath,{}", libraries.display())], &name);
+        Self { name, launcher, yardstick }
+    }
+
+    fn run(&self) -> Times {
+        let own = if self.name.starts_with("Open") {
+            "--allow-run-as-root --mca pml ob1 --mca btl self,vader"
+        } else {
+            ""
+        };
+        let flags = own.split_whitespace().chain(["-np", "2", "--bind-to", "core"]);
+        times(Command::new(&self.launcher).args(flags).arg(&self.yardstick))
+    }
+}
+
+fn times(command: &mut Command) -> Times {
+    let row = |line: &str| match Vec::from_iter(line.split(' '))[..] {
+        [test, bytes, microseconds] => Some(((test.into(), bytes.parse().ok()?), microseconds.parse().ok()?)),
+        _ => None,
+    };
+    output(command).lines().filter_map(row).collect()
+}
+
+fn railgauge(buffers: &str) -> Times {
+    let sizes = SIZES.map(|bytes| bytes.to_string()).join(",");
+    let flags =
+        format!("coll allgather,allreduce --transport shm --sizes {sizes} --budget 0.03 --buffers {buffers}");
+    let row = |row: &serde_json::Value| {
+        (
+            (row["op"].as_str().unwrap().into(), row["bytes"].as_u64().unwrap() as usize),
+            row["latency_us"]["p50"].as_f64().unwrap(),
+        )
+    };
+    common::document(None, &flags)["results"].as_array().unwrap().iter().map(row).collect()
+}
+
+struct Round {
+    line_us: f64,
+    own: Times,
+    slices: Times,
+    limits: Times,
+    mpis: Vec<Times>,
+}
+
+/// None if the cores moved meanwhile.
+fn round(mpis: &[Mpi], limits: &Path) -> Option<Round> {
+    let cache_line = || last_number(Command::new(limits).arg("cacheline"));
+    let mut lines = vec![cache_line()];
+    let mut watched = |times| {
+        lines.push(cache_line());
+        lines.iter().all(|&line| (line < FAR_US) == (lines[0] < FAR_US)).then_some(times)
+    };
+    let (own, slices) = (watched(railgauge("own"))?, watched(railgauge("slices"))?);
+    let mpis = mpis.iter().map(|mpi| watched(mpi.run())).collect::<Option<_>>()?;
+    let limits = watched(times(&mut Command::new(limits)))?;
+    Some(Round { line_us: median(&lines), own, slices, limits, mpis })
+}
+
+fn table(collective: &str, mpis: &[Mpi], rounds: &[&Round]) -> String {
+    let names: String = mpis.iter().map(|mpi| format!(" {} |", mpi.name)).collect();
+    let rule = "---|".repeat(mpis.len() + 6);
+    let mut text = format!(
+        "\n| {collective} | Own buffers | Times faster | Slices | Times faster |{names} Times `limits.c`'s time |\n|{rule}\n"
+    );
+    let mut gains = Vec::new();
+    for bytes in SIZES {
+        let key = (collective.to_owned(), bytes);
+        let of = |figure: &dyn Fn(&Round) -> f64| {
+            median(&Vec::from_iter(rounds.iter().map(|round| figure(round))))
+        };
+        let fastest =
+            |round: &Round| round.mpis.iter().map(|times| times[&key]).fold(f64::INFINITY, f64::min);
+        let gain = [of(&|it| fastest(it) / it.own[&key]), of(&|it| fastest(it) / it.slices[&key])];
+        let theirs: String =
+            (0..mpis.len()).map(|mpi| format!(" {:.3} |", of(&|it| it.mpis[mpi][&key]))).collect();
+        let limit = rounds[0].limits.contains_key(&key).then(|| {
+            format!("{:.2} ({:.3})", of(&|it| it.own[&key] / it.limits[&key]), of(&|it| it.limits[&key]))
+        });
+        let (size, own, slices) = (common::size(bytes), of(&|it| it.own[&key]), of(&|it| it.slices[&key]));
+        writeln!(
+            text,
+            "| {size} | {own:.3} | {:.2} | {slices:.3} | {:.2} |{theirs} {} |",
+            gain[0],
+            gain[1],
+            limit.unwrap_or_default()
+        )
+        .unwrap();
+        gains.push(gain);
+    }
+    let [own, slices] = [0, 1]
+        .map(|kind| gains.iter().map(|gain| gain[kind]).product::<f64>().powf(1.0 / SIZES.len() as f64));
+    let is_met = verdict(own >= 2.0 && gains.iter().all(|gain| gain[0] >= 1.0));
+    text + &format!(
+        "\nGeometric mean: **{own:.2}** times on own buffers, {slices:.2} on slices. Target met: {is_met}.\n"
+    )
+}
+
+fn main() {
+    let debian = ["openmpi", "mpich"].map(|name| {
+        Mpi::build(format!("mpicc.{name}").as_ref(), format!("mpirun.{name}").into(), "/usr/lib".as_ref())
+    });
+    let prefixes = std::env::var_os("MPI_PREFIXES").map(|list| Vec::from_iter(std::env::split_paths(&list)));
+    let others = prefixes
+        .into_iter()
+        .flatten()
+        .map(|it| Mpi::build(&it.join("bin/mpicc"), it.join("bin/mpirun"), &it.join("lib")));
+    let mpis = Vec::from_iter(debian.into_iter().chain(others));
+    let limits = compile(&mut Command::new("cc"), "limits", &["-pthread"], "limits");
+    let rounds = Vec::from_iter((0..5 * ROUNDS).filter_map(|_| round(&mpis, &limits)).take(ROUNDS));
+    let mut tables = String::new();
+    for (title, is_far) in [("near each other", false), ("far apart", true)] {
+        let rounds = Vec::from_iter(rounds.iter().filter(|round| (round.line_us >= FAR_US) == is_far));
+        if rounds.len() >= FEWEST_ROUNDS {
+            let line = median(&Vec::from_iter(rounds.iter().map(|round| round.line_us)));
+            writeln!(
+                tables,
+                "\n## Cores {title}\n\n{} rounds, with a cache line at {line:.3} µs.",
+                rounds.len()
+            )
+            .unwrap();
+            tables.extend(["allgather", "allreduce"].map(|collective| table(collective, &mpis, &rounds)));
+        }
+    }
+    assert!(!tables.is_empty(), "the cores moved in all but {} rounds", rounds.len());
+    println!("{tables}");
+    let page = format!(include_str!("page.md"), machine = common::machine(), tables = tables.trim_end());
+    std::fs::write(common::repository().join("results/collectives.md"), page).unwrap();
+}

@@ -1,0 +1,178 @@
+//! Holds the cost model against runs, shows where it favours the multi-core-aware algorithms, and writes
+//! `results/model.md`.
+//!
+//!     cargo bench --bench model
+
+#[path = "../common/mod.rs"]
+#[expect(dead_code, reason = "it serves other benchmarks too")]
+mod common;
+
+use std::time::Instant;
+
+use common::{document, figures, median};
+use nix::sys::resource::{UsageWho, getrusage};
+use serde_json::Value;
+
+const ROUNDS: usize = 3;
+const MULTI_CORE: [&str; 5] = ["leader", "multi-leader", "all-leaders", "all-leaders-ring", "striped"];
+
+struct Setting {
+    name: &'static str,
+    wire: Option<&'static str>,
+    /// The runs that give the parameters.
+    calibration: &'static [&'static str],
+    collectives: &'static str,
+    /// For the run, and for the model.
+    layouts: [&'static str; 2],
+}
+
+const ON_SHM: Setting = Setting {
+    name: "Shared memory, 2 ranks, 8 B to 4 KiB",
+    wire: None,
+    calibration: &["lat --transport shm --sizes 8", "bw --transport shm --sizes 8M"],
+    collectives: "all --sizes 8,256,4K",
+    layouts: ["--transport shm --budget 0.03", "--model 1x2"],
+};
+const AT_1_GBIT: Setting = Setting {
+    name: "`refwire` at 1 Gb/s, 2 nodes of 1, 64 KiB and 1 MiB",
+    wire: Some("REFWIRE_GBIT=1 REFWIRE_DEVICES=1"),
+    calibration: &["lat --sizes 8", "bw --sizes 1M", "lat --transport shm --sizes 8"],
+    collectives: "allgather,allreduce,alltoall --sizes 64K,1M",
+    layouts: ["--ranks-per-node 1 --iters 5", "--model 2x1"],
+};
+const SETTINGS: [Setting; 6] = [
+    ON_SHM,
+    Setting {
+        name: "Shared memory, 2 ranks, 64 KiB to 4 MiB",
+        collectives: "allgather,allreduce,reduce-scatter,broadcast,alltoall --sizes 64K,1M,4M",
+        ..ON_SHM
+    },
+    Setting {
+        name: "`refwire` at 50 µs, 2 nodes of 1, 8 B and 1 KiB",
+        wire: Some("REFWIRE_LATENCY_US=50 REFWIRE_DEVICES=1"),
+        calibration: &["lat --sizes 8"],
+        collectives: "allgather,allreduce,alltoall,barrier --sizes 8,1K",
+        layouts: ["--ranks-per-node 1 --iters 100", "--model 2x1"],
+    },
+    AT_1_GBIT,
+    Setting {
+        name: "`refwire` at 1 Gb/s, 4 nodes of 1, 1 MiB",
+        collectives: "allgather,allreduce --sizes 1M",
+        layouts: ["--np 4 --ranks-per-node 1 --iters 3", "--model 4x1"],
+        ..AT_1_GBIT
+    },
+    Setting {
+        name: "`refwire` at 1 Gb/s, 2 nodes of 2, 1 MiB",
+        collectives: "allgather --sizes 1M",
+        layouts: ["--np 4 --ranks-per-node 2 --iters 3", "--model 2x2 --adapters 2"],
+        wire: Some("REFWIRE_GBIT=1 REFWIRE_DEVICES=2"),
+        ..AT_1_GBIT
+    },
+];
+
+fn rows(document: &Value) -> &[Value] {
+    document["results"].as_array().unwrap()
+}
+
+fn is_same_case(one: &Value, other: &Value) -> bool {
+    (&one["op"], &one["bytes"]) == (&other["op"], &other["bytes"])
+}
+
+/// The rows, and for each the measured and the modelled microseconds.
+fn round(Setting { wire, calibration, collectives, layouts, .. }: &Setting) -> (Value, Vec<f64>, Vec<f64>) {
+    let folder = tempfile::tempdir().unwrap();
+    let save = |(index, run): (usize, &&str)| {
+        let path = folder.path().join(index.to_string());
+        std::fs::write(&path, document(*wire, &format!("{run} --budget 0.1")).to_string()).unwrap();
+        format!(" --machine {}", path.display())
+    };
+    let sources: String = calibration.iter().enumerate().map(save).collect();
+    let measured = document(*wire, &format!("coll {collectives} --algo all {}", layouts[0]));
+    let modelled = document(None, &format!("coll {collectives} --algo all {}{sources}", layouts[1]));
+    let times = [&measured, &modelled].map(|document| figures(document, "/latency_us/p50"));
+    (measured, times[0].clone(), times[1].clone())
+}
+
+fn errors(setting: &Setting) -> String {
+    let rounds = Vec::from_iter((0..ROUNDS).map(|_| round(setting)));
+    let over_rounds = |figure: &dyn Fn(&[f64], &[f64]) -> f64| {
+        median(&Vec::from_iter(rounds.iter().map(|it| figure(&it.1, &it.2))))
+    };
+    let rows = rows(&rounds[0].0);
+    let mut errors = Vec::from_iter(
+        (0..rows.len()).map(|row| over_rounds(&|run, model| 100.0 * (model[row] / run[row] - 1.0).abs())),
+    );
+    errors.sort_by(f64::total_cmp);
+    let mut end = 0;
+    let cost = |case: &[Value]| {
+        end += case.len();
+        let all = end - case.len()..end;
+        over_rounds(&|run, model| {
+            let chosen = all
+                .clone()
+                .reduce(|best, row| if model[row] < model[best] * 0.999 { row } else { best })
+                .unwrap();
+            100.0 * (run[chosen] / all.clone().map(|row| run[row]).fold(f64::INFINITY, f64::min) - 1.0)
+        })
+    };
+    let costs = Vec::from_iter(rows.chunk_by(is_same_case).map(cost));
+    let (mean_cost, worst_cost) =
+        (costs.iter().sum::<f64>() / costs.len() as f64, costs.iter().copied().fold(0.0, f64::max));
+    let [typical, high, worst] =
+        [0.5, 0.9, 1.0].map(|share| errors[((errors.len() - 1) as f64 * share) as usize]);
+    format!(
+        "| {} | {} | {typical:.1}% | {high:.0}% | {worst:.0}% | {mean_cost:.0}%, {worst_cost:.0}% |\n",
+        setting.name,
+        rows.len()
+    )
+}
+
+fn wins(flags: &str) -> String {
+    let document = document(None, &format!("coll allgather --algo all --sizes 8,256,4K,64K,1M {flags}"));
+    let time = |row: &&Value| row["latency_us"]["mean"].as_f64().unwrap();
+    let cell = |case: &[Value]| {
+        let best = |is_multi_core| {
+            let kind = case
+                .iter()
+                .filter(|row| MULTI_CORE.contains(&row["algorithm"].as_str().unwrap()) == is_multi_core);
+            kind.min_by(|a, b| time(a).total_cmp(&time(b))).unwrap()
+        };
+        format!(
+            " {:.2} {} |",
+            time(&best(false)) / time(&best(true)),
+            best(true)["algorithm"].as_str().unwrap()
+        )
+    };
+    format!("| `{flags}` |{}\n", rows(&document).chunk_by(is_same_case).map(cell).collect::<String>())
+}
+
+fn main() {
+    // First, so that no other child has set the peak of memory.
+    let start = Instant::now();
+    document(None, "coll allgather --model 8192x8 --algo all");
+    let (seconds, mebibytes) =
+        (start.elapsed().as_secs_f64(), getrusage(UsageWho::RUSAGE_CHILDREN).unwrap().max_rss() >> 10);
+    let clusters = [
+        "--model 16x4 --machine ddr",
+        "--model 64x32 --machine edr",
+        "--model 64x8 --machine hdr",
+        "--model 64x8 --machine ndr --adapters 8",
+        "--model 8192x8 --machine hdr",
+    ];
+    let wins = "| Cluster | 8 B | 256 B | 4 KiB | 64 KiB | 1 MiB |\n|---|---|---|---|---|---|\n".to_owned()
+        + &clusters.map(wins).concat();
+    let titles = "| Path | Rows | Median error | 9 in 10 within | Worst | Cost of its choice |\n|---|---|---|---|---|---|\n";
+    let errors = titles.to_owned() + &SETTINGS.each_ref().map(errors).concat();
+    let machine = common::machine();
+    let page = format!(
+        include_str!("page.md"),
+        machine = machine,
+        rounds = ROUNDS,
+        errors = errors,
+        wins = wins,
+        seconds = seconds,
+        mebibytes = mebibytes
+    );
+    println!("{page}");
+    std::fs::write(common::repository().join("results/model.md"), page).unwrap();
+}
