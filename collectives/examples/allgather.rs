@@ -31,8 +31,8 @@ fn main() -> Result<ExitCode> {
     let mut sum = [0.0_f32];
     output.read(0, &mut sum)?;
     if rank == 0 {
-        println!("squares {squares:?} by {}, buffers: {}", gathered.algorithm, gathered.buffers);
-        println!("sum {} by {}, buffers: {}", sum[0], summed.algorithm, summed.buffers);
+        println!("squares {squares:?} on {}, by {}", gathered.buffers, gathered.algorithm);
+        println!("sum {} on {} buffers, by {}", sum[0], summed.buffers, summed.algorithm);
     }
     communicator.finish()?;
     job.finish()?;

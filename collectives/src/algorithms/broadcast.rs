@@ -46,7 +46,7 @@ fn scatter_ring(builder: &mut Builder, team: &Team, len: usize) {
         Message::of(Output.at(start), Output.at(start), end - start)
     };
     binomial(builder, team, |child| shares(subtree(child)));
-    builder.rounds(team.size - 1, |builder, round| {
+    builder.relay(team.size - 1, |builder, round| {
         team.shift(builder, 1, |from, to| match team.behind(from, round) {
             owner if subtree(to).contains(&owner) => Message::default(),
             owner => shares(owner..owner + 1),

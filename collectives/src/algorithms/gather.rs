@@ -61,9 +61,11 @@ impl Gather<'_> {
     }
 
     pub fn follow(&self, builder: &mut Builder, pattern: Pattern) {
-        builder.rounds(pattern.rounds(self.team.size), |builder, round| {
-            self.round(builder, pattern, round, (0, 1))
-        });
+        let round = |builder: &mut Builder, round| self.round(builder, pattern, round, (0, 1));
+        match pattern {
+            Pattern::Ring => builder.relay(pattern.rounds(self.team.size), round),
+            Pattern::Bruck { .. } => builder.rounds(pattern.rounds(self.team.size), round),
+        }
     }
 
     /// One of `slices` slices of a round's messages.
@@ -104,7 +106,7 @@ impl Gather<'_> {
             let message = self.run(from, team.behind(from, turn / slices), 1).slice(turn % slices, slices);
             team.transfer(builder, from, team.ahead(from, 1), message);
         };
-        builder.rounds(turns + 1, |builder, turn| {
+        builder.relay(turns + 1, |builder, turn| {
             if turn < turns {
                 pass(builder, me, turn);
             }

@@ -87,7 +87,7 @@ impl Scatter<'_> {
             return self.direct(builder);
         }
         let partial = builder.reserve(self.len);
-        builder.rounds(team.size - 1, |builder, round| {
+        builder.relay(team.size - 1, |builder, round| {
             team.shift(builder, 1, |sender, _| {
                 let share = self.share(team.behind(sender, round + 1));
                 let (own, passing) = (self.from + share.start, partial + share.start);

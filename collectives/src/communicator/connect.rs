@@ -65,12 +65,18 @@ impl Network {
         let own = self.memory_for(program, operands)?;
         let mut offers = BTreeMap::<usize, Offer>::new();
         let mut halves = self.begin_links(job, program, &mut offers)?;
+        let mut reach = self.own_reach(program, &own, operands)?;
         for &(link, space) in &program.lent {
             let lendable = own[space as usize].as_ref().expect("an exposed space has a window");
-            let key = self.key(lendable, link)?;
-            offers.entry(link.peer).or_default().windows.push((link.port, space, lendable.id, key));
+            let window = self.as_lent(lendable, link)?;
+            offers.entry(link.peer).or_default().windows.push((
+                link.port,
+                space,
+                lendable.id,
+                window.remote(),
+            ));
+            reach.lent.push(window);
         }
-        let mut reach = self.own_reach(program, &own, operands)?;
         for (peer, Offer { links, windows }) in job.exchange(offers.into_iter().collect())? {
             for (port, address, window, ring) in links {
                 let link = Link { peer, port };
@@ -164,11 +170,12 @@ impl Network {
         Ok(reach)
     }
 
-    fn key(&self, lendable: &Lendable, link: Link) -> Result<RemoteWindow> {
+    /// The window as the peer of `link` reaches it.
+    fn as_lent(&self, lendable: &Lendable, link: Link) -> Result<Window> {
         if self.layout.are_near(self.rank, link.peer) {
-            return Ok(lendable.window.remote());
+            return Ok(Window::clone(&lendable.window));
         }
-        Ok(lendable.on(&self.adapters, link.port % self.adapters.len())?.remote())
+        lendable.on(&self.adapters, link.port % self.adapters.len())
     }
 
     fn map(&mut self, peer: usize, id: u64, key: &RemoteWindow) -> Result<Arc<Window>> {
@@ -208,7 +215,7 @@ impl Network {
             offers.entry(link.peer).or_default().links.push((
                 link.port,
                 address,
-                self.key(&lendable, link)?,
+                self.as_lent(&lendable, link)?.remote(),
                 inbox,
             ));
             halves.insert(link, HalfLink { inbox: ring(inbox), far });

@@ -146,7 +146,7 @@ impl Communicator<'_> {
 
     /// A plan whose buffer is gone keeps its place in the list, which has to stay the same on all ranks.
     /// Returns the windows that peers may have mapped until the ranks next meet.
-    pub(super) fn forget_plans(&mut self, kept: usize) -> Vec<Arc<Window>> {
+    pub(super) fn forget_plans(&mut self, kept: usize) -> Vec<Window> {
         let mut windows = Vec::new();
         for (index, compiled) in self.plans.iter_mut().enumerate() {
             if index >= kept || compiled.buffers.iter().any(|buffer| buffer.strong_count() == 0) {

@@ -29,6 +29,8 @@ pub(crate) struct Reach {
     pub rank: usize,
     pub sides: [Side; Space::COUNT],
     pub mapped: HashMap<(usize, Space), Arc<Window>>,
+    /// The windows that peers have been given keys to.
+    pub lent: Vec<Window>,
     pub keys: HashMap<(Link, Space), RemoteWindow>,
     pub adapters: usize,
     pub longest_message: usize,
@@ -49,7 +51,13 @@ impl Plan {
         let plan = Self {
             reduction: reduction.transpose()?,
             _mapped: reach.mapped.values().cloned().collect(),
-            own: reach.sides.iter().flat_map(|side| side.window.clone()).collect(),
+            own: reach
+                .sides
+                .iter()
+                .flat_map(|side| side.window.as_deref())
+                .chain(&reach.lent)
+                .cloned()
+                .collect(),
             ..Self::default()
         };
         let mut compiler = Compiler { plan, reach, channels, index };

@@ -93,9 +93,10 @@ pub(crate) struct Plan {
     ops: Vec<Op>,
     spans: Vec<(Pointer, usize)>,
     reduction: Option<Reduction>,
-    /// What the pointers lead into: the peers' windows, and this rank's.
+    /// What the pointers lead into: the peers' windows, and below this rank's.
     _mapped: Vec<Arc<Window>>,
-    own: Vec<Arc<Window>>,
+    /// With each registration that a peer has a key to, which has to last as long as the peer's plan.
+    own: Vec<Window>,
 }
 
 /// How far one call has come.
@@ -156,7 +157,7 @@ impl Plan {
 
     /// Gives back the batches that only this plan posts, and unmaps the peers' windows. Returns this rank's:
     /// CUDA forbids freeing one before all peers have unmapped it.
-    pub fn release(self, channels: &mut [Channel]) -> Vec<Arc<Window>> {
+    pub fn release(self, channels: &mut [Channel]) -> Vec<Window> {
         for op in self.ops {
             if let Op::Write { channel, shelf } = op {
                 channels[channel].wire.iter_mut().for_each(|wire| wire.discard(shelf));

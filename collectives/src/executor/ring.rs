@@ -101,9 +101,28 @@ impl Mailbox {
     #[inline(always)]
     pub fn free_slot(&mut self) -> Option<usize> {
         if self.sent - self.credited == SLOTS as u64 {
-            self.credited = self.credited.max(self.inbox.word(0).load(Acquire));
+            self.look_for_credit();
         }
         (self.sent - self.credited < SLOTS as u64).then_some(self.sent as usize % SLOTS)
+    }
+
+    /// Credit comes by itself, or with a message. That may be one which this rank will take only after it has sent.
+    #[inline(never)]
+    fn look_for_credit(&mut self) {
+        self.credited = self.credited.max(self.inbox.word(0).load(Acquire));
+        for count in self.taken..self.taken + SLOTS as u64 {
+            let flag = self.inbox.word(flag_offset(count as usize % SLOTS, 0)).load(Acquire);
+            if flag >> ACKNOWLEDGED_BITS >> 32 != Self::mark(count, 0) >> 32 {
+                break;
+            }
+            self.accept_credit(flag);
+        }
+    }
+
+    #[inline(always)]
+    fn accept_credit(&mut self, flag: u64) {
+        let untaken = self.sent.wrapping_sub(flag) & 0xffff;
+        self.credited = self.credited.max(self.sent.saturating_sub(untaken));
     }
 
     /// Sends the `len` bytes that `fill` writes to the address that it is given.
@@ -184,9 +203,7 @@ impl Mailbox {
                 cargo
             }
         });
-        let acknowledged = self.inbox.word(flag_offset(slot, 0)).load(Relaxed);
-        let untaken = self.sent.wrapping_sub(acknowledged) & 0xffff;
-        self.credited = self.credited.max(self.sent.saturating_sub(untaken));
+        self.accept_credit(self.inbox.word(flag_offset(slot, 0)).load(Relaxed));
         let owes_credit = self.will_owe_credit();
         self.taken += 1;
         if owes_credit {

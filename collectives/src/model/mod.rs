@@ -36,7 +36,7 @@ impl Machine {
     /// The algorithm does not [fit](Algorithm::fits).
     pub fn price(&self, layout: &Layout, call: &Call, algorithm: Algorithm) -> Result<f64> {
         algorithm.fits(call, layout)?;
-        let ends = [0, layout.nodes() - 1, layout.node_of(call.root)];
+        let ends = [0, layout.nodes() / 2, layout.nodes() - 1, layout.node_of(call.root)];
         let widest = (0..layout.nodes()).find(|&node| layout.members(node).len() == layout.ranks_per_node());
         Ok(self.price_on(ends.into_iter().chain(widest).collect(), layout, call, algorithm, Detail::Sampled))
     }
@@ -110,10 +110,18 @@ struct NodeLoad {
     /// What the slowest rank does once the last byte has arrived.
     afterwards_us: f64,
     copied_bytes: f64,
+    /// In a ring, the ranks that take part, the sum of their times, and the longest time without latencies.
+    relay: Option<(f64, f64, f64)>,
 }
 
 impl NodeLoad {
     fn time(&self, machine: &Machine, layout: &Layout) -> f64 {
+        let copying = microseconds(self.copied_bytes, machine.node_gbit_per_s);
+        // A block meets a slow hop once in each node, and not in every round.
+        if let Some((ranks, sum_us, busiest_us)) = self.relay {
+            let wire = self.wire_us[0].max(self.wire_us[1]) / layout.adapters() as f64;
+            return self.weight * (sum_us / ranks).max(busiest_us).max(wire).max(copying);
+        }
         let shared_wire = match self.wire_us[0].max(self.wire_us[1]) {
             0.0 => 0.0,
             busy => {
@@ -123,8 +131,7 @@ impl NodeLoad {
                     + self.afterwards_us
             }
         };
-        self.weight
-            * self.alone_us.max(shared_wire).max(microseconds(self.copied_bytes, machine.node_gbit_per_s))
+        self.weight * self.alone_us.max(shared_wire).max(copying)
     }
 }
 
@@ -159,6 +166,19 @@ impl RankPricer<'_> {
         let wire = load.wire_us.iter().flatten().copied().reduce(f64::max).map_or(0.0, |busy| {
             (self.machine.overhead_us + busy).max(load.posting_us) + self.machine.latency_us
         });
+        if round.is_relay {
+            // Each hop has two ends, and is counted at its receiver.
+            let receives = round.receives.iter().any(|it| !self.layout.are_near(self.rank, it.peer));
+            let hop = if receives { core.max(wire) } else { core } + load.afterwards_us;
+            let busy = load
+                .wire_us
+                .iter()
+                .flatten()
+                .fold(load.posting_us + load.near_us + load.afterwards_us, |a, &b| a.max(b));
+            let (ranks, sum_us, busiest_us) = node.relay.get_or_insert_default();
+            (*ranks, *sum_us, *busiest_us) =
+                (*ranks + self.peers, *sum_us + self.peers * hop, busiest_us.max(busy));
+        }
         node.weight = node.weight.max(round.weight);
         node.alone_us = node.alone_us.max(core.max(wire) + load.afterwards_us);
         node.afterwards_us = node.afterwards_us.max(load.afterwards_us);

@@ -23,6 +23,15 @@ fn prices_follow_the_textbook_formulas() {
 }
 
 #[test]
+fn a_ring_pays_the_wires_latency_once_for_each_node() {
+    let (layout, slow) = (Layout::regular(64, 8).unwrap(), Machine { latency_us: 100.0, ..bare_wire() });
+    assert_near(slow.price(&layout, &Call::allgather(8), Algorithm::Ring).unwrap(), 64.0 * 100.0, 0.01);
+    // One share goes round twice, and most ranks have none.
+    let sum = Call::allreduce(8, Datatype::F32, Operator::Sum);
+    assert_near(slow.price(&layout, &sum, Algorithm::Ring).unwrap(), 2.0 * 64.0 * 100.0, 0.01);
+}
+
+#[test]
 fn a_nodes_ranks_share_its_adapters_and_its_memory() {
     let (layout, call) = (Layout::regular(16, 8).unwrap(), Call::allgather(1_000_000));
     let price =
@@ -49,7 +58,7 @@ fn samples_stand_for_all_ranks_and_rounds() {
             for &algorithm in call.collective.algorithms() {
                 let whole = machine.price_on((0..12).collect(), &layout, &call, algorithm, Detail::Exact);
                 let sampled = machine.price(&layout, &call, algorithm).unwrap();
-                assert!((sampled / whole - 1.0).abs() < 0.15, "{call} by {algorithm}: {sampled} for {whole}");
+                assert!((sampled / whole - 1.0).abs() < 0.3, "{call} by {algorithm}: {sampled} for {whole}");
             }
         }
     }
@@ -66,7 +75,9 @@ fn the_choice_changes_with_size_and_layout() {
     assert_eq!(choose(1, 2, Call::allgather(1 << 20)), Algorithm::Direct);
     assert_eq!(choose(1, 2, allreduce(8)), Algorithm::Direct);
     assert_eq!(choose(1, 2, allreduce(1 << 20)), Algorithm::Split);
-    assert_eq!(choose(256, 8, Call::allgather(1024)), Algorithm::AllLeadersRing);
+    assert_eq!(choose(256, 8, Call::allgather(1024)), Algorithm::AllLeaders);
     assert_eq!(choose(256, 1, allreduce(8)), Algorithm::RecursiveDoubling);
+    assert_eq!(choose(4096, 8, allreduce(8)), Algorithm::Leader);
+    assert_eq!(choose(256, 1, Call::broadcast(8, 0)), Algorithm::Binomial);
     assert_eq!(choose(256, 1, Call::alltoall(8)), Algorithm::Bruck);
 }

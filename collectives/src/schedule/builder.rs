@@ -75,7 +75,8 @@ impl<'a> Builder<'a> {
     }
 
     fn add_filled(&mut self, from: usize, to: usize, message: Message) {
-        if !message.pieces.is_empty() {
+        // A ring with few blocks is busy somewhere in every round, though seldom at a rank that is sampled.
+        if !message.pieces.is_empty() || (self.round.is_relay && self.detail == Detail::Sampled) {
             self.add(from, to, message);
         }
     }
@@ -109,6 +110,14 @@ impl<'a> Builder<'a> {
             self.round.weight = weight;
             self.end_round();
         }
+    }
+
+    /// `count` rounds of a ring.
+    pub fn relay(&mut self, count: usize, mut round: impl FnMut(&mut Self, usize)) {
+        self.rounds(count, |builder, index| {
+            builder.round.is_relay = true;
+            round(builder, index);
+        });
     }
 
     /// `count` turns within one round.

@@ -177,6 +177,8 @@ pub(crate) struct Round {
     pub key: (usize, usize),
     /// How many rounds it stands for, in a sampled schedule.
     pub weight: f64,
+    /// Whether it is a round of a ring, in which a rank waits only for the one before it.
+    pub is_relay: bool,
     pub sends: Vec<Transfer>,
     pub receives: Vec<Transfer>,
 }

@@ -188,6 +188,23 @@ fn every_algorithm_is_right_between_nodes() {
 }
 
 #[test]
+#[ignore = "needs two adapters; `on_refwire` runs it"]
+fn a_call_runs_again_after_larger_ones_and_after_it_was_forgotten() {
+    on_ranks(3, |mut job| {
+        let mut communicator = Communicator::new(&mut job, &on_two_adapters(Paths::Mixed, 2)).unwrap();
+        let more_than_are_kept = (0..140).map(|step| 5000 + 4 * step);
+        for (seed, bytes) in
+            [9000, 90_000, 9000].into_iter().chain(more_than_are_kept).chain([9000]).enumerate()
+        {
+            let mut trial = trial(Collective::Allreduce, bytes, seed, communicator.rank(), 3);
+            trial.call = trial.call.with_algorithm(Algorithm::Direct);
+            run(&mut communicator, &trial, None);
+        }
+        communicator.finish().and_then(|()| job.finish()).unwrap();
+    });
+}
+
+#[test]
 fn calls_stay_right_when_a_rank_lags_in_shared_memory() {
     with_a_lagging_rank(|| in_shared_memory(2));
 }
