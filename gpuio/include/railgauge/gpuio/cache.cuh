@@ -1,5 +1,5 @@
 // The protocol of a cache line, from the application's side. Nothing here waits: an attempt that cannot go on
-// lets go of all that it took, and says what to wait for. tests/model/protocol.pml is the model of it.
+// lets go of all that it took, and says what to wait for. tests/model/cache.pml is the model of it.
 #pragma once
 
 #include "policy.cuh"

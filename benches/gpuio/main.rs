@@ -1,0 +1,107 @@
+//! Measures the targets of gpuio's proxy, and prints the table for `results/gpuio.md`.
+//!
+//!     cargo bench --bench gpuio [-- file|refwire]
+//!
+//! It needs no GPU: a CPU thread fills the queues. Nothing else should be running.
+
+mod proxy;
+#[path = "../targets/tools.rs"]
+#[expect(dead_code, reason = "it serves another benchmark too")]
+mod tools;
+
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+use tools::{last_number, median, output, refwire, repository};
+
+const ROUNDS: usize = 7;
+const BUILT: &str = env!("CARGO_TARGET_TMPDIR");
+
+fn main() {
+    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    match &words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["on-file", path, depth] => println!("{}", proxy::on_file(path, depth.parse().unwrap()).unwrap()),
+        ["on-adapter"] => println!("{}", proxy::on_adapter().unwrap()),
+        names => {
+            build_load();
+            println!("| On | Target | The proxy | Beside it | Met |\n|---|---|---|---|---|");
+            for (name, measure) in [("file", beside_fio as fn()), ("refwire", on_refwire)] {
+                if names.is_empty() || names.contains(&name) {
+                    measure();
+                }
+            }
+        }
+    }
+}
+
+fn build_load() {
+    output(
+        Command::new("g++")
+            .args("-std=c++17 -O2 -shared -fPIC -DRAILGAUGE_GPUIO_PLATFORM=<platform.h>".split(' '))
+            .args("-Igpuio/include -Igpuio/kernels -Igpuio/tests/cpu".split(' '))
+            .args(["benches/gpuio/load.cpp", "gpuio/tests/cpu/driver.cpp", "-o"])
+            .arg(Path::new(BUILT).join("libcuda.so"))
+            .current_dir(repository()),
+    );
+}
+
+fn run_proxy(mut launcher: Command, arguments: &[&str]) -> f64 {
+    last_number(launcher.env("LD_LIBRARY_PATH", BUILT).arg(std::env::current_exe().unwrap()).args(arguments))
+}
+
+fn fio(path: &str, arguments: &str) -> Value {
+    let common = "--name=peer --size=1G --ioengine=io_uring --direct=1 --output-format=json";
+    // To fio a colon separates files.
+    let file = format!("--filename={}", path.replace(':', "\\:"));
+    let text = output(Command::new("fio").args(common.split(' ')).args(arguments.split(' ')).arg(file));
+    serde_json::from_str(&text).unwrap()
+}
+
+fn print_row(setting: &str, target: &str, ours: &str, peer: &str, is_met: bool) {
+    println!("| {setting} | {target} | {ours} | {peer} | {} |", if is_met { "yes" } else { "**no**" });
+}
+
+fn beside_fio() {
+    let file = tempfile::NamedTempFile::new_in(BUILT).unwrap();
+    let path = file.path().to_str().unwrap();
+    // Blocks that were never written would be read without the drive.
+    fio(path, "--rw=write --bs=1M --iodepth=8 --end_fsync=1");
+    for depth in [1, 32, 256] {
+        let reads = format!(
+            "--rw=randread --bs=4K --norandommap --registerfiles --time_based --runtime={}ms --iodepth={depth}",
+            proxy::RUN.as_millis()
+        );
+        let batched =
+            format!("{reads} --fixedbufs --iodepth_batch_submit=0 --iodepth_batch_complete_max={depth}");
+        let peer = |arguments: &str| fio(path, arguments)["jobs"][0]["read"]["iops"].as_f64().unwrap();
+        let round = |_| {
+            let ours = run_proxy(Command::new("env"), &["on-file", path, &depth.to_string()]);
+            [ours, peer(&reads), peer(&batched)]
+        };
+        let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
+        let typical = |figure: &dyn Fn(&[f64; 3]) -> f64| median(&Vec::from_iter(rounds.iter().map(figure)));
+        let [ours, plain, batched] = [0, 1, 2].map(|side| typical(&|round| round[side]) / 1e3);
+        let share = typical(&|round| round[0] / round[if plain > batched { 1 } else { 2 }]);
+        print_row(
+            &format!("A file of 1 GiB, random reads of 4 KiB, depth {depth}"),
+            "90% of the faster `fio`",
+            &format!("{ours:.1} thousand a second: {:.0}%", 100.0 * share),
+            &format!("`fio` {plain:.1}; batched, with fixed buffers {batched:.1}"),
+            share >= 0.9,
+        );
+    }
+}
+
+fn on_refwire() {
+    let round = |_| run_proxy(refwire("REFWIRE_DISCARD=1"), &["on-adapter"]) / 1e6;
+    let rates: Vec<_> = (0..ROUNDS).map(round).collect();
+    let slowest = rates.iter().copied().fold(f64::INFINITY, f64::min);
+    print_row(
+        "`refwire` discarding, reads of 4 KiB into the cache, one proxy",
+        "8 million a second",
+        &format!("{:.1} million a second (slowest round {slowest:.1})", median(&rates)),
+        "",
+        median(&rates) >= 8.0,
+    );
+}
