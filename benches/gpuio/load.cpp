@@ -1,5 +1,7 @@
 // Takes the service kernel's place behind gpuio/tests/cpu/driver.cpp: one CPU thread that keeps every queue full
 // of reads at random lines, and counts those that complete. The rings and the proxy are the product's.
+#include <sched.h>
+
 #include <cstdlib>
 #include <vector>
 
@@ -42,6 +44,7 @@ extern "C" void railgauge_gpuio_service(const Handle io, const Rings rings) {
   }
   for (bool is_busy = true; is_busy;) {
     bool goes_on = Order(__atomic_load_n(rings.order, __ATOMIC_ACQUIRE)) == Order::Serve;
+    u64 before = completed;
     is_busy = false;
     for (u32 queue = 0; queue < io.queue_count; queue++) {
       Ends& ends = queues[queue];
@@ -57,6 +60,8 @@ extern "C" void railgauge_gpuio_service(const Handle io, const Rings rings) {
       if (reaped) ring(queue);
       completed += reaped, is_busy |= ends.in_flight > 0;
     }
+    // A GPU would leave this core to the kernel's own threads.
+    if (completed == before) sched_yield();
   }
   io.queues[0].reads = completed;
 }

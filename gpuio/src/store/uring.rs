@@ -1,5 +1,6 @@
 //! Striped files and devices, through io_uring.
 
+use std::collections::VecDeque;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
@@ -25,8 +26,8 @@ pub struct Uring {
     stripe_shift: u32,
     depth: usize,
     started: Slab<Started>,
-    /// Entries that the ring had no room for.
-    waiting: Vec<squeue::Entry>,
+    /// Entries that the kernel has not been given yet.
+    waiting: VecDeque<squeue::Entry>,
     /// What the kernel may be reading or writing.
     memory: Option<Window>,
     failure: Option<(Op, Error)>,
@@ -35,7 +36,10 @@ pub struct Uring {
 impl Uring {
     pub fn new(members: Arc<[Member]>, stripe: u64, depth: usize) -> Result<Self> {
         let descriptors: Vec<_> = members.iter().map(|member| member.file.as_raw_fd()).collect();
-        let ring = IoUring::new(depth.next_power_of_two() as u32)
+        let entries = depth.next_power_of_two() as u32;
+        // The proxy polls, so a completion need not interrupt it. Linux before 5.19 always does.
+        let ring = (IoUring::builder().setup_coop_taskrun().setup_taskrun_flag().build(entries))
+            .or_else(|_| IoUring::new(entries))
             .and_then(|ring| ring.submitter().register_files(&descriptors).map(|()| ring))
             .map_err(|cause| {
                 Error::new(ErrorKind::Unavailable, format!("could not set up io_uring: {cause}")).with_remedy(
@@ -48,7 +52,7 @@ impl Uring {
             stripe_shift: stripe.ilog2(),
             depth,
             started: Slab::with_capacity(depth),
-            waiting: Vec::with_capacity(depth),
+            waiting: VecDeque::with_capacity(depth),
             memory: None,
             failure: None,
         })
@@ -63,12 +67,15 @@ impl Uring {
     }
 
     fn submit(&mut self) {
+        // The drive sees nothing of a batch until all of it is prepared, so one that is short of work gets small ones.
+        let most = (self.started.len().saturating_sub(self.waiting.len()) / 16).max(2);
         let mut queue = self.ring.submission();
-        let fitting = self.waiting.len().min(queue.capacity() - queue.len());
-        // SAFETY: the entries point into `self.memory`, which is kept, or leaked, while any is in flight.
-        unsafe { queue.push_multiple(&self.waiting[..fitting]) }.expect("they fit");
-        self.waiting.drain(..fitting);
-        let has_news = !queue.is_empty() || queue.cq_overflow();
+        let fitting = self.waiting.len().min(queue.capacity() - queue.len()).min(most);
+        for entry in self.waiting.drain(..fitting) {
+            // SAFETY: the entries point into `self.memory`, which is kept, or leaked, while any is in flight.
+            unsafe { queue.push(&entry) }.expect("it fits");
+        }
+        let has_news = !queue.is_empty() || queue.cq_overflow() || queue.taskrun();
         drop(queue);
         if has_news {
             // What the kernel does not take now stays in the ring for the next poll, until the timeout.
@@ -126,7 +133,7 @@ impl Backend for Uring {
                 Op::Read => opcode::Read::new(Fixed(member), bytes, len).offset(at).build(),
                 _ => opcode::Write::new(Fixed(member), bytes, len).offset(at).build(),
             };
-            self.waiting.push(named(entry, member));
+            self.waiting.push_back(named(entry, member));
         }
     }
 
