@@ -4,16 +4,16 @@
 //!
 //! It needs no GPU: a CPU thread fills the queues. Nothing else should be running.
 
+#[path = "../common/mod.rs"]
+#[expect(dead_code, reason = "it serves other benchmarks too")]
+mod common;
 mod proxy;
-#[path = "../targets/tools.rs"]
-#[expect(dead_code, reason = "it serves another benchmark too")]
-mod tools;
 
 use std::path::Path;
 use std::process::Command;
 
+use common::{last_number, machine, median, output, refwire, repository, verdict};
 use serde_json::Value;
-use tools::{last_number, median, output, refwire, repository};
 
 const ROUNDS: usize = 7;
 const BUILT: &str = env!("CARGO_TARGET_TMPDIR");
@@ -25,6 +25,7 @@ fn main() {
         ["on-adapter"] => println!("{}", proxy::on_adapter().unwrap()),
         names => {
             build_load();
+            println!("On {}, beside {}\n", machine(), output(Command::new("fio").arg("--version")).trim());
             println!("| On | Target | The proxy | Beside it | Met |\n|---|---|---|---|---|");
             for (name, measure) in [("file", beside_fio as fn()), ("refwire", on_refwire)] {
                 if names.is_empty() || names.contains(&name) {
@@ -51,15 +52,15 @@ fn run_proxy(mut launcher: Command, arguments: &[&str]) -> f64 {
 }
 
 fn fio(path: &str, arguments: &str) -> Value {
-    let common = "--name=peer --size=1G --ioengine=io_uring --direct=1 --output-format=json";
+    let shared = "--name=peer --size=1G --ioengine=io_uring --direct=1 --output-format=json";
     // To fio a colon separates files.
     let file = format!("--filename={}", path.replace(':', "\\:"));
-    let text = output(Command::new("fio").args(common.split(' ')).args(arguments.split(' ')).arg(file));
+    let text = output(Command::new("fio").args(shared.split(' ')).args(arguments.split(' ')).arg(file));
     serde_json::from_str(&text).unwrap()
 }
 
 fn print_row(setting: &str, target: &str, ours: &str, peer: &str, is_met: bool) {
-    println!("| {setting} | {target} | {ours} | {peer} | {} |", if is_met { "yes" } else { "**no**" });
+    println!("| {setting} | {target} | {ours} | {peer} | {} |", verdict(is_met));
 }
 
 fn beside_fio() {

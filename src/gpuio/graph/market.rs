@@ -1,6 +1,8 @@
 //! Matrix Market files in coordinate format.
 
-use std::io::{BufRead, Read};
+use std::io::{BufRead, BufReader, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::matrix::{Entry, Matrix};
 use crate::results::human_size;
@@ -14,12 +16,13 @@ const LARGEST_VALUE: f32 = 1e28;
 struct Lines<R> {
     reader: R,
     bytes: Vec<u8>,
+    text: String,
     number: u64,
 }
 
 impl<R: BufRead> Lines<R> {
     /// The next line with anything on it, which ends at LF, CRLF or CR.
-    fn next(&mut self) -> Result<Option<&[u8]>, String> {
+    fn next(&mut self) -> Result<Option<&str>, String> {
         loop {
             self.bytes.clear();
             self.number += 1;
@@ -40,8 +43,9 @@ impl<R: BufRead> Lines<R> {
             if end == Some(b'\r') && self.reader.fill_buf().is_ok_and(|rest| rest.starts_with(b"\n")) {
                 self.reader.consume(1);
             }
-            if fields(&self.bytes).next().is_some() {
-                return Ok(Some(&self.bytes));
+            self.text.replace_range(.., &String::from_utf8_lossy(&self.bytes));
+            if fields(&self.text).next().is_some() {
+                return Ok(Some(&self.text));
             }
             if end.is_none() {
                 return Ok(None);
@@ -50,9 +54,9 @@ impl<R: BufRead> Lines<R> {
     }
 
     /// Reads the next line that is no comment with `parse`.
-    fn parse<V>(&mut self, parse: impl FnOnce(&[u8]) -> Result<V, String>) -> Result<Option<V>, String> {
+    fn parse<V>(&mut self, parse: impl FnOnce(&str) -> Result<V, String>) -> Result<Option<V>, String> {
         while let Some(line) = self.next()? {
-            let data = line.split(|&byte| byte == b'%').next().unwrap_or_default();
+            let data = line.split('%').next().unwrap_or_default();
             if fields(data).next().is_some() {
                 return parse(data).map(Some).map_err(|cause| format!("line {} {cause}", self.number));
             }
@@ -61,16 +65,17 @@ impl<R: BufRead> Lines<R> {
     }
 }
 
-fn fields(line: &[u8]) -> impl Iterator<Item = &[u8]> {
-    line.split(|byte| b" \t,;\"".contains(byte)).filter(|field| !field.is_empty())
+fn fields(line: &str) -> impl Iterator<Item = &str> {
+    line.split(|letter: char| letter.is_whitespace() || matches!(letter, ',' | ';' | '"'))
+        .filter(|field| !field.is_empty())
 }
 
-fn shown(field: &[u8]) -> String {
-    String::from_utf8_lossy(field).chars().take(40).flat_map(char::escape_debug).collect()
+fn shown(field: &str) -> String {
+    field.chars().take(40).flat_map(char::escape_debug).collect()
 }
 
 /// Exactly `count` fields, of at most three.
-fn split(line: &[u8], count: usize) -> Result<[&[u8]; 3], String> {
+fn split(line: &str, count: usize) -> Result<[&str; 3], String> {
     let (mut found, total) = (fields(line), fields(line).count());
     if total != count {
         return Err(format!("has {total} fields where {count} belong: `{}`", shown(line)));
@@ -78,19 +83,19 @@ fn split(line: &[u8], count: usize) -> Result<[&[u8]; 3], String> {
     Ok(std::array::from_fn(|_| found.next().unwrap_or_default()))
 }
 
-fn whole(field: &[u8], what: &str, range: std::ops::RangeInclusive<u64>) -> Result<u64, String> {
-    let number =
-        str::from_utf8(field).ok().and_then(|text| text.parse().ok()).filter(|number| range.contains(number));
+fn whole(field: &str, what: &str, range: std::ops::RangeInclusive<u64>) -> Result<u64, String> {
+    let number = field.parse().ok().filter(|number| range.contains(number));
     number.ok_or_else(|| {
         format!("has `{}` where {what} from {} to {} belongs", shown(field), range.start(), range.end())
     })
 }
 
-fn value(field: &[u8]) -> Result<f32, String> {
+fn value(field: &str) -> Result<f32, String> {
     // Fortran writes a D for the exponent.
-    let parse = |text: &str| text.parse().or_else(|_| text.replace(['d', 'D'], "e").parse::<f32>()).ok();
-    let value = str::from_utf8(field).ok().and_then(parse).filter(|value| value.abs() <= LARGEST_VALUE);
-    value.ok_or_else(|| format!("has `{}` where a number within ±{LARGEST_VALUE:e} belongs", shown(field)))
+    let value = field.parse().or_else(|_| field.replace(['d', 'D'], "e").parse::<f32>()).ok();
+    value
+        .filter(|value| value.abs() <= LARGEST_VALUE)
+        .ok_or_else(|| format!("has `{}` where a number within ±{LARGEST_VALUE:e} belongs", shown(field)))
 }
 
 /// Whether entries have values, and the sign of each one's mirror image if it has one.
@@ -120,20 +125,13 @@ fn banner(lines: &mut Lines<impl BufRead>) -> Result<(bool, Option<f32>), String
             _ => Err(format!("it is `{symmetry}`, not general, symmetric or skew-symmetric")),
         };
     }
-    Err("it does not start with `%%MatrixMarket`".into())
+    Err("it does not start with `%%MatrixMarket` (if it is compressed, unpack it first)".into())
 }
 
 /// `free_bytes` is the memory that the matrix may take.
-pub fn read(mut reader: impl BufRead, free_bytes: u64) -> Result<Matrix, String> {
-    let mut start = Vec::new();
-    reader.by_ref().take(3).read_to_end(&mut start).map_err(|cause| cause.to_string())?;
-    match start[..] {
-        [0xef, 0xbb, 0xbf] => start.clear(),
-        [0x1f, 0x8b, ..] | [b'P', b'K', 3] => return Err("it is compressed: unpack it first".into()),
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => return Err("it is in UTF-16: save it as UTF-8".into()),
-        _ => {}
-    }
-    let mut lines = Lines { reader: start.chain(reader), bytes: Vec::new(), number: 0 };
+pub fn read(file: impl Read, free_bytes: u64) -> Result<Matrix, String> {
+    let reader = BufReader::new(DecodeReaderBytesBuilder::new().strip_bom(true).build(file));
+    let mut lines = Lines { reader, bytes: Vec::new(), text: String::new(), number: 0 };
     let (has_values, mirror) = banner(&mut lines)?;
     let sizes = lines.parse(|line| {
         let [rows, width, count] = split(line, 3)?;
@@ -152,7 +150,7 @@ pub fn read(mut reader: impl BufRead, free_bytes: u64) -> Result<Matrix, String>
             human_size(free_bytes)
         ));
     }
-    let entry = |line: &[u8]| {
+    let entry = |line: &str| {
         let [row, column, given] = split(line, 2 + usize::from(has_values))?;
         let (row, column) = (whole(row, "a row", 1..=rows)?, whole(column, "a column", 1..=width)?);
         Ok((row as u32 - 1, column as u32 - 1, if has_values { value(given)? } else { 1.0 }))
@@ -176,8 +174,12 @@ mod tests {
         "%%MatrixMarket matrix coordinate real general\n% a comment\n2 3 3\n1 1 1.5\n2 3 -2e1\n1 2 4\n";
 
     fn parsed(text: &str) -> Result<Matrix, String> {
-        // So small a buffer that lines and their ends straddle it.
-        read(std::io::BufReader::with_capacity(5, text.as_bytes()), 1 << 30)
+        // Such short reads that lines and their ends straddle them.
+        let pieces = text.as_bytes().chunks(5.max(text.len() / 100));
+        read(
+            pieces.fold(Box::new(std::io::empty()) as Box<dyn Read>, |all, piece| Box::new(all.chain(piece))),
+            1 << 30,
+        )
     }
 
     #[test]
@@ -197,12 +199,15 @@ mod tests {
             CLEAN.replace('\n', " \n\n,,\n  "),
             CLEAN.replace(' ', "\t"),
             CLEAN.replace(' ', ", "),
+            CLEAN.replace(' ', "\u{a0}"),
             CLEAN.replace("2e1", "2D+01 % twenty"),
             format!("\u{feff}{CLEAN}"),
             format!("My matrix\n{CLEAN}% the end\n"),
         ] {
             assert_eq!(parsed(&text).as_ref(), Ok(&expected), "{text:?}");
         }
+        let wide = Vec::from_iter(format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes));
+        assert_eq!(read(&wide[..], 1 << 30), Ok(expected));
     }
 
     #[test]

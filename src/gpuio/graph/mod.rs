@@ -5,7 +5,6 @@ mod matrix;
 mod trial;
 
 use std::fs::File;
-use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
@@ -67,8 +66,7 @@ impl Graph {
         let (matrix, origin) = match &flags.matrix {
             Some(path) => {
                 let file = File::open(path).map_err(|cause| cause.kind().to_string());
-                let matrix =
-                    file.and_then(|file| market::read(BufReader::with_capacity(1 << 16, file), free_bytes));
+                let matrix = file.and_then(|file| market::read(file, free_bytes));
                 let matrix =
                     matrix.map_err(|cause| invalid(format!("could not read {}: {cause}", path.display())))?;
                 (matrix, path.file_name().unwrap_or_default().to_string_lossy().into_owned())
