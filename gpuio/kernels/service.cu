@@ -58,7 +58,7 @@ class Server {
   RAILGAUGE_DEVICE u32* slot_lines() const { return rings_.slot_lines + queue_ * rings_.depth; }
   RAILGAUGE_DEVICE u64 staging_offset(u32 slot) const { return u64(queue_ * rings_.depth + slot) << io_.line_shift; }
 
-  // Copying keeps the warp from its queues, so a turn copies 32 KiB at most, or one line.
+  // Copying keeps the warp from its queues, so a turn reaps 32 KiB at most, or one line.
   RAILGAUGE_DEVICE u32 most_per_turn(u32 available) const {
     u32 most = rings_.staging ? ((32u << 10) - 1 >> io_.line_shift) + 1 : kWarp;
     return available < most ? available : most;
