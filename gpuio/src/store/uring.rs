@@ -67,8 +67,9 @@ impl Uring {
     }
 
     fn submit(&mut self) {
+        const ENOUGH_WORK: usize = 32;
         // The drive sees nothing of a batch until all of it is prepared, so one that is short of work gets small ones.
-        let most = (self.started.len().saturating_sub(self.waiting.len()) / 16).max(2);
+        let most = if self.started.len() < self.waiting.len() + ENOUGH_WORK { 2 } else { usize::MAX };
         let mut queue = self.ring.submission();
         let fitting = self.waiting.len().min(queue.capacity() - queue.len()).min(most);
         for entry in self.waiting.drain(..fitting) {
