@@ -18,8 +18,8 @@ use common::{compile, last_number, median, output, verdict};
 const SIZES: [usize; 6] = [8, 256, 4 << 10, 64 << 10, 1 << 20, 4 << 20];
 const ROUNDS: usize = 21;
 const FEWEST_ROUNDS: usize = 7;
-/// The cores of a virtual machine are sometimes near each other, and sometimes so far apart.
-const FAR_US: f64 = 0.15;
+/// The cores of a virtual machine are sometimes near each other, and sometimes over this many times as far.
+const MOVED: f64 = 1.7;
 
 /// Microseconds, by collective and size.
 type Times = HashMap<(String, usize), f64>;
@@ -88,7 +88,7 @@ fn round(mpis: &[Mpi], limits: &Path) -> Option<Round> {
     let mut lines = vec![cache_line()];
     let mut watched = |times| {
         lines.push(cache_line());
-        lines.iter().all(|&line| (line < FAR_US) == (lines[0] < FAR_US)).then_some(times)
+        lines.iter().all(|&line| (1.0 / MOVED..MOVED).contains(&(line / lines[0]))).then_some(times)
     };
     let (own, slices) = (watched(railgauge("own"))?, watched(railgauge("slices"))?);
     let mpis = mpis.iter().map(|mpi| watched(mpi.run())).collect::<Option<_>>()?;
@@ -148,16 +148,12 @@ fn main() {
     let limits = compile(&mut Command::new("cc"), "limits", &["-pthread"], "limits");
     let rounds = Vec::from_iter((0..5 * ROUNDS).filter_map(|_| round(&mpis, &limits)).take(ROUNDS));
     let mut tables = String::new();
-    for (title, is_far) in [("near each other", false), ("far apart", true)] {
-        let rounds = Vec::from_iter(rounds.iter().filter(|round| (round.line_us >= FAR_US) == is_far));
+    let far_us = MOVED * rounds.iter().map(|round| round.line_us).fold(f64::INFINITY, f64::min);
+    for is_far in [false, true] {
+        let rounds = Vec::from_iter(rounds.iter().filter(|round| (round.line_us >= far_us) == is_far));
         if rounds.len() >= FEWEST_ROUNDS {
             let line = median(&Vec::from_iter(rounds.iter().map(|round| round.line_us)));
-            writeln!(
-                tables,
-                "\n## Cores {title}\n\n{} rounds, with a cache line at {line:.3} µs.",
-                rounds.len()
-            )
-            .unwrap();
+            writeln!(tables, "\n## With a cache line at {line:.3} µs\n\n{} rounds.", rounds.len()).unwrap();
             tables.extend(["allgather", "allreduce"].map(|collective| table(collective, &mpis, &rounds)));
         }
     }

@@ -10,10 +10,15 @@ pub const SLOTS: usize = 8;
 /// A receiver that has had no message to report them in reports taken messages once there are this many.
 pub const CREDIT_EVERY: usize = SLOTS / 2;
 
-/// Copies and reductions that share their data take turns at this size, which the L1 cache holds.
-pub const FUSED_CHUNK: usize = 8 << 10;
-/// From this size on, a copy whose result this core will not read again bypasses the cache.
-pub const STREAM_FROM: usize = 4 << 20;
+/// Copies and reductions that share their data take turns from this size on, so that it is fetched once.
+pub const FUSE_FROM: usize = 8 << 10;
+/// From this size on, data is past a core's own caches. Then even a lone copy goes in chunks, and its source is
+/// prefetched too. That is faster than non-temporal stores, even from memory.
+pub const UNCACHED_FROM: usize = 1 << 20;
+/// The bytes of one turn, whose lines are about as many as a core can have under way.
+pub const CHUNK: usize = 512;
+/// How far ahead of a chunk its target is prefetched. Sources are twice as far ahead.
+pub const PREFETCH_AHEAD: usize = 1 << 10;
 
 /// A striping algorithm spreads a message over the adapters from this size on.
 pub const STRIPE_FROM: usize = 32 << 10;

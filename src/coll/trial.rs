@@ -120,7 +120,9 @@ impl Trial<'_, '_> {
     /// The kernel's clock, unlike the processor's counter, is not read before the call's last load has arrived.
     #[inline(always)]
     fn time(&mut self, contender: &Contender) -> Result<u64> {
-        // An input that has not changed stays in its readers' caches, and then nothing has to move.
+        // An input that has not changed stays in its readers' caches, and an output that nobody has read stays
+        // in its writer's. Either way nothing would have to move.
+        self.operands.bytes(self.lens)[1].consume();
         self.calls_made += 1;
         let given = usize::from(self.case.root == Some(self.communicator.rank()));
         self.operands.bytes(self.lens)[given].fill_with(1 + (self.calls_made % 60) as u8)?;

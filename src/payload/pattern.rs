@@ -28,6 +28,14 @@ impl Bytes<'_> {
         }
     }
 
+    /// Brings the host's bytes into this core's cache, as a program that uses them does.
+    #[inline]
+    pub fn consume(&self) {
+        if let Self::Host(bytes) = self {
+            std::hint::black_box(bytes.iter().step_by(64).fold(0, |all, byte| all ^ byte));
+        }
+    }
+
     /// Sets every byte to `value`. On a GPU they start at a word.
     #[inline]
     pub fn fill_with(&mut self, value: u8) -> Result<()> {

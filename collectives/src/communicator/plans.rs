@@ -83,7 +83,9 @@ impl Communicator<'_> {
         let (algorithm, chooser) = match self.tuning.choose(layout, call, buffers) {
             _ if call.algorithm.is_some() => (self.machine.choose(layout, call)?, Chooser::Caller),
             Some(algorithm) => (algorithm, Chooser::Tuning),
-            None => (self.machine.choose(layout, call)?, Chooser::Model),
+            None => {
+                (self.machine.choose_for(layout, call, numbers.map(|number| number == 0))?, Chooser::Model)
+            }
         };
         let program = algorithm.program(call, layout, rank);
         let mut hasher = DefaultHasher::new();

@@ -8,7 +8,7 @@ use crate::executor::{Channel, Cursor, Mover, Plan};
 use crate::invalid;
 
 /// Polls for a message between two looks at anything else: about a microsecond.
-const POLLS: u32 = 32;
+const POLLS: u32 = 512;
 /// With a CPU to itself, a rank yields only after this many rounds of polls. A yield would delay a short wait.
 const YIELD_AFTER: u32 = 128;
 /// Rounds of polls between two looks for a failure.

@@ -10,7 +10,7 @@ use super::mover::Reduction;
 use super::{Channel, Op, Plan, Pointer, Work};
 use crate::Call;
 use crate::schedule::{Address, Link, Place, Space, Span, Step};
-use crate::thresholds::{EAGER_MOST, FUSED_CHUNK, LONGEST_CHAIN, STREAM_FROM};
+use crate::thresholds::{EAGER_MOST, FUSE_FROM, LONGEST_CHAIN, UNCACHED_FROM};
 
 /// What stands behind one of this rank's spaces.
 #[derive(Clone, Default)]
@@ -110,10 +110,13 @@ impl Compiler<'_> {
     fn stage(&mut self, space: Space, is_inward: bool) {
         if let Side { window: Some(window), slice_len: len @ 1.., .. } = &self.reach.sides[space as usize] {
             let (window, slice, len) = (Window::clone(window), slice_start(space), *len);
-            self.plan.ops.push(match is_inward {
-                true => Op::Load { from: slice, window, offset: 0, len },
-                false => Op::Store { window, offset: 0, to: slice, len },
-            });
+            let staged = window_start(&window);
+            match (self.reach.memory.is_in_host(), is_inward) {
+                (true, true) => self.push_work(Work { from: slice, with: None, to: staged, len }),
+                (true, false) => self.push_work(Work { from: staged, with: None, to: slice, len }),
+                (false, true) => self.plan.ops.push(Op::Load { from: slice, window, offset: 0, len }),
+                (false, false) => self.plan.ops.push(Op::Store { window, offset: 0, to: slice, len }),
+            }
         }
     }
 
@@ -174,24 +177,24 @@ impl Compiler<'_> {
     fn add_work(&mut self, from: Address, with: Option<Address>, to: Address, len: usize) -> Result<()> {
         let with = with.map(|with| self.pointer(with, len)).transpose()?;
         let (from, to) = (self.pointer(from, len)?, self.pointer(to, len)?);
-        let work = Work { from, with, to, len, streams: len >= STREAM_FROM };
-        let fuses = |earlier: &[Work]| {
-            self.reach.memory.is_in_host() && len > FUSED_CHUNK && can_take_turns(earlier, &work)
-        };
+        self.push_work(Work { from, with, to, len });
+        Ok(())
+    }
+
+    fn push_work(&mut self, work: Work) {
+        let is_in_host = self.reach.memory.is_in_host();
+        let fuses = |earlier: &[Work]| is_in_host && work.len >= FUSE_FROM && can_take_turns(earlier, &work);
         let mut works = match self.plan.ops.pop() {
             Some(Op::Work(earlier)) if fuses(&[earlier]) => vec![earlier],
             Some(Op::Fused(earlier)) if fuses(&earlier) => earlier,
             last => {
-                self.plan.ops.extend(last.into_iter().chain([Op::Work(work)]));
-                return Ok(());
+                let is_chunked = is_in_host && work.len > UNCACHED_FROM;
+                let op = if is_chunked { Op::Fused(vec![work]) } else { Op::Work(work) };
+                return self.plan.ops.extend(last.into_iter().chain([op]));
             }
         };
-        works
-            .iter_mut()
-            .for_each(|earlier| earlier.streams &= !work.ranges().any(|start| start == earlier.to));
         works.push(work);
         self.plan.ops.push(Op::Fused(works));
-        Ok(())
     }
 
     fn spans(&mut self, spans: &[Span]) -> Result<(Range<usize>, usize)> {
@@ -204,9 +207,7 @@ impl Compiler<'_> {
     }
 
     fn pointer(&self, Address { rank, place }: Address, len: usize) -> Result<Pointer> {
-        let in_window = |window: &Window| {
-            (Pointer { base: 0, offset: window.as_ptr().expose_provenance() }, window.len())
-        };
+        let in_window = |window: &Window| (window_start(window), window.len());
         let side = &self.reach.sides[place.space as usize];
         let (start, room) = match &side.window {
             _ if place.space == Space::Nic => return Err(out_of_reach(place)),
@@ -229,6 +230,10 @@ impl Compiler<'_> {
             .cloned()
             .ok_or_else(|| out_of_reach(Space::Nic.at(0)))
     }
+}
+
+fn window_start(window: &Window) -> Pointer {
+    Pointer { base: 0, offset: window.as_ptr().expose_provenance() }
 }
 
 fn slice_start(space: Space) -> Pointer {

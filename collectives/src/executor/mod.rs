@@ -3,6 +3,7 @@
 mod compile;
 mod gpu;
 mod mover;
+mod prefetch;
 mod ring;
 mod wire;
 
@@ -19,7 +20,7 @@ pub(crate) use self::ring::{Mailbox, RING_LEN, Ring};
 pub(crate) use self::wire::Wire;
 use self::wire::{Shelf, SlotShelves};
 use crate::schedule::Link;
-use crate::thresholds::FUSED_CHUNK;
+use crate::thresholds::{CHUNK, PREFETCH_AHEAD, UNCACHED_FROM};
 
 /// A link that is connected.
 pub(crate) struct Channel {
@@ -43,7 +44,6 @@ struct Work {
     with: Option<Pointer>,
     to: Pointer,
     len: usize,
-    streams: bool,
 }
 
 /// The steps of a program, with their addresses worked out.
@@ -64,7 +64,7 @@ enum Op {
         adapter: usize,
     },
     Work(Work),
-    /// Of one length, on ranges that are the same or apart. They take turns, a chunk at a time.
+    /// In the host, of one length, on ranges that are the same or apart. They take turns, a chunk at a time.
     Fused(Vec<Work>),
     Write {
         channel: usize,
@@ -226,14 +226,8 @@ impl Plan {
             Op::Acquire { adapter } => return mover.acquire(*adapter),
             // SAFETY: the caller's promise.
             Op::Work(work) => unsafe { self.work(work, 0..work.len, cursor, mover) }?,
-            Op::Fused(works) => {
-                for start in (0..works[0].len).step_by(FUSED_CHUNK) {
-                    for work in works {
-                        // SAFETY: the caller's promise.
-                        unsafe { self.work(work, start..work.len.min(start + FUSED_CHUNK), cursor, mover) }?;
-                    }
-                }
-            }
+            // SAFETY: the caller's promise.
+            Op::Fused(works) => unsafe { self.take_turns(works, cursor) }?,
             Op::Write { channel, shelf } => {
                 let wire = channels[*channel].wire.as_mut().expect("only a wire writes");
                 if !mover.finish()? || !wire.is_ready(*shelf)? {
@@ -261,6 +255,32 @@ impl Plan {
 
     /// # Safety
     /// As for [`attempt`](Self::attempt).
+    #[inline(never)]
+    unsafe fn take_turns(&self, works: &[Work], cursor: &Cursor) -> Result<()> {
+        let len = works[0].len;
+        for start in (0..len).step_by(CHUNK) {
+            for work in works {
+                // Lines past the end may be another core's to write.
+                if start + PREFETCH_AHEAD + CHUNK <= len {
+                    prefetch::for_writing(cursor.at(work.to).wrapping_add(start + PREFETCH_AHEAD), CHUNK);
+                }
+                if len >= UNCACHED_FROM {
+                    for source in [work.from].into_iter().chain(work.with) {
+                        prefetch::for_reading(
+                            cursor.at(source).wrapping_add(start + 2 * PREFETCH_AHEAD),
+                            CHUNK,
+                        );
+                    }
+                }
+                // SAFETY: the caller's promise.
+                unsafe { self.work(work, start..len.min(start + CHUNK), cursor, &mut Mover::Host) }?;
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`attempt`](Self::attempt).
     #[inline(always)]
     unsafe fn work(&self, work: &Work, part: Range<usize>, cursor: &Cursor, mover: &mut Mover) -> Result<()> {
         let at = |pointer| cursor.at(pointer).wrapping_add(part.start);
@@ -270,7 +290,7 @@ impl Plan {
                 Some((with, reduction)) => {
                     mover.reduce(reduction, [at(work.from), at(with)], at(work.to), part.len())
                 }
-                None => mover.copy(at(work.from), at(work.to), part.len(), work.streams),
+                None => mover.copy(at(work.from), at(work.to), part.len()),
             }
         }
     }

@@ -43,17 +43,14 @@ impl Mover {
         }
     }
 
-    /// `streams` says that the result is large, and that this core will not read it.
-    ///
     /// # Safety
     /// Both ranges are mapped in this mover's kind of memory, and do not overlap. Nothing else writes either or
     /// reads `to` before [`finish`](Self::finish).
     #[inline(always)]
-    pub unsafe fn copy(&mut self, from: *const u8, to: *mut u8, len: usize, streams: bool) -> Result<()> {
+    pub unsafe fn copy(&mut self, from: *const u8, to: *mut u8, len: usize) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
             match self {
-                Self::Host if streams => stream(from, to, len),
                 Self::Host => std::ptr::copy_nonoverlapping(from, to, len),
                 Self::Gpu(gpu) => gpu.stream().copy_unchecked(from, to, len)?,
             }
@@ -101,47 +98,6 @@ impl Mover {
         match self {
             Self::Host => Ok(true),
             Self::Gpu(gpu) => gpu.acquire(adapter),
-        }
-    }
-}
-
-/// A copy that does not fetch the lines that it overwrites.
-///
-/// # Safety
-/// As for `copy_nonoverlapping`.
-#[cfg(target_arch = "x86_64")]
-unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
-    use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
-    let head = (to.addr().wrapping_neg() % 64).min(len);
-    let end = head + (len - head) / 64 * 64;
-    // SAFETY: all accesses lie within the two ranges, and the streaming ones are aligned and then fenced.
-    unsafe {
-        std::ptr::copy_nonoverlapping(from, to, head);
-        for at in (head..end).step_by(64) {
-            for (index, part) in from.add(at).cast::<[__m128i; 4]>().read_unaligned().into_iter().enumerate()
-            {
-                _mm_stream_si128(to.add(at).cast::<__m128i>().add(index), part);
-            }
-        }
-        _mm_sfence();
-        std::ptr::copy_nonoverlapping(from.add(end), to.add(end), len - end);
-    }
-}
-
-/// Arm's cores notice a run of whole-line stores by themselves.
-#[cfg(not(target_arch = "x86_64"))]
-use std::ptr::copy_nonoverlapping as stream;
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_streaming_copy_moves_just_its_bytes_at_any_alignment() {
-        let from = Vec::from_iter((1..=255).cycle().take(400));
-        for (start, len) in (0..70).flat_map(|start| [0, 1, 63, 64, 200, 320].map(|len| (start, len))) {
-            let mut to = vec![0; 400];
-            // SAFETY: both ranges lie in their vectors.
-            unsafe { super::stream(from[3..].as_ptr(), to[start..].as_mut_ptr(), len) };
-            assert_eq!(to, [&vec![0; start], &from[3..3 + len], &vec![0; 400 - start - len]].concat());
         }
     }
 }

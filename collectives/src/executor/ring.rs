@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use railgauge_transfer::Window;
 
+use super::prefetch;
 use crate::thresholds::{CREDIT_EVERY, EAGER_MOST, FLAGGED_LINES, SLOTS};
 
 const LINE: usize = 64;
@@ -150,6 +151,8 @@ impl Mailbox {
             unsafe { copy_nonoverlapping(cargo.add(line * CARGO), self.outbox.at(offset - CARGO), CARGO) };
             self.outbox.word(offset).store(flag, Release);
         }
+        // The next message then needs only the line's trip to the receiver.
+        prefetch::for_writing(self.outbox.at(flag_offset((slot + 1) % SLOTS, 0) - CARGO), LINE);
     }
 
     /// Polls up to `polls` times for the next message, of `len` bytes.
@@ -164,8 +167,9 @@ impl Mailbox {
             if (0..lines).fold(true, |all, line| all & is_there(line)) {
                 return true;
             }
-            spin_loop();
         }
+        // Not after each poll: on some cores a pause takes half as long as a line's trip.
+        spin_loop();
         false
     }
 

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use railgauge_transfer::Result;
 
 pub use self::machine::Machine;
-use crate::schedule::{Detail, Protocol, Round, Transfer};
+use crate::schedule::{Detail, Protocol, Round, Space, Transfer};
 use crate::{Algorithm, Call, Layout};
 
 /// The ranks of a node that are priced.
@@ -46,6 +46,16 @@ impl Machine {
     /// # Errors
     /// The call does not suit the layout.
     pub fn choose(&self, layout: &Layout, call: &Call) -> Result<Algorithm> {
+        self.choose_for(layout, call, [false; 2])
+    }
+
+    /// As [`choose`](Self::choose), where the input or the output is a slice.
+    pub(crate) fn choose_for(
+        &self,
+        layout: &Layout,
+        call: &Call,
+        are_slices: [bool; 2],
+    ) -> Result<Algorithm> {
         if let Some(algorithm) = call.algorithm {
             return algorithm.fits(call, layout).map(|()| algorithm);
         }
@@ -53,10 +63,25 @@ impl Machine {
         let mut best = (algorithms[0], f64::INFINITY);
         for &algorithm in algorithms {
             // Among equals the first wins, which is the simplest.
-            let price = self.price(layout, call, algorithm)?;
+            let price =
+                self.price(layout, call, algorithm)? + self.staging(layout, call, algorithm, are_slices);
             best = if price < best.1 * 0.999 { (algorithm, price) } else { best };
         }
         Ok(best.0)
+    }
+
+    /// A slice that a peer or an adapter reaches into is copied to or from a buffer. Rank 0 stands for all.
+    fn staging(&self, layout: &Layout, call: &Call, algorithm: Algorithm, are_slices: [bool; 2]) -> f64 {
+        if are_slices == [false; 2] {
+            return 0.0;
+        }
+        let (is_exposed, ranks) = (algorithm.program(call, layout, 0).is_exposed, layout.ranks());
+        let operands = [(Space::Input, call.input_len(0, ranks)), (Space::Output, call.output_len(ranks))];
+        let staged = operands
+            .iter()
+            .zip(are_slices)
+            .filter(|&(&(space, _), is_slice)| is_slice && is_exposed[space as usize]);
+        microseconds(staged.map(|(&(_, len), _)| len as f64).sum(), self.core_gbit_per_s)
     }
 
     fn price_on(

@@ -81,3 +81,10 @@ fn the_choice_changes_with_size_and_layout() {
     assert_eq!(choose(256, 1, Call::broadcast(8, 0)), Algorithm::Binomial);
     assert_eq!(choose(256, 1, Call::alltoall(8)), Algorithm::Bruck);
 }
+
+#[test]
+fn for_slices_the_choice_keeps_peers_out_of_the_output() {
+    let (layout, call) = (Layout::regular(1, 2).unwrap(), Call::allgather(1 << 20));
+    let choice = |are_slices| Machine::default().choose_for(&layout, &call, [are_slices; 2]).unwrap();
+    assert_eq!([choice(false), choice(true)], [Algorithm::Direct, Algorithm::DirectRead]);
+}
