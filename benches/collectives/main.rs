@@ -34,7 +34,7 @@ impl Mpi {
     fn build(compiler: &Path, launcher: PathBuf, libraries: &Path) -> Self {
         let version = output(Command::new(&launcher).arg("--version"));
         let number = version.split_whitespace().find(|word| word.starts_with(char::is_numeric)).unwrap();
-        let name = format!("{} {number}", if version.contains("Open MPI") { "Open MPI" } else { "MPICH" });
+        let name = format!("{} {number}", if version.contains("HYDRA") { "MPICH" } else { "Open MPI" });
         let mut compiler = Command::new(compiler);
         compiler.envs([("OMPI_CC", "cc"), ("MPICH_CC", "cc")]);
         let yardstick =

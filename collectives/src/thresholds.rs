@@ -2,6 +2,9 @@
 
 /// A message up to this size is copied through the receiver's ring, with no handshake.
 pub const EAGER_MOST: usize = 4096;
+/// The same where the sender could copy straight to its place. Past this, a second trip of each line between the
+/// cores costs more than the handshake.
+pub const EAGER_BEFORE_PUSH: usize = 2048;
 /// In shared memory, a message that fits this many cache lines has a flag in each, so that all of them
 /// travel at once. A longer one is read only after its flag has arrived.
 pub const FLAGGED_LINES: usize = 8;
@@ -12,9 +15,9 @@ pub const CREDIT_EVERY: usize = SLOTS / 2;
 
 /// Copies and reductions that share their data take turns from this size on, so that it is fetched once.
 pub const FUSE_FROM: usize = 8 << 10;
-/// From this size on, data is past a core's own caches. Then even a lone copy goes in chunks, and its source is
+/// Above this size, data is past a core's own caches. Then even a lone copy goes in chunks, and its source is
 /// prefetched too. That is faster than non-temporal stores, even from memory.
-pub const UNCACHED_FROM: usize = 1 << 20;
+pub const CACHED_MOST: usize = 1 << 20;
 /// The bytes of one turn, whose lines are about as many as a core can have under way.
 pub const CHUNK: usize = 512;
 /// How far ahead of a chunk its target is prefetched. Sources are twice as far ahead.

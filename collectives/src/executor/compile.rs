@@ -10,7 +10,7 @@ use super::mover::Reduction;
 use super::{Channel, Op, Plan, Pointer, Work};
 use crate::Call;
 use crate::schedule::{Address, Link, Place, Space, Span, Step};
-use crate::thresholds::{EAGER_MOST, FUSE_FROM, LONGEST_CHAIN, UNCACHED_FROM};
+use crate::thresholds::{CACHED_MOST, EAGER_MOST, FUSE_FROM, LONGEST_CHAIN};
 
 /// What stands behind one of this rank's spaces.
 #[derive(Clone, Default)]
@@ -188,7 +188,7 @@ impl Compiler<'_> {
             Some(Op::Work(earlier)) if fuses(&[earlier]) => vec![earlier],
             Some(Op::Fused(earlier)) if fuses(&earlier) => earlier,
             last => {
-                let is_chunked = is_in_host && work.len > UNCACHED_FROM;
+                let is_chunked = is_in_host && work.len > CACHED_MOST;
                 let op = if is_chunked { Op::Fused(vec![work]) } else { Op::Work(work) };
                 return self.plan.ops.extend(last.into_iter().chain([op]));
             }

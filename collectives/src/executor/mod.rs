@@ -20,7 +20,7 @@ pub(crate) use self::ring::{Mailbox, RING_LEN, Ring};
 pub(crate) use self::wire::Wire;
 use self::wire::{Shelf, SlotShelves};
 use crate::schedule::Link;
-use crate::thresholds::{CHUNK, PREFETCH_AHEAD, UNCACHED_FROM};
+use crate::thresholds::{CACHED_MOST, CHUNK, PREFETCH_AHEAD};
 
 /// A link that is connected.
 pub(crate) struct Channel {
@@ -264,7 +264,7 @@ impl Plan {
                 if start + PREFETCH_AHEAD + CHUNK <= len {
                     prefetch::for_writing(cursor.at(work.to).wrapping_add(start + PREFETCH_AHEAD), CHUNK);
                 }
-                if len >= UNCACHED_FROM {
+                if len > CACHED_MOST {
                     for source in [work.from].into_iter().chain(work.with) {
                         prefetch::for_reading(
                             cursor.at(source).wrapping_add(start + 2 * PREFETCH_AHEAD),

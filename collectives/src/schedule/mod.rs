@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::builder::{Builder, Detail};
 pub(crate) use self::lower::{Address, Link, Program, Span, Step};
 use crate::Layout;
-use crate::thresholds::EAGER_MOST;
+use crate::thresholds::{EAGER_BEFORE_PUSH, EAGER_MOST};
 
 /// One of a rank's buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -118,9 +118,11 @@ impl Message {
 
     pub fn protocol(&self, layout: &Layout, one: usize, other: usize) -> Protocol {
         let in_nic = self.pieces.first().is_some_and(|piece| piece.to.space == Space::Nic);
+        let can_push = layout.are_near(one, other) && !self.is_pulled;
+        let eager_most = if can_push { EAGER_BEFORE_PUSH } else { EAGER_MOST };
         if one == other {
             Protocol::Local
-        } else if self.pieces.is_empty() || (layout.is_on_host() && !in_nic && self.len() <= EAGER_MOST) {
+        } else if self.pieces.is_empty() || (layout.is_on_host() && !in_nic && self.len() <= eager_most) {
             Protocol::Eager
         } else if !layout.are_near(one, other) {
             Protocol::Write
