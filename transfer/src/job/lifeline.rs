@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use serde::{Deserialize, Serialize};
 
 use super::{Peer, wire};
-use crate::{Error, Result, Watch};
+use crate::{Error, ErrorKind, Result, Watch};
 
 /// Few, because each one interrupts a core that may be measuring.
 const BEATS_PER_TIMEOUT: u32 = 12;
@@ -32,6 +33,28 @@ enum Notice {
     Goodbye,
 }
 
+/// The ranks that a job goes on without.
+#[derive(Default)]
+pub(super) struct Losses {
+    pub are_outlived: AtomicBool,
+    causes: Mutex<BTreeMap<usize, Error>>,
+}
+
+impl Losses {
+    pub fn of(&self, rank: usize) -> Option<Error> {
+        self.causes.lock().unwrap_or_else(PoisonError::into_inner).get(&rank).cloned()
+    }
+
+    /// The rank's first failure if the job goes on, and otherwise the job's.
+    pub fn note(&self, peer: &Peer, cause: Error) -> Result<Error> {
+        if !self.are_outlived.load(Relaxed) || cause.kind() == ErrorKind::Interrupted {
+            return Err(cause);
+        }
+        let mut causes = self.causes.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(causes.entry(peer.rank).or_insert(cause.at_rank(peer.rank, &peer.host)).clone())
+    }
+}
+
 pub(super) struct Lifeline {
     orders: UnixStream,
     thread: Option<JoinHandle<()>>,
@@ -43,6 +66,7 @@ impl Lifeline {
         host: &str,
         streams: Vec<(Peer, TcpStream)>,
         watch: &Watch,
+        losses: &Arc<Losses>,
     ) -> Result<Self> {
         let start = || {
             let (orders, from_owner) = UnixStream::pair()?;
@@ -62,6 +86,7 @@ impl Lifeline {
                 epoll,
                 from_owner,
                 watch: watch.clone(),
+                losses: losses.clone(),
                 beat_every,
                 relays_progress: false,
                 leave_by: None,
@@ -101,6 +126,7 @@ struct Keeper {
     epoll: Epoll,
     from_owner: UnixStream,
     watch: Watch,
+    losses: Arc<Losses>,
     beat_every: Duration,
     relays_progress: bool,
     leave_by: Option<Instant>,
@@ -159,10 +185,14 @@ impl Keeper {
                 self.watch.news().fetch_add(1, Relaxed);
                 self.relays_progress = self.me.rank == 0;
             }
-            Ok(Notice::Failed(error)) => self.watch.raise(error),
+            Ok(Notice::Failed(error)) => match self.losses.note(&end.peer, error) {
+                // It waits for this end to close, and a launcher for it to end.
+                Ok(_) => _ = self.ends.remove(&rank),
+                Err(error) => self.watch.raise(error),
+            },
             Ok(Notice::Goodbye) => _ = self.ends.remove(&rank),
             Err(_) => {
-                self.watch.raise(end.peer.ended());
+                _ = self.losses.note(&end.peer, end.peer.ended()).map_err(|error| self.watch.raise(error));
                 self.ends.remove(&rank);
             }
         }
@@ -174,7 +204,8 @@ impl Keeper {
         self.ends.retain(|_, end| {
             let is_silent = end.heard.elapsed() > self.beat_every * MISSED_BEATS;
             if is_silent {
-                self.watch.raise(end.peer.stalled(end.heard.elapsed()));
+                let stalled = end.peer.stalled(end.heard.elapsed());
+                _ = self.losses.note(&end.peer, stalled).map_err(|error| self.watch.raise(error));
             }
             !is_silent
         });

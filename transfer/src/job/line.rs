@@ -2,12 +2,14 @@
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::lifeline::Losses;
 use super::{Peer, wire};
 use crate::{Error, Result, Watch};
 
@@ -18,20 +20,37 @@ pub(super) struct Line {
     peer: Peer,
     stream: TcpStream,
     watch: Watch,
+    losses: Arc<Losses>,
     patience: Duration,
 }
 
 impl Line {
-    pub(super) fn new(peer: Peer, stream: TcpStream, watch: &Watch, patience: Duration) -> Result<Self> {
+    pub(super) fn new(
+        peer: Peer,
+        stream: TcpStream,
+        watch: &Watch,
+        losses: &Arc<Losses>,
+        patience: Duration,
+    ) -> Result<Self> {
         stream
             .set_read_timeout(Some(LOOK_EVERY))
             .and_then(|()| stream.set_write_timeout(Some(LOOK_EVERY)))
             .map_err(|cause| Error::system("set a socket's timeout", cause))?;
-        Ok(Self { peer, stream, watch: watch.clone(), patience })
+        Ok(Self { peer, stream, watch: watch.clone(), losses: losses.clone(), patience })
     }
 
+    /// A rank that the job outlives is passed over.
     pub(super) fn send(&mut self, value: &impl Serialize) -> Result<()> {
-        wire::write(self, value).map_err(|cause| self.explain(&cause))
+        self.outliving(|line| wire::write(line, value).map_err(|cause| line.explain(&cause))).map(drop)
+    }
+
+    /// The inner error is the loss of the peer, where the job outlives it.
+    pub(super) fn outliving<R>(&mut self, call: impl FnOnce(&mut Self) -> Result<R>) -> Result<Result<R>> {
+        match self.losses.of(self.peer.rank).map_or_else(|| call(self), Err) {
+            Ok(value) => Ok(Ok(value)),
+            Err(cause) if self.watch.check().is_err() => Err(cause),
+            Err(cause) => self.losses.note(&self.peer, cause).map(Err),
+        }
     }
 
     pub(super) fn receive<V: DeserializeOwned>(&mut self) -> Result<V> {
@@ -64,7 +83,10 @@ impl Line {
             if latest != news {
                 (since, news) = (Instant::now(), latest);
             }
-            if self.watch.check().is_err() || since.elapsed() > self.patience {
+            if self.watch.check().is_err()
+                || self.losses.of(self.peer.rank).is_some()
+                || since.elapsed() > self.patience
+            {
                 return Err(io::ErrorKind::TimedOut.into());
             }
         }

@@ -39,6 +39,7 @@ enum Event {
 pub struct LocalRanks {
     children: Vec<Child>,
     events: (Sender<Event>, Receiver<Event>),
+    outlives_losses: bool,
 }
 
 impl LocalRanks {
@@ -48,7 +49,7 @@ impl LocalRanks {
     /// A process could not be started.
     pub fn start(count: usize) -> Result<Self> {
         let (listener, invitation) = Invitation::open(true)?;
-        let mut ranks = Self { children: Vec::new(), events: channel() };
+        let mut ranks = Self { children: Vec::new(), events: channel(), outlives_losses: false };
         for rank in 0..count {
             let listener = (rank == 0).then(|| listener.as_raw_fd());
             let child = spawn(rank, count, &invitation, listener);
@@ -80,6 +81,13 @@ impl LocalRanks {
         move || _ = events.send(Event::Interrupted)
     }
 
+    /// For a job that [outlives its losses](crate::Job::outlive_losses): only the end of rank 0 ends the others.
+    #[must_use]
+    pub fn outlive_losses(mut self) -> Self {
+        self.outlives_losses = true;
+        self
+    }
+
     /// Waits for the ranks, and returns the highest of their exit statuses. Once one has failed, those that
     /// do not follow it within two seconds are killed.
     ///
@@ -101,7 +109,7 @@ impl LocalRanks {
                         Some(code) => worst = worst.max(code),
                         None => _ = killed.get_or_insert((rank, status)),
                     }
-                    if !status.success() {
+                    if !status.success() && (rank == 0 || !self.outlives_losses) {
                         deadline.get_or_insert(Instant::now() + GRACE);
                     }
                     // A rank that is stopped will not follow.

@@ -19,13 +19,15 @@ mod slurm;
 mod visit;
 mod wire;
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::launcher::Launcher;
-use self::lifeline::Lifeline;
+use self::lifeline::{Lifeline, Losses};
 use self::line::Line;
 pub use self::local::LocalRanks;
 use self::meeting::{Contact, Meeting};
@@ -65,6 +67,7 @@ pub struct Job {
     lines: Vec<Line>,
     lifeline: Lifeline,
     watch: Watch,
+    losses: Arc<Losses>,
 }
 
 impl Job {
@@ -91,13 +94,13 @@ impl Job {
         // A rank that waits on the data path knows more about a hang, and rank 0 more than the others.
         // Each of them gets the time to speak first.
         let patience = party.timeout + party.timeout / if party.rank == 0 { 8 } else { 4 };
-        let (mut lines, mut lifelines) = (Vec::new(), Vec::new());
+        let (mut lines, mut lifelines, losses) = (Vec::new(), Vec::new(), Arc::default());
         for Contact { peer, messages, lifeline } in party.contacts {
-            lines.push(Line::new(peer.clone(), messages, &watch, patience)?);
+            lines.push(Line::new(peer.clone(), messages, &watch, &losses, patience)?);
             lifelines.push((peer, lifeline));
         }
-        let lifeline = Lifeline::start(party.rank, &host, lifelines, &watch)?;
-        Ok(Self { rank: party.rank, size: party.size, host, lines, lifeline, watch })
+        let lifeline = Lifeline::start(party.rank, &host, lifelines, &watch, &losses)?;
+        Ok(Self { rank: party.rank, size: party.size, host, lines, lifeline, watch, losses })
     }
 
     /// From 0.
@@ -127,6 +130,28 @@ impl Job {
     pub fn gather<V: Serialize + DeserializeOwned>(&mut self, value: V) -> Result<Vec<V>> {
         self.call(|rank, lines| match rank {
             0 => std::iter::once(Ok(value)).chain(lines.iter_mut().map(Line::receive)).collect(),
+            _ => lines[0].send(&value).map(|()| Vec::new()),
+        })
+    }
+
+    /// From now on the job goes on when a rank other than 0 fails, ends or stalls. Rank 0 sends such a rank nothing
+    /// more, and barriers do not wait for it. Use [`gather_each`](Self::gather_each): the other calls that need
+    /// every rank's value still fail. The launcher has to leave the others running too.
+    pub fn outlive_losses(&mut self) {
+        self.losses.are_outlived.store(self.rank == 0, Relaxed);
+    }
+
+    /// As [`gather`](Self::gather), with the cause in place of the value of each rank that the job has
+    /// [outlived](Self::outlive_losses).
+    ///
+    /// # Errors
+    /// The job has failed.
+    pub fn gather_each<V: Serialize + DeserializeOwned>(&mut self, value: V) -> Result<Vec<Result<V>>> {
+        let watch = self.watch.clone();
+        // The ranks that have answered wait for as long as rank 0 does, for one lost rank after another.
+        let receive = |line: &mut Line| line.outliving(Line::receive).inspect(|_| watch.note_progress());
+        self.call(|rank, lines| match rank {
+            0 => std::iter::once(Ok(Ok(value))).chain(lines.iter_mut().map(receive)).collect(),
             _ => lines[0].send(&value).map(|()| Vec::new()),
         })
     }
@@ -197,7 +222,7 @@ impl Job {
     /// # Errors
     /// The job has failed.
     pub fn barrier(&mut self) -> Result<()> {
-        self.gather(())?;
+        self.gather_each(())?;
         self.broadcast(Some(()))
     }
 
