@@ -51,6 +51,14 @@ fn run_proxy(mut launcher: Command, arguments: &[&str]) -> f64 {
     last_number(launcher.env("LD_LIBRARY_PATH", BUILT).arg(std::env::current_exe().unwrap()).args(arguments))
 }
 
+/// A GPU takes no CPU. Its stand-in shares the proxy's, since one that spins on another slows even `fio` by a quarter
+/// where a virtual drive needs that CPU.
+fn on_one_cpu() -> Command {
+    let mut command = Command::new("taskset");
+    command.args(["-c", &nix::sched::sched_getcpu().unwrap().to_string()]);
+    command
+}
+
 fn fio(path: &str, arguments: &str) -> Value {
     let shared = "--name=peer --size=1G --ioengine=io_uring --direct=1 --output-format=json";
     // To fio a colon separates files.
@@ -77,7 +85,7 @@ fn beside_fio() {
             format!("{reads} --fixedbufs --iodepth_batch_submit=0 --iodepth_batch_complete_max={depth}");
         let peer = |arguments: &str| fio(path, arguments)["jobs"][0]["read"]["iops"].as_f64().unwrap();
         let round = |_| {
-            let ours = run_proxy(Command::new("env"), &["on-file", path, &depth.to_string()]);
+            let ours = run_proxy(on_one_cpu(), &["on-file", path, &depth.to_string()]);
             [ours, peer(&reads), peer(&batched)]
         };
         let rounds: Vec<_> = (0..ROUNDS).map(round).collect();

@@ -44,8 +44,14 @@ pub trait Sender: Send {
 
     fn inline_limit(&self) -> usize;
 
-    /// `requests` is not empty, and has been checked against `region` and the pair's type.
-    fn compile(&self, region: &Region, requests: &[Request]) -> Result<Self::Chain>;
+    /// Each request goes to `check` first, which holds it against `region` and the pair's type. An empty chain is
+    /// never posted.
+    fn compile(
+        &self,
+        region: &Region,
+        requests: impl Iterator<Item = Request>,
+        check: impl FnMut(&Request) -> Result<()>,
+    ) -> Result<Self::Chain>;
 
     /// Starts a chain. `serial` counts the posts of this sender, from 1.
     ///

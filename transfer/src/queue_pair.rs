@@ -168,14 +168,17 @@ impl<T: Transport> QueuePair<T> {
         requests: impl IntoIterator<Item = Request>,
     ) -> Result<Batch<T>> {
         let (memory, depth) = (memory.into(), self.options.send_depth);
-        let requests: Vec<_> = requests.into_iter().take(depth + 1).collect();
-        if requests.is_empty() || requests.len() > depth {
+        memory.region().check_domain(self.domain)?;
+        let mut count = 0;
+        let chain =
+            self.sender.compile(memory.region(), requests.into_iter().take(depth + 1), |request| {
+                count += 1;
+                request.check(&memory, &self.options, self.id)
+            })?;
+        if count == 0 || count > depth {
             return Err(Error::invalid(format!("could not build a batch: it needs 1 to {depth} requests")));
         }
-        memory.region().check_domain(self.domain)?;
-        requests.iter().try_for_each(|request| request.check(&memory, &self.options, self.id))?;
-        let chain = self.sender.compile(memory.region(), &requests)?;
-        Ok(Batch(Box::new(Built { chain, requests: requests.len(), pair: self.id, memory })))
+        Ok(Batch(Box::new(Built { chain, requests: count, pair: self.id, memory })))
     }
 
     /// Posts a send of all of `memory`.

@@ -82,12 +82,14 @@ impl Request {
         Self { destination: Some(destination), ..self }
     }
 
+    #[inline]
     pub(crate) fn pieces(&self) -> impl Iterator<Item = &Range<usize>> {
         std::iter::once(&self.local).chain(&self.more)
     }
 
+    #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.pieces().fold(0, |len, piece| len.saturating_add(piece.len()))
+        self.more.iter().fold(self.local.len(), |len, piece| len.saturating_add(piece.len()))
     }
 
     /// Whether the request changes its local bytes.
@@ -105,8 +107,10 @@ impl Request {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn check(&self, memory: &LocalMemory, options: &QueuePairOptions, pair: u64) -> Result<()> {
-        self.pieces().try_for_each(|piece| checked_range(piece, memory.region().len()).map(drop))?;
+        checked_range(&self.local, memory.region().len())?;
+        self.more.iter().try_for_each(|piece| checked_range(piece, memory.region().len()).map(drop))?;
         let kind = options.kind;
         let refusal = if self.fetches() && !memory.is_writable() {
             "a read or an atomic cannot land in a shared buffer"

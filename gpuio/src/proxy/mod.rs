@@ -38,7 +38,7 @@ impl<'a> Proxy<'a> {
     }
 
     pub fn run(mut self, is_over: &AtomicBool) {
-        const TURNS_PER_YIELD: u32 = 64;
+        const TURNS_PER_YIELD: u32 = 8;
         const SLEEP_AFTER: Duration = Duration::from_millis(250);
         let (mut idle_turns, mut idle_since) = (0u32, None);
         while !is_over.load(Relaxed) {

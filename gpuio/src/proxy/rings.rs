@@ -10,7 +10,7 @@ use crate::store::{Op, Transfer};
 // In words of 32 bits.
 pub const COMMAND: usize = 16;
 pub const COMPLETION: usize = 4;
-const DOORBELLS: usize = 16;
+const DOORBELLS: usize = COMMAND;
 const RESIDENT: usize = 2;
 const SECTOR: u64 = 512;
 
@@ -29,7 +29,10 @@ pub enum Code {
 /// Host memory that the GPU shares. Clones share it too.
 #[derive(Clone)]
 pub struct RingMemory {
-    window: Window,
+    _window: Window,
+    /// Of the window, which is two pointers away.
+    start: usize,
+    words: usize,
     queues: usize,
     entries: usize,
 }
@@ -38,13 +41,14 @@ impl RingMemory {
     pub fn new(queues: usize, depth: usize, memory: Memory) -> Result<Self> {
         let entries = depth + 1;
         let words = (queues + 1) * DOORBELLS + queues * entries * (COMMAND + COMPLETION);
-        Ok(Self { window: Shm::new().window(words * 4, memory)?, queues, entries })
+        let window = Shm::new().window(words * 4, memory)?;
+        Ok(Self { start: window.as_ptr().expose_provenance(), _window: window, words, queues, entries })
     }
 
     #[inline]
     fn words(&self) -> &[AtomicU32] {
         // SAFETY: the window is host memory that starts at a page, and this is the only view of it.
-        unsafe { std::slice::from_raw_parts(self.window.as_ptr().cast(), self.window.len() / 4) }
+        unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(self.start), self.words) }
     }
 
     #[inline]
@@ -54,13 +58,13 @@ impl RingMemory {
 
     #[inline]
     pub fn command(&self, queue: usize, entry: usize) -> &[AtomicU32] {
-        &self.words()[(self.queues + 1) * DOORBELLS + (queue * self.entries + entry) * COMMAND..][..COMMAND]
+        &self.words().as_chunks::<COMMAND>().0[self.queues + 1 + queue * self.entries + entry]
     }
 
     #[inline]
     pub fn completion(&self, queue: usize, entry: usize) -> &[AtomicU32] {
-        let first = (self.queues + 1) * DOORBELLS + self.queues * self.entries * COMMAND;
-        &self.words()[first + (queue * self.entries + entry) * COMPLETION..][..COMPLETION]
+        let first = (self.queues + 1 + self.queues * self.entries) * (COMMAND / COMPLETION);
+        &self.words().as_chunks::<COMPLETION>().0[first + queue * self.entries + entry]
     }
 
     /// Of the submissions, the completions, the doorbells and the order.
@@ -104,6 +108,7 @@ impl Queue {
             if self.head == self.seen_tail {
                 return None;
             }
+            self.fetch_commands();
         }
         let command = self.memory.command(self.id, self.head);
         let word = |nth: usize| u64::from(command[nth].load(Relaxed));
@@ -119,6 +124,18 @@ impl Queue {
             [Op::Flush, Op::Write, Op::Read].get(usize::from(opcode)).map(|&op| transfer(op)).ok_or(slot);
         self.head = if self.head + 1 == self.memory.entries { 0 } else { self.head + 1 };
         Some(taken)
+    }
+
+    /// Each is a cache miss. In a loop this short they overlap.
+    fn fetch_commands(&self) {
+        let wrapped = if self.seen_tail < self.head {
+            [self.memory.entries, self.seen_tail]
+        } else {
+            [self.seen_tail, 0]
+        };
+        for entry in (self.head..wrapped[0]).chain(0..wrapped[1]) {
+            std::hint::black_box(self.memory.command(self.id, entry)[0].load(Relaxed));
+        }
     }
 
     #[inline]

@@ -262,8 +262,15 @@ impl Sender for ShmSender {
         0
     }
 
-    fn compile(&self, region: &Region, requests: &[Request]) -> Result<ShmChain> {
-        ShmChain::compile(region, requests, &mut self.segments.borrow_mut(), self.gpu)
+    fn compile(
+        &self,
+        region: &Region,
+        requests: impl Iterator<Item = Request>,
+        check: impl FnMut(&Request) -> Result<()>,
+    ) -> Result<ShmChain> {
+        let requests = Vec::from_iter(requests);
+        requests.iter().try_for_each(check)?;
+        ShmChain::compile(region, &requests, &mut self.segments.borrow_mut(), self.gpu)
     }
 
     #[inline(always)]

@@ -90,8 +90,8 @@ impl VerbsSender {
         &self.pair
     }
 
-    fn work_request(&self, request: &Request, region: &Region) -> Result<ibv_send_wr> {
-        let mut work = ibv_send_wr::default();
+    #[inline(always)]
+    fn fill_in(&self, work: &mut ibv_send_wr, request: &Request, region: &Region) -> Result<()> {
         let len = request.len();
         let peer = self.peers.get(request.destination.map_or(0, |destination| destination.index));
         let longest = peer.map_or(self.adapter.port.limits.message, |peer| peer.mtu);
@@ -140,14 +140,8 @@ impl VerbsSender {
         if !request.fetches() && len > 0 && len <= self.inline_limit && region.memory().is_in_host() {
             work.send_flags = IBV_SEND_INLINE;
         }
-        work.num_sge = filled_pieces(request).count() as c_int;
-        Ok(work)
+        Ok(())
     }
-}
-
-/// To ConnectX a piece of length 0 means 2 GiB, so those are left out.
-fn filled_pieces(request: &Request) -> impl Iterator<Item = &std::ops::Range<usize>> {
-    request.pieces().filter(|piece| !piece.is_empty())
 }
 
 /// The inline limit cannot be queried, so this asks for less until the adapter agrees.
@@ -177,6 +171,7 @@ fn create_with_most_inline(queues: &Queues, options: &QueuePairOptions) -> Resul
     }
 }
 
+#[inline]
 pub(super) fn piece(region: &Region, range: &std::ops::Range<usize>) -> ibv_sge {
     let Registration::Verbs(registered, _) = &region.registration else {
         unreachable!("the region's domain was checked")
@@ -228,11 +223,31 @@ impl Sender for VerbsSender {
         self.inline_limit
     }
 
-    fn compile(&self, region: &Region, requests: &[Request]) -> Result<VerbsChain> {
-        let mut pieces: Vec<_> =
-            requests.iter().flat_map(filled_pieces).map(|range| piece(region, range)).collect();
-        let mut chain =
-            requests.iter().map(|request| self.work_request(request, region)).collect::<Result<Vec<_>>>()?;
+    #[inline]
+    fn compile(
+        &self,
+        region: &Region,
+        requests: impl Iterator<Item = Request>,
+        mut check: impl FnMut(&Request) -> Result<()>,
+    ) -> Result<VerbsChain> {
+        let expected = requests.size_hint().0;
+        let (mut chain, mut pieces) = (Vec::with_capacity(expected), Vec::with_capacity(expected));
+        for request in requests {
+            check(&request)?;
+            let earlier = pieces.len();
+            // To ConnectX a piece of length 0 means 2 GiB, so those are left out.
+            let mut add = |range: &std::ops::Range<usize>| {
+                if !range.is_empty() {
+                    pieces.push(piece(region, range))
+                }
+            };
+            add(&request.local);
+            request.more.iter().for_each(add);
+            chain.push(ibv_send_wr::default());
+            let work = chain.last_mut().expect("one was pushed");
+            work.num_sge = (pieces.len() - earlier) as c_int;
+            self.fill_in(work, &request, region)?;
+        }
         let (first, mut next_piece) = (chain.as_mut_ptr(), pieces.as_mut_ptr());
         for index in 0..chain.len() {
             // SAFETY: the chain has an element at `index`, and the requests' pieces add up to all that there are.
