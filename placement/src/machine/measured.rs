@@ -1,0 +1,180 @@
+//! Distances that were measured between every two endpoints.
+
+use std::io::Read;
+
+use rustc_hash::FxHashMap;
+use serde::Deserialize;
+
+use super::hostlist::{check_name, natural_order};
+use super::matrix::{Matrix, pairs};
+use super::topology::{Endpoint, Switch, Topology};
+use crate::error::refuse;
+use crate::text::{self, DESTINATION, SOURCE, column, is_number, number};
+use crate::Result;
+
+const MAX_ENDPOINTS: usize = 4096;
+/// Clusters whose distances are within this factor are one tier, told apart only by noise.
+const SAME_TIER: f64 = 1.15;
+
+/// Which figure of a measured matrix is the distance.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Metric {
+    /// Microseconds.
+    #[default]
+    Latency,
+    /// The microseconds that a megabyte takes.
+    Bandwidth,
+}
+
+/// For each two endpoints, the lower first: the sum of their samples, and how many there are.
+#[derive(Clone, Debug, Default)]
+pub struct Samples(FxHashMap<(usize, usize), (f64, f64)>);
+
+impl Samples {
+    /// `figure` is in µs or MB/s.
+    fn add(&mut self, one: usize, other: usize, figure: f64, metric: Metric) -> Result<()> {
+        if one.max(other) >= MAX_ENDPOINTS {
+            refuse!("a measured matrix has at most {MAX_ENDPOINTS} endpoints");
+        } else if one != other {
+            if !(1e-12..=1e12).contains(&figure) {
+                refuse!("a measured figure must be finite and above 0, and is {figure:?}");
+            }
+            let sums = self.0.entry((one.min(other), one.max(other))).or_default();
+            *sums = (sums.0 + if metric == Metric::Latency { figure } else { 1e6 / figure }, sums.1 + 1.0);
+        }
+        Ok(())
+    }
+
+    /// The means between the endpoints that are left.
+    pub fn matrix(&self, endpoints: &[Endpoint]) -> Result<Matrix> {
+        let mean = |one: usize, other: usize| {
+            let (one, other) = (endpoints[one].id, endpoints[other].id);
+            self.0.get(&(one.min(other), one.max(other))).map(|sums| sums.0 / sums.1)
+        };
+        if let Some((one, other)) = pairs(endpoints.len()).find(|&(one, other)| mean(one, other).is_none()) {
+            let (one, other) = (&endpoints[one].host, &endpoints[other].host);
+            refuse!("nothing was measured between {one} and {other}: measure every pair, or leave a host out");
+        }
+        Ok(Matrix::new(endpoints.len(), |one, other| mean(one, other).unwrap_or_default()))
+    }
+}
+
+/// Rows of source, destination, µs and MB/s. A header may give another order.
+pub fn read_table(start: &str, text: impl Read, metric: Metric) -> Result<Topology> {
+    let (titles, what, mut columns): (&[&str], _, _) = match metric {
+        Metric::Latency => (&["latency", "lat", "us", "µs", "usec", "microseconds"], "the latency", [0, 1, 2]),
+        Metric::Bandwidth => (&["bandwidth", "bw", "mb", "mbps"], "the bandwidth", [0, 1, 3]),
+    };
+    let (mut names, mut samples) = (FxHashMap::<String, usize>::default(), Samples::default());
+    text::each_row(start, text, |cells, _| {
+        if names.is_empty() && !cells.iter().any(|cell| is_number(cell)) {
+            match [SOURCE, DESTINATION, titles].map(|names| column(cells, names)) {
+                [Some(one), Some(other), _] if one == other => {}
+                [Some(source), Some(destination), Some(figure)] => columns = [source, destination, figure],
+                [Some(_), Some(_), None] => refuse!("the header has no column for {what}, such as `{}`", titles[0]),
+                _ => {}
+            }
+            return Ok(());
+        }
+        let [Some(source), Some(destination), Some(figure)] = columns.map(|column| cells.get(column)) else {
+            refuse!("a row of a measured matrix has source, destination, µs and MB/s");
+        };
+        let mut id = |name: &str| {
+            let next = names.len();
+            names.get(name).copied().map_or_else(|| check_name(name).map(|()| *names.entry(name.into()).or_insert(next)), Ok)
+        };
+        samples.add(id(source)?, id(destination)?, number(figure, what)?, metric)
+    })?;
+    let mut names = Vec::from_iter(names);
+    names.sort_by_cached_key(|name| natural_order(&name.0));
+    let are_named = !names.iter().all(|name| is_number(&name.0));
+    Topology::measured(names, samples, are_named)
+}
+
+#[derive(Deserialize)]
+struct Document {
+    #[serde(default)]
+    environment: Environment,
+    results: Vec<Row>,
+}
+
+#[derive(Default, Deserialize)]
+struct Environment {
+    #[serde(default)]
+    ranks: Vec<Rank>,
+}
+
+#[derive(Deserialize)]
+struct Rank {
+    host: String,
+}
+
+#[derive(Deserialize)]
+struct Row {
+    #[serde(default)]
+    peers: Vec<usize>,
+    #[serde(default)]
+    bytes: u64,
+    test: Option<String>,
+    latency_us: Option<Latency>,
+    gbit_per_s: Option<f64>,
+}
+
+#[derive(Deserialize)]
+struct Latency {
+    p50: Option<f64>,
+    mean: Option<f64>,
+}
+
+/// Railgauge's results. Of the rows for two peers, those of the smallest size give the latency, and those
+/// of the largest the bandwidth.
+pub fn read_results(text: impl Read, metric: Metric) -> Result<Topology> {
+    let Document { environment, results } = serde_json::from_reader(text).map_err(text::json_error)?;
+    let figure = |row: &Row| match metric {
+        Metric::Latency => row.latency_us.as_ref().and_then(|latency| latency.p50.or(latency.mean)),
+        Metric::Bandwidth => row.gbit_per_s.filter(|_| row.test.as_deref() != Some("lat")).map(|rate| rate * 125.0),
+    };
+    let rows = Vec::from_iter(results.iter().filter(|row| row.peers.len() == 2).filter_map(|row| Some((row, figure(row)?))));
+    let sizes = rows.iter().map(|(row, _)| row.bytes);
+    let Some(size) = (if metric == Metric::Latency { sizes.min() } else { sizes.max() }) else {
+        let field = if metric == Metric::Latency { "latency_us" } else { "gbit_per_s" };
+        refuse!("no row of the results has two `peers` and `{field}`");
+    };
+    let (mut samples, mut ranks) = (Samples::default(), std::collections::BTreeSet::<usize>::new());
+    for (row, figure) in rows.into_iter().filter(|(row, _)| row.bytes == size) {
+        samples.add(row.peers[0], row.peers[1], figure, metric)?;
+        ranks.extend(&row.peers);
+    }
+    let are_named = ranks.last().is_some_and(|&last| last < environment.ranks.len());
+    let name = |rank: usize| if are_named { environment.ranks[rank].host.clone() } else { rank.to_string() };
+    let mut names = Vec::from_iter(ranks.into_iter().map(|rank| (name(rank), rank)));
+    names.iter().try_for_each(|name| check_name(&name.0))?;
+    let firsts = FxHashMap::from_iter(names.iter().rev().cloned());
+    names.sort_by_key(|name| firsts[&name.0]);
+    Topology::measured(names, samples, are_named)
+}
+
+/// The tree that average linkage finds in the matrix, with each switch's distance. It hangs the endpoints in it.
+pub fn cluster(matrix: &Matrix, endpoints: &mut [Endpoint]) -> (Vec<Switch>, Vec<f64>) {
+    let count = matrix.len();
+    let merges = kodama::linkage(&mut Vec::from_iter(matrix.triangle()), count, kodama::Method::Average);
+    let (mut switches, mut distances) = (Vec::<Switch>::new(), Vec::new());
+    let mut parents: Vec<Option<usize>> = vec![None; 2 * count - 1];
+    for (index, merge) in merges.steps().iter().enumerate().rev() {
+        let parent = parents[count + index];
+        let switch = parent.filter(|&it| merge.dissimilarity * SAME_TIER > distances[it]).unwrap_or_else(|| {
+            switches.push(Switch { parent, height: 1 });
+            distances.push(merge.dissimilarity);
+            switches.len() - 1
+        });
+        (parents[merge.cluster1], parents[merge.cluster2]) = (Some(switch), Some(switch));
+    }
+    for id in (0..switches.len()).rev() {
+        if let Switch { parent: Some(parent), height } = switches[id] {
+            switches[parent].height = switches[parent].height.max(height + 1);
+        }
+    }
+    endpoints.iter_mut().zip(parents).for_each(|(endpoint, parent)| endpoint.switch = parent);
+    (switches, distances)
+}

@@ -1,0 +1,141 @@
+//! The search for the plan. docs/placement.md describes the method.
+
+mod anneal;
+mod bisect;
+mod divide;
+mod exact;
+pub(crate) mod graph;
+mod heap;
+mod hierarchy;
+mod partition;
+mod refine;
+mod search;
+mod spaces;
+
+use self::anneal::{anneal, cost};
+use self::graph::{Classes, Graph};
+use self::hierarchy::Hierarchy;
+use self::search::Search;
+use crate::error::refuse;
+use crate::machine::Matrix;
+use crate::{Baseline, Machine, Plan, Result, Traffic, bound};
+
+macro_rules! t { () => {} }
+pub fn tune(name: &'static str, default: f64) -> f64 {
+    static T: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("T_")?.to_string(), v.parse().ok()?))).collect());
+    T.iter().find(|it| it.0 == name).map_or(default, |it| it.1)
+}
+
+/// The work that two cores of a current server do in a second.
+const WORK_PER_EFFORT: f64 = 8e8;
+
+/// Finds plans. The same seed and effort give the same plan, on any number of cores.
+#[derive(Clone, Debug, Default)]
+pub struct Mapper {
+    seed: u64,
+    effort: Option<f64>,
+}
+
+impl Mapper {
+    /// Seed 0, and an effort that suits the size of the job.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Another seed gives another search, and another random baseline.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// How much work to do, in units of about a second on two cores. One whole pass is made in any case.
+    pub fn effort(self, effort: f64) -> Self {
+        Self { effort: Some(effort), ..self }
+    }
+
+    /// The plan of the least cost found, which is never more than any [`Baseline`]'s.
+    ///
+    /// # Errors
+    /// If the machine has fewer slots than the traffic has ranks.
+    pub fn place(&self, traffic: &Traffic, machine: &Machine) -> Result<Plan> {
+        let ranks = traffic.ranks();
+        if ranks > machine.slots() {
+            refuse!("the traffic has {ranks} ranks, and the machine only {} slots", machine.slots());
+        }
+        let effort = self.effort.unwrap_or_else(|| default_effort(ranks));
+        let (graph, mut search) = (Graph::of(traffic), Search::new(self.seed));
+        let baselines = Baseline::ALL.map(|baseline| baseline.slots(ranks, machine, self.seed));
+        let mut slots = find(&graph, machine, &baselines, (effort * WORK_PER_EFFORT) as u64, &mut search);
+        if tune("SHOW", 0.0) > 0.0 { eprintln!("work {:.2e}", search.work as f64); }
+        let mut is_optimal = false;
+        if ranks <= exact::MOST_RANKS {
+            (slots, is_optimal) = exact::solve(&graph, machine, slots);
+        }
+        // The search rounds the weights, so the last word goes to the real ones.
+        let priced = [slots].into_iter().chain(baselines).map(|slots| (machine.cost(traffic, &slots), slots));
+        let (cost, slots) = priced.min_by(|one, other| one.0.total_cmp(&other.0)).expect("there are plans");
+        let lower_bound = if is_optimal { cost } else { bound::lower_bound(traffic, &graph, machine).min(cost) };
+        Ok(Plan { slots, cost, lower_bound, effort })
+    }
+}
+
+fn default_effort(ranks: usize) -> f64 {
+    let ranks = ranks as f64;
+    (ranks / 256.0).clamp(0.1, 3.0).max(ranks / 5000.0)
+}
+
+fn find(graph: &Graph, machine: &Machine, baselines: &[Vec<u32>], budget: u64, search: &mut Search) -> Vec<u32> {
+    let is_tree = machine.measured().is_none();
+    let for_swaps = if is_tree { budget / 12 } else { budget / 2 };
+    let for_links = if machine.links().is_some() { budget / 8 } else { 0 };
+    let for_cuts = budget - for_swaps - for_links;
+
+    let unit = machine.innermost_size();
+    let spare = unit.filter(|&unit| unit > 1 && machine.levels().len() > 2 && machine.slots() > graph.len());
+    let mut starts = baselines.to_vec();
+    starts.extend(spare.map(|unit| Hierarchy::bottom_up(graph, machine, unit, for_cuts / 4, search)));
+    starts.push(Hierarchy::top_down(graph, machine, for_cuts.saturating_sub(search.work), search));
+    let priced = starts.into_iter().map(|slots| (cost(graph, machine, &slots), slots));
+    let mut slots = priced.min_by(|one, other| one.0.total_cmp(&other.0)).expect("there are starts").1;
+    if tune("SHOW", 0.0) > 0.0 { eprintln!("before {:e}", cost(graph, machine, &slots)); }
+
+    if let (Some(matrix), Some(unit @ 2..)) = (machine.measured(), unit) {
+        swap_endpoints(graph, matrix, unit, &mut slots, for_swaps / 2, search);
+        slots = anneal(graph, machine, slots, for_swaps / 2, search);
+    } else {
+        slots = anneal(graph, machine, slots, for_swaps, search);
+    }
+    if tune("SHOW", 0.0) > 0.0 { eprintln!("after {:e}", cost(graph, machine, &slots)); }
+    match machine.links() {
+        Some(links) => arrange_hosts(graph, links, &slots, for_links, search),
+        None => slots,
+    }
+}
+
+/// The slots by their innermost group, all of `unit` slots.
+fn tiles(slots: &[u32], unit: u32) -> Classes {
+    let of = Vec::from_iter(slots.iter().map(|slot| slot / unit));
+    let count = of.iter().max().map_or(0, |&last| last as usize + 1);
+    Classes::new(of, count)
+}
+
+/// Moves all the ranks of a measured endpoint at once, which swaps of single ranks cannot.
+fn swap_endpoints(graph: &Graph, matrix: &Matrix, unit: u32, slots: &mut [u32], budget: u64, search: &mut Search) {
+    let tiles = tiles(slots, unit);
+    let places = anneal(&graph.quotient(&tiles), matrix, Vec::from_iter(0..tiles.len() as u32), budget, search);
+    slots.iter_mut().for_each(|slot| *slot = places[(*slot / unit) as usize] * unit + *slot % unit);
+}
+
+/// Which rank has which GPU of a host matters to nobody outside it, so each host is solved alone.
+fn arrange_hosts(graph: &Graph, links: &Matrix, slots: &[u32], budget: u64, search: &mut Search) -> Vec<u32> {
+    let unit = links.len() as u32;
+    let hosts = tiles(slots, unit);
+    let arranged = search.each(hosts.len(), |host, search| {
+        let mut gpus = Vec::from_iter(hosts.members(host).iter().map(|&rank| slots[rank as usize] % unit));
+        if gpus.len() > 1 {
+            let budget = budget / graph.len() as u64 * gpus.len() as u64;
+            gpus = anneal(&graph.class(&hosts, host), links, gpus, budget, search);
+        }
+        Vec::from_iter(gpus.iter().map(|gpu| host as u32 * unit + gpu))
+    });
+    hosts.gather(&arranged)
+}

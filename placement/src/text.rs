@@ -1,0 +1,97 @@
+//! Reading text and tables as people save them.
+
+use std::io::{BufRead, BufReader, Cursor, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use crate::error::refuse;
+use crate::{Error, Result};
+
+/// The start of the text, to tell its format by, and a stream of the whole of it.
+pub fn open(source: impl Read) -> Result<(String, impl BufRead)> {
+    let mut text = DecodeReaderBytesBuilder::new().strip_bom(true).build(source);
+    let mut head = Vec::new();
+    text.by_ref().take(1 << 16).read_to_end(&mut head)?;
+    let start = String::from_utf8_lossy(&head).trim_start().to_owned();
+    Ok((start, BufReader::with_capacity(1 << 16, Cursor::new(head).chain(text))))
+}
+
+/// Gives an error of `visit` the number of its line.
+pub fn each_line(text: impl BufRead, mut visit: impl FnMut(&str, u64) -> Result<()>) -> Result<()> {
+    for (line, number) in text.split(b'\n').zip(1..) {
+        visit(String::from_utf8_lossy(&line?).trim(), number).map_err(|error| error.at(number))?;
+    }
+    Ok(())
+}
+
+/// Visits the cells of each row that has any, with its line. `start` is what [`open`] gave.
+pub fn each_row(start: &str, text: impl Read, mut visit: impl FnMut(&[&str], u64) -> Result<()>) -> Result<()> {
+    // Titles and comments may hold any punctuation, so the separator is the one that most lines have.
+    let lines = || start.lines().map(str::trim).filter(|line| !line.starts_with('#') && !line.is_empty());
+    let is_mostly_in = |&separator: &char| 2 * lines().filter(|line| line.contains(separator)).count() >= lines().count();
+    let separator = [';', '\t', '|', ','].into_iter().find(is_mostly_in).unwrap_or(' ');
+    let mut reader = csv::ReaderBuilder::new()
+        .has_headers(false)
+        .flexible(true)
+        .delimiter(separator as u8)
+        .terminator(csv::Terminator::Any(b'\n'))
+        .from_reader(text.chain(&b"\n"[..]));
+    let mut record = csv::ByteRecord::new();
+    while reader.read_byte_record(&mut record).map_err(|cause| Error::new(cause.to_string()))? {
+        let line = reader.position().line() - 1;
+        let cells = record.iter().map(|cell| str::from_utf8(cell).unwrap_or("\u{fffd}").trim().trim_matches('"'));
+        let mut cells = Vec::from_iter(cells.filter(|cell| separator != ' ' || !cell.is_empty()));
+        while cells.pop_if(|cell| cell.is_empty()).is_some() {}
+        if cells.first().is_some_and(|first| !first.starts_with('#')) {
+            visit(&cells, line).map_err(|error| error.at(line))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn is_number(cell: &str) -> bool {
+    cell.parse::<f64>().is_ok()
+}
+
+/// A title or a header has no cell that starts like a number.
+pub fn is_words(cells: &[&str]) -> bool {
+    !cells.iter().any(|cell| is_number(cell) || cell.starts_with(|first: char| first.is_ascii_digit()))
+}
+
+pub fn number(cell: &str, what: &str) -> Result<f64> {
+    let Ok(number) = cell.parse() else {
+        let shown = String::from_iter(cell.chars().take(40)).escape_debug().to_string();
+        refuse!("{what} must be a plain number, with a point for decimals, and is `{shown}`");
+    };
+    Ok(number)
+}
+
+/// The column whose title has one of `names` as a word, in any case.
+pub fn column(header: &[&str], names: &[&str]) -> Option<usize> {
+    let has = |title: &str, name: &str| {
+        title.split(|it: char| !it.is_alphanumeric()).any(|word| word.to_lowercase() == name)
+    };
+    names.iter().find_map(|name| header.iter().position(|title| has(title, name)))
+}
+
+pub const SOURCE: &[&str] = &["src", "source", "sender", "from"];
+pub const DESTINATION: &[&str] = &["dst", "dest", "destination", "receiver", "target", "to"];
+
+/// Sizes such as `32x16x8`.
+pub fn extents(text: &str) -> Result<Vec<usize>> {
+    let extents = text.split(['x', 'X', '×']).map(|extent| extent.trim().parse().ok().filter(|&it| it > 0));
+    let Some(extents) = extents.collect::<Option<Vec<usize>>>().filter(|extents| extents.len() <= 16) else {
+        refuse!("`{text}` is not up to 16 whole numbers above 0 with x between, such as 32x16x8");
+    };
+    if extents.iter().map(|&extent| extent as f64).product::<f64>() > crate::MAX_SLOTS as f64 {
+        refuse!("{text} is more than the limit of {}", crate::MAX_SLOTS);
+    }
+    Ok(extents)
+}
+
+/// serde_json ends its messages with the position, which has its own place in an [`Error`].
+pub fn json_error(cause: serde_json::Error) -> Error {
+    let message = cause.to_string();
+    let error = Error::new(message.rsplit_once(" at line ").map_or(&*message, |split| split.0));
+    if cause.line() == 0 { error } else { error.at(cause.line() as u64) }
+}
