@@ -20,7 +20,6 @@ use crate::error::refuse;
 use crate::machine::Matrix;
 use crate::{Baseline, Machine, Plan, Result, Traffic, bound};
 
-macro_rules! t { () => {} }
 pub fn tune(name: &'static str, default: f64) -> f64 {
     static T: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("T_")?.to_string(), v.parse().ok()?))).collect());
     T.iter().find(|it| it.0 == name).map_or(default, |it| it.1)
@@ -28,6 +27,9 @@ pub fn tune(name: &'static str, default: f64) -> f64 {
 
 /// The work that two cores of a current server do in a second.
 const WORK_PER_EFFORT: f64 = 8e8;
+
+/// The relative error of a long sum.
+const ROUNDING: f64 = 1e-9;
 
 /// Finds plans. The same seed and effort give the same plan, on any number of cores.
 #[derive(Clone, Debug, Default)]
@@ -73,7 +75,9 @@ impl Mapper {
         // The search rounds the weights, so the last word goes to the real ones.
         let priced = [slots].into_iter().chain(baselines).map(|slots| (machine.cost(traffic, &slots), slots));
         let (cost, slots) = priced.min_by(|one, other| one.0.total_cmp(&other.0)).expect("there are plans");
-        let lower_bound = if is_optimal { cost } else { bound::lower_bound(traffic, &graph, machine).min(cost) };
+        let bound = bound::lower_bound(traffic, &graph, machine);
+        debug_assert!(bound <= cost * (1.0 + ROUNDING), "the bound {bound} is above the plan's {cost}");
+        let lower_bound = if is_optimal || bound >= cost * (1.0 - ROUNDING) { cost } else { bound };
         Ok(Plan { slots, cost, lower_bound, effort })
     }
 }

@@ -1,0 +1,78 @@
+//! The machine and the traffic that the flags describe.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use railgauge_placement::{self as placement, GpuLinks, Machine, Topology, Traffic, TrafficBuilder};
+use railgauge_transfer::Result;
+
+use super::flags::{Flags, MachineFlags, Metric};
+use super::refusal;
+
+/// Opens a file, or standard input for `-`, and puts its name before any refusal.
+pub fn read<T>(path: &Path, parse: impl FnOnce(Box<dyn Read>) -> placement::Result<T>) -> Result<T> {
+    let name = path.display();
+    if path == Path::new("-") {
+        return parse(Box::new(std::io::stdin())).map_err(about("standard input"));
+    }
+    let file = File::open(path).map_err(|cause| refusal(format!("could not read {name}: {}", cause.kind())))?;
+    parse(Box::new(file)).map_err(about(name))
+}
+
+pub fn about(subject: impl std::fmt::Display) -> impl Fn(placement::Error) -> railgauge_transfer::Error {
+    move |error| refusal(format!("{subject}: {error}"))
+}
+
+pub fn topology(flags: &MachineFlags) -> Result<Topology> {
+    let metric = match flags.by {
+        Some(Metric::Bandwidth) => placement::Metric::Bandwidth,
+        Some(Metric::Latency) | None => placement::Metric::Latency,
+    };
+    let mut topology = match (&flags.topology, &flags.measured) {
+        (Some(path), _) => read(path, Topology::read)?,
+        (_, Some(path)) => read(path, |file| Topology::read_measured(file, metric))?,
+        _ => Topology::shape(flags.shape.as_deref().unwrap_or_default()).map_err(about("--shape"))?,
+    };
+    if let Some(slots) = flags.slots_per_node {
+        topology = topology.slots_per_node(slots).map_err(about("--slots-per-node"))?;
+    }
+    if let Some(list) = &flags.hosts {
+        topology = placement::expand_hosts(list).and_then(|hosts| topology.hosts(&hosts)).map_err(about("--hosts"))?;
+    }
+    if let Some(path) = &flags.gpu_links {
+        topology = topology.gpu_links(read(path, GpuLinks::read)?);
+    }
+    if !flags.distances.is_empty() {
+        topology = topology.distances(&flags.distances).map_err(about("--distances"))?;
+    }
+    Ok(topology)
+}
+
+pub fn traffic(flags: &Flags, machine: &Machine) -> Result<Traffic> {
+    if let Some(pattern) = &flags.pattern {
+        return pattern.generate(machine.slots()).map_err(about("--pattern"));
+    }
+    let mut traffic = TrafficBuilder::new(machine.slots());
+    let ranks = flags.ranks.map(|ranks| ranks.get() as usize);
+    if let Some(ranks) = ranks {
+        traffic.include_ranks(ranks).map_err(about("--ranks"))?;
+    }
+    for path in &flags.traffic {
+        read(path, |file| traffic.read(file)).map_err(|error| {
+            let lacks_slots = flags.machine.shape.is_none() && flags.machine.slots_per_node.is_none();
+            if lacks_slots && error.to_string().contains("beyond the machine") {
+                error.with_remedy("--slots-per-node, if the hosts have more slots than their description says")
+            } else {
+                error
+            }
+        })?;
+    }
+    let traffic = traffic.build().map_err(|error| refusal(error.to_string()))?;
+    match ranks {
+        Some(ranks) if ranks < traffic.ranks() => {
+            Err(refusal(format!("--ranks is {ranks}, and the traffic has a rank {}", traffic.ranks() - 1)))
+        }
+        _ => Ok(traffic),
+    }
+}

@@ -1,0 +1,107 @@
+//! `place`: which rank should run in which slot.
+
+mod charts;
+mod flags;
+mod input;
+mod page;
+mod record;
+mod sweep;
+mod tables;
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use railgauge_placement::{Mapper, TimeModel, launch};
+use railgauge_transfer::{Error, ErrorKind, Result};
+
+pub use self::flags::Flags;
+use self::flags::Format;
+use self::input::about;
+pub use self::record::Placement;
+use self::record::{Outcome, PlanRecord};
+use self::sweep::Sweep;
+use crate::report::{self, Destination};
+use crate::results::{Document, Finding, Severity};
+
+pub fn run(flags: &Flags) -> Result<ExitCode> {
+    check_files_differ(flags)?;
+    let out = destination(&flags.output.out)?;
+    let sweep = flags.sweep.as_ref().map(|path| Sweep::load(path.as_deref())).transpose()?;
+    let mut document = Document::new();
+    let has_job = flags.pattern.is_some() || !flags.traffic.is_empty();
+    let placement = Placement {
+        plan: has_job.then(|| plan(flags, &mut document.findings)).transpose()?,
+        sweep: sweep.map_or(Ok(Vec::new()), |sweep| sweep.run(&flags.search))?,
+    };
+    document.findings.iter().for_each(report::announce);
+
+    let text = match flags.output.format() {
+        Format::Table => tables::text(&placement),
+        Format::Csv => tables::csv(&placement),
+        Format::Markdown => report::Format::Markdown.render(&document) + &tables::markdown(&placement),
+        Format::Html => page::render(&document, &placement),
+        Format::Json => report::Format::Json.render(&Document { placement: Some(placement.clone()), ..document }),
+    };
+    match out {
+        Some(file) if file.is_file() => file.write(&text).and_then(|()| report::print(&tables::text(&placement))),
+        Some(pipe) => pipe.write(&text),
+        None => report::print(&text),
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Finds the plan, and writes the launchers' files.
+fn plan(flags: &Flags, findings: &mut Vec<Finding>) -> Result<PlanRecord> {
+    let output = &flags.output;
+    let (rankfile, hostfile) = (destination(&output.rankfile)?, destination(&output.slurm_hostfile)?);
+    let gpu_script = destination(&output.gpu_script)?;
+    let topology = input::topology(&flags.machine)?;
+    findings.extend(topology.notes().iter().map(|note| Finding::new(Severity::Info, note)));
+    if !topology.has_names() && (rankfile.is_some() || hostfile.is_some()) {
+        let message = "the machine's hosts have no real names, so a launcher will not find them";
+        findings.push(Finding::new(Severity::Warning, message).remedy("--hosts, with the job's hosts in order"));
+    }
+    let machine = &topology.build().map_err(|error| refusal(error.to_string()))?;
+    let (latencies, rates) = (&flags.machine.latency_us, &flags.machine.gbit_per_s);
+    let time = (!rates.is_empty()).then(|| TimeModel::new(machine, latencies, rates)).transpose();
+    let time = time.map_err(about("--latency-us and --gbit-per-s"))?;
+    let traffic = &input::traffic(flags, machine)?;
+    if traffic.pairs().is_empty() {
+        findings.push(Finding::new(Severity::Warning, "no two ranks exchange any bytes, so every plan costs 0"));
+    }
+
+    let seed = flags.search.seed;
+    let plan = &mapper(seed, flags.search.effort).place(traffic, machine).map_err(about("the plan"))?;
+    rankfile.map(|file| file.write(&launch::rankfile(machine, &plan.slots, output.cores_per_slot))).transpose()?;
+    hostfile.map(|file| file.write(&launch::slurm_hostfile(machine, &plan.slots))).transpose()?;
+    gpu_script.map(|file| file.write(&launch::gpu_script(machine, &plan.slots))).transpose()?;
+    Ok(Outcome { traffic, machine, time: time.as_ref(), plan, seed }.record())
+}
+
+fn mapper(seed: u64, effort: Option<f64>) -> Mapper {
+    effort.into_iter().fold(Mapper::new().seed(seed), Mapper::effort)
+}
+
+fn destination(path: &Option<PathBuf>) -> Result<Option<Destination>> {
+    path.as_deref().map(Destination::check).transpose()
+}
+
+/// A trace that is named twice would count twice, and one that is also an output would be lost.
+fn check_files_differ(flags: &Flags) -> Result<()> {
+    let (machine, output) = (&flags.machine, &flags.output);
+    let identity = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.into());
+    let sweep = flags.sweep.clone().flatten();
+    let descriptions = [&machine.topology, &machine.measured, &machine.gpu_links, &sweep];
+    let mut seen = HashSet::<_>::from_iter(descriptions.into_iter().flatten().map(|path| identity(path)));
+    let outputs = [&output.out, &output.rankfile, &output.slurm_hostfile, &output.gpu_script];
+    let mut paths = flags.traffic.iter().chain(outputs.into_iter().flatten().filter(|path| !path.starts_with("/dev")));
+    match paths.find(|path| !seen.insert(identity(path))) {
+        Some(path) => Err(refusal(format!("{} is named twice: each input and output needs a file of its own", path.display()))),
+        None => Ok(()),
+    }
+}
+
+fn refusal(message: String) -> Error {
+    Error::new(ErrorKind::InvalidInput, message)
+}
