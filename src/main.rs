@@ -8,6 +8,7 @@ mod gpu;
 mod gpuio;
 mod nicmem;
 mod payload;
+mod place;
 mod plan;
 mod rank;
 mod report;
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
         Request::Model(study) => coll::model::run(&study),
         Request::Gpu(flags) => gpu::run(&flags),
         Request::Gpuio(flags) => gpuio::run(&flags),
+        Request::Place(flags) => place::run(&flags),
     };
     outcome.unwrap_or_else(|error| {
         report::announce(&Finding::from(&error));

@@ -64,6 +64,8 @@ enum Command {
     Gpu(gpu::Flags),
     /// Measure I/O that GPU kernels issue themselves, synchronously and asynchronously
     Gpuio(gpuio::Flags),
+    /// Find which rank should run on which GPU, from who talks to whom
+    Place(crate::place::Flags),
 }
 
 #[derive(Args)]
@@ -212,6 +214,7 @@ pub enum Request {
     Model(Box<coll::model::Study>),
     Gpu(Box<gpu::Flags>),
     Gpuio(Box<gpuio::Flags>),
+    Place(Box<crate::place::Flags>),
 }
 
 /// Work for a job of ranks.
@@ -257,6 +260,7 @@ impl Cli {
             }
             Command::Gpu(flags) => flags.check().map(|()| Request::Gpu(flags.into())),
             Command::Gpuio(flags) => Ok(Request::Gpuio(flags.into())),
+            Command::Place(flags) => Ok(Request::Place(flags.into())),
         };
         request.map_err(|refusal| Self::command().error(clap::error::ErrorKind::ValueValidation, refusal))
     }

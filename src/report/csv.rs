@@ -171,6 +171,6 @@ fn distinct(values: impl Iterator<Item = String>) -> String {
 }
 
 /// A spreadsheet would run a cell that starts like a formula.
-fn as_text(text: String) -> String {
+pub fn as_text(text: String) -> String {
     if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}") } else { text }
 }

@@ -47,7 +47,7 @@ pub fn render(document: &Document) -> String {
 }
 
 /// Host names, paths and commands are text, whatever they contain.
-fn literal(text: &str) -> String {
+pub fn literal(text: &str) -> String {
     let escape = |character: char| match character {
         '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '~' | '$' => format!("\\{character}"),
         _ if character.is_control() => " ".into(),

@@ -15,8 +15,10 @@ use std::time::{Duration, Instant};
 use clap::ValueEnum;
 use railgauge_transfer::{Error, Result, Watch};
 
+pub use self::csv::as_text;
 pub use self::destination::Destination;
 pub use self::grid::GridCell;
+pub use self::markdown::literal;
 pub use self::progress::Progress;
 pub use self::table::{Cell, Tabular, significant};
 use crate::cli::OutputFlags;
@@ -38,7 +40,7 @@ impl Format {
         flags.format.or_else(by_extension).unwrap_or(Self::Table)
     }
 
-    fn render(self, document: &Document) -> String {
+    pub fn render(self, document: &Document) -> String {
         match self {
             Self::Table => table::render(document),
             Self::Json => serde_json::to_string_pretty(document).expect("a document is plain data") + "\n",
@@ -130,7 +132,7 @@ impl Reporter {
 
     /// What the document has gained since the last call, for [`Document::absorb`].
     pub fn take_news(&mut self) -> String {
-        let Document { schema, environment, results, findings } = &self.document;
+        let Document { schema, environment, results, findings, .. } = &self.document;
         let told = self.told.replace((results.len(), findings.len()));
         let Environment { command, version, started, ranks } = environment;
         let ranks = if told.is_none() { ranks.clone() } else { Vec::new() };
@@ -146,6 +148,7 @@ impl Reporter {
             environment,
             results: results[rows_told..].to_vec(),
             findings: findings[findings_told..].to_vec(),
+            placement: None,
         };
         serde_json::to_string(&news).expect("a document is plain data")
     }
@@ -214,7 +217,7 @@ fn describe(finding: &Finding) -> String {
     format!("{}: {}\n{}", spelled(finding.severity), finding.message, remedy.unwrap_or_default())
 }
 
-fn print(text: &str) -> Result<()> {
+pub fn print(text: &str) -> Result<()> {
     let mut out = std::io::stdout().lock();
     out.write_all(text.as_bytes())
         .and_then(|()| out.flush())

@@ -21,6 +21,8 @@ pub struct Document {
     pub environment: Environment,
     pub results: Vec<Row>,
     pub findings: Vec<Finding>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub placement: Option<crate::place::Placement>,
 }
 
 impl Document {
@@ -34,7 +36,7 @@ impl Document {
             started: jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
             ranks: Vec::new(),
         };
-        Self { schema: SCHEMA, environment, results: Vec::new(), findings: Vec::new() }
+        Self { schema: SCHEMA, environment, results: Vec::new(), findings: Vec::new(), placement: None }
     }
 
     /// Appends the rows and findings of `news`, a document in JSON, and takes its environment if it has one.
