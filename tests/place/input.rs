@@ -16,7 +16,9 @@ fn the_examples_are_placed() {
 
     let plan = folder.place("training.jsonl --topology cluster.toml");
     assert_eq!((&plan["ranks"], &plan["machine_slots"]), (&json!(16), &json!(20)));
-    assert!(list::<Vec<u32>>(&plan["tiles"]).contains(&vec![0, 4, 8, 12]), "{}", plan["tiles"]);
+    // Three of the four heavy rings get a node each, and the fourth spans the two small nodes.
+    let tiles = list::<Vec<u32>>(&plan["tiles"]);
+    assert!(tiles.len() == 5 && tiles.iter().all(|tile| tile.iter().all(|rank| rank % 4 == tile[0] % 4)), "{tiles:?}");
 }
 
 #[test]

@@ -68,14 +68,22 @@ pub fn read_table(start: &str, text: impl Read, metric: Metric) -> Result<Topolo
     };
     let (mut names, mut samples) = (FxHashMap::<String, usize>::default(), Samples::default());
     text::each_row(start, text, |cells, _| {
-        if names.is_empty() && !cells.iter().any(|cell| is_number(cell)) {
+        if !cells.iter().any(|cell| is_number(cell)) {
+            // Where every rank prints its own rows, the header can come anywhere among them.
             match [SOURCE, DESTINATION, titles].map(|names| column(cells, names)) {
-                [Some(one), Some(other), _] if one == other => {}
-                [Some(source), Some(destination), Some(figure)] => columns = [source, destination, figure],
-                [Some(_), Some(_), None] => refuse!("the header has no column for {what}, such as `{}`", titles[0]),
+                [Some(source), Some(destination), figure] if source != destination => {
+                    let Some(figure) = figure else {
+                        refuse!("the header has no column for {what}, such as `{}`", titles[0]);
+                    };
+                    if !names.is_empty() && columns != [source, destination, figure] {
+                        refuse!("this header has another order of columns than the rows before it were read in");
+                    }
+                    columns = [source, destination, figure];
+                    return Ok(());
+                }
+                _ if names.is_empty() => return Ok(()),
                 _ => {}
             }
-            return Ok(());
         }
         let [Some(source), Some(destination), Some(figure)] = columns.map(|column| cells.get(column)) else {
             refuse!("a row of a measured matrix has source, destination, µs and MB/s");

@@ -32,7 +32,14 @@ pub fn anneal(graph: &Graph, space: &impl Space, places: Vec<u32>, budget: u64, 
         places.iter().enumerate().for_each(|(vertex, &place)| occupants[place as usize] = vertex as u32);
         State { graph, space, places: places.clone(), occupants }.cool([0.15, 0.6][run], budget / 2, search)
     });
-    cooled.into_iter().min_by(|one, other| one.0.total_cmp(&other.0)).map_or(places, |best| best.1)
+    super::cheapest(cooled).1
+}
+
+/// Metropolis' rule. The exponential differs between C libraries, so a 16th power stands in for it.
+#[inline]
+pub fn accepts(rise: f64, temperature: f64, rng: &mut Rng) -> bool {
+    let chance = || (0..4).fold(1.0 - rise / (16.0 * temperature), |power, _| power * power);
+    rise <= 0.0 || rise < 10.0 * temperature && rng.f64() < chance()
 }
 
 struct State<'a, S> {
@@ -55,9 +62,7 @@ impl<S: Space> State<'_, S> {
             let end = search.work + budget / STAGES;
             while search.work < end {
                 let Some((vertex, place, rise)) = self.propose(search) else { continue };
-                // Metropolis' rule, with a power for the exponential, which differs between C libraries.
-                let chance = || (1.0 - rise / (16.0 * temperature)).max(0.0).powi(16);
-                if rise <= 0.0 || search.rng.f64() < chance() {
+                if accepts(rise, temperature, &mut search.rng) {
                     self.swap(vertex, place);
                 }
             }

@@ -7,6 +7,7 @@ mod exact;
 pub(crate) mod graph;
 mod heap;
 mod hierarchy;
+mod melt;
 mod partition;
 mod refine;
 mod search;
@@ -26,7 +27,7 @@ pub fn tune(name: &'static str, default: f64) -> f64 {
 }
 
 /// The work that two cores of a current server do in a second.
-const WORK_PER_EFFORT: f64 = 8e8;
+const WORK_PER_EFFORT: f64 = 7e8;
 
 /// The relative error of a long sum.
 const ROUNDING: f64 = 1e-9;
@@ -66,28 +67,39 @@ impl Mapper {
         let effort = self.effort.unwrap_or_else(|| default_effort(ranks));
         let (graph, mut search) = (Graph::of(traffic), Search::new(self.seed));
         let baselines = Baseline::ALL.map(|baseline| baseline.slots(ranks, machine, self.seed));
-        let mut slots = find(&graph, machine, &baselines, (effort * WORK_PER_EFFORT) as u64, &mut search);
-        if tune("SHOW", 0.0) > 0.0 { eprintln!("work {:.2e}", search.work as f64); }
-        let mut is_optimal = false;
-        if ranks <= exact::MOST_RANKS {
-            (slots, is_optimal) = exact::solve(&graph, machine, slots);
-        }
-        // The search rounds the weights, so the last word goes to the real ones.
-        let priced = [slots].into_iter().chain(baselines).map(|slots| (machine.cost(traffic, &slots), slots));
-        let (cost, slots) = priced.min_by(|one, other| one.0.total_cmp(&other.0)).expect("there are plans");
         let bound = bound::lower_bound(traffic, &graph, machine);
+        let meets_bound = |cost: f64| cost * (1.0 - ROUNDING) <= bound;
+        // The search rounds the weights, so the last word goes to the real ones.
+        let price = |slots: &Vec<u32>| (machine.cost(traffic, slots), slots.clone());
+        let mut best = cheapest(baselines.iter().map(price));
+        if !meets_bound(best.0) {
+            let found = find(&graph, machine, &best.1, (effort * WORK_PER_EFFORT) as u64, &mut search);
+            best = cheapest([best, price(&found)]);
+        }
+        let mut is_optimal = meets_bound(best.0);
+        if !is_optimal && ranks <= exact::MOST_RANKS {
+            let found;
+            (found, is_optimal) = exact::solve(&graph, machine, best.1.clone());
+            best = cheapest([best, price(&found)]);
+        }
+        let (cost, slots) = best;
         debug_assert!(bound <= cost * (1.0 + ROUNDING), "the bound {bound} is above the plan's {cost}");
-        let lower_bound = if is_optimal || bound >= cost * (1.0 - ROUNDING) { cost } else { bound };
+        let lower_bound = if is_optimal { cost } else { bound };
         Ok(Plan { slots, cost, lower_bound, effort })
     }
 }
 
-fn default_effort(ranks: usize) -> f64 {
-    let ranks = ranks as f64;
-    (ranks / 256.0).clamp(0.1, 3.0).max(ranks / 5000.0)
+/// The first of the plans with the least cost.
+fn cheapest(plans: impl IntoIterator<Item = (f64, Vec<u32>)>) -> (f64, Vec<u32>) {
+    plans.into_iter().min_by(|one, other| one.0.total_cmp(&other.0)).expect("there is a plan")
 }
 
-fn find(graph: &Graph, machine: &Machine, baselines: &[Vec<u32>], budget: u64, search: &mut Search) -> Vec<u32> {
+fn default_effort(ranks: usize) -> f64 {
+    let ranks = ranks as f64;
+    (ranks / 256.0).clamp(0.1, 3.0).max(ranks / 7000.0)
+}
+
+fn find(graph: &Graph, machine: &Machine, baseline: &[u32], budget: u64, search: &mut Search) -> Vec<u32> {
     let is_tree = machine.measured().is_none();
     let for_swaps = if is_tree { budget / 12 } else { budget / 2 };
     let for_links = if machine.links().is_some() { budget / 8 } else { 0 };
@@ -95,12 +107,10 @@ fn find(graph: &Graph, machine: &Machine, baselines: &[Vec<u32>], budget: u64, s
 
     let unit = machine.innermost_size();
     let spare = unit.filter(|&unit| unit > 1 && machine.levels().len() > 2 && machine.slots() > graph.len());
-    let mut starts = baselines.to_vec();
+    let mut starts = vec![baseline.to_vec()];
     starts.extend(spare.map(|unit| Hierarchy::bottom_up(graph, machine, unit, for_cuts / 4, search)));
     starts.push(Hierarchy::top_down(graph, machine, for_cuts.saturating_sub(search.work), search));
-    let priced = starts.into_iter().map(|slots| (cost(graph, machine, &slots), slots));
-    let mut slots = priced.min_by(|one, other| one.0.total_cmp(&other.0)).expect("there are starts").1;
-    if tune("SHOW", 0.0) > 0.0 { eprintln!("before {:e}", cost(graph, machine, &slots)); }
+    let mut slots = cheapest(starts.into_iter().map(|slots| (cost(graph, machine, &slots), slots))).1;
 
     if let (Some(matrix), Some(unit @ 2..)) = (machine.measured(), unit) {
         swap_endpoints(graph, matrix, unit, &mut slots, for_swaps / 2, search);
@@ -108,7 +118,6 @@ fn find(graph: &Graph, machine: &Machine, baselines: &[Vec<u32>], budget: u64, s
     } else {
         slots = anneal(graph, machine, slots, for_swaps, search);
     }
-    if tune("SHOW", 0.0) > 0.0 { eprintln!("after {:e}", cost(graph, machine, &slots)); }
     match machine.links() {
         Some(links) => arrange_hosts(graph, links, &slots, for_links, search),
         None => slots,

@@ -2,6 +2,7 @@
 
 use super::divide::{divide, improve, tries_for};
 use super::graph::Graph;
+use super::melt::melt;
 use super::refine::{Balance, Refiner};
 use super::search::Search;
 use super::tune;
@@ -32,7 +33,21 @@ pub fn partition(graph: &Graph, capacities: &[u32], budget: u64, search: &mut Se
     let share = ((budget as f64 * tune("DIV", 0.5)) as u64).saturating_sub(search.work - began);
     let division = improve(graph, &capacities[..count], start, share, search);
 
-    let mut parts = Parts::new(graph, &capacities, division.parts, division.cut);
+    // Where much of the weight is cut anyway, a short melt shows whether a long one is worth the work.
+    let (mut best, mut cut) = (division.parts, division.cut);
+    let is_tangled = cut > graph.cut(&Vec::from_iter(0..graph.len())) / 4;
+    for is_trial in [true, false].into_iter().filter(|_| is_tangled) {
+        let share = if is_trial { budget / 16 } else { budget.saturating_sub(search.work - began) / 8 * 7 };
+        let Some(melted) = melt(graph, &capacities[..count], &best, share, search) else { break };
+        let melted_cut = graph.cut(&melted);
+        if melted_cut > cut + cut / 200 {
+            break;
+        } else if melted_cut < cut {
+            (best, cut) = (melted, melted_cut);
+        }
+    }
+
+    let mut parts = Parts::new(graph, &capacities, best, cut);
     let (mut last_gain, patience) = (search.work, tune("STALL", 20000.0) as u64 * graph.volume());
     while parts.cut > 0 && search.work - began < budget && search.work - last_gain < patience {
         let before = parts.cut;

@@ -46,6 +46,8 @@ impl Table<'_> {
                 self.layout = Layout::Matrix { size: cells.len() - usize::from(has_labels), has_labels, rows: 0 };
                 self.take(cells, line)
             }
+            // Files that were joined repeat their header.
+            Layout::Edges { .. } if is_words(cells) && names_both_ends(cells) => self.header(cells),
             &mut Layout::Edges { ends, bytes, messages, width } => {
                 let needed = ends[0].max(ends[1]).max(bytes).max(messages.unwrap_or(0)) + 1;
                 if !(needed..=width).contains(&cells.len()) {
@@ -83,7 +85,7 @@ impl Table<'_> {
                 let messages = column(cells, &["messages", "msgs"]).filter(|&messages| messages != bytes);
                 self.layout = Layout::Edges { ends: [source, destination], bytes, messages, width: cells.len() };
             }
-            [Some(source), Some(destination), None] if source != destination => {
+            _ if names_both_ends(cells) => {
                 refuse!("the header has a source and a destination, but no column named `bytes`");
             }
             _ => {}
@@ -110,6 +112,10 @@ impl Table<'_> {
             _ => Ok(()),
         }
     }
+}
+
+fn names_both_ends(cells: &[&str]) -> bool {
+    matches!([SOURCE, DESTINATION].map(|names| column(cells, names)), [Some(one), Some(other)] if one != other)
 }
 
 /// A corner cell, then the ranks in order.

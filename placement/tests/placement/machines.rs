@@ -110,7 +110,7 @@ fn faster_links_are_nearer() {
 
 #[test]
 fn a_measured_matrix_is_used_as_it_is() {
-    let rows = "10,2,1.0,500\n2,10,3.0,500\n2,3,4,250\n3,10,5,100\n3,3,0,0\n";
+    let rows = "10,2,1.0,500\n2,10,3.0,500\nsrc,dst,lat(us),bandwidth(MB/s)\n2,3,4,250\n3,10,5,100\n3,3,0,0\n";
     assert_eq!(view(measured(rows, Metric::Latency)), "2:0 3:4 10:2");
     assert_eq!(view(measured(rows, Metric::Bandwidth)), "2:0 3:4000 10:2000");
     assert_eq!(view(measured(rows, Metric::Latency).and_then(|it| it.hosts(&["x", "y"]))), "x:0 y:4");

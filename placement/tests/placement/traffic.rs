@@ -21,6 +21,7 @@ fn every_form_gives_the_same_traffic() {
         format!("[\n{}\n]\n", lines.replace('\n', ",\n")),
         profile.into(),
         "0,1,5\n1,0,2\n2,3,9".into(),
+        "src,dst,bytes\n0,1,5\n1,0,2\nsrc,dst,bytes\n2,3,9".into(),
         "Bytes,Tag,To,From\n5,a,1,0\n2,\"b,c\",0,1\n9e0,d,3,2\n".into(),
         ",0,1,2,3\n0,0,5,0,0\n1,2,0,0,0\n2,0,0,0,9\n3,0,0,0,0\n".into(),
         ",a,b,c,d\na,0,5,0,0\nb,2,0,0,0\nc,0,0,0,9\nd,0,0,0,0\n".into(),
