@@ -13,6 +13,7 @@ mod plan;
 mod rank;
 mod report;
 mod results;
+mod scan;
 mod signals;
 mod site;
 mod stats;
@@ -23,7 +24,7 @@ use std::time::Duration;
 use clap::Parser;
 use railgauge_transfer::{Error, ErrorKind, Job, LocalRanks, Result};
 
-use crate::cli::{Cli, Request};
+use crate::cli::{Cli, Request, Work};
 use crate::results::Finding;
 
 const COULD_NOT_RUN: u8 = 1;
@@ -42,7 +43,11 @@ fn main() -> ExitCode {
     };
     let outcome = match request {
         Request::Job(invocation) => {
-            invocation.job.local_ranks().map_or_else(|| rank::run(&invocation), start_ranks)
+            let outlives_losses = matches!(invocation.work, Work::Scan(_));
+            invocation
+                .job
+                .local_ranks()
+                .map_or_else(|| rank::run(&invocation), |count| start_ranks(count, outlives_losses))
         }
         Request::Model(study) => coll::model::run(&study),
         Request::Gpu(flags) => gpu::run(&flags),
@@ -55,8 +60,9 @@ fn main() -> ExitCode {
     })
 }
 
-fn start_ranks(count: usize) -> Result<ExitCode> {
+fn start_ranks(count: usize, outlives_losses: bool) -> Result<ExitCode> {
     let ranks = LocalRanks::start(count)?;
+    let ranks = if outlives_losses { ranks.outlive_losses() } else { ranks };
     signals::on_interrupt(ranks.interrupter())?;
     ranks.wait()
 }

@@ -11,7 +11,7 @@ use crate::plan::Mem;
 use crate::report::{self, Reporter};
 use crate::results::{Document, Finding, Severity};
 use crate::site::{Needs, Station};
-use crate::{WRONG_RESULT, bench, coll, nicmem, signals, site, status_of};
+use crate::{WRONG_RESULT, bench, coll, nicmem, scan, signals, site, status_of};
 
 pub fn run(invocation: &Invocation) -> Result<ExitCode> {
     signals::die_if_stalled(invocation.job.timeout);
@@ -64,6 +64,9 @@ fn lead(job: &mut Job, invocation: &Invocation) -> Result<u8, ExitCode> {
     let (suite, keepers) = prepare(invocation).map_err(|error| give_up(job, error))?;
     let mut reporter = Reporter::new(&invocation.output, job.watch()).map_err(|error| give_up(job, error))?;
     let direct = || {
+        if let Work::Scan(flags) = &invocation.work {
+            return scan::lead(job, invocation, flags, &mut reporter);
+        }
         let study = if let Work::Nicmem(settings) = &invocation.work { Some(settings) } else { None };
         let uses_nic = study.is_some() || suite.collectives.iter().any(coll::Benchmark::uses_nic);
         let kinds = suite.pairs.iter().flat_map(|benchmark| benchmark.sweep.mem());
@@ -99,7 +102,7 @@ fn prepare(Invocation { work, sweep, .. }: &Invocation) -> Result<(Suite, coll::
         Work::Suite(path) => suite = suite::load(path.as_deref(), sweep)?,
         Work::Single(test) => suite.pairs.push(suite::Benchmark { test: *test, sweep: sweep.clone() }),
         Work::Collectives(benchmark, _) => suite.collectives.push((**benchmark).clone()),
-        Work::Nicmem(_) => {}
+        Work::Nicmem(_) | Work::Scan(_) => {}
     }
     let keepers = match work {
         Work::Collectives(_, files) => coll::Keepers::open(files)?,
@@ -120,14 +123,7 @@ fn follow(job: &mut Job, invocation: &Invocation) -> Result<u8, ExitCode> {
         ));
     }
     let mut backup = Document::new();
-    let outcome =
-        site::survey(job, &invocation.job, &invocation.adapter, Needs::default()).and_then(|(station, _)| {
-            match &station.verbs {
-                Some(verbs) => obey(job, verbs, &station, &mut backup),
-                None => obey(job, &Shm::new(), &station, &mut backup),
-            }
-        });
-    outcome.map_err(|error| {
+    serve(job, invocation, &mut backup).map_err(|error| {
         let error = job.fail(error);
         let has_lost_rank_0 = error.kind() == ErrorKind::RankLost && error.rank() == Some(0);
         // The last rank speaks too, since rank 1 may have gone down with rank 0.
@@ -139,6 +135,19 @@ fn follow(job: &mut Job, invocation: &Invocation) -> Result<u8, ExitCode> {
         }
         status_of(&error)
     })
+}
+
+fn serve(job: &mut Job, invocation: &Invocation, backup: &mut Document) -> Result<u8> {
+    if let Work::Scan(_) = invocation.work {
+        scan::follow(job, invocation)?;
+        let Order::End { status } = job.scatter(Vec::new())? else { unreachable!("a scan is the whole job") };
+        return Ok(status);
+    }
+    let (station, _) = site::survey(job, &invocation.job, &invocation.adapter, Needs::default())?;
+    match &station.verbs {
+        Some(verbs) => obey(job, verbs, &station, backup),
+        None => obey(job, &Shm::new(), &station, backup),
+    }
 }
 
 fn obey(job: &mut Job, transport: &impl Transport, station: &Station, backup: &mut Document) -> Result<u8> {

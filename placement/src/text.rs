@@ -24,21 +24,25 @@ pub fn each_line(text: impl BufRead, mut visit: impl FnMut(&str, u64) -> Result<
     Ok(())
 }
 
+pub fn separator(start: &str) -> u8 {
+    // Titles and comments may hold any punctuation, so the separator is the one that most lines have.
+    let lines = || start.lines().map(str::trim).filter(|line| !line.starts_with('#') && !line.is_empty());
+    let is_mostly_in =
+        |&separator: &char| 2 * lines().filter(|line| line.contains(separator)).count() >= lines().count();
+    [';', '\t', '|', ','].into_iter().find(is_mostly_in).unwrap_or(' ') as u8
+}
+
 /// Visits the cells of each row that has any, with its line. `start` is what [`open`] gave.
 pub fn each_row(
     start: &str,
     text: impl Read,
     mut visit: impl FnMut(&[&str], u64) -> Result<()>,
 ) -> Result<()> {
-    // Titles and comments may hold any punctuation, so the separator is the one that most lines have.
-    let lines = || start.lines().map(str::trim).filter(|line| !line.starts_with('#') && !line.is_empty());
-    let is_mostly_in =
-        |&separator: &char| 2 * lines().filter(|line| line.contains(separator)).count() >= lines().count();
-    let separator = [';', '\t', '|', ','].into_iter().find(is_mostly_in).unwrap_or(' ');
+    let separator = separator(start);
     let mut reader = csv::ReaderBuilder::new()
         .has_headers(false)
         .flexible(true)
-        .delimiter(separator as u8)
+        .delimiter(separator)
         .terminator(csv::Terminator::Any(b'\n'))
         .from_reader(text.chain(&b"\n"[..]));
     let mut record = csv::ByteRecord::new();
@@ -46,7 +50,7 @@ pub fn each_row(
         let line = reader.position().line() - 1;
         let cells =
             record.iter().map(|cell| str::from_utf8(cell).unwrap_or("\u{fffd}").trim().trim_matches('"'));
-        let mut cells = Vec::from_iter(cells.filter(|cell| separator != ' ' || !cell.is_empty()));
+        let mut cells = Vec::from_iter(cells.filter(|cell| separator != b' ' || !cell.is_empty()));
         while cells.pop_if(|cell| cell.is_empty()).is_some() {}
         if cells.first().is_some_and(|first| !first.starts_with('#')) {
             visit(&cells, line).map_err(|error| error.at(line))?;

@@ -16,7 +16,7 @@ pub use self::sweep::Sweep;
 use self::values::Device;
 use crate::plan::Test;
 use crate::report::Format;
-use crate::{coll, gpu, gpuio, nicmem};
+use crate::{coll, gpu, gpuio, nicmem, scan};
 
 /// Measures RDMA latency, bandwidth and collectives. Run it by itself, or under mpirun or srun.
 #[derive(Parser)]
@@ -50,6 +50,13 @@ enum Command {
     Tune {
         #[command(flatten)]
         flags: coll::TuneFlags,
+        #[command(flatten)]
+        common: CommonFlags,
+    },
+    /// Measure every pair of nodes over each adapter, and name the cause of the slow ones
+    Scan {
+        #[command(flatten)]
+        flags: scan::Flags,
         #[command(flatten)]
         common: CommonFlags,
     },
@@ -206,6 +213,7 @@ pub enum Work {
     Single(Test),
     Collectives(Box<coll::Benchmark>, coll::Files),
     Nicmem(nicmem::Settings),
+    Scan(scan::Flags),
 }
 
 /// A command line that makes sense.
@@ -258,6 +266,7 @@ impl Cli {
                 common.adapter.transport = TransportChoice::Verbs;
                 job(Work::Nicmem(settings), Sweep::default(), common)
             }
+            Command::Scan { flags, common } => job(Work::Scan(flags), Sweep::default(), common),
             Command::Gpu(flags) => flags.check().map(|()| Request::Gpu(flags.into())),
             Command::Gpuio(flags) => Ok(Request::Gpuio(flags.into())),
             Command::Place(flags) => Ok(Request::Place(flags.into())),
@@ -272,7 +281,7 @@ impl Invocation {
         match work {
             Work::Single(test) => sweep.check(*test)?,
             Work::Nicmem(settings) => settings.check()?,
-            Work::Suite(_) | Work::Collectives(..) => {}
+            Work::Suite(_) | Work::Collectives(..) | Work::Scan(_) => {}
         }
         output.check()?;
         let may_use_gpu = match work {

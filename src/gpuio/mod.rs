@@ -36,7 +36,7 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
         Some(count) if count > 2 || count == 1 && common.job.rendezvous.is_none() => {
             Err(remote::two_ranks(count))
         }
-        Some(count) => start_ranks(count),
+        Some(count) => start_ranks(count, false),
         None => remote::run(&flags.workload),
     }
 }

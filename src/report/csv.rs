@@ -118,6 +118,9 @@ const FIELDS: &[&str] = &[
     "machine",
     "memory_gbit_per_s",
     "memory_percent",
+    "pattern",
+    "flows",
+    "slowest_flow_gbit_per_s",
 ];
 const CONTEXT: [&str; 8] = ["hosts", "cpus", "devices", "firmware", "gpus", "command", "version", "schema"];
 

@@ -2,7 +2,7 @@
 
 use tabled::builder::Builder;
 
-use crate::results::Row;
+use super::Tabular;
 
 pub struct GridCell {
     pub line: String,
@@ -11,10 +11,10 @@ pub struct GridCell {
 }
 
 /// None for rows that have a line each. A cell with no row is a dash.
-pub fn matrix(rows: &[Row]) -> Option<Builder> {
+pub fn matrix(rows: &[&dyn Tabular]) -> Option<Builder> {
     let cells = rows
         .iter()
-        .map(|row| row.tabular().grid_cell())
+        .map(|row| row.grid_cell())
         .collect::<Option<Vec<_>>>()
         .filter(|cells| !cells.is_empty())?;
     let distinct = |label: fn(&GridCell) -> &str| {

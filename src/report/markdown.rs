@@ -29,17 +29,16 @@ pub fn render(document: &Document) -> String {
             remedy.unwrap_or_default()
         );
     }
-    for rows in document.results.chunk_by(table::share_a_table) {
+    for rows in document.shown().chunk_by(table::share_a_table) {
         let builder = grid::matrix(rows).unwrap_or_else(|| {
             let mut builder = Builder::new();
-            builder.push_record(rows[0].tabular().cells().into_iter().map(|cell| cell.title));
-            rows.iter()
-                .for_each(|row| builder.push_record(row.tabular().cells().into_iter().map(|cell| cell.text)));
+            builder.push_record(rows[0].cells().into_iter().map(|cell| cell.title));
+            rows.iter().for_each(|row| builder.push_record(row.cells().into_iter().map(|cell| cell.text)));
             builder
         });
         text += &format!(
             "\n## {}\n\n{}\n",
-            rows[0].tabular().heading(),
+            rows[0].heading(),
             builder.build().with(Style::markdown()).with(Alignment::right())
         );
     }

@@ -23,6 +23,7 @@ pub use self::progress::Progress;
 pub use self::table::{Cell, Tabular, significant};
 use crate::cli::OutputFlags;
 use crate::results::{Document, Environment, Finding, RankRecord, Row, Severity, spelled};
+use crate::scan::Summary;
 use crate::system_error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -59,6 +60,7 @@ pub struct Reporter {
     watch: Watch,
     messages: HashSet<String>,
     next_save: Instant,
+    lines_shown: usize,
     /// How many rows and findings the deputy has, once it has any news.
     told: Option<(usize, usize)>,
 }
@@ -73,6 +75,7 @@ impl Reporter {
             watch: watch.clone(),
             messages: HashSet::new(),
             next_save: Instant::now(),
+            lines_shown: 0,
             told: None,
         })
     }
@@ -104,14 +107,35 @@ impl Reporter {
     }
 
     pub fn add_row(&mut self, row: Row, findings: Vec<Finding>) -> Result<()> {
-        let lines = table::continuation(&self.document.results, &row);
-        self.document.results.push(row);
-        if self.shows_table() {
-            self.patiently(|| self.progress.suspend(|| print(&lines)))?;
-        }
+        self.show(|document| document.results.push(row))?;
         findings.into_iter().for_each(|finding| self.add_finding(finding));
         self.progress.finish_row();
         self.save_so_far()
+    }
+
+    pub fn add_scan(
+        &mut self,
+        pairs: Vec<Row>,
+        summary: Option<Summary>,
+        findings: Vec<Finding>,
+    ) -> Result<()> {
+        let shown = self.show(|document| {
+            document.results.extend(pairs);
+            document.scan = summary;
+        });
+        findings.into_iter().for_each(|finding| self.add_finding(finding));
+        shown
+    }
+
+    /// Prints the lines that `add` appends.
+    fn show(&mut self, add: impl FnOnce(&mut Document)) -> Result<()> {
+        add(&mut self.document);
+        if !self.shows_table() {
+            return Ok(());
+        }
+        let shown = self.document.shown();
+        let lines = table::lines_from(&shown, std::mem::replace(&mut self.lines_shown, shown.len()));
+        self.patiently(|| self.progress.suspend(|| print(&lines)))
     }
 
     /// Keeps the file current, for when the process is killed outright, in a tenth of the time at most.
@@ -149,6 +173,7 @@ impl Reporter {
             results: results[rows_told..].to_vec(),
             findings: findings[findings_told..].to_vec(),
             placement: None,
+            scan: None,
         };
         serde_json::to_string(&news).expect("a document is plain data")
     }
@@ -172,7 +197,7 @@ impl Reporter {
 
     pub fn finish(self) -> Result<()> {
         self.progress.clear();
-        let closing = table::closing(&self.document.results);
+        let closing = table::closing(&self.document.shown());
         let shown = if self.shows_table() && !closing.is_empty() {
             self.patiently(|| print(&closing))
         } else {
@@ -180,7 +205,7 @@ impl Reporter {
         };
         match &self.file {
             // A run that measured nothing must not wipe out the results of one that did.
-            Some(file) if self.document.results.is_empty() && file.has_contents() => {
+            Some(file) if self.document.shown().is_empty() && file.has_contents() => {
                 announce(&Finding::new(
                     Severity::Info,
                     "nothing was measured, so the file of --out is as it was",

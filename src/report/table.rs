@@ -3,7 +3,7 @@
 use tabled::settings::Style;
 
 use super::{GridCell, describe, grid};
-use crate::results::{Document, Environment, RankRecord, Row, spelled};
+use crate::results::{Document, Environment, RankRecord, spelled};
 
 pub struct Cell {
     pub title: &'static str,
@@ -42,6 +42,11 @@ pub trait Tabular {
         None
     }
 
+    /// Whether tables leave it out, because the document has a summary of its kind.
+    fn is_summarised(&self) -> bool {
+        false
+    }
+
     /// The ranks whose hosts and adapters the row's CSV line names. None means all of them.
     fn ranks(&self) -> Option<&[usize]> {
         None
@@ -54,10 +59,8 @@ pub trait Tabular {
 }
 
 pub fn render(document: &Document) -> String {
-    let results = &document.results;
-    let rows =
-        (0..results.len()).map(|index| continuation(&results[..index], &results[index])).collect::<String>()
-            + &closing(results);
+    let shown = document.shown();
+    let rows = lines_from(&shown, 0) + &closing(&shown);
     let findings: String = document.findings.iter().map(describe).collect();
     format!(
         "{}{rows}{}{findings}",
@@ -98,39 +101,41 @@ pub fn describe_rank(record: &RankRecord) -> String {
     format!("{}, CPU {}{}{}", record.host, record.cpu, adapter.unwrap_or_default(), gpu.unwrap_or_default())
 }
 
+/// What follows the text of the `first` rows.
+pub fn lines_from(rows: &[&dyn Tabular], first: usize) -> String {
+    (first..rows.len()).map(|index| continuation(&rows[..index], rows[index])).collect()
+}
+
 /// The lines that `row` adds after the `earlier` ones: with a heading if it starts another table.
-pub fn continuation(earlier: &[Row], row: &Row) -> String {
-    let goes_on = earlier.last().is_some_and(|last| share_a_table(last, row));
+fn continuation(earlier: &[&dyn Tabular], row: &dyn Tabular) -> String {
+    let goes_on = earlier.last().is_some_and(|last| share_a_table(last, &row));
     let closing = if goes_on { String::new() } else { closing(earlier) };
-    if row.tabular().grid_cell().is_some() {
+    if row.grid_cell().is_some() {
         return closing;
     }
-    let cells = row.tabular().cells();
+    let cells = row.cells();
     let line = |text: fn(&Cell) -> &str| {
         let padded = cells.iter().map(|cell| format!("{:>1$}", text(cell), cell.width));
         padded.collect::<Vec<_>>().join(" ") + "\n"
     };
-    let opening = if goes_on {
-        String::new()
-    } else {
-        format!("\n{}\n{}", row.tabular().heading(), line(|cell| cell.title))
-    };
+    let opening =
+        if goes_on { String::new() } else { format!("\n{}\n{}", row.heading(), line(|cell| cell.title)) };
     closing + &opening + &line(|cell| &cell.text)
 }
 
 /// The matrix that `rows` end in, if they do. It can only be shown once it is whole.
-pub fn closing(rows: &[Row]) -> String {
-    let last = rows.last().filter(|last| last.tabular().grid_cell().is_some());
+pub fn closing(rows: &[&dyn Tabular]) -> String {
+    let last = rows.last().filter(|last| last.grid_cell().is_some());
     let matrix = last.and_then(|_| grid::matrix(rows.chunk_by(share_a_table).next_back()?));
     last.zip(matrix).map_or(String::new(), |(last, matrix)| {
-        format!("\n{}\n{}\n", last.tabular().heading(), matrix.build().with(Style::blank()))
+        format!("\n{}\n{}\n", last.heading(), matrix.build().with(Style::blank()))
     })
 }
 
-pub fn share_a_table(earlier: &Row, row: &Row) -> bool {
+pub fn share_a_table(earlier: &&dyn Tabular, row: &&dyn Tabular) -> bool {
     let layout =
         |row: &dyn Tabular| (row.heading(), Vec::from_iter(row.cells().iter().map(|cell| cell.title)));
-    layout(earlier.tabular()) == layout(row.tabular())
+    layout(*earlier) == layout(*row)
 }
 
 /// Four significant digits, and all that a whole number has, so that nothing small rounds to 0.

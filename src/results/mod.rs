@@ -23,6 +23,8 @@ pub struct Document {
     pub findings: Vec<Finding>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placement: Option<crate::place::Placement>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scan: Option<crate::scan::Summary>,
 }
 
 impl Document {
@@ -36,7 +38,20 @@ impl Document {
             started: jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
             ranks: Vec::new(),
         };
-        Self { schema: SCHEMA, environment, results: Vec::new(), findings: Vec::new(), placement: None }
+        Self {
+            schema: SCHEMA,
+            environment,
+            results: Vec::new(),
+            findings: Vec::new(),
+            placement: None,
+            scan: None,
+        }
+    }
+
+    /// The lines of the tables that people read. A scan has one for each endpoint, in place of its pairs.
+    pub fn shown(&self) -> Vec<&dyn Tabular> {
+        let rows = self.results.iter().map(Row::tabular).filter(|row| !row.is_summarised());
+        rows.chain(self.scan.iter().flat_map(|scan| &scan.endpoints).map(|it| it as &dyn Tabular)).collect()
     }
 
     /// Appends the rows and findings of `news`, a document in JSON, and takes its environment if it has one.
@@ -68,6 +83,13 @@ pub struct RankRecord {
     pub link_gbit_per_s: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu: Option<GpuRecord>,
+}
+
+impl RankRecord {
+    pub fn new(host: String, cpu: usize, offer: Option<&crate::site::adapter::Offer>) -> Self {
+        let adapter = offer.map(|offer| offer.record.clone());
+        Self { host, cpu, adapter, link_gbit_per_s: offer.and_then(|offer| offer.gbit_per_s), gpu: None }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -186,6 +208,7 @@ pub enum Row {
     Gpuio(Box<crate::gpuio::GpuioRow>),
     Nicmem(Box<NicmemRow>),
     Gpu(Box<GpuRow>),
+    Scan(Box<crate::scan::ScanRow>),
 }
 
 impl Row {
@@ -197,6 +220,7 @@ impl Row {
             Self::Gpuio(row) => &**row,
             Self::Nicmem(row) => &**row,
             Self::Gpu(row) => &**row,
+            Self::Scan(row) => &**row,
         }
     }
 }

@@ -207,12 +207,12 @@ impl Site {
 
     /// Each rank, with the first core that `placement` gives it.
     pub fn records(&self, placement: &Placement) -> Vec<RankRecord> {
-        let record = |(rank, facts): (usize, &Facts)| RankRecord {
-            host: facts.host.clone(),
-            cpu: placement.cpus.get(&rank).map_or(facts.cpus[0].id, |cpus| cpus[0]),
-            adapter: self.adapters.get(rank).map(|offer| offer.record.clone()),
-            link_gbit_per_s: self.adapters.get(rank).and_then(|offer| offer.gbit_per_s),
-            gpu: self.gpu(rank),
+        let record = |(rank, facts): (usize, &Facts)| {
+            let cpu = placement.cpus.get(&rank).map_or(facts.cpus[0].id, |cpus| cpus[0]);
+            RankRecord {
+                gpu: self.gpu(rank),
+                ..RankRecord::new(facts.host.clone(), cpu, self.adapters.get(rank))
+            }
         };
         self.facts.iter().enumerate().map(record).collect()
     }

@@ -5,12 +5,12 @@ use std::io::Read;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
-use super::hostlist::{check_name, natural_order};
+use super::hostlist::check_name;
 use super::matrix::{Matrix, pairs};
 use super::topology::{Endpoint, Switch, Topology};
-use crate::Result;
 use crate::error::refuse;
-use crate::text::{self, DESTINATION, SOURCE, column, is_number, number};
+use crate::text::{self, is_number};
+use crate::{Result, read_pairs};
 
 const MAX_ENDPOINTS: usize = 4096;
 /// Clusters whose distances are within this factor are one tier, told apart only by noise.
@@ -62,51 +62,21 @@ impl Samples {
     }
 }
 
-/// Rows of source, destination, µs and MB/s. A header may give another order.
-pub fn read_table(start: &str, text: impl Read, metric: Metric) -> Result<Topology> {
-    let (titles, what, mut columns): (&[&str], _, _) = match metric {
-        Metric::Latency => {
-            (&["latency", "lat", "us", "µs", "usec", "microseconds"], "the latency", [0, 1, 2])
-        }
-        Metric::Bandwidth => (&["bandwidth", "bw", "mb", "mbps"], "the bandwidth", [0, 1, 3]),
-    };
-    let (mut names, mut samples) = (FxHashMap::<String, usize>::default(), Samples::default());
-    text::each_row(start, text, |cells, _| {
-        if !cells.iter().any(|cell| is_number(cell)) {
-            // Where every rank prints its own rows, the header can come anywhere among them.
-            match [SOURCE, DESTINATION, titles].map(|names| column(cells, names)) {
-                [Some(source), Some(destination), figure] if source != destination => {
-                    let Some(figure) = figure else {
-                        refuse!("the header has no column for {what}, such as `{}`", titles[0]);
-                    };
-                    if !names.is_empty() && columns != [source, destination, figure] {
-                        refuse!(
-                            "this header has another order of columns than the rows before it were read in"
-                        );
-                    }
-                    columns = [source, destination, figure];
-                    return Ok(());
-                }
-                _ if names.is_empty() => return Ok(()),
-                _ => {}
-            }
-        }
-        let [Some(source), Some(destination), Some(figure)] = columns.map(|column| cells.get(column)) else {
-            refuse!("a row of a measured matrix has source, destination, µs and MB/s");
+/// Rows of source, destination, µs and MB/s. The adapters of a host, as in `gpu01:mlx5_0`, are its endpoints.
+pub fn read_table(text: impl Read, metric: Metric) -> Result<Topology> {
+    let mut samples = Samples::default();
+    let table = read_pairs(text, |row| {
+        let (figure, what) = match metric {
+            Metric::Latency => (row.latency_us, "latency"),
+            Metric::Bandwidth => (row.megabytes_per_s, "bandwidth"),
         };
-        let mut id = |name: &str| {
-            let next = names.len();
-            names
-                .get(name)
-                .copied()
-                .map_or_else(|| check_name(name).map(|()| *names.entry(name.into()).or_insert(next)), Ok)
-        };
-        samples.add(id(source)?, id(destination)?, number(figure, what)?, metric)
+        let Some(figure) = figure else { refuse!("the row has no {what}") };
+        samples.add(row.from.into(), row.to.into(), figure, metric)
     })?;
-    let mut names = Vec::from_iter(names);
-    names.sort_by_cached_key(|name| natural_order(&name.0));
-    let are_named = !names.iter().all(|name| is_number(&name.0));
-    Topology::measured(names, samples, are_named)
+    let mut ids = Vec::from_iter(0..table.places.len());
+    ids.sort_by_key(|&id| table.places[id]);
+    let hosts = table.names.iter().flat_map(|name| name.split([':', '/']).next()).map(String::from);
+    Topology::measured(hosts.zip(ids).collect(), samples, !table.names.iter().all(|name| is_number(name)))
 }
 
 #[derive(Deserialize)]

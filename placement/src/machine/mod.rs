@@ -17,6 +17,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::gpu_links::GpuLinks;
 pub use self::hostlist::expand_hosts;
+pub(crate) use self::hostlist::{check_name, natural_order};
 pub(crate) use self::matrix::Matrix;
 pub use self::measured::Metric;
 pub use self::topology::Topology;

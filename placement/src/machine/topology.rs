@@ -85,7 +85,7 @@ impl Topology {
         if start.starts_with('{') {
             measured::read_results(text, metric)
         } else {
-            measured::read_table(&start, text, metric)
+            measured::read_table(text, metric)
         }
     }
 

@@ -149,7 +149,7 @@ fn a_measured_matrix_is_used_as_it_is() {
     let partial = measured("a,b,1\nb,c,1\n", Metric::Latency).unwrap();
     assert_refused(partial.build(), "nothing was measured between a and c");
     assert_eq!(view(partial.hosts(&["c", "b"])), "c:0 b:1");
-    assert_refused(measured("a,b,1\nb,c,-1\n", Metric::Latency), "line 2: a measured figure must be");
+    assert_refused(measured("a,b,1\nb,c,-1\n", Metric::Latency), "line 2: the latency must be");
 }
 
 #[test]
