@@ -152,12 +152,10 @@ impl Reader {
             cell.is_some_and(|it| it.trim_start_matches(['-', '+', '.']).starts_with(char::is_numeric))
         };
         let is_known = |name: Option<&str>| name.is_some_and(|name| self.ids.contains_key(name.as_bytes()));
+        let has_known_ends = is_known(source) && is_known(destination);
         if text::is_words(&cells) && self.take_header(&cells)? || line.starts_with('#') {
             return Ok(None);
-        } else if !(starts_as_number(latency)
-            || starts_as_number(bandwidth)
-            || is_known(source) && is_known(destination))
-        {
+        } else if !(starts_as_number(latency) || starts_as_number(bandwidth) || has_known_ends) {
             return Ok(None);
         } else if self.separator == b' '
             && cells.len() > 4
