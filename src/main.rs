@@ -1,8 +1,10 @@
 //! The `railgauge` command.
 
 mod bench;
+mod ceiling;
 mod cli;
 mod coll;
+mod counters;
 mod director;
 mod gpu;
 mod gpuio;

@@ -11,7 +11,7 @@ use crate::plan::Mem;
 use crate::report::{self, Reporter};
 use crate::results::{Document, Finding, Severity};
 use crate::site::{Needs, Station};
-use crate::{WRONG_RESULT, bench, coll, nicmem, scan, signals, site, status_of};
+use crate::{WRONG_RESULT, bench, coll, counters, nicmem, scan, signals, site, status_of};
 
 pub fn run(invocation: &Invocation) -> Result<ExitCode> {
     signals::die_if_stalled(invocation.job.timeout);
@@ -162,6 +162,7 @@ fn obey(job: &mut Job, transport: &impl Transport, station: &Station, backup: &m
                 nicmem::measure(job, transport, &task)?;
             }
             Order::Collectives(task) => coll::follow(job, station, &task, backup)?,
+            Order::Count { reads } => _ = counters::gather(job, station, reads)?,
             Order::End { status } => return Ok(status),
         }
     }

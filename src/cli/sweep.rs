@@ -55,6 +55,9 @@ pub struct Sweep {
     /// For bw, the most requests in one post and for one completion [default: by size, up to 64]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     chain: Option<u16>,
+    /// Fail if a bw row of 64K or more gets under this share of what its links and PCIe allow
+    #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
+    min_share: Option<f64>,
     #[command(flatten)]
     effort: EffortFlags,
 }
@@ -65,7 +68,7 @@ impl Sweep {
         macro_rules! merged {
             ($($field:ident),*) => { Self { effort: self.effort.or(&fallback.effort), $($field: self.$field.or_else(|| fallback.$field.clone())),* } };
         }
-        merged!(op, sizes, direction, qp_type, depth, qps, threads, pairs, pin, mem, srq, inline, chain)
+        merged!(op, sizes, direction, qp_type, depth, qps, threads, pairs, pin, mem, srq, inline, chain, min_share)
     }
 
     pub fn mem(&self) -> [Mem; 2] {
@@ -153,6 +156,7 @@ impl Sweep {
             chain: self.chain.map(usize::from),
             effort: self.effort.effort(),
             verify: self.effort.verifies(),
+            min_share: self.min_share,
         });
         let depths: Vec<_> =
             self.depth.as_ref().map_or(vec![None], |depths| depths.values(1).into_iter().map(Some).collect());

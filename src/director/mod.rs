@@ -6,12 +6,16 @@ mod skipped;
 use railgauge_transfer::{Error, ErrorKind, Job, Result, Shm, Transport};
 use serde::{Deserialize, Serialize};
 
+pub use self::row::assemble;
 pub use self::skipped::Skipped;
 use crate::bench::{self, Conductor, Role, Task};
+use crate::ceiling::{self, Judge};
 use crate::cli::Invocation;
 use crate::cli::suite::{Benchmark, Suite};
 use crate::plan::{Case, Pinning, Shape};
 use crate::report::{Progress, Reporter};
+use crate::counters::{self, Counters};
+use crate::results::Row;
 use crate::site::{Placement, Site, Station};
 use crate::{coll, nicmem};
 
@@ -31,6 +35,10 @@ pub enum Order {
         news: Option<String>,
     },
     Collectives(Box<coll::Task>),
+    /// For the port's counters.
+    Count {
+        reads: bool,
+    },
     End {
         status: u8,
     },
@@ -54,6 +62,7 @@ pub fn direct(
 
     let mut skipped = Skipped::default();
     let pairs = schedule(site, &suite.pairs, &mut skipped)?;
+    ceiling::check_threshold(pairs.iter().map(|(case, _)| case))?;
     let venue = coll::Venue {
         site,
         paths: coll::paths(invocation.adapter.transport, station.verbs.is_some()),
@@ -71,10 +80,11 @@ pub fn direct(
     skipped.findings(rows)?.into_iter().for_each(|finding| reporter.add_finding(finding));
 
     let progress = reporter.start_progress(rows);
-    match &station.verbs {
-        Some(verbs) => measure_pairs(job, verbs, site, &pairs, reporter, &progress),
-        None => measure_pairs(job, &Shm::new(), site, &pairs, reporter, &progress),
-    }?;
+    let (before, mut judge) = (count(job, site, station)?, Judge::new(site));
+    let measured = match &station.verbs {
+        Some(verbs) => measure_pairs(job, verbs, site, &pairs, &mut judge, reporter, &progress),
+        None => measure_pairs(job, &Shm::new(), site, &pairs, &mut judge, reporter, &progress),
+    };
     let mut desk = coll::Desk {
         site,
         station,
@@ -83,12 +93,24 @@ pub fn direct(
         progress: &progress,
         keepers: &mut keepers,
     };
-    sessions
-        .iter()
-        .filter(|session| !session.heats.is_empty())
-        .try_for_each(|session| desk.lead(job, session))?;
+    let mut sessions = sessions.iter().filter(|session| !session.heats.is_empty());
+    let after = measured
+        .and_then(|()| sessions.try_for_each(|session| desk.lead(job, session)))
+        .and_then(|()| count(job, site, station));
+    // Once the job has failed only this rank's port can be read, and that may well tell why.
+    let counted =
+        counters::findings(site, &before, &after.clone().unwrap_or_else(|_| vec![counters::own(station)]));
+    let low = judge.finish(&counted);
+    counted.into_iter().chain(low).for_each(|finding| reporter.add_finding(finding));
+    after?;
     keepers.finish()?.into_iter().for_each(|finding| reporter.add_finding(finding));
     Ok(())
+}
+
+/// Each port's counters, at the first of its ranks.
+fn count(job: &mut Job, site: &Site, station: &Station) -> Result<Vec<Counters>> {
+    job.scatter(counters::readers(site).into_iter().map(|reads| Order::Count { reads }).collect())?;
+    counters::gather(job, station, true)
 }
 
 fn measure_pairs(
@@ -96,6 +118,7 @@ fn measure_pairs(
     transport: &impl Transport,
     site: &Site,
     rows: &[(Case, Shape)],
+    judge: &mut Judge,
     reporter: &mut Reporter,
     progress: &Progress,
 ) -> Result<()> {
@@ -118,8 +141,9 @@ fn measure_pairs(
         let on_round = |iterations| progress.show_iterations(iterations);
         let mut conductor = Conductor::new(case, shape, &machines, &on_round);
         let reports = bench::measure(job, transport, &task, Some(&mut conductor))?;
-        let (row, findings) = row::assemble(site, case, shape, &placement, &conductor.verdict(), &reports);
-        reporter.add_row(row, findings)?;
+        let (mut row, mut findings) = assemble(site, case, shape, &placement, &conductor.verdict(), &reports);
+        findings.extend(judge.assess(case, &placement, &mut row));
+        reporter.add_row(Row::Pair(row.into()), findings)?;
     }
     Ok(())
 }
@@ -146,7 +170,7 @@ fn schedule(site: &Site, benchmarks: &[Benchmark], skipped: &mut Skipped) -> Res
     Ok(rows)
 }
 
-fn roles(site: &Site, case: &Case, placement: &Placement) -> Vec<Option<Role>> {
+pub fn roles(site: &Site, case: &Case, placement: &Placement) -> Vec<Option<Role>> {
     let mut roles = vec![None; site.facts.len()];
     for &[first, second] in &site.pairs[..case.pairs] {
         for (rank, peer) in [(first, second), (second, first)] {

@@ -2,7 +2,7 @@
 
 use crate::bench::{StreamReport, Verdict};
 use crate::plan::{Case, Op, Pinning, QpType, Shape, Test};
-use crate::results::{Finding, Link, PairRow, Row, Severity, StreamRecord, TransportName};
+use crate::results::{Finding, Link, PairRow, Severity, StreamRecord, TransportName};
 use crate::site::{Placement, Site};
 use crate::stats::{self, Distribution};
 
@@ -16,7 +16,7 @@ pub fn assemble(
     placement: &Placement,
     verdict: &Verdict,
     reports: &[Vec<StreamReport>],
-) -> (Row, Vec<Finding>) {
+) -> (PairRow, Vec<Finding>) {
     let pairs = &site.pairs[..case.pairs];
     let is_pinned = case.pinning != Pinning::None;
     let gbit_per_s = |messages_per_s: f64| messages_per_s * case.bytes as f64 * 8.0 / 1e9;
@@ -95,6 +95,9 @@ pub fn assemble(
         verified,
         gbit_per_s: gbit_per_s(messages_per_s),
         mmsg_per_s: messages_per_s / 1e6,
+        ceiling_gbit_per_s: None,
+        ceiling_percent: None,
+        ceiling_by: None,
         latency_us: (case.test == Test::Lat).then(|| all_samples.in_microseconds()),
         seconds: verdict.seconds,
         steady: verdict.is_steady,
@@ -107,7 +110,7 @@ pub fn assemble(
         sharing: is_pinned.then_some(placement.sharing),
         streams,
     };
-    (Row::Pair(row.into()), findings)
+    (row, findings)
 }
 
 /// Worded alike for all rows, so that each is said once.

@@ -119,6 +119,8 @@ pub struct Case {
     pub chain: Option<usize>,
     pub effort: Effort,
     pub verify: bool,
+    /// The least share of the ceiling that passes, in percent.
+    pub min_share: Option<f64>,
 }
 
 impl std::fmt::Display for Case {

@@ -121,6 +121,20 @@ const FIELDS: &[&str] = &[
     "pattern",
     "flows",
     "slowest_flow_gbit_per_s",
+    "ceiling_gbit_per_s",
+    "ceiling_percent",
+    "ceiling_by",
+    "host",
+    "kernel",
+    "governor",
+    "locked_memory",
+    "iommu",
+    "gpu_count",
+    "port",
+    "state",
+    "link_gbit_per_s",
+    "pcie",
+    "numa_node",
 ];
 const CONTEXT: [&str; 8] = ["hosts", "cpus", "devices", "firmware", "gpus", "command", "version", "schema"];
 

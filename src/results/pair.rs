@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Latency, Link, Path, TransportName, spelled};
+use crate::ceiling::Bound;
 use crate::plan::{Direction, Op, Pinning, QpType, Test};
 use crate::report::{Cell, Tabular, significant};
 
@@ -54,6 +55,12 @@ pub struct PairRow {
     pub verified: Option<bool>,
     pub gbit_per_s: f64,
     pub mmsg_per_s: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ceiling_gbit_per_s: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ceiling_percent: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ceiling_by: Option<Bound>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub latency_us: Option<Latency>,
     pub seconds: f64,
@@ -142,6 +149,10 @@ impl Tabular for PairRow {
         if self.test == Test::Bw || is_concurrent {
             cells.push(Cell::new("Mmsg/s", 10, significant(self.mmsg_per_s)));
         }
+        cells.extend(self.ceiling_by.map(|by| {
+            let share = self.ceiling_percent.map(|percent| format!("{percent:.1}% "));
+            Cell::new("of ceiling", 11, share.unwrap_or_default() + &spelled(by))
+        }));
         cells.extend(self.fairness.map(|fairness| Cell::new("fairness", 8, format!("{fairness:.3}"))));
         cells.extend([
             Cell::uncertainty(self.uncertainty_percent, self.steady),

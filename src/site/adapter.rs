@@ -7,6 +7,9 @@ use railgauge_transfer::{Result, Verbs};
 use serde::{Deserialize, Serialize};
 
 use super::host::{Facts, parse_cpu_list};
+use super::pcie_link::Uplink;
+use super::sysfs::adapter_folder;
+use super::wire::Wire;
 use crate::cli::AdapterFlags;
 use crate::cli::values::Device;
 use crate::plan::Abilities;
@@ -21,6 +24,9 @@ pub struct Offer {
     /// Empty where that is not known.
     pub near_cpus: Vec<usize>,
     pub near_cpu_list: String,
+    /// None for a device whose rate cannot be believed.
+    pub wire: Option<Wire>,
+    pub uplink: Uplink,
 }
 
 impl Offer {
@@ -32,6 +38,8 @@ impl Offer {
             abilities: Abilities::of(verbs),
             near_cpus: parse_cpu_list(&near_cpu_list),
             near_cpu_list,
+            wire: Wire::of(verbs.port(), sysfs),
+            uplink: Uplink::read(&adapter_folder(sysfs, &verbs.port().device).join("device")),
         }
     }
 }

@@ -6,7 +6,10 @@ mod gpu;
 mod host;
 mod pairing;
 pub mod pcie;
+pub mod pcie_link;
 mod pinning;
+pub mod sysfs;
+pub mod wire;
 
 use std::collections::HashMap;
 
@@ -16,7 +19,7 @@ use self::adapter::Offer;
 pub use self::adapter::Station;
 pub use self::capacity::{Allocation, Needs};
 use self::gpu::GpuOffer;
-pub use self::host::{Facts, pin_to};
+pub use self::host::{Facts, parse_cpu_list, pin_to};
 use self::pinning::Demand;
 pub use self::pinning::Placement;
 use crate::cli::{AdapterFlags, JobFlags, TransportChoice};
@@ -29,7 +32,7 @@ pub struct Site {
     /// For each rank, the number of its node.
     pub nodes: Vec<usize>,
     /// One for each rank, or none where the data goes through shared memory.
-    adapters: Vec<Offer>,
+    pub adapters: Vec<Offer>,
     /// One for each rank, or none where no row needs a GPU.
     gpus: Vec<Result<GpuOffer>>,
     nic_memory: capacity::NicMemory,
@@ -194,6 +197,17 @@ impl Site {
         self.pairs[..case.pairs].iter().flat_map(|pair| pair.iter().copied().zip(case.mem))
     }
 
+    /// The same for ranks that share a port. None on shared memory.
+    pub fn port_of(&self, rank: usize) -> Option<(&str, &str, u8)> {
+        let record = &self.adapters.get(rank)?.record;
+        Some((&self.facts[rank].machine, &record.device, record.port))
+    }
+
+    pub fn name_port(&self, rank: usize) -> String {
+        let port = self.port_of(rank).map(|(_, device, port)| format!("{device}:{port} on "));
+        port.unwrap_or_default() + &name_ranks(&[rank], &self.facts)
+    }
+
     pub fn link(&self, pairs: usize) -> Link {
         self.link_among(self.pairs[..pairs].iter().flatten().copied())
     }
@@ -265,7 +279,7 @@ impl Site {
     }
 }
 
-fn name_ranks(ranks: &[usize], facts: &[Facts]) -> String {
+pub fn name_ranks(ranks: &[usize], facts: &[Facts]) -> String {
     const NAMED: usize = 4;
     let names: Vec<_> =
         ranks.iter().take(NAMED).map(|&rank| format!("rank {rank} ({})", facts[rank].host)).collect();

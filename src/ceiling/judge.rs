@@ -1,0 +1,200 @@
+//! Giving rows their share of the ceiling, and saying why one is low.
+
+use railgauge_transfer::{Error, ErrorKind, Result};
+
+use super::{Bound, Ceiling, crossed, of_row};
+use crate::plan::{Case, Mem, Op, Test};
+use crate::results::{Finding, PairRow, Severity, Sharing, human_size};
+use crate::site::{Placement, Site, name_ranks};
+
+/// Smaller messages are bound by the message rate of the adapter or the core, which no data sheet gives.
+const LEAST_JUDGED_BYTES: usize = 64 << 10;
+const LOW_PERCENT_OF_LINK: f64 = 85.0;
+/// PCIe also carries read requests, descriptors, completions and credits, which its ceiling leaves out.
+const LOW_PERCENT_OF_PCIE: f64 = 75.0;
+/// A payload size of 512 where 256 was assumed is worth 4.5%. Beyond that the ceiling is wrong.
+const IMPOSSIBLE_PERCENT: f64 = 105.0;
+/// Twice what is in flight at 400 Gb/s over a round trip of 10 µs.
+const ENOUGH_IN_FLIGHT: usize = 1 << 20;
+
+fn is_judged(case: &Case) -> bool {
+    case.test == Test::Bw && case.bytes >= LEAST_JUDGED_BYTES
+}
+
+/// A threshold that no row is held against would pass any hardware.
+pub fn check_threshold<'a>(cases: impl Iterator<Item = &'a Case>) -> Result<()> {
+    let mut held = cases.filter(|case| case.min_share.is_some()).peekable();
+    if held.peek().is_none() || held.any(is_judged) {
+        return Ok(());
+    }
+    let least = human_size(LEAST_JUDGED_BYTES);
+    Err(Error::new(
+        ErrorKind::InvalidInput,
+        format!("could not apply --min-share: it is for bw rows of {least} and more, and there is none"),
+    ))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Cause {
+    why: &'static str,
+    remedy: &'static str,
+}
+
+const UNEXPLAINED: Cause = Cause {
+    why: "a limit in the fabric or the host, since the row's settings explain nothing",
+    remedy: "`railgauge doctor` on both nodes; `railgauge scan`, to tell a node from the fabric",
+};
+const COUNTED: Cause = Cause {
+    why: "the errors or congestion that the ports counted",
+    remedy: "the remedies of the counters' findings",
+};
+
+/// The low rows that have one cause.
+struct Shortfall {
+    cause: Cause,
+    rows: usize,
+    lowest_percent: f64,
+    lowest: Finding,
+}
+
+pub struct Judge<'a> {
+    site: &'a Site,
+    shortfalls: Vec<Shortfall>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(site: &'a Site) -> Self {
+        Self { site, shortfalls: Vec::new() }
+    }
+
+    /// Fills in the row's ceiling. Its warning, if it is low, waits for [`finish`](Self::finish).
+    pub fn assess(&mut self, case: &Case, placement: &Placement, row: &mut PairRow) -> Vec<Finding> {
+        if case.test != Test::Bw {
+            return Vec::new();
+        }
+        row.ceiling_by = Some(Bound::Unknown);
+        let threshold = case.min_share.filter(|_| is_judged(case));
+        let ceiling = match of_row(self.site, case, row.mtu.unwrap_or_default()) {
+            Ok(ceiling) => ceiling,
+            Err(why) if threshold.is_some() => {
+                let message = format!("--min-share cannot be met, because no ceiling is known: {why}");
+                let remedy = "ranks on two nodes with real adapters; or leave --min-share out";
+                return vec![Finding::new(Severity::Error, message).remedy(remedy)];
+            }
+            Err(_) => return Vec::new(),
+        };
+        let percent = 100.0 * row.gbit_per_s / ceiling.gbit_per_s;
+        if percent > IMPOSSIBLE_PERCENT {
+            let message = format!("rows that are faster than {} allows have no ceiling", self.name(ceiling));
+            let remedy = "look for bonded ports, or a virtual machine that shows made-up hardware";
+            return vec![Finding::new(Severity::Warning, message).on([ceiling.rank]).remedy(remedy)];
+        }
+        (row.ceiling_gbit_per_s, row.ceiling_percent) = (Some(ceiling.gbit_per_s), Some(percent));
+        row.ceiling_by = Some(ceiling.by);
+        if !is_judged(case) {
+            return Vec::new();
+        }
+        let mut findings = Vec::from_iter(self.lowered(case, ceiling));
+        let (cause, shown) = (self.cause(case, placement, row), (percent * 10.0).floor() / 10.0);
+        let mut message = format!(
+            "{case} reached {:.2} Gb/s, {shown}% of the {:.2} Gb/s that {} allows",
+            row.gbit_per_s,
+            ceiling.gbit_per_s,
+            self.name(ceiling)
+        );
+        let slowest = row.streams.iter().min_by(|a, b| a.gbit_per_s.total_cmp(&b.gbit_per_s));
+        let mut peers = slowest.expect("a row has a stream").peers;
+        peers.sort_unstable();
+        if case.pairs > 1 {
+            message += &format!(" (the slowest pair is {})", name_ranks(&peers, &self.site.facts));
+        }
+        let low = if ceiling.by == Bound::Pcie { LOW_PERCENT_OF_PCIE } else { LOW_PERCENT_OF_LINK };
+        if let Some(least) = threshold.filter(|&least| percent < least) {
+            let message = format!("{message}, and --min-share is {least}. Likely cause: {}", cause.why);
+            findings.push(Finding::new(Severity::Error, message).on(peers).remedy(cause.remedy));
+        } else if percent < low && threshold.is_none() {
+            self.note(cause, percent, Finding::new(Severity::Warning, message).on(peers));
+        }
+        findings
+    }
+
+    fn note(&mut self, cause: Cause, percent: f64, finding: Finding) {
+        let Some(known) = self.shortfalls.iter_mut().find(|known| known.cause == cause) else {
+            return self.shortfalls.push(Shortfall { cause, rows: 1, lowest_percent: percent, lowest: finding });
+        };
+        known.rows += 1;
+        if percent < known.lowest_percent {
+            (known.lowest_percent, known.lowest) = (percent, finding);
+        }
+    }
+
+    /// One warning for each cause. `counted` is what the ports' counters showed meanwhile.
+    pub fn finish(self, counted: &[Finding]) -> Vec<Finding> {
+        let warning = |Shortfall { cause, rows, lowest, .. }| {
+            let is_counted = |rank: &usize| {
+                let mut troubled = counted.iter().flat_map(|finding| &finding.ranks);
+                troubled.any(|&other| self.site.port_of(other) == self.site.port_of(*rank))
+            };
+            let cause = if cause == UNEXPLAINED && lowest.ranks.iter().any(is_counted) { COUNTED } else { cause };
+            let others = if rows > 1 { format!(", the lowest of {rows} low rows") } else { String::new() };
+            let message = format!("{}{others}. Likely cause: {}", lowest.message, cause.why);
+            Finding { message, ..lowest }.remedy(cause.remedy)
+        };
+        self.shortfalls.into_iter().map(warning).collect()
+    }
+
+    fn name(&self, ceiling: Ceiling) -> String {
+        let part = if ceiling.by == Bound::Pcie { "PCIe" } else { "the link" };
+        format!("{part} of {}", self.site.name_port(ceiling.rank))
+    }
+
+    /// A fault that lowers the ceiling itself would otherwise hide behind a high share.
+    fn lowered(&self, case: &Case, ceiling: Ceiling) -> Option<Finding> {
+        let (offer, name) = (&self.site.adapters[ceiling.rank], self.name(ceiling));
+        let (message, remedy) = if ceiling.by == Bound::Pcie {
+            let (_, mem) = self.site.ends(case).find(|(rank, _)| *rank == ceiling.rank)?;
+            let (hop, missed) = crossed(offer, mem).iter().find_map(|hop| Some((hop, hop.missed()?)))?;
+            (
+                format!("{name} runs at {} in place of {missed}, which lowers the ceiling", hop.current),
+                "reseat the card and its riser; `railgauge doctor`",
+            )
+        } else {
+            let peer = self.site.pairs.iter().find(|pair| pair.contains(&ceiling.rank))?;
+            let ours = offer.wire.as_ref()?;
+            let mut wires = peer.iter().filter_map(|&rank| self.site.adapters[rank].wire.as_ref());
+            let faster = wires.find(|wire| wire.nominal_gbit_per_s > ours.nominal_gbit_per_s)?;
+            (
+                format!("{name} runs at {ours} and its peer's at {faster}, which lowers the ceiling"),
+                "check its cable and its switch port; `railgauge doctor`",
+            )
+        };
+        Some(Finding::new(Severity::Warning, message).on([ceiling.rank]).remedy(remedy))
+    }
+
+    fn cause(&self, case: &Case, placement: &Placement, row: &PairRow) -> Cause {
+        let in_flight = (row.depth * row.qps * row.threads).saturating_mul(row.bytes);
+        let (why, remedy) = if row.seconds < 0.001 {
+            ("a row so short that its start and its end show", "more --iters, or none")
+        } else if in_flight < ENOUGH_IN_FLIGHT || row.depth * row.qps * row.threads == 1 {
+            ("too little in flight to keep the link busy", "a higher --depth, or none")
+        } else if row.lost.is_some_and(|lost| lost > 0) {
+            ("lost messages", "--qp-type rc; on RoCE, flow control")
+        } else if case.is_staged() {
+            ("the copies through host memory", "--mem gpu")
+        } else if row.sharing == Some(Sharing::Cpu) {
+            ("busy threads that share a CPU", "a CPU for each thread")
+        } else if case.mem.contains(&Mem::Gpu) {
+            (
+                "the path between GPU and adapter",
+                "`railgauge doctor` as root, for ACS and the IOMMU; `railgauge gpu matrix`, for a nearer adapter",
+            )
+        } else if !placement.far_ranks.is_empty() {
+            ("buffers on another socket than the adapter", "bind each rank near its adapter, or not at all")
+        } else if case.op == Op::Read && case.qps * case.threads == 1 {
+            ("the adapter's limit on reads in flight on one queue pair, unless writes are slow too", "--qps 4")
+        } else {
+            return UNEXPLAINED;
+        };
+        Cause { why, remedy }
+    }
+}
