@@ -4,10 +4,12 @@ mod bench;
 mod ceiling;
 mod cli;
 mod coll;
+mod compare;
 mod counters;
 mod director;
 mod gpu;
 mod gpuio;
+mod logs;
 mod nicmem;
 mod payload;
 mod place;
@@ -15,10 +17,12 @@ mod plan;
 mod rank;
 mod report;
 mod results;
+mod review;
 mod scan;
 mod signals;
 mod site;
 mod stats;
+mod thresholds;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -55,6 +59,9 @@ fn main() -> ExitCode {
         Request::Gpu(flags) => gpu::run(&flags),
         Request::Gpuio(flags) => gpuio::run(&flags),
         Request::Place(flags) => place::run(&flags),
+        Request::Report(flags) => review::run(&flags),
+        Request::Compare(flags) => compare::run(&flags),
+        Request::Completions(shell) => report::print(&Cli::completions(shell)).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
         report::announce(&Finding::from(&error));

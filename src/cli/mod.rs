@@ -16,7 +16,7 @@ pub use self::sweep::Sweep;
 use self::values::Device;
 use crate::plan::Test;
 use crate::report::Format;
-use crate::{coll, gpu, gpuio, nicmem, scan};
+use crate::{coll, compare, gpu, gpuio, nicmem, review, scan};
 
 /// Measures RDMA latency, bandwidth and collectives. Run it by itself, or under mpirun or srun.
 #[derive(Parser)]
@@ -73,6 +73,15 @@ enum Command {
     Gpuio(gpuio::Flags),
     /// Find which rank should run on which GPU, from who talks to whom
     Place(crate::place::Flags),
+    /// Show saved results, or the logs of perftest, OSU and nccl-tests, in any format
+    Report(review::Flags),
+    /// Hold new results against old ones, and fail on a regression
+    Compare(compare::Flags),
+    /// Print the script with which a shell completes these commands
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]
@@ -223,6 +232,9 @@ pub enum Request {
     Gpu(Box<gpu::Flags>),
     Gpuio(Box<gpuio::Flags>),
     Place(Box<crate::place::Flags>),
+    Report(review::Flags),
+    Compare(compare::Flags),
+    Completions(clap_complete::Shell),
 }
 
 /// Work for a job of ranks.
@@ -235,6 +247,12 @@ pub struct Invocation {
 }
 
 impl Cli {
+    pub fn completions(shell: clap_complete::Shell) -> String {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut Self::command(), env!("CARGO_PKG_NAME"), &mut script);
+        String::from_utf8(script).expect("a script is text")
+    }
+
     pub fn check(self) -> Result<Request, clap::Error> {
         let job = |work, sweep, CommonFlags { job, adapter, output }| {
             let invocation = Invocation { work, sweep, job, adapter, output };
@@ -270,6 +288,9 @@ impl Cli {
             Command::Gpu(flags) => flags.check().map(|()| Request::Gpu(flags.into())),
             Command::Gpuio(flags) => Ok(Request::Gpuio(flags.into())),
             Command::Place(flags) => Ok(Request::Place(flags.into())),
+            Command::Report(flags) => Ok(Request::Report(flags)),
+            Command::Compare(flags) => Ok(Request::Compare(flags)),
+            Command::Completions { shell } => Ok(Request::Completions(shell)),
         };
         request.map_err(|refusal| Self::command().error(clap::error::ErrorKind::ValueValidation, refusal))
     }
@@ -277,13 +298,12 @@ impl Cli {
 
 impl Invocation {
     fn check(&self) -> Result<(), String> {
-        let Self { work, sweep, job, adapter, output } = self;
+        let Self { work, sweep, job, adapter, .. } = self;
         match work {
-            Work::Single(test) => sweep.check(*test)?,
+            Work::Single(test) => sweep.check(*test).and_then(|()| sweep.check_thresholds(*test))?,
             Work::Nicmem(settings) => settings.check()?,
             Work::Suite(_) | Work::Collectives(..) | Work::Scan(_) => {}
         }
-        output.check()?;
         let may_use_gpu = match work {
             Work::Suite(_) => true,
             Work::Collectives(benchmark, _) => benchmark.mem().is_on_gpu(),
@@ -309,12 +329,5 @@ impl OutputFlags {
     fn names(&self, extension: &str) -> bool {
         let named = self.out.as_ref().and_then(|out| out.extension());
         self.format.is_none() && named.is_some_and(|it| it.eq_ignore_ascii_case(extension))
-    }
-
-    pub fn check(&self) -> Result<(), String> {
-        if self.names("html") {
-            return Err("there is no HTML format: name a .json, .csv, .md or .txt file".into());
-        }
-        Ok(())
     }
 }

@@ -88,8 +88,9 @@ fn parse(text: &str, overrides: &Sweep) -> Result<Suite, Fault> {
         let Settings { kind, sweep, collectives } = settings(table, Some(&defaults))?;
         let added = match kind {
             Some(Kind::Pairs(test)) => {
+                let own = sweep.check_thresholds(test);
                 let sweep = overrides.clone().or(&sweep.or(&defaults.sweep));
-                sweep.check(test).map(|()| suite.pairs.push(Benchmark { test, sweep }))
+                own.and_then(|()| sweep.check(test)).map(|()| suite.pairs.push(Benchmark { test, sweep }))
             }
             Some(Kind::Collectives) => {
                 // Sizes from the command line may be meant for the pairs, so they only skip rows.

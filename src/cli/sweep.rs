@@ -5,6 +5,7 @@ use clap::Parser;
 use super::EffortFlags;
 use super::values::{self, Choices, Counts, Sizes};
 use crate::plan::{Case, Direction, Mem, Op, Pinning, QpType, Test};
+use crate::thresholds::Thresholds;
 
 const MOST_ROWS: usize = 10_000;
 const MOST_QUEUE_PAIRS: usize = 1024;
@@ -59,6 +60,8 @@ pub struct Sweep {
     #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
     min_share: Option<f64>,
     #[command(flatten)]
+    thresholds: Thresholds,
+    #[command(flatten)]
     effort: EffortFlags,
 }
 
@@ -66,7 +69,7 @@ impl Sweep {
     /// These settings, and `fallback`'s where they have none.
     pub fn or(self, fallback: &Self) -> Self {
         macro_rules! merged {
-            ($($field:ident),*) => { Self { effort: self.effort.or(&fallback.effort), $($field: self.$field.or_else(|| fallback.$field.clone())),* } };
+            ($($field:ident),*) => { Self { effort: self.effort.or(&fallback.effort), thresholds: self.thresholds.or(&fallback.thresholds), $($field: self.$field.or_else(|| fallback.$field.clone())),* } };
         }
         merged!(op, sizes, direction, qp_type, depth, qps, threads, pairs, pin, mem, srq, inline, chain, min_share)
     }
@@ -76,8 +79,21 @@ impl Sweep {
     }
 
     /// The settings that collectives have too.
-    pub fn shared(&self) -> (Option<Sizes>, Option<[Mem; 2]>, EffortFlags) {
-        (self.sizes.clone(), self.mem, self.effort.clone())
+    pub fn shared(&self) -> (Option<Sizes>, Option<[Mem; 2]>, EffortFlags, Thresholds) {
+        (self.sizes.clone(), self.mem, self.effort.clone(), self.thresholds)
+    }
+
+    /// Refuses a threshold that the rows would never be held against, since they would seem to pass it.
+    pub fn check_thresholds(&self, test: Test) -> Result<(), String> {
+        match test {
+            Test::Lat if self.thresholds.min_gbit.or(self.min_share).is_some() => {
+                Err("min-gbit and min-share are for bw: lat takes max-latency".into())
+            }
+            Test::Bw if self.thresholds.max_latency.is_some() => {
+                Err("max-latency is for lat: bw takes min-gbit and min-share".into())
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Refuses settings that make no sense on any hardware.
@@ -157,6 +173,7 @@ impl Sweep {
             effort: self.effort.effort(),
             verify: self.effort.verifies(),
             min_share: self.min_share,
+            thresholds: self.thresholds,
         });
         let depths: Vec<_> =
             self.depth.as_ref().map_or(vec![None], |depths| depths.values(1).into_iter().map(Some).collect());

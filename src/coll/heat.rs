@@ -15,6 +15,7 @@ pub struct Heat {
     pub entries: Vec<Entry>,
     pub effort: Effort,
     pub verify: bool,
+    pub thresholds: crate::thresholds::Thresholds,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -80,12 +80,13 @@ impl Flags {
 
     /// It [is wanted](Self::is_wanted).
     pub fn study(self, benchmark: Benchmark, paths: Paths, output: OutputFlags) -> Result<Study, String> {
-        output.check()?;
         if benchmark.mem() != Mem::Host
             || benchmark.uses_nic()
             || benchmark.heats().any(|heat| heat.case.buffers != Buffers::Own)
         {
             return Err("the model is of the library's own buffers in host memory".into());
+        } else if benchmark.has_thresholds() {
+            return Err("thresholds are for measured rows, and a model has none".into());
         }
         let (nodes, width) = self.model.expect("it is wanted");
         let layout = Layout::regular(nodes, width).map_err(|error| error.to_string())?;

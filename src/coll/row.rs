@@ -12,6 +12,7 @@ use crate::plan::Mem;
 use crate::report::{Cell, Tabular, significant};
 use crate::results::{Figures, Finding, Latency, Link, Path, Severity};
 use crate::site::Site;
+use crate::thresholds::Thresholds;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -199,6 +200,12 @@ impl CollRow {
         });
         let bus_gbit_per_s = figures.gbit_per_s * bus_factor;
         Self { setting, gpu_access: None, figures, bus_gbit_per_s, slowest_rank, slowest_us, mpi, best: None }
+    }
+
+    pub fn judge(&self, case: &Case, thresholds: &Thresholds) -> Vec<Finding> {
+        let rate = Some(self.bus_gbit_per_s).filter(|_| case.collective != Collective::Barrier);
+        let what = format_args!("{case} by {}", self.setting.algorithm);
+        thresholds.judge(what, rate, self.figures.latency_us.map(|latency| latency.p50))
     }
 }
 

@@ -45,7 +45,7 @@ impl Venue<'_> {
         let ranks_per_node = is_split.then_some(1).or(self.ranks_per_node);
         let mut session = Session { mem, paths: self.paths, ranks_per_node, heats: Vec::new() };
         if let Err(cause) = benchmark.check_memory() {
-            skipped.add("collectives", lack(cause));
+            skipped.add_held("collectives", lack(cause), benchmark.has_thresholds());
             return Ok(session);
         }
         for mut heat in benchmark.heats() {
@@ -60,7 +60,8 @@ impl Venue<'_> {
             entries.retain(|entry| {
                 let name =
                     entry.algorithm.map_or(case.to_string(), |algorithm| format!("{case} by {algorithm}"));
-                self.fit(&layout, mem, case, entry).map_err(|reason| skipped.add(name, reason)).is_ok()
+                let skip = |reason| skipped.add_held(name, reason, benchmark.has_thresholds());
+                self.fit(&layout, mem, case, entry).map_err(skip).is_ok()
             });
             session.heats.extend((!heat.entries.is_empty()).then_some(heat));
         }

@@ -161,7 +161,8 @@ impl Desk<'_> {
         for (row, finish) in rows.into_iter().zip(finishes) {
             let findings =
                 [finish].into_iter().chain(by_mpi).filter_map(|finish| corruption(site, case, finish));
-            self.reporter.add_row(Row::Coll(row.into()), findings.collect())?;
+            let findings = findings.chain(row.judge(case, &heat.thresholds)).collect();
+            self.reporter.add_row(Row::Coll(row.into()), findings)?;
         }
         Ok(())
     }

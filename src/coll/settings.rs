@@ -9,6 +9,7 @@ use super::heat::{Case, Entry, Heat};
 use crate::cli::values::{self, Counts, Names, Sizes};
 use crate::cli::{EffortFlags, Sweep};
 use crate::plan::Mem;
+use crate::thresholds::Thresholds;
 
 const MOST_ROWS: usize = 10_000;
 
@@ -43,6 +44,8 @@ pub struct Settings {
     /// host, huge, gpu, or nic (an allgather or a broadcast that forwards from NIC memory) [default: host]
     #[arg(long, value_name = "KIND", value_parser = values::memory_kinds)]
     mem: Option<[Mem; 2]>,
+    #[command(flatten)]
+    thresholds: Thresholds,
     #[command(flatten)]
     effort: EffortFlags,
 }
@@ -88,15 +91,15 @@ fn is_reduction(collective: Collective) -> bool {
 impl Benchmark {
     /// Those of the flags of `run` that apply to collectives too.
     pub fn shared_with(sweep: &Sweep) -> Self {
-        let (sizes, mem, effort) = sweep.shared();
-        Self { op: None, settings: Settings { sizes, mem, effort, ..Settings::default() } }
+        let (sizes, mem, effort, thresholds) = sweep.shared();
+        Self { op: None, settings: Settings { sizes, mem, effort, thresholds, ..Settings::default() } }
     }
 
     /// These settings, and `fallback`'s where they have none.
     pub fn or(self, fallback: &Self) -> Self {
         let (own, other) = (self.settings, &fallback.settings);
         macro_rules! merged {
-            ($($field:ident),*) => { Settings { effort: own.effort.or(&other.effort), $($field: own.$field.or_else(|| other.$field.clone())),* } };
+            ($($field:ident),*) => { Settings { effort: own.effort.or(&other.effort), thresholds: own.thresholds.or(&other.thresholds), $($field: own.$field.or_else(|| other.$field.clone())),* } };
         }
         let settings = merged!(algo, sizes, datatype, reduce, root, ports, leaders, buffers, mem);
         Self { op: self.op.or_else(|| fallback.op.clone()), settings }
@@ -123,6 +126,10 @@ impl Benchmark {
 
     pub fn mem(&self) -> Mem {
         self.settings.mem.map_or(Mem::Host, |[mem, _]| mem)
+    }
+
+    pub fn has_thresholds(&self) -> bool {
+        self.settings.thresholds.is_any_set()
     }
 
     /// Whether any row keeps data in an adapter's memory.
@@ -240,6 +247,7 @@ impl Benchmark {
                 entries: entries.clone(),
                 effort: effort.effort(),
                 verify: effort.verifies(),
+                thresholds: self.settings.thresholds,
             })
         })
     }

@@ -143,6 +143,7 @@ fn measure_pairs(
         let reports = bench::measure(job, transport, &task, Some(&mut conductor))?;
         let (mut row, mut findings) = assemble(site, case, shape, &placement, &conductor.verdict(), &reports);
         findings.extend(judge.assess(case, &placement, &mut row));
+        findings.extend(case.thresholds.judge_pairs(site, case, &row));
         reporter.add_row(Row::Pair(row.into()), findings)?;
     }
     Ok(())
@@ -164,7 +165,7 @@ fn schedule(site: &Site, benchmarks: &[Benchmark], skipped: &mut Skipped) -> Res
         }
         match site.fit(&case) {
             Ok(shape) => rows.push((case, shape)),
-            Err(reason) => skipped.add(case, reason),
+            Err(reason) => skipped.add_held(case, reason, case.thresholds.is_any_set() || case.min_share.is_some()),
         }
     }
     Ok(rows)

@@ -1,6 +1,6 @@
 //! The rows that cannot run here, told once for each reason.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use railgauge_transfer::{Error, ErrorKind, Result};
 
@@ -11,6 +11,8 @@ pub struct Skipped {
     /// Each with the first row that it stopped.
     reasons: Vec<(Error, String)>,
     rows: HashMap<String, usize>,
+    /// The reasons that stopped a row with a threshold, which would otherwise seem to be met.
+    failing: HashSet<String>,
 }
 
 impl Skipped {
@@ -19,6 +21,11 @@ impl Skipped {
             self.reasons.push((reason, row.to_string()));
             0
         }) += 1;
+    }
+
+    pub fn add_held(&mut self, row: impl ToString, reason: Error, has_threshold: bool) {
+        self.failing.extend(has_threshold.then(|| reason.to_string()));
+        self.add(row, reason);
     }
 
     /// A warning for each reason; or, where no rows are `left`, the first reason as an error.
@@ -33,9 +40,11 @@ impl Skipped {
                 1 => " and 1 more row".into(),
                 count => format!(" and {count} more rows"),
             };
+            let fails = self.failing.contains(&reason.to_string());
+            let outcome = if fails { ", so a threshold is not met" } else { "" };
             Finding {
-                severity: Severity::Warning,
-                message: format!("skipped {row}{others}: {reason}"),
+                severity: if fails { Severity::Error } else { Severity::Warning },
+                message: format!("skipped {row}{others}{outcome}: {reason}"),
                 ..reason.into()
             }
         };

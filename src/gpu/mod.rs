@@ -66,11 +66,11 @@ impl Flags {
             Study::Matrix if self.adapter.transport == TransportChoice::Shm => {
                 Err("the matrix is of adapters, so it takes no --transport shm".into())
             }
-            Study::Matrix => self.output.check(),
+            Study::Matrix => Ok(()),
             _ if self.adapter.configures_adapter() => {
                 Err("only `gpu matrix` uses an adapter, and takes its settings".into())
             }
-            _ => self.output.check(),
+            _ => Ok(()),
         }
     }
 }

@@ -28,7 +28,6 @@ use crate::{WRONG_RESULT, signals, start_ranks, status_of};
 
 pub fn run(flags: &Flags) -> Result<ExitCode> {
     let common = flags.workload.common();
-    common.output.check().map_err(invalid)?;
     if !common.store.remote {
         return local::run(&flags.workload);
     }

@@ -4,9 +4,7 @@ use maud::{Markup, html};
 
 use super::record::{Matrices, SweepPoint};
 use super::tables::figure;
-
-/// Okabe and Ito's, which readers who are colour-blind can tell apart.
-const COLOURS: [&str; 7] = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7f7f7f"];
+use crate::report::html::COLOURS;
 
 /// Both on one logarithmic scale.
 pub fn matrices(matrices: &Matrices) -> Markup {

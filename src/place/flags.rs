@@ -101,14 +101,11 @@ pub fn check_effort(effort: f64) -> Result<f64, String> {
 }
 
 #[derive(Args)]
+#[group(skip)]
 #[command(next_help_heading = "Output")]
 pub struct OutputFlags {
-    /// The format of the results [default: by the extension of --out, else table]
-    #[arg(long, value_enum, ignore_case = true)]
-    pub format: Option<Format>,
-    /// Write the results to FILE. Standard output then shows the table
-    #[arg(long, value_name = "FILE")]
-    pub out: Option<PathBuf>,
+    #[command(flatten)]
+    pub results: crate::cli::OutputFlags,
     /// Write the plan for Open MPI's mpirun --rankfile
     #[arg(long, value_name = "FILE", requires = "job")]
     pub rankfile: Option<PathBuf>,
@@ -121,22 +118,4 @@ pub struct OutputFlags {
     /// Write a bash script that runs a command with only its rank's GPU visible
     #[arg(long, value_name = "FILE", requires = "job")]
     pub gpu_script: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Format {
-    Table,
-    Json,
-    Csv,
-    #[value(alias = "md")]
-    Markdown,
-    #[value(alias = "htm")]
-    Html,
-}
-
-impl OutputFlags {
-    pub fn format(&self) -> Format {
-        let by_extension = || Format::from_str(self.out.as_ref()?.extension()?.to_str()?, true).ok();
-        self.format.or_else(by_extension).unwrap_or(Format::Table)
-    }
 }

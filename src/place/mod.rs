@@ -6,7 +6,7 @@ mod input;
 mod page;
 mod record;
 mod sweep;
-mod tables;
+pub mod tables;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,7 @@ use railgauge_placement::{Mapper, TimeModel, launch};
 use railgauge_transfer::{Error, ErrorKind, Result};
 
 pub use self::flags::Flags;
-use self::flags::Format;
+pub use self::page::sections;
 use self::input::about;
 pub use self::record::Placement;
 use self::record::{Outcome, PlanRecord};
@@ -26,7 +26,7 @@ use crate::results::{Document, Finding, Severity};
 
 pub fn run(flags: &Flags) -> Result<ExitCode> {
     check_files_differ(flags)?;
-    let out = destination(&flags.output.out)?;
+    let out = destination(&flags.output.results.out)?;
     let sweep = flags.sweep.as_ref().map(|path| Sweep::load(path.as_deref())).transpose()?;
     let mut document = Document::new();
     let has_job = flags.pattern.is_some() || !flags.traffic.is_empty();
@@ -34,25 +34,7 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
         plan: has_job.then(|| plan(flags, &mut document.findings)).transpose()?,
         sweep: sweep.map_or(Ok(Vec::new()), |sweep| sweep.run(&flags.search))?,
     };
-    document.findings.iter().for_each(report::announce);
-
-    let text = match flags.output.format() {
-        Format::Table => tables::text(&placement),
-        Format::Csv => tables::csv(&placement),
-        Format::Markdown => report::Format::Markdown.render(&document) + &tables::markdown(&placement),
-        Format::Html => page::render(&document, &placement),
-        Format::Json => {
-            report::Format::Json.render(&Document { placement: Some(placement.clone()), ..document })
-        }
-    };
-    match out {
-        Some(file) if file.is_file() => {
-            file.write(&text).and_then(|()| report::print(&tables::text(&placement)))
-        }
-        Some(pipe) => pipe.write(&text),
-        None => report::print(&text),
-    }?;
-    Ok(ExitCode::SUCCESS)
+    report::publish(&[Document { placement: Some(placement), ..document }], &flags.output.results, out)
 }
 
 /// Finds the plan, and writes the launchers' files.
@@ -103,7 +85,7 @@ fn check_files_differ(flags: &Flags) -> Result<()> {
     let sweep = flags.sweep.clone().flatten();
     let descriptions = [&machine.topology, &machine.measured, &machine.gpu_links, &sweep];
     let mut seen = HashSet::<_>::from_iter(descriptions.into_iter().flatten().map(|path| identity(path)));
-    let outputs = [&output.out, &output.rankfile, &output.slurm_hostfile, &output.gpu_script];
+    let outputs = [&output.results.out, &output.rankfile, &output.slurm_hostfile, &output.gpu_script];
     let mut paths =
         flags.traffic.iter().chain(outputs.into_iter().flatten().filter(|path| !path.starts_with("/dev")));
     match paths.find(|path| !seen.insert(identity(path))) {

@@ -14,6 +14,16 @@ pub struct Placement {
     pub sweep: Vec<SweepPoint>,
 }
 
+impl Placement {
+    /// Whether every rank of a tile has a host and a GPU, which a file that was edited may lack.
+    pub fn is_consistent(&self) -> bool {
+        self.plan.iter().all(|plan| {
+            let is_placed = |&rank: &u32| (rank as usize) < plan.hosts.len().min(plan.gpus.len());
+            plan.tiles.iter().all(|tile| !tile.is_empty() && tile.iter().all(is_placed))
+        })
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PlanRecord {
     #[serde(flatten)]

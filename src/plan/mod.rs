@@ -121,6 +121,7 @@ pub struct Case {
     pub verify: bool,
     /// The least share of the ceiling that passes, in percent.
     pub min_share: Option<f64>,
+    pub thresholds: crate::thresholds::Thresholds,
 }
 
 impl std::fmt::Display for Case {

@@ -135,13 +135,34 @@ const FIELDS: &[&str] = &[
     "link_gbit_per_s",
     "pcie",
     "numa_node",
+    "tool",
+    "benchmark",
+    "origin",
+    "total_bytes",
+    "peak_gbit_per_s",
+    "fastest_us",
+    "in_place/latency_us/mean",
+    "in_place/gbit_per_s",
+    "in_place/bus_gbit_per_s",
+    "subject",
+    "detail",
+    "figure",
+    "old",
+    "new",
+    "change_percent",
+    "noise_percent",
+    "verdict",
 ];
-const CONTEXT: [&str; 8] = ["hosts", "cpus", "devices", "firmware", "gpus", "command", "version", "schema"];
+const CONTEXT: [&str; 9] = ["hosts", "cpus", "devices", "firmware", "gpus", "command", "version", "schema", "file"];
 
-pub fn render(document: &Document) -> String {
+pub fn render(documents: &[Document]) -> String {
+    if let [Document { placement: Some(placement), .. }] = documents {
+        return crate::place::tables::csv(placement);
+    }
+    let lines = documents.iter().flat_map(|document| document.results.iter().map(|row| line(document, row)));
     let mut writer = ::csv::Writer::from_writer(Vec::new());
     let titles = FIELDS.iter().chain(&CONTEXT).map(|field| field.replace('/', "_")).collect();
-    for line in std::iter::once(titles).chain(document.results.iter().map(|row| line(document, row))) {
+    for line in std::iter::once(titles).chain(lines) {
         writer.write_record(&line).expect("memory takes any line");
     }
     String::from_utf8(writer.into_inner().expect("memory takes any line")).expect("the cells are text")
@@ -151,7 +172,7 @@ fn line(document: &Document, row: &Row) -> Vec<String> {
     let fields = serde_json::to_value(row).expect("a row is plain data");
     let all = &document.environment.ranks;
     let ranks: Vec<_> = match row.tabular().ranks() {
-        Some(ranks) => ranks.iter().map(|&rank| &all[rank]).collect(),
+        Some(ranks) => ranks.iter().filter_map(|&rank| all.get(rank)).collect(),
         None => all.iter().collect(),
     };
     let ranks = ranks.into_iter();
@@ -165,6 +186,7 @@ fn line(document: &Document, row: &Row) -> Vec<String> {
         document.environment.command.clone(),
         document.environment.version.clone(),
         document.schema.to_string(),
+        document.environment.file.clone().unwrap_or_default(),
     ];
     FIELDS
         .iter()
@@ -177,7 +199,7 @@ fn cell(value: Option<&Value>) -> String {
     match value {
         None | Some(Value::Null) => String::new(),
         Some(Value::String(text)) => as_text(text.clone()),
-        Some(Value::Array(items)) => items.iter().map(Value::to_string).collect::<Vec<_>>().join(" "),
+        Some(Value::Array(items)) => as_text(items.iter().map(Value::to_string).collect::<Vec<_>>().join(" ")),
         Some(other) => other.to_string(),
     }
 }

@@ -10,6 +10,16 @@ pub struct GridCell {
     pub text: String,
 }
 
+/// A matrix, or else the titles and a line for each row.
+pub fn table(rows: &[&dyn Tabular]) -> Builder {
+    matrix(rows).unwrap_or_else(|| {
+        let mut builder = Builder::new();
+        builder.push_record(rows[0].cells().into_iter().map(|cell| cell.title));
+        rows.iter().for_each(|row| builder.push_record(row.cells().into_iter().map(|cell| cell.text)));
+        builder
+    })
+}
+
 /// None for rows that have a line each. A cell with no row is a dash.
 pub fn matrix(rows: &[&dyn Tabular]) -> Option<Builder> {
     let cells = rows

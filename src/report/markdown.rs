@@ -14,6 +14,7 @@ pub fn render(document: &Document) -> String {
         environment.started,
         literal(&environment.command)
     );
+    text.extend(environment.file.as_ref().map(|file| format!("File: {}\n\n", literal(file))));
     for (rank, record) in environment.ranks.iter().enumerate() {
         text += &format!("- Rank {rank}: {}\n", literal(&table::describe_rank(record)));
     }
@@ -30,18 +31,15 @@ pub fn render(document: &Document) -> String {
         );
     }
     for rows in document.shown().chunk_by(table::share_a_table) {
-        let builder = grid::matrix(rows).unwrap_or_else(|| {
-            let mut builder = Builder::new();
-            builder.push_record(rows[0].cells().into_iter().map(|cell| cell.title));
-            rows.iter().for_each(|row| builder.push_record(row.cells().into_iter().map(|cell| cell.text)));
-            builder
-        });
+        let lines = Vec::from(grid::table(rows));
+        let builder = Builder::from_iter(lines.iter().map(|line| line.iter().map(|cell| literal(cell))));
         text += &format!(
             "\n## {}\n\n{}\n",
-            rows[0].heading(),
+            literal(&rows[0].heading()),
             builder.build().with(Style::markdown()).with(Alignment::right())
         );
     }
+    text.extend(document.placement.as_ref().map(crate::place::tables::markdown));
     text
 }
 

@@ -2,9 +2,12 @@
 
 mod csv;
 mod destination;
+mod format;
 mod grid;
+pub mod html;
 mod markdown;
 mod progress;
+mod prometheus;
 mod table;
 
 use std::collections::HashSet;
@@ -12,11 +15,11 @@ use std::io::Write;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
-use clap::ValueEnum;
 use railgauge_transfer::{Error, Result, Watch};
 
 pub use self::csv::as_text;
 pub use self::destination::Destination;
+pub use self::format::{Format, publish};
 pub use self::grid::GridCell;
 pub use self::markdown::literal;
 pub use self::progress::Progress;
@@ -25,31 +28,6 @@ use crate::cli::OutputFlags;
 use crate::results::{Document, Environment, Finding, RankRecord, Row, Severity, spelled};
 use crate::scan::Summary;
 use crate::system_error;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Format {
-    Table,
-    Json,
-    Csv,
-    #[value(alias = "md")]
-    Markdown,
-}
-
-impl Format {
-    fn of(flags: &OutputFlags) -> Self {
-        let by_extension = || Self::from_str(flags.out.as_ref()?.extension()?.to_str()?, true).ok();
-        flags.format.or_else(by_extension).unwrap_or(Self::Table)
-    }
-
-    pub fn render(self, document: &Document) -> String {
-        match self {
-            Self::Table => table::render(document),
-            Self::Json => serde_json::to_string_pretty(document).expect("a document is plain data") + "\n",
-            Self::Csv => csv::render(document),
-            Self::Markdown => markdown::render(document),
-        }
-    }
-}
 
 /// Rank 0's document, with the places that it goes to.
 pub struct Reporter {
@@ -158,13 +136,14 @@ impl Reporter {
     pub fn take_news(&mut self) -> String {
         let Document { schema, environment, results, findings, .. } = &self.document;
         let told = self.told.replace((results.len(), findings.len()));
-        let Environment { command, version, started, ranks } = environment;
+        let Environment { command, version, started, ranks, .. } = environment;
         let ranks = if told.is_none() { ranks.clone() } else { Vec::new() };
         let environment = Environment {
             command: command.clone(),
             version: version.clone(),
             started: started.clone(),
             ranks,
+            file: None,
         };
         let (rows_told, findings_told) = told.unwrap_or_default();
         let news = Document {
@@ -174,6 +153,7 @@ impl Reporter {
             findings: findings[findings_told..].to_vec(),
             placement: None,
             scan: None,
+            parts: Vec::new(),
         };
         serde_json::to_string(&news).expect("a document is plain data")
     }
@@ -192,7 +172,7 @@ impl Reporter {
     }
 
     pub fn has_errors(&self) -> bool {
-        self.document.findings.iter().any(|finding| finding.severity == Severity::Error)
+        self.document.has_errors()
     }
 
     pub fn finish(self) -> Result<()> {

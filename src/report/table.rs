@@ -59,20 +59,20 @@ pub trait Tabular {
 }
 
 pub fn render(document: &Document) -> String {
-    let shown = document.shown();
-    let rows = lines_from(&shown, 0) + &closing(&shown);
     let findings: String = document.findings.iter().map(describe).collect();
-    format!(
-        "{}{rows}{}{findings}",
-        preamble(&document.environment),
-        if findings.is_empty() { "" } else { "\n" }
-    )
+    format!("{}{}{findings}", without_findings(document), if findings.is_empty() { "" } else { "\n" })
+}
+
+pub fn without_findings(document: &Document) -> String {
+    let (shown, placement) = (document.shown(), document.placement.as_ref());
+    let placement = placement.map(|it| format!("\n{}", crate::place::tables::text(it))).unwrap_or_default();
+    preamble(&document.environment) + &lines_from(&shown, 0) + &closing(&shown) + &placement
 }
 
 pub fn preamble(environment: &Environment) -> String {
     const LISTED: usize = 8;
-    let mut text =
-        format!("railgauge {}, {}: {}\n", environment.version, environment.started, environment.command);
+    let mut text = environment.file.as_ref().map(|file| format!("{file}\n")).unwrap_or_default();
+    text += &format!("railgauge {}, {}: {}\n", environment.version, environment.started, environment.command);
     for (rank, record) in environment.ranks.iter().enumerate().take(LISTED) {
         text += &format!("rank {rank}: {}\n", describe_rank(record));
     }

@@ -1,12 +1,17 @@
 //! The result document. Every format is a function of it; docs/results.md describes the fields.
 
 mod figures;
+mod other;
 mod pair;
+mod parts;
+mod view;
 
 use railgauge_transfer::{Error, GpuDirect, GpuInfo, Port};
 use serde::{Deserialize, Serialize};
 
 pub use self::figures::Figures;
+pub use self::other::OtherRow;
+pub use self::view::{SETTINGS, View};
 pub use self::pair::{PairRow, Sharing, StreamRecord};
 use crate::coll::{CollRow, ModelRow};
 use crate::gpu::GpuRow;
@@ -18,13 +23,17 @@ pub const SCHEMA: u32 = 1;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Document {
     pub schema: u32,
+    #[serde(default)]
     pub environment: Environment,
     pub results: Vec<Row>,
+    #[serde(default)]
     pub findings: Vec<Finding>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placement: Option<crate::place::Placement>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scan: Option<crate::scan::Summary>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<parts::Part>,
 }
 
 impl Document {
@@ -37,6 +46,7 @@ impl Document {
             version: env!("CARGO_PKG_VERSION").into(),
             started: jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
             ranks: Vec::new(),
+            file: None,
         };
         Self {
             schema: SCHEMA,
@@ -45,6 +55,7 @@ impl Document {
             findings: Vec::new(),
             placement: None,
             scan: None,
+            parts: Vec::new(),
         }
     }
 
@@ -52,6 +63,10 @@ impl Document {
     pub fn shown(&self) -> Vec<&dyn Tabular> {
         let rows = self.results.iter().map(Row::tabular).filter(|row| !row.is_summarised());
         rows.chain(self.scan.iter().flat_map(|scan| &scan.endpoints).map(|it| it as &dyn Tabular)).collect()
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.findings.iter().any(|finding| finding.severity == Severity::Error)
     }
 
     /// Appends the rows and findings of `news`, a document in JSON, and takes its environment if it has one.
@@ -65,12 +80,16 @@ impl Document {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Environment {
     pub command: String,
     pub version: String,
     pub started: String,
     pub ranks: Vec<RankRecord>,
+    /// The one that `report` first read the document from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -209,6 +228,9 @@ pub enum Row {
     Nicmem(Box<NicmemRow>),
     Gpu(Box<GpuRow>),
     Scan(Box<crate::scan::ScanRow>),
+    Change(Box<crate::compare::Change>),
+    /// Last, since any row fits it.
+    Other(Box<OtherRow>),
 }
 
 impl Row {
@@ -221,6 +243,8 @@ impl Row {
             Self::Nicmem(row) => &**row,
             Self::Gpu(row) => &**row,
             Self::Scan(row) => &**row,
+            Self::Change(row) => &**row,
+            Self::Other(row) => &**row,
         }
     }
 }
@@ -236,7 +260,7 @@ pub struct Latency {
     pub stdev: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Severity {
     Info,

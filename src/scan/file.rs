@@ -8,8 +8,9 @@ use railgauge_transfer::{Error, ErrorKind, Result};
 
 use super::analysis::Analysis;
 use super::matrix::{Endpoint, Matrix, Sample};
+use super::row::MOST_ROWS;
 use super::{Summary, Tolerance};
-use crate::results::{Document, Finding, Severity};
+use crate::results::{Document, Finding, OtherRow, Row, Severity};
 
 const MEGABYTES_IN_A_GIGABIT: f32 = 125.0;
 
@@ -48,9 +49,25 @@ pub fn read_all_pairs(source: impl Read, tolerance: Tolerance) -> Result<Documen
     findings.extend(
         table
             .is_cut_off
-            .then(|| Finding::new(Severity::Warning, "the file ends within a row, which is left out")),
+            .then(|| Finding::new(Severity::Warning, "the file is cut off within a row, which is left out")),
     );
-    Ok(Document { findings, scan: Some(summary), ..Document::new() })
+    let has_rows = matrix.samples.len() <= MOST_ROWS;
+    let results = matrix.samples.iter().take_while(|_| has_rows).map(|sample| row(&matrix, sample)).collect();
+    Ok(Document { results, findings, scan: Some(summary), ..Document::new() })
+}
+
+fn row(matrix: &Matrix, sample: &Sample) -> Row {
+    let (mut row, ends) = (OtherRow::new("scan"), sample.ends().map(|end| &matrix.endpoints[end]));
+    row.set("pattern", "pairs");
+    row.set("peers", ends.map(|end| end.rank).to_vec());
+    if ends[0].host.is_some() {
+        row.set("origin", format!("{} to {}", ends[0], ends[1]));
+    }
+    for (field, figure) in [("latency_us/mean", sample.latency_us), ("gbit_per_s", sample.gbit_per_s)] {
+        // By way of its digits, or 0.97 would become 0.9700000286.
+        figure.to_string().parse().into_iter().filter(|it: &f64| !it.is_nan()).for_each(|it| row.set(field, it));
+    }
+    Row::Other(row.into())
 }
 
 pub(super) fn render(matrix: &Matrix) -> String {

@@ -48,8 +48,14 @@ pub struct Flags {
 #[derive(Clone, Copy, Debug, Args)]
 pub struct Tolerance {
     /// A sender, receiver, uplink or path that is so much slower than the healthy ones is an error
-    #[arg(long = "tolerance", value_name = "PERCENT", default_value = "10", value_parser = tolerance)]
+    #[arg(long = "tolerance", value_name = "PERCENT", default_value_t = Self::default().percent, value_parser = tolerance)]
     percent: f32,
+}
+
+impl Default for Tolerance {
+    fn default() -> Self {
+        Self { percent: 10.0 }
+    }
 }
 
 impl Tolerance {

@@ -12,5 +12,6 @@ mod summary;
 pub use self::file::read_all_pairs;
 pub use self::flags::{Flags, Tolerance};
 pub use self::live::{follow, lead};
+pub use self::matrix::median;
 pub use self::row::ScanRow;
 pub use self::summary::Summary;

@@ -7,6 +7,9 @@ use crate::plan::Op;
 use crate::report::{Cell, Tabular};
 use crate::results::{Latency, Link, Path, TransportName};
 
+/// With more pairs, a document has only their summary.
+pub const MOST_ROWS: usize = 100_000;
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Test {

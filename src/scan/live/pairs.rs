@@ -15,12 +15,11 @@ use crate::scan::analysis::Analysis;
 use crate::scan::blame::{Culprit, Norms};
 use crate::scan::flags::Pattern;
 use crate::scan::matrix::{Matrix, Sample};
-use crate::scan::row::ScanRow;
+use crate::scan::row::{MOST_ROWS, ScanRow};
 
 const LAP: Duration = Duration::from_millis(10);
 /// The median counts, so that neither the first nor one that the scheduler spoils does.
 const LAPS: usize = 3;
-const MOST_ROWS: usize = 100_000;
 /// A fabric with more has no few causes to confirm.
 const MOST_CONFIRMED: usize = 1000;
 
