@@ -7,11 +7,13 @@ mod coll;
 mod compare;
 mod counters;
 mod director;
+mod doctor;
 mod gpu;
 mod gpuio;
 mod logs;
 mod nicmem;
 mod payload;
+mod perftest;
 mod place;
 mod plan;
 mod rank;
@@ -27,7 +29,6 @@ mod thresholds;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::Parser;
 use railgauge_transfer::{Error, ErrorKind, Job, LocalRanks, Result};
 
 use crate::cli::{Cli, Request, Work};
@@ -38,7 +39,7 @@ const BAD_INPUT: u8 = 2;
 const WRONG_RESULT: u8 = 3;
 
 fn main() -> ExitCode {
-    let request = match Cli::try_parse().and_then(Cli::check) {
+    let request = match Cli::request() {
         Ok(request) => request,
         Err(usage) if Job::launched_rank().is_some_and(|rank| rank > 0) => {
             // Rank 0 says it for all, and the launcher must not end the job before it has.
@@ -59,6 +60,8 @@ fn main() -> ExitCode {
         Request::Gpu(flags) => gpu::run(&flags),
         Request::Gpuio(flags) => gpuio::run(&flags),
         Request::Place(flags) => place::run(&flags),
+        Request::Doctor(invocation) => doctor::run(&invocation.adapter, &invocation.output),
+        Request::Perftest(flags) => perftest::run(&flags),
         Request::Report(flags) => review::run(&flags),
         Request::Compare(flags) => compare::run(&flags),
         Request::Completions(shell) => report::print(&Cli::completions(shell)).map(|()| ExitCode::SUCCESS),

@@ -11,7 +11,7 @@ use crate::plan::Mem;
 use crate::report::{self, Reporter};
 use crate::results::{Document, Finding, Severity};
 use crate::site::{Needs, Station};
-use crate::{WRONG_RESULT, bench, coll, counters, nicmem, scan, signals, site, status_of};
+use crate::{WRONG_RESULT, bench, coll, counters, doctor, nicmem, scan, signals, site, status_of};
 
 pub fn run(invocation: &Invocation) -> Result<ExitCode> {
     signals::die_if_stalled(invocation.job.timeout);
@@ -67,6 +67,9 @@ fn lead(job: &mut Job, invocation: &Invocation) -> Result<u8, ExitCode> {
         if let Work::Scan(flags) = &invocation.work {
             return scan::lead(job, invocation, flags, &mut reporter);
         }
+        if let Work::Doctor = invocation.work {
+            return doctor::lead(job, invocation, &mut reporter);
+        }
         let study = if let Work::Nicmem(settings) = &invocation.work { Some(settings) } else { None };
         let uses_nic = study.is_some() || suite.collectives.iter().any(coll::Benchmark::uses_nic);
         let kinds = suite.pairs.iter().flat_map(|benchmark| benchmark.sweep.mem());
@@ -102,7 +105,7 @@ fn prepare(Invocation { work, sweep, .. }: &Invocation) -> Result<(Suite, coll::
         Work::Suite(path) => suite = suite::load(path.as_deref(), sweep)?,
         Work::Single(test) => suite.pairs.push(suite::Benchmark { test: *test, sweep: sweep.clone() }),
         Work::Collectives(benchmark, _) => suite.collectives.push((**benchmark).clone()),
-        Work::Nicmem(_) | Work::Scan(_) => {}
+        Work::Nicmem(_) | Work::Scan(_) | Work::Doctor => {}
     }
     let keepers = match work {
         Work::Collectives(_, files) => coll::Keepers::open(files)?,
@@ -138,16 +141,19 @@ fn follow(job: &mut Job, invocation: &Invocation) -> Result<u8, ExitCode> {
 }
 
 fn serve(job: &mut Job, invocation: &Invocation, backup: &mut Document) -> Result<u8> {
-    if let Work::Scan(_) = invocation.work {
-        scan::follow(job, invocation)?;
-        let Order::End { status } = job.scatter(Vec::new())? else { unreachable!("a scan is the whole job") };
-        return Ok(status);
+    match invocation.work {
+        Work::Scan(_) => scan::follow(job, invocation)?,
+        Work::Doctor => doctor::follow(job, invocation)?,
+        _ => {
+            let (station, _) = site::survey(job, &invocation.job, &invocation.adapter, Needs::default())?;
+            return match &station.verbs {
+                Some(verbs) => obey(job, verbs, &station, backup),
+                None => obey(job, &Shm::new(), &station, backup),
+            };
+        }
     }
-    let (station, _) = site::survey(job, &invocation.job, &invocation.adapter, Needs::default())?;
-    match &station.verbs {
-        Some(verbs) => obey(job, verbs, &station, backup),
-        None => obey(job, &Shm::new(), &station, backup),
-    }
+    let Order::End { status } = job.scatter(Vec::new())? else { unreachable!("that was the whole job") };
+    Ok(status)
 }
 
 fn obey(job: &mut Job, transport: &impl Transport, station: &Station, backup: &mut Document) -> Result<u8> {

@@ -33,6 +33,7 @@ pub struct Conductor<'a> {
     coordination: f64,
     steadiness: Steadiness,
     total: Tally,
+    peak_messages_per_s: f64,
 }
 
 /// A row as a whole.
@@ -41,6 +42,8 @@ pub struct Verdict {
     pub seconds: f64,
     pub uncertainty_percent: Option<f64>,
     pub is_steady: bool,
+    /// Of the fastest round.
+    pub peak_messages_per_s: f64,
 }
 
 impl<'a> Conductor<'a> {
@@ -60,6 +63,7 @@ impl<'a> Conductor<'a> {
             coordination: f64::INFINITY,
             steadiness,
             total,
+            peak_messages_per_s: 0.0,
         }
     }
 
@@ -117,6 +121,7 @@ impl<'a> Conductor<'a> {
             Test::Bw => self.steadiness.add(round.messages as f64, round.seconds),
         }
         self.total.add(&round);
+        self.peak_messages_per_s = self.peak_messages_per_s.max(round.messages as f64 / round.seconds);
         (self.on_round)(self.iterations());
     }
 
@@ -140,7 +145,7 @@ impl<'a> Conductor<'a> {
         let uncertainty_percent = self.steadiness.uncertainty_percent();
         let is_steady =
             uncertainty_percent.is_some_and(|percent| percent <= self.case.effort.precision_percent);
-        Verdict { seconds: self.total.seconds, uncertainty_percent, is_steady }
+        Verdict { seconds: self.total.seconds, uncertainty_percent, is_steady, peak_messages_per_s: self.peak_messages_per_s }
     }
 }
 

@@ -7,13 +7,14 @@ mod sharing;
 use serde::{Deserialize, Serialize};
 
 pub use self::judge::{Judge, check_threshold};
-pub use self::packets::{Message, Way};
+use self::packets::{Message, Way};
 use self::sharing::Flow;
 use crate::plan::{Case, Mem, Op, QpType};
 use crate::results::Link;
 use crate::site::Site;
 use crate::site::adapter::Offer;
-use crate::site::pcie_link::Hop;
+use crate::site::pcie_link::{Hop, Uplink};
+use crate::site::wire::Wire;
 
 /// What sets a ceiling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,14 +43,12 @@ struct Channel<'a> {
     way: Way,
 }
 
-/// Gb/s for writes of `bytes` between this adapter's host memory and an equal peer, if that is known.
-pub fn of_adapter(offer: &Offer, bytes: usize) -> Option<(f64, Bound)> {
-    let message = Message { op: Op::Write, qp_type: QpType::Rc, bytes, mtu: offer.record.mtu };
-    let link = message.over_wire(offer.wire.as_ref()?);
-    let pcie = offer.uplink.narrowest().map_or(f64::INFINITY, |hop| {
-        message.over_pcie(hop.current, offer.uplink.max_payload, Way::Received)
-    });
-    Some(if pcie < link { (pcie, Bound::Pcie) } else { (link, Bound::Link) })
+/// Gb/s for writes of `bytes` between a port's host memory and an equal peer.
+pub fn of_port(wire: &Wire, uplink: &Uplink, mtu: usize, bytes: usize) -> (f64, Bound) {
+    let message = Message { op: Op::Write, qp_type: QpType::Rc, bytes, mtu };
+    let link = message.over_wire(wire);
+    let pcie = uplink.narrowest().map(|hop| message.over_pcie(hop.current, uplink.max_payload, Way::Received));
+    pcie.filter(|&pcie| pcie < link).map_or((link, Bound::Link), |pcie| (pcie, Bound::Pcie))
 }
 
 /// For all streams of a row together, or why it is not known.

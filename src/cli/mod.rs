@@ -1,22 +1,21 @@
 //! The command line.
 
+mod common;
 mod effort;
 pub mod suite;
 mod sweep;
 pub mod values;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
-use railgauge_transfer::{GpuDirect, Job, VerbsOptions};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
+pub use self::common::{AdapterFlags, JobFlags, OutputFlags, TransportChoice};
 pub use self::effort::EffortFlags;
 pub use self::sweep::Sweep;
-use self::values::Device;
 use crate::plan::Test;
-use crate::report::Format;
-use crate::{coll, compare, gpu, gpuio, nicmem, review, scan};
+use crate::{coll, compare, doctor, gpu, gpuio, nicmem, perftest, review, scan};
 
 /// Measures RDMA latency, bandwidth and collectives. Run it by itself, or under mpirun or srun.
 #[derive(Parser)]
@@ -53,6 +52,15 @@ enum Command {
         #[command(flatten)]
         common: CommonFlags,
     },
+    /// Check this node, or every node under a launcher, and give each fault its remedy
+    Doctor {
+        #[command(flatten)]
+        job: JobFlags,
+        #[command(flatten)]
+        flags: doctor::Flags,
+        #[command(flatten)]
+        output: OutputFlags,
+    },
     /// Measure every pair of nodes over each adapter, and name the cause of the slow ones
     Scan {
         #[command(flatten)]
@@ -77,6 +85,12 @@ enum Command {
     Report(review::Flags),
     /// Hold new results against old ones, and fail on a regression
     Compare(compare::Flags),
+    /// Take perftest's flags and print its table, as in `perftest ib_write_bw -a node02`
+    #[command(disable_help_flag = true)]
+    Perftest {
+        #[arg(value_name = "TOOL ARGS", trailing_var_arg = true, allow_hyphen_values = true)]
+        words: Vec<OsString>,
+    },
     /// Print the script with which a shell completes these commands
     Completions {
         #[arg(ignore_case = true)]
@@ -103,119 +117,6 @@ struct CommonFlags {
     output: OutputFlags,
 }
 
-#[derive(Args)]
-#[command(next_help_heading = "Ranks")]
-pub struct JobFlags {
-    /// With no launcher, start N ranks on this host [default: 2, or 1 with --rendezvous]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
-    np: Option<u32>,
-    /// Where the ranks meet, for hosts that are started by hand: the same on each
-    #[arg(long, value_name = "HOST:PORT")]
-    pub rendezvous: Option<String>,
-    /// How many ranks meet at --rendezvous, on all hosts together [default: --np, or 2]
-    #[arg(long, value_name = "N", requires = "rendezvous", value_parser = clap::value_parser!(u32).range(2..=Job::MAX_RANKS as i64))]
-    ranks: Option<u32>,
-    /// Treat each N consecutive ranks as a node
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    pub ranks_per_node: Option<u32>,
-    /// The longest wait without progress
-    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = values::timeout)]
-    pub timeout: Duration,
-}
-
-impl JobFlags {
-    /// How many ranks this process is to start, unless it is a rank itself.
-    pub fn local_ranks(&self) -> Option<usize> {
-        let count = if self.rendezvous.is_some() { self.np? } else { self.np.unwrap_or(2) };
-        Job::launched_rank().is_none().then_some(count as usize)
-    }
-
-    pub fn ranks_at_rendezvous(&self) -> usize {
-        self.ranks.or(self.np).unwrap_or(2).max(2) as usize
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum TransportChoice {
-    /// The adapter, or shared memory on a host that has none
-    Auto,
-    /// The adapter, or fail
-    Verbs,
-    /// Shared memory, or fail
-    Shm,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Adapter")]
-pub struct AdapterFlags {
-    /// The path that the data takes
-    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
-    pub transport: TransportChoice,
-    /// Devices, which the ranks take in turn [default: the active port nearest to the rank's cores or GPU]
-    #[arg(long, value_name = "NAME[:PORT],...", value_delimiter = ',')]
-    pub device: Vec<Device>,
-    /// GPUs, by their number among the visible ones, which the ranks take in turn
-    /// [default: for each rank one of its own, as near as can be to an adapter and to its cores]
-    #[arg(long, value_name = "N,...", value_delimiter = ',', value_parser = values::gpu_ordinal)]
-    pub gpu: Vec<usize>,
-    /// Register GPU memory only by dma-buf, or only by peermem [default: the first that works]
-    #[arg(long, value_name = "METHOD", value_parser = values::gpu_direct)]
-    gpu_direct: Option<GpuDirect>,
-    /// This host's GID [default: the best match for the peer's]
-    #[arg(long, value_name = "INDEX")]
-    gid_index: Option<u8>,
-    /// The largest path MTU [default: the smaller of the two ports']
-    #[arg(long, value_name = "BYTES", value_parser = values::mtu)]
-    mtu: Option<usize>,
-    /// The service level [default: 0]
-    #[arg(long, value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(0..16))]
-    sl: Option<u8>,
-    /// The traffic class: on RoCE, DSCP times 4 plus ECN [default: 0]
-    #[arg(long, value_name = "CLASS")]
-    tclass: Option<u8>,
-    /// The partition key, such as 0x8001 [default: the port's first]
-    #[arg(long, value_name = "KEY", value_parser = values::partition_key)]
-    pkey: Option<u16>,
-    /// Where to read the layout of cores, adapters and GPUs
-    #[arg(long, value_name = "DIR", default_value = "/sys", value_parser = values::sysfs)]
-    pub sysfs: PathBuf,
-}
-
-impl AdapterFlags {
-    pub fn overrides(&self) -> VerbsOptions {
-        let mut options = VerbsOptions::default();
-        options.gid_index = self.gid_index;
-        options.mtu = self.mtu;
-        options.service_level = self.sl.unwrap_or(0);
-        options.traffic_class = self.tclass.unwrap_or(0);
-        options.partition_key = self.pkey;
-        options.gpu_direct = self.gpu_direct;
-        options.sysfs = Some(self.sysfs.clone());
-        options
-    }
-
-    /// Whether a flag was given that shared memory would ignore.
-    pub fn configures_adapter(&self) -> bool {
-        let Self { device, gid_index, mtu, sl, tclass, pkey, gpu_direct, .. } = self;
-        !device.is_empty()
-            || gid_index.or(*sl).or(*tclass).is_some()
-            || mtu.is_some()
-            || pkey.is_some()
-            || gpu_direct.is_some()
-    }
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Output")]
-pub struct OutputFlags {
-    /// The format of the results [default: by the extension of --out, else table]
-    #[arg(long, value_enum, ignore_case = true)]
-    pub format: Option<Format>,
-    /// Write the results to FILE as they are measured. Standard output then shows the table
-    #[arg(long, value_name = "FILE")]
-    pub out: Option<PathBuf>,
-}
-
 #[derive(Debug)]
 pub enum Work {
     Suite(Option<PathBuf>),
@@ -223,6 +124,7 @@ pub enum Work {
     Collectives(Box<coll::Benchmark>, coll::Files),
     Nicmem(nicmem::Settings),
     Scan(scan::Flags),
+    Doctor,
 }
 
 /// A command line that makes sense.
@@ -232,6 +134,9 @@ pub enum Request {
     Gpu(Box<gpu::Flags>),
     Gpuio(Box<gpuio::Flags>),
     Place(Box<crate::place::Flags>),
+    /// Of this node alone.
+    Doctor(Box<Invocation>),
+    Perftest(Box<perftest::Flags>),
     Report(review::Flags),
     Compare(compare::Flags),
     Completions(clap_complete::Shell),
@@ -253,7 +158,12 @@ impl Cli {
         String::from_utf8(script).expect("a script is text")
     }
 
-    pub fn check(self) -> Result<Request, clap::Error> {
+    pub fn request() -> Result<Request, clap::Error> {
+        let linked = perftest::linked_words().map(|words| Self { command: Command::Perftest { words } });
+        linked.map_or_else(Self::try_parse, Ok)?.check()
+    }
+
+    fn check(self) -> Result<Request, clap::Error> {
         let job = |work, sweep, CommonFlags { job, adapter, output }| {
             let invocation = Invocation { work, sweep, job, adapter, output };
             invocation.check().map(|()| Request::Job(invocation.into()))
@@ -285,6 +195,14 @@ impl Cli {
                 job(Work::Nicmem(settings), Sweep::default(), common)
             }
             Command::Scan { flags, common } => job(Work::Scan(flags), Sweep::default(), common),
+            Command::Doctor { job: ranks, flags, output } if ranks.is_alone() => {
+                let (work, sweep, adapter) = (Work::Doctor, Sweep::default(), flags.into());
+                Ok(Request::Doctor(Invocation { work, sweep, job: ranks, adapter, output }.into()))
+            }
+            Command::Doctor { job: ranks, flags, output } => {
+                job(Work::Doctor, Sweep::default(), CommonFlags { job: ranks, adapter: flags.into(), output })
+            }
+            Command::Perftest { words } => Ok(Request::Perftest(perftest::Flags::read(words)?.into())),
             Command::Gpu(flags) => flags.check().map(|()| Request::Gpu(flags.into())),
             Command::Gpuio(flags) => Ok(Request::Gpuio(flags.into())),
             Command::Place(flags) => Ok(Request::Place(flags.into())),
@@ -302,7 +220,7 @@ impl Invocation {
         match work {
             Work::Single(test) => sweep.check(*test).and_then(|()| sweep.check_thresholds(*test))?,
             Work::Nicmem(settings) => settings.check()?,
-            Work::Suite(_) | Work::Collectives(..) | Work::Scan(_) => {}
+            Work::Suite(_) | Work::Collectives(..) | Work::Scan(_) | Work::Doctor => {}
         }
         let may_use_gpu = match work {
             Work::Suite(_) => true,
@@ -321,13 +239,5 @@ impl Invocation {
             return Ok(());
         };
         Err(refusal.into())
-    }
-}
-
-impl OutputFlags {
-    /// Whether only its `extension` says what the file of `--out` is to hold.
-    fn names(&self, extension: &str) -> bool {
-        let named = self.out.as_ref().and_then(|out| out.extension());
-        self.format.is_none() && named.is_some_and(|it| it.eq_ignore_ascii_case(extension))
     }
 }

@@ -91,14 +91,14 @@ impl Reporter {
         self.save_so_far()
     }
 
-    pub fn add_scan(
+    pub fn add_all(
         &mut self,
-        pairs: Vec<Row>,
+        rows: Vec<Row>,
         summary: Option<Summary>,
         findings: Vec<Finding>,
     ) -> Result<()> {
         let shown = self.show(|document| {
-            document.results.extend(pairs);
+            document.results.extend(rows);
             document.scan = summary;
         });
         findings.into_iter().for_each(|finding| self.add_finding(finding));

@@ -228,6 +228,7 @@ pub enum Row {
     Nicmem(Box<NicmemRow>),
     Gpu(Box<GpuRow>),
     Scan(Box<crate::scan::ScanRow>),
+    Doctor(Box<crate::doctor::DoctorRow>),
     Change(Box<crate::compare::Change>),
     /// Last, since any row fits it.
     Other(Box<OtherRow>),
@@ -243,6 +244,7 @@ impl Row {
             Self::Nicmem(row) => &**row,
             Self::Gpu(row) => &**row,
             Self::Scan(row) => &**row,
+            Self::Doctor(row) => &**row,
             Self::Change(row) => &**row,
             Self::Other(row) => &**row,
         }

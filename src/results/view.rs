@@ -23,6 +23,7 @@ pub const SETTINGS: &[&str] = &[
     "peers",
     "node",
     "device",
+    "port",
     "path",
     "link",
     "qp_type",

@@ -46,7 +46,7 @@ pub fn lead(job: &mut Job, invocation: &Invocation, flags: &Flags, reporter: &mu
         file.write(&file::render(&pairs.matrix))?;
     }
     let summary = (!pairs.matrix.samples.is_empty()).then_some(summary);
-    reporter.add_scan(pairs.rows, summary, findings).and(outcome)
+    reporter.add_all(pairs.rows, summary, findings).and(outcome)
 }
 
 /// Every other rank's part.

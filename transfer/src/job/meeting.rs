@@ -37,19 +37,11 @@ pub(super) enum Place {
 }
 
 pub(super) fn arrange(options: &JobOptions) -> Result<Meeting> {
-    if !(Duration::from_millis(10)..=Duration::from_secs(365 * 86_400)).contains(&options.timeout) {
-        return Err(Error::invalid("could not join a job: the timeout is from 10 ms to a year"));
-    }
     // Local ranks that go to a rendezvous are one host's share of a job that is started by hand.
     let launcher =
         Launcher::detect()?.filter(|found| found.channel != Channel::Local || options.rendezvous.is_none());
     let size = launcher.as_ref().map_or(options.ranks, |launcher| launcher.size);
-    if !(1..=Job::MAX_RANKS).contains(&size) {
-        return Err(Error::invalid(format!(
-            "could not join a job of {size} ranks: the most is {}",
-            Job::MAX_RANKS
-        )));
-    }
+    check(options, size)?;
     let (place, secret) = match (&options.rendezvous, &launcher) {
         (Some(address), None) => (at_rendezvous(address, None)?, String::new()),
         (Some(address), Some(launcher)) => {
@@ -61,21 +53,34 @@ pub(super) fn arrange(options: &JobOptions) -> Result<Meeting> {
                 .with_remedy("mpirun, srun or a rendezvous address"));
         }
     };
+    Ok(meeting(place, &secret, launcher.map(|launcher| launcher.rank), size, options))
+}
+
+/// Whatever launcher there may be is not asked.
+pub(super) fn arrange_at(place: Place, options: &JobOptions) -> Result<Meeting> {
+    check(options, options.ranks).map(|()| meeting(place, "", None, options.ranks, options))
+}
+
+fn check(options: &JobOptions, size: usize) -> Result<()> {
+    if !(Duration::from_millis(10)..=Duration::from_secs(365 * 86_400)).contains(&options.timeout) {
+        return Err(Error::invalid("could not join a job: the timeout is from 10 ms to a year"));
+    }
+    if !(1..=Job::MAX_RANKS).contains(&size) {
+        return Err(Error::invalid(format!("could not join a job of {size} ranks: the most is {}", Job::MAX_RANKS)));
+    }
+    Ok(())
+}
+
+fn meeting(place: Place, secret: &str, rank: Option<usize>, size: usize, options: &JobOptions) -> Meeting {
     let users_secret = std::env::var("RAILGAUGE_SECRET").unwrap_or_default();
-    let key = Key::new(&[&secret, &users_secret, &options.name, &size.to_string()]);
-    Ok(match place {
+    let key = Key::new(&[secret, &users_secret, &options.name, &size.to_string()]);
+    match place {
         Place::Here(listener) => Meeting::Host(Door { listener, key, size }),
         Place::Among(candidates) => {
             let is_named = options.rendezvous.is_some() || candidates.len() == 1;
-            Meeting::Guest(Visit {
-                candidates,
-                is_named,
-                key,
-                rank: launcher.map(|launcher| launcher.rank),
-                size,
-            })
+            Meeting::Guest(Visit { candidates, is_named, key, rank, size })
         }
-    })
+    }
 }
 
 fn through_launcher(launcher: &Launcher, timeout: Duration) -> Result<(Place, String)> {

@@ -19,6 +19,7 @@ mod slurm;
 mod visit;
 mod wire;
 
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -30,7 +31,7 @@ use self::launcher::Launcher;
 use self::lifeline::{Lifeline, Losses};
 use self::line::Line;
 pub use self::local::LocalRanks;
-use self::meeting::{Contact, Meeting};
+use self::meeting::{Contact, Meeting, Place};
 use crate::{Error, ErrorKind, Result, Watch};
 
 /// Settings for [`Job::join`]. Change the fields of the default.
@@ -85,8 +86,28 @@ impl Job {
     /// # Errors
     /// There is neither launcher nor rendezvous, or some ranks did not arrive in time.
     pub fn join(options: &JobOptions) -> Result<Self> {
+        Self::meet(meeting::arrange(options)?, options)
+    }
+
+    /// Becomes rank 0 of [`JobOptions::ranks`], whatever launcher there is. The others [`connect`](Self::connect).
+    ///
+    /// # Errors
+    /// Some ranks did not arrive in time.
+    pub fn listen(listener: TcpListener, options: &JobOptions) -> Result<Self> {
+        Self::meet(meeting::arrange_at(Place::Here(listener), options)?, options)
+    }
+
+    /// Joins the rank 0 that [listens](Self::listen) at `address`, whatever launcher there is.
+    ///
+    /// # Errors
+    /// It does not answer in time, or is of another job.
+    pub fn connect(address: SocketAddr, options: &JobOptions) -> Result<Self> {
+        Self::meet(meeting::arrange_at(Place::Among(vec![address]), options)?, options)
+    }
+
+    fn meet(meeting: Meeting, options: &JobOptions) -> Result<Self> {
         let host = host_name();
-        let party = match meeting::arrange(options)? {
+        let party = match meeting {
             Meeting::Host(door) => door.admit_all(&host, options.timeout)?,
             Meeting::Guest(visit) => visit.enter(&host, options.timeout)?,
         };

@@ -34,7 +34,7 @@ impl Gid {
         self.address.to_ipv4_mapped().is_some()
     }
 
-    fn is_link_local(&self) -> bool {
+    pub(super) fn is_link_local(&self) -> bool {
         match self.address.to_canonical() {
             IpAddr::V4(v4) => v4.is_link_local(),
             IpAddr::V6(v6) => v6.is_unicast_link_local(),

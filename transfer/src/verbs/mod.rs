@@ -1,5 +1,6 @@
 //! The verbs transport: InfiniBand and RoCE through libibverbs, which is loaded at run time.
 
+mod cm;
 mod connect;
 mod failure;
 mod gid;
@@ -18,6 +19,7 @@ mod sender;
 #[rustfmt::skip]
 mod sys;
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -57,6 +59,9 @@ pub struct VerbsOptions {
     pub partition_key: Option<u16>,
     /// The only way in which to register GPU memory. Default: the first that works.
     pub gpu_direct: Option<GpuDirect>,
+    /// Connect queue pairs through rdma_cm, which then chooses the GIDs, the partition and the path from the ports'
+    /// IP addresses. Both ends need it. RC only.
+    pub rdma_cm: bool,
     /// Where to look for kernel modules, to explain a failure. Default: `/sys`.
     pub sysfs: Option<PathBuf>,
 }
@@ -73,6 +78,7 @@ struct Adapter {
     domain: Arc<Domain>,
     port: Port,
     route: Route,
+    manager: Option<cm::Manager>,
     id: u64,
     gpu_direct: Option<GpuDirect>,
     sysfs: PathBuf,
@@ -95,13 +101,16 @@ impl Verbs {
         let port = choose(Self::ports()?, options)?;
         let context = Context::open(&port.device)?;
         let route = Route::new(&context, &port, options)?;
+        let sysfs = options.sysfs.clone().unwrap_or("/sys".into());
+        let start = || cm::Manager::start(&port, route.ip_addresses(&port, &sysfs), options.traffic_class);
         let adapter = Adapter {
+            manager: options.rdma_cm.then(start).transpose()?,
             domain: Domain::new(context)?,
             port,
             route,
             id: unique_id(),
             gpu_direct: options.gpu_direct,
-            sysfs: options.sysfs.clone().unwrap_or("/sys".into()),
+            sysfs,
         };
         Ok(Self { adapter: Arc::new(adapter), relaxed_ordering: false })
     }
@@ -109,6 +118,11 @@ impl Verbs {
     /// The port that is open.
     pub fn port(&self) -> &Port {
         &self.adapter.port
+    }
+
+    /// The port's routable IP addresses: those of its GIDs, or on InfiniBand of its IPoIB interfaces.
+    pub fn ip_addresses(&self) -> Vec<IpAddr> {
+        self.adapter.route.ip_addresses(&self.adapter.port, &self.adapter.sysfs)
     }
 
     /// The most NIC memory that could be allocated now. Finding out takes that memory for a moment, so only one

@@ -3,12 +3,13 @@
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::connect::QUEUE_KEY;
 use super::failure::{creation_failed, queue_failed, request_failed};
 use super::handles::{AddressHandle, CompletionQueue, Pair, Queues, SharedQueue};
 use super::sys::*;
-use super::{Adapter, VerbsAddress};
+use super::{Adapter, VerbsAddress, cm};
 use crate::address::Place;
 use crate::backend::Sender;
 use crate::error::human;
@@ -50,6 +51,8 @@ pub struct VerbsSender {
     inline_limit: usize,
     mtu: usize,
     path: String,
+    patience: Duration,
+    connection: Option<cm::Id>,
 }
 
 impl VerbsSender {
@@ -58,6 +61,9 @@ impl VerbsSender {
         options: &QueuePairOptions,
         shared: Option<&Arc<SharedQueue>>,
     ) -> Result<Self> {
+        if adapter.manager.is_some() && options.kind != QueuePairType::Rc {
+            return Err(Error::new(ErrorKind::Unavailable, "could not make a queue pair: rdma_cm connects only RC"));
+        }
         let domain = &adapter.domain;
         let received = match shared {
             Some(shared) => shared.completions.clone(),
@@ -83,6 +89,8 @@ impl VerbsSender {
             inline_limit,
             mtu: 0,
             path: String::new(),
+            patience: options.watch.timeout(),
+            connection: None,
         })
     }
 
@@ -189,11 +197,22 @@ impl Sender for VerbsSender {
     type Chain = VerbsChain;
 
     fn address(&self) -> Address {
-        Address(Place::Verbs(self.adapter.route.address(self.pair.number, self.first_psn)))
+        let doorway = self.adapter.manager.as_ref().map(|manager| manager.doorway.clone());
+        Address(Place::Verbs(self.adapter.route.address(self.pair.number, self.first_psn, doorway)))
     }
 
     fn connect(&mut self, address: &Address) -> Result<()> {
         let (route, peer) = (&self.adapter.route, verbs_address(address)?);
+        match (&self.adapter.manager, &peer.doorway) {
+            (None, None) => {}
+            (Some(manager), Some(doorway)) => {
+                let (terms, connection) = manager.connect([self.pair.number, peer.number], doorway, self.patience)?;
+                (self.mtu, self.path) = route.make_ready_on(&self.pair, peer, &terms)?;
+                self.connection = connection;
+                return Ok(());
+            }
+            _ => return Err(Error::invalid("could not connect: only one of the two ends uses rdma_cm")),
+        }
         let path = route.path(peer)?;
         route.make_ready(&self.pair, self.kind, self.first_psn, peer, &path)?;
         (self.mtu, self.path) = (route.path_mtu(peer), path.description);

@@ -1,0 +1,152 @@
+//! The flags that mean the same in every command: for ranks, adapters and output.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use railgauge_transfer::{GpuDirect, Job, VerbsOptions, Watch};
+
+use super::values::{self, Device};
+use crate::report::Format;
+
+#[derive(Args)]
+#[command(next_help_heading = "Ranks")]
+pub struct JobFlags {
+    /// With no launcher, start N ranks on this host [default: 2, or 1 with --rendezvous]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
+    pub(super) np: Option<u32>,
+    /// Where the ranks meet, for hosts that are started by hand: the same on each
+    #[arg(long, value_name = "HOST:PORT")]
+    pub rendezvous: Option<String>,
+    /// How many ranks meet at --rendezvous, on all hosts together [default: --np, or 2]
+    #[arg(long, value_name = "N", requires = "rendezvous", value_parser = clap::value_parser!(u32).range(2..=Job::MAX_RANKS as i64))]
+    ranks: Option<u32>,
+    /// Treat each N consecutive ranks as a node
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub ranks_per_node: Option<u32>,
+    /// The longest wait without progress
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = values::timeout)]
+    pub timeout: Duration,
+}
+
+impl JobFlags {
+    /// As when none is given.
+    pub fn alone() -> Self {
+        Self { np: None, rendezvous: None, ranks: None, ranks_per_node: None, timeout: Watch::default().timeout() }
+    }
+
+    /// Whether neither a launcher nor a flag asks for other ranks than this one.
+    pub fn is_alone(&self) -> bool {
+        Job::launched_rank().is_none() && self.rendezvous.is_none() && self.np.is_none_or(|np| np == 1)
+    }
+
+    /// How many ranks this process is to start, unless it is a rank itself.
+    pub fn local_ranks(&self) -> Option<usize> {
+        let count = if self.rendezvous.is_some() { self.np? } else { self.np.unwrap_or(2) };
+        Job::launched_rank().is_none().then_some(count as usize)
+    }
+
+    pub fn ranks_at_rendezvous(&self) -> usize {
+        self.ranks.or(self.np).unwrap_or(2).max(2) as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum TransportChoice {
+    /// The adapter, or shared memory on a host that has none
+    Auto,
+    /// The adapter, or fail
+    Verbs,
+    /// Shared memory, or fail
+    Shm,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Adapter")]
+pub struct AdapterFlags {
+    /// The path that the data takes
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
+    pub transport: TransportChoice,
+    /// Devices, which the ranks take in turn [default: the active port nearest to the rank's cores or GPU]
+    #[arg(long, value_name = "NAME[:PORT],...", value_delimiter = ',')]
+    pub device: Vec<Device>,
+    /// GPUs, by their number among the visible ones, which the ranks take in turn
+    /// [default: for each rank one of its own, as near as can be to an adapter and to its cores]
+    #[arg(long, value_name = "N,...", value_delimiter = ',', value_parser = values::gpu_ordinal)]
+    pub gpu: Vec<usize>,
+    /// Register GPU memory only by dma-buf, or only by peermem [default: the first that works]
+    #[arg(long, value_name = "METHOD", value_parser = values::gpu_direct)]
+    pub gpu_direct: Option<GpuDirect>,
+    /// This host's GID [default: the best match for the peer's]
+    #[arg(long, value_name = "INDEX")]
+    pub gid_index: Option<u8>,
+    /// The largest path MTU [default: the smaller of the two ports']
+    #[arg(long, value_name = "BYTES", value_parser = values::mtu)]
+    pub mtu: Option<usize>,
+    /// The service level [default: 0]
+    #[arg(long, value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(0..16))]
+    pub sl: Option<u8>,
+    /// The traffic class: on RoCE, DSCP times 4 plus ECN [default: 0]
+    #[arg(long, value_name = "CLASS")]
+    pub tclass: Option<u8>,
+    /// The partition key, such as 0x8001 [default: the port's first]
+    #[arg(long, value_name = "KEY", value_parser = values::partition_key)]
+    pkey: Option<u16>,
+    /// Connect queue pairs through rdma_cm, by the ports' IP addresses. RC only
+    #[arg(long, conflicts_with_all = ["gid_index", "pkey"])]
+    pub rdma_cm: bool,
+    /// Where to read the layout of cores, adapters and GPUs
+    #[arg(long, value_name = "DIR", default_value = "/sys", value_parser = values::sysfs)]
+    pub sysfs: PathBuf,
+}
+
+impl AdapterFlags {
+    /// With all else left to be chosen.
+    pub fn plain(device: Vec<Device>, sysfs: PathBuf) -> Self {
+        let (gpu, gpu_direct, gid_index, mtu, sl, tclass, pkey, rdma_cm) = Default::default();
+        Self { transport: TransportChoice::Auto, device, gpu, gpu_direct, gid_index, mtu, sl, tclass, pkey, rdma_cm, sysfs }
+    }
+
+    pub fn overrides(&self) -> VerbsOptions {
+        let mut options = VerbsOptions::default();
+        options.gid_index = self.gid_index;
+        options.mtu = self.mtu;
+        options.service_level = self.sl.unwrap_or(0);
+        options.traffic_class = self.tclass.unwrap_or(0);
+        options.partition_key = self.pkey;
+        options.gpu_direct = self.gpu_direct;
+        options.rdma_cm = self.rdma_cm;
+        options.sysfs = Some(self.sysfs.clone());
+        options
+    }
+
+    /// Whether a flag was given that shared memory would ignore.
+    pub fn configures_adapter(&self) -> bool {
+        let Self { device, gid_index, mtu, sl, tclass, pkey, gpu_direct, .. } = self;
+        !device.is_empty()
+            || gid_index.or(*sl).or(*tclass).is_some()
+            || mtu.is_some()
+            || pkey.is_some()
+            || gpu_direct.is_some()
+            || self.rdma_cm
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputFlags {
+    /// The format of the results [default: by the extension of --out, else table]
+    #[arg(long, value_enum, ignore_case = true)]
+    pub format: Option<Format>,
+    /// Write the results to FILE as they are measured. Standard output then shows the table
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+}
+
+impl OutputFlags {
+    /// Whether only its `extension` says what the file of `--out` is to hold.
+    pub(super) fn names(&self, extension: &str) -> bool {
+        let named = self.out.as_ref().and_then(|out| out.extension());
+        self.format.is_none() && named.is_some_and(|it| it.eq_ignore_ascii_case(extension))
+    }
+}

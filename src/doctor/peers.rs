@@ -1,0 +1,67 @@
+//! What sets a node apart from the others.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::node::Node;
+use super::{Nodes, row};
+use crate::results::{Finding, Severity};
+
+struct Setting {
+    name: String,
+    value: String,
+    /// Whether the lower of two values is a fault, where they are numbers.
+    is_capacity: bool,
+    remedy: &'static str,
+}
+
+fn settings(node: &Node) -> Vec<Setting> {
+    const CONFIGURE: &str = "give all nodes the same image and settings";
+    let setting = |name: &str, value: String, remedy| Setting { name: name.into(), value, is_capacity: false, remedy };
+    let capacity = |name: &str, value, remedy| Setting { is_capacity: true, ..setting(name, value, remedy) };
+    let mut all = vec![
+        setting("the kernel", node.kernel.clone(), CONFIGURE),
+        setting("the CPU governor", row::governor(node), CONFIGURE),
+        setting("the limit on locked memory", row::locked_memory(node), CONFIGURE),
+        setting("the IOMMU", row::iommu(node), CONFIGURE),
+        capacity("the number of GPUs", node.gpus.len().to_string(), "`lspci` and `dmesg`, for one that fell off the bus"),
+        capacity("the number of active ports", node.active_ports().count().to_string(), "check the cables, and `lspci`"),
+    ];
+    let modules = Vec::from_iter(node.modules.iter().map(|(name, version)| format!("{name} {version}").trim().to_owned()));
+    all.push(setting("the set of drivers", modules.join(" + "), CONFIGURE));
+    for port in node.active_ports() {
+        let of_port = |what: &str| format!("the {what} of {port}");
+        all.push(setting(&of_port("firmware"), port.firmware.clone(), "burn one version on all: `mlxfwmanager`"));
+        all.push(setting(&of_port("board"), port.board.clone(), "check that this is the card that was ordered"));
+        all.extend(port.wire.as_ref().map(|it| capacity(&of_port("rate"), it.to_string(), "check its cable and its switch port")));
+        all.extend(port.card.uplink.narrowest().map(|it| setting(&of_port("PCIe"), it.current.to_string(), "use the same slot in all")));
+        all.extend(port.mtu.map(|mtu| setting(&of_port("MTU"), mtu.to_string(), CONFIGURE)));
+        let gid = port.gids.iter().flatten().find(|(_, address)| address.to_ipv4_mapped().is_some());
+        let remedy = "Railgauge finds it, but leave NCCL_IB_GID_INDEX and perftest's -x unset";
+        all.extend(gid.map(|(index, _)| setting(&of_port("IPv4 GID index"), index.to_string(), remedy)));
+    }
+    all
+}
+
+/// One finding for each value that is not the commonest.
+pub fn check(nodes: &Nodes) -> Vec<Finding> {
+    let mut by_name = BTreeMap::<_, BTreeMap<String, BTreeSet<usize>>>::new();
+    for (rank, node) in nodes.firsts() {
+        for Setting { name, value, is_capacity, remedy } in settings(node) {
+            by_name.entry((name, is_capacity, remedy)).or_default().entry(value).or_default().insert(rank);
+        }
+    }
+    let amount = |value: &str| value.split(' ').next().and_then(|it| it.parse::<f64>().ok()).unwrap_or(0.0);
+    let shown = |value: &str| if value.is_empty() { "none".into() } else { value.to_owned() };
+    let mut findings = Vec::new();
+    for ((name, is_capacity, remedy), values) in by_name {
+        // Of two that are equally common, the higher is the likelier to be right.
+        let commonest = values.iter().max_by_key(|(value, ranks)| (ranks.len(), amount(value) as u64));
+        let (usual, others) = commonest.expect("a setting has a value");
+        for (value, ranks) in values.iter().filter(|(value, _)| *value != usual) {
+            let message = format!("{}: {name} is {}, and {} on {}", nodes.name(ranks), shown(value), shown(usual), nodes.name(others));
+            let severity = if is_capacity && amount(value) < amount(usual) { Severity::Error } else { Severity::Warning };
+            findings.push(Finding::new(severity, message).on(ranks.iter().copied()).remedy(remedy));
+        }
+    }
+    findings
+}
