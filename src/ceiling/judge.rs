@@ -8,10 +8,10 @@ use crate::results::{Finding, PairRow, Severity, Sharing, human_size};
 use crate::site::{Placement, Site, name_ranks};
 
 /// Smaller messages are bound by the message rate of the adapter or the core, which no data sheet gives.
-const LEAST_JUDGED_BYTES: usize = 64 << 10;
+pub const LEAST_JUDGED_BYTES: usize = 64 << 10;
 const LOW_PERCENT_OF_LINK: f64 = 85.0;
 /// PCIe also carries read requests, descriptors, completions and credits, which its ceiling leaves out.
-const LOW_PERCENT_OF_PCIE: f64 = 75.0;
+pub const LOW_PERCENT_OF_PCIE: f64 = 75.0;
 /// A payload size of 512 where 256 was assumed is worth 4.5%. Beyond that the ceiling is wrong.
 const IMPOSSIBLE_PERCENT: f64 = 105.0;
 /// Twice what is in flight at 400 Gb/s over a round trip of 10 µs.

@@ -6,7 +6,7 @@ mod sharing;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::judge::{Judge, check_threshold};
+pub use self::judge::{Judge, LEAST_JUDGED_BYTES, LOW_PERCENT_OF_PCIE, check_threshold};
 use self::packets::{Message, Way};
 use self::sharing::Flow;
 use crate::plan::{Case, Mem, Op, QpType};

@@ -32,6 +32,9 @@ pub struct EndpointRecord {
     pub receive_gbit_per_s: Option<f32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub latency_us: Option<f32>,
+    /// Of the lower of its two rates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ceiling_percent: Option<f32>,
     /// Whether an error blames it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub excluded: Option<bool>,
@@ -90,6 +93,7 @@ impl Summary {
             send_gbit_per_s: rates[index][0],
             receive_gbit_per_s: rates[index][1],
             latency_us: analysis.latencies[index].into_iter().flatten().next(),
+            ceiling_percent: None,
             excluded: excluded.contains(&index).then_some(true),
         };
         let endpoints = matrix.endpoints.iter().enumerate().map(record).collect();
@@ -113,6 +117,7 @@ impl Tabular for EndpointRecord {
             Cell::new("rank", 5, self.endpoint.rank),
             figure("send Gb/s", self.send_gbit_per_s),
             figure("receive Gb/s", self.receive_gbit_per_s),
+            Cell::new("of ceiling", 10, self.ceiling_percent.map_or("unknown".into(), |it| format!("{it:.1}%"))),
             figure("latency µs", self.latency_us),
             Cell::new("avoid", 5, if self.excluded == Some(true) { "yes" } else { "-" }),
         ]

@@ -7,6 +7,7 @@ use railgauge_transfer::{Error, ErrorKind, Job, Result};
 
 use super::probe::{Answer, Order, Probe};
 use super::roster::Roster;
+use crate::counters::Counters;
 use crate::payload::Payload;
 use crate::plan::Op;
 use crate::results::{Finding, Latency, Link, Severity, TransportName};
@@ -177,6 +178,20 @@ impl<'a> Starter<'a> {
             .into_iter()
             .filter_map(|endpoint| Some((endpoint, answers[rank_of(endpoint)].take()?)))
             .collect())
+    }
+
+    /// Those of each endpoint that has an adapter and is alive.
+    pub fn counters(&mut self) -> Result<BTreeMap<usize, Counters>> {
+        let (mut all, roster) = (BTreeMap::new(), self.roster);
+        for rail in &roster.rails {
+            let orders = rail.iter().filter_map(|&it| Some((it, Order::Count(roster.adapters[it]?))));
+            for (endpoint, answer) in self.ask(orders.collect())? {
+                if let Ok(Answer::Counters(counters)) = answer {
+                    all.insert(endpoint, counters);
+                }
+            }
+        }
+        Ok(all)
     }
 
     pub fn dismiss(&mut self) -> Result<()> {

@@ -1,5 +1,6 @@
 //! A rank's part in a heat. All transfers are one-sided, so a receiver's cores take no part.
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use railgauge_transfer::{
@@ -9,6 +10,7 @@ use railgauge_transfer::{
 use serde::{Deserialize, Serialize};
 
 use crate::cli::{AdapterFlags, TransportChoice};
+use crate::counters::Counters;
 use crate::payload::Payload;
 use crate::results::Latency;
 use crate::site::adapter::{self, Offer};
@@ -51,6 +53,8 @@ pub enum Order {
         laps: usize,
     },
     Check,
+    /// For that adapter's counters.
+    Count(usize),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -67,12 +71,14 @@ pub enum Answer {
         seconds: f64,
     },
     Wrong(String),
+    Counters(Counters),
 }
 
 pub struct Probe {
     /// Each adapter that opened, with the rank's cores that are near it.
     adapters: Vec<Option<(Verbs, Vec<usize>)>>,
     cpus: Vec<usize>,
+    sysfs: PathBuf,
     watch: Watch,
     ends: Option<Box<dyn Obeys>>,
 }
@@ -103,7 +109,7 @@ impl Probe {
                 cpus.iter().copied().filter(|cpu| near.contains(cpu)).collect(),
             ))
         });
-        let probe = Self { adapters: adapters.collect(), cpus, watch: job.watch().clone(), ends: None };
+        let probe = Self { adapters: adapters.collect(), cpus, sysfs: flags.sysfs.clone(), watch: job.watch().clone(), ends: None };
         Ok((probe, job.gather_each(Equipment { facts, adapters: offers })?))
     }
 
@@ -111,6 +117,10 @@ impl Probe {
         self.watch.note_progress();
         match order {
             Order::Rest => Ok(Answer::Done),
+            Order::Count(adapter) => {
+                let counters = self.adapters[adapter].as_ref().map(|(verbs, _)| Counters::of(&self.sysfs, verbs.port()));
+                Ok(Answer::Counters(counters.unwrap_or_default()))
+            }
             Order::Open { adapter, payload: (seed, len), pairs } => {
                 self.ends = None;
                 let (payload, adapter) =

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use railgauge_transfer::{Error, ErrorKind, Result};
 
 use super::probe::Equipment;
+use crate::ceiling;
 use crate::cli::{Invocation, TransportChoice};
 use crate::results::{Finding, Link, Path, RankRecord, Severity};
 use crate::scan::matrix::{Endpoint, Matrix};
@@ -15,6 +16,8 @@ pub struct Roster {
     pub endpoints: Vec<Endpoint>,
     /// For each endpoint, which of its rank's adapters it is. None in shared memory.
     pub adapters: Vec<Option<usize>>,
+    /// For each endpoint, the Gb/s that its link and PCIe allow the scan's writes, if that is known.
+    pub ceilings: Vec<Option<f64>>,
     /// Each has at most one endpoint of a node.
     pub rails: Vec<Vec<usize>>,
     pub records: Vec<RankRecord>,
@@ -43,7 +46,7 @@ impl Seat<'_> {
 }
 
 impl Roster {
-    pub fn new(equipment: Vec<Result<Equipment>>, invocation: &Invocation) -> Result<Self> {
+    pub fn new(equipment: Vec<Result<Equipment>>, invocation: &Invocation, bytes: usize) -> Result<Self> {
         let ranks = equipment.into_iter().collect::<Result<Vec<_>>>()?;
         let is_one_host = ranks.iter().all(|rank| rank.facts.node() == ranks[0].facts.node());
         let offers = || ranks.iter().flat_map(|rank| rank.adapters.iter().flatten());
@@ -51,6 +54,7 @@ impl Roster {
         let mut roster = Self {
             endpoints: Vec::new(),
             adapters: Vec::new(),
+            ceilings: Vec::new(),
             rails: Vec::new(),
             records: ranks.iter().map(record).collect(),
             link: offers().map(|offer| offer.record.link).max().unwrap_or(Link::SharedMemory),
@@ -107,7 +111,7 @@ impl Roster {
                 rails[rail].push((endpoint, seat));
             }
         }
-        rails.into_iter().for_each(|rail| roster.add_rail(rail, &ranks));
+        rails.into_iter().for_each(|rail| roster.add_rail(rail, &ranks, bytes));
         if roster.endpoints.len() > Matrix::MOST_ENDPOINTS {
             let message = format!("could not scan more than {} endpoints", Matrix::MOST_ENDPOINTS);
             return Err(Error::new(ErrorKind::InvalidInput, message)
@@ -128,7 +132,7 @@ impl Roster {
         self.bad_hosts.insert(equipment.facts.host.clone());
     }
 
-    fn add_rail(&mut self, rail: Vec<(Endpoint, Seat)>, ranks: &[Equipment]) {
+    fn add_rail(&mut self, rail: Vec<(Endpoint, Seat)>, ranks: &[Equipment], bytes: usize) {
         let is_far = |(_, seat): &&(Endpoint, Seat)| {
             let near = seat.adapter.map_or(&[][..], |(_, offer)| &offer.near_cpus);
             !near.is_empty() && !ranks[seat.rank].facts.cpus.iter().any(|cpu| near.contains(&cpu.id))
@@ -149,6 +153,9 @@ impl Roster {
         self.rails.push((self.endpoints.len()..).take(rail.len()).collect());
         for (endpoint, seat) in rail {
             self.endpoints.push(endpoint);
+            self.ceilings.push(seat.adapter.and_then(|(_, offer)| {
+                Some(ceiling::of_port(offer.wire.as_ref()?, &offer.uplink, offer.record.mtu, bytes).0)
+            }));
             self.adapters.push(seat.adapter.map(|(index, _)| index));
         }
     }
