@@ -3,7 +3,15 @@
 use super::graph::{Classes, Graph, NONE};
 use super::refine::{Balance, Refiner, Score};
 use super::search::Search;
-use super::tune;
+
+const CROSSING_CHANCE: f64 = 0.5;
+const MOST_LOOSENESS: i64 = 3;
+const COARSEST: usize = 24;
+const MOST_GROWN: usize = 4;
+/// Chance adds up to this share to a tie, so that cycles differ.
+const MATCHING_NOISE: f32 = 0.3;
+/// A mate's least tie, as a share of the vertex's strongest.
+const WEAKEST_MATE: f32 = 0.25;
 
 pub struct Bisection {
     pub sides: Vec<u8>,
@@ -22,7 +30,7 @@ pub fn bisect(graph: &Graph, balance: Balance, tries: usize, search: &mut Search
         if other.score < best.score {
             std::mem::swap(&mut best, &mut other);
         }
-        if other.score != best.score && cycle.search.rng.f64() < tune("CROSS", 0.5) {
+        if other.score != best.score && cycle.search.rng.f64() < CROSSING_CHANCE {
             let both: Vec<_> =
                 best.sides.iter().zip(&other.sides).map(|(best, other)| best | other << 1).collect();
             let child = cycle.run(graph, Some(&both));
@@ -47,14 +55,14 @@ impl Cycle<'_> {
     /// With `parents`, whose bits are the sides in earlier bisections, no edge that one of them cuts is
     /// contracted, and the cycle starts from the bisection in the lowest bit.
     fn run(&mut self, graph: &Graph, parents: Option<&[u8]>) -> Bisection {
-        self.looseness = self.search.rng.i64(1..=tune("LOOSE", 3.0) as i64);
+        self.looseness = self.search.rng.i64(1..=MOST_LOOSENESS);
         self.descend(graph, parents)
     }
 
     fn descend(&mut self, graph: &Graph, parents: Option<&[u8]>) -> Bisection {
         let largest = graph.sizes.iter().max().map_or(1, |&size| i64::from(size));
         let balance = self.balance.widened(if largest == 1 { 0 } else { largest * self.looseness / 2 });
-        let pairs = (graph.len() > tune("COARSE", 24.0) as usize).then(|| self.matching(graph, parents));
+        let pairs = (graph.len() > COARSEST).then(|| self.matching(graph, parents));
         let mut sides = match (pairs.filter(|pairs| pairs.len() * 20 < graph.len() * 19), parents) {
             (Some(pairs), _) => {
                 let inherit = |parents: &[u8]| {
@@ -78,7 +86,7 @@ impl Cycle<'_> {
             sides[self.search.rng.usize(..graph.len())] = 1 - side;
             Bisection { score: self.refiner.refine(graph, &mut sides, balance, self.search), sides }
         };
-        let attempts = (self.ranks / 64).clamp(1, tune("GROW", 4.0) as usize);
+        let attempts = (self.ranks / 64).clamp(1, MOST_GROWN);
         (0..attempts).map(attempt).min_by_key(|grown| grown.score).expect("there is an attempt")
     }
 
@@ -90,8 +98,6 @@ impl Cycle<'_> {
         order.chunks_mut(4096).for_each(|near| rng.shuffle(near));
         let size_limit = (self.ranks as u32 / 10).max(2);
         let (mut mates, mut loner) = (vec![NONE; graph.len()], None);
-        let noise = tune("NOISE", 0.3) as f32;
-        let picky = tune("PICKY", 0.25) as f32;
         for vertex in order.into_iter().map(|vertex| vertex as usize) {
             if mates[vertex] != NONE {
                 continue;
@@ -107,7 +113,7 @@ impl Cycle<'_> {
                     let tie = (weight as f32).powi(2) / graph.sizes[to] as f32;
                     strongest = strongest.max(tie);
                     if mates[to] == NONE {
-                        let rating = tie * (1.0 + noise * rng.f32());
+                        let rating = tie * (1.0 + MATCHING_NOISE * rng.f32());
                         if rating > best {
                             (mate, best) = (to, rating);
                         }
@@ -115,7 +121,7 @@ impl Cycle<'_> {
                 }
             }
             // Better to wait a level than to hide a light edge, which is where the cut belongs.
-            if best < strongest * picky {
+            if best < strongest * WEAKEST_MATE {
                 continue;
             }
             if graph.edges(vertex).is_empty() {

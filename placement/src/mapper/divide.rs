@@ -4,7 +4,14 @@ use super::bisect::bisect;
 use super::graph::{Classes, Graph};
 use super::refine::Balance;
 use super::search::Search;
-use super::tune;
+
+/// The first cut gets at least one part in so many of the budget, since all below it depends on it.
+const FIRST_CUT_SHARE: u64 = 3;
+/// A share pays for about so many whole divisions.
+const RIVALS: u64 = 6;
+const MOST_TRIES: u64 = 8;
+/// How often a split ignores the factors of the count.
+const ANY_SPLIT: f64 = 0.1;
 
 #[derive(Clone)]
 pub struct Division {
@@ -42,8 +49,8 @@ pub fn improve(
         return best;
     }
     let depth = u64::from(capacities.len().next_power_of_two().ilog2());
-    let (began, share) = (search.work, budget / depth.min(tune("SHARE", 3.0) as u64));
-    let tries = tries_for(graph, capacities.len(), share / tune("ROLL", 6.0) as u64);
+    let (began, share) = (search.work, budget / depth.min(FIRST_CUT_SHARE));
+    let tries = tries_for(graph, capacities.len(), share / RIVALS);
     while search.work - began < share {
         for other in search.each(2, |_, search| divide(graph, capacities, tries, search)) {
             if other.cut <= best.cut {
@@ -65,7 +72,7 @@ pub fn improve(
 /// The tries for each cut with which one division takes about `budget`.
 pub fn tries_for(graph: &Graph, parts: usize, budget: u64) -> usize {
     let one_try = 30 * graph.volume() * u64::from(parts.next_power_of_two().ilog2().max(1));
-    (budget / one_try).clamp(1, tune("TRIES", 8.0) as u64) as usize
+    (budget / one_try).clamp(1, MOST_TRIES) as usize
 }
 
 fn join(
@@ -93,7 +100,7 @@ fn join(
 /// Near the middle, and in a ratio that a factor of `count` allows: 15 parts go 5:10 or 6:9 more than 7:8.
 fn choose_split(count: usize, search: &mut Search) -> usize {
     let factors = Vec::from_iter((2..=count).filter(|&factor| count.is_multiple_of(factor)));
-    if search.rng.f64() < tune("ANY", 0.1) {
+    if search.rng.f64() < ANY_SPLIT {
         return search.rng.usize(count.div_ceil(4)..=count / 2);
     }
     // The smaller factors come up more often.

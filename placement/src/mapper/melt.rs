@@ -6,6 +6,10 @@ use super::search::Search;
 
 /// The most cells that the table of ties may have.
 const MOST_TIES: usize = 1 << 22;
+/// The first temperature, as a share of the mean pull on a vertex.
+const HEAT: f64 = 0.2;
+/// The first price of crowding, as a share of that temperature.
+const PRICE: f64 = 0.3;
 
 /// Melts `parts` and cools them again, twice over. None if the graph is too large for that.
 pub fn melt(
@@ -49,9 +53,8 @@ impl<'a> Melt<'a> {
         let graph = self.graph;
         let pull =
             |vertex| graph.edges(vertex).iter().map(|edge| edge.1 as f64 * edge.1 as f64).sum::<f64>().sqrt();
-        let mut temperature =
-            super::tune("HEAT", 0.2) * (0..graph.len()).map(pull).sum::<f64>() / graph.len() as f64;
-        let mut price = temperature * super::tune("PRICE", 0.3);
+        let mut temperature = HEAT * (0..graph.len()).map(pull).sum::<f64>() / graph.len() as f64;
+        let mut price = temperature * PRICE;
         for stage in 0..STAGES {
             let end = search.work + budget / STAGES;
             while search.work < end {

@@ -21,15 +21,6 @@ use crate::error::refuse;
 use crate::machine::Matrix;
 use crate::{Baseline, Machine, Plan, Result, Traffic, bound};
 
-pub fn tune(name: &'static str, default: f64) -> f64 {
-    static T: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| {
-        std::env::vars()
-            .filter_map(|(k, v)| Some((k.strip_prefix("T_")?.to_string(), v.parse().ok()?)))
-            .collect()
-    });
-    T.iter().find(|it| it.0 == name).map_or(default, |it| it.1)
-}
-
 /// The work that two cores of a current server do in a second.
 const WORK_PER_EFFORT: f64 = 7e8;
 

@@ -5,7 +5,12 @@ use super::graph::Graph;
 use super::melt::melt;
 use super::refine::{Balance, Refiner};
 use super::search::Search;
-use super::tune;
+
+/// Without a gain in so many passes over the graph, the rest of the budget is better spent further down.
+const PATIENCE: u64 = 20_000;
+const LARGEST_NEIGHBOURHOOD: usize = 8;
+/// Refining seldom saves a fresh division that cuts more than this times the old one.
+const WORTH_REFINING: f64 = 1.15;
 
 /// Each vertex's part. The capacities must have room for all of them.
 pub fn partition(graph: &Graph, capacities: &[u32], budget: u64, search: &mut Search) -> Vec<u32> {
@@ -32,7 +37,7 @@ pub fn partition(graph: &Graph, capacities: &[u32], budget: u64, search: &mut Se
         search.each(counts.len(), |index, search| divide(graph, &capacities[..counts[index]], tries, search));
     let (count, start) =
         counts.into_iter().zip(starts).min_by_key(|(_, start)| start.cut).expect("there is a start");
-    let share = ((budget as f64 * tune("DIV", 0.5)) as u64).saturating_sub(search.work - began);
+    let share = (budget / 2).saturating_sub(search.work - began);
     let division = improve(graph, &capacities[..count], start, share, search);
 
     // Where much of the weight is cut anyway, a short melt shows whether a long one is worth the work.
@@ -50,7 +55,7 @@ pub fn partition(graph: &Graph, capacities: &[u32], budget: u64, search: &mut Se
     }
 
     let mut parts = Parts::new(graph, &capacities, best, cut);
-    let (mut last_gain, patience) = (search.work, tune("STALL", 20000.0) as u64 * graph.volume());
+    let (mut last_gain, patience) = (search.work, PATIENCE * graph.volume());
     while parts.cut > 0 && search.work - began < budget && search.work - last_gain < patience {
         let before = parts.cut;
         parts.redivide(budget - (search.work - began), search);
@@ -96,7 +101,7 @@ impl<'a> Parts<'a> {
 
     /// Covers the parts with small neighbourhoods, and divides each again. Equal cuts are taken too, to drift.
     fn redivide(&mut self, budget: u64, search: &mut Search) {
-        let largest = (tune("HOOD", 8.0) as usize).min(self.members.len());
+        let largest = LARGEST_NEIGHBOURHOOD.min(self.members.len());
         let size = search.rng.usize(2..=largest);
         let neighbourhoods = self.neighbourhoods(size, budget, search);
         let changes =
@@ -159,9 +164,9 @@ impl<'a> Parts<'a> {
         search.work += 6 * graph.volume();
         let before = graph.cut(&Vec::from_iter(vertices.iter().map(|&vertex| self.of[vertex as usize])));
         let capacities = Vec::from_iter(chosen.iter().map(|&part| self.capacities[part]));
-        let division = divide(&graph, &capacities, tune("LTRIES", 1.0) as usize, search);
+        let division = divide(&graph, &capacities, 1, search);
         let mut parts = Parts::new(&graph, &capacities, division.parts, division.cut);
-        if chosen.len() > 2 && (parts.cut as f64) < before as f64 * tune("HOPE", 1.15) {
+        if chosen.len() > 2 && (parts.cut as f64) < before as f64 * WORTH_REFINING {
             parts.refine_pairs(search);
         }
         let gain = before - parts.cut;

@@ -2,7 +2,6 @@
 
 mod any_gpu;
 #[path = "../operations/kit.rs"]
-#[expect(dead_code, reason = "it serves other tests too")]
 mod kit;
 mod with_adapter;
 #[path = "../operations/yardsticks.rs"]
