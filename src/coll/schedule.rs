@@ -23,6 +23,7 @@ pub struct Venue<'a> {
     pub paths: Paths,
     pub ranks_per_node: Option<usize>,
     pub tuning: &'a Tuning,
+    pub machine: Machine,
     pub watch: &'a Watch,
 }
 
@@ -79,7 +80,7 @@ impl Venue<'_> {
             (call.input_len(1, ranks).saturating_add(call.output_len(ranks))).saturating_mul(copies);
         site.check_room(on_each(operands), layout.paths() != Paths::SharedMemory)?;
         let chosen = entry.algorithm.or_else(|| self.tuning.choose(layout, &call, case.buffers));
-        let algorithm = chosen.map_or_else(|| Machine::default().choose(layout, &call), Ok)?;
+        let algorithm = chosen.map_or_else(|| self.machine.choose(layout, &call), Ok)?;
         let is_forwarded = algorithm == Algorithm::NicForward;
         site.check_memory(is_forwarded.then_some(Allocation { rank: 0, mem: Mem::Nic, bytes: 0, count: 1 }))?;
         // Rank 0 leads, so it needs the most. Smaller sizes keep their scratch memory, which is as much again.

@@ -59,6 +59,7 @@ pub fn direct(
         paths: coll::paths(invocation.adapter.transport, station.verbs.is_some()),
         ranks_per_node: invocation.job.ranks_per_node.map(|ranks| ranks as usize),
         tuning: &keepers.tuning,
+        machine: railgauge_collectives::Machine::of_this_host(),
         watch: job.watch(),
     };
     let sessions = suite

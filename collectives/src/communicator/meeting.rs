@@ -23,13 +23,13 @@ pub struct Options {
     pub adapters: Vec<Verbs>,
     /// Rank 0's holds for all. Default: its [file](Tuning::default_path), if there is one.
     pub tuning: Option<Tuning>,
-    /// What the cost model assumes, where it has to choose. Default: [`Machine::default`].
+    /// What the cost model assumes, where it has to choose. Rank 0's holds for all. Default: [`Machine::of_this_host`].
     pub machine: Machine,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        let (memory, paths, machine) = (Memory::Host, Paths::Mixed, Machine::default());
+        let (memory, paths, machine) = (Memory::Host, Paths::Mixed, Machine::of_this_host());
         Self { memory, paths, ranks_per_node: None, adapters: Vec::new(), tuning: None, machine }
     }
 }
@@ -49,6 +49,7 @@ pub(super) struct Meeting {
     pub layout: Layout,
     pub adapters: Vec<Verbs>,
     pub tuning: Tuning,
+    pub machine: Machine,
     /// Whether this rank's machine has more ranks than CPUs for them.
     pub is_crowded: bool,
 }
@@ -57,6 +58,7 @@ pub(super) fn meet(job: &mut Job, options: &Options) -> Result<Meeting> {
     let everyone = job.gather(introduce(job, options))?;
     let settled = (job.rank() == 0).then(|| settle(&everyone, options)).transpose()?;
     let (nodes, rails, tuning): (Vec<usize>, usize, Tuning) = job.broadcast(settled)?;
+    let machine = job.broadcast(Some(options.machine))?;
     let is_crowded = job.scatter(crowding(&everyone))?;
     let layout =
         Layout::new(nodes)?.with_paths(options.paths).with_adapters(rails).with_memory(options.memory);
@@ -65,7 +67,7 @@ pub(super) fn meet(job: &mut Job, options: &Options) -> Result<Meeting> {
         [] => vec![Verbs::open(&VerbsOptions::default())?],
         adapters => adapters[..layout.adapters()].to_vec(),
     };
-    Ok(Meeting { layout, adapters, tuning, is_crowded })
+    Ok(Meeting { layout, adapters, tuning, machine, is_crowded })
 }
 
 fn introduce(job: &Job, options: &Options) -> Introduction {

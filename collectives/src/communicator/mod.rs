@@ -66,12 +66,13 @@ impl<'job> Communicator<'job> {
     /// the job.
     pub fn new(job: &'job mut Job, options: &Options) -> Result<Self> {
         let open = |job: &mut Job| {
-            let meeting::Meeting { layout, adapters, tuning, is_crowded } = meeting::meet(job, options)?;
+            let meeting::Meeting { layout, adapters, tuning, machine, is_crowded } =
+                meeting::meet(job, options)?;
             let mover = Mover::new(options.memory, &adapters, job.watch())?;
-            Ok((mover, Network::new(job.rank(), layout, adapters)?, tuning, is_crowded))
+            Ok((mover, Network::new(job.rank(), layout, adapters)?, tuning, machine, is_crowded))
         };
-        let (mover, network, tuning, is_crowded) = open(job).map_err(|error| job.fail(error))?;
-        let (id, machine, plans) = (unique_id(), options.machine, Vec::new());
+        let (mover, network, tuning, machine, is_crowded) = open(job).map_err(|error| job.fail(error))?;
+        let (id, plans) = (unique_id(), Vec::new());
         Ok(Self {
             mover,
             job,

@@ -1,8 +1,12 @@
 //! The parameters of the model.
 
+use std::io::{BufRead, BufReader};
+
+use serde::{Deserialize, Serialize};
+
 /// A cluster as the cost model sees it: LogGP between nodes, and a memory that a node's cores share.
 /// Change the fields of a [`preset`](Self::preset).
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Machine {
     /// L: from the end of a post until a small message is seen on another node, in µs.
@@ -19,6 +23,8 @@ pub struct Machine {
     pub core_gbit_per_s: f64,
     /// The rate at which all cores and adapters of a node together copy.
     pub node_gbit_per_s: f64,
+    /// The time of a copy into memory that another core has read, as a multiple of a plain copy's.
+    pub push_factor: f64,
 }
 
 impl Machine {
@@ -43,7 +49,17 @@ impl Machine {
             line_us,
             core_gbit_per_s,
             node_gbit_per_s,
+            push_factor: 1.0,
         })
+    }
+
+    /// The default, with what this host's processor is known to change in it.
+    pub fn of_this_host() -> Self {
+        // On EPYC a large allgather took twice as long by pushing as by pulling. On Xeon pushing was the faster.
+        let cpus = std::fs::File::open("/proc/cpuinfo").map(BufReader::new);
+        let is_amd =
+            cpus.is_ok_and(|it| it.lines().take(4).flatten().any(|line| line.ends_with("AuthenticAMD")));
+        Self { push_factor: if is_amd { 2.0 } else { 1.0 }, ..Self::default() }
     }
 }
 

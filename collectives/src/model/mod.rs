@@ -227,6 +227,7 @@ impl RankPricer<'_> {
         let passes = match (protocol, is_send) {
             (Protocol::Eager | Protocol::Pull, false) if is_near => PULL_FACTOR,
             (Protocol::Local, _) if load.has_pushed => FUSED_FACTOR,
+            (Protocol::Push, true) if self.layout.is_on_host() => machine.push_factor,
             (Protocol::Local | Protocol::Eager, _) | (Protocol::Push, true) => 1.0,
             (Protocol::Write, false) if folds => 1.0,
             _ => 0.0,

@@ -88,3 +88,11 @@ fn for_slices_the_choice_keeps_peers_out_of_the_output() {
     let choice = |are_slices| Machine::default().choose_for(&layout, &call, [are_slices; 2]).unwrap();
     assert_eq!([choice(false), choice(true)], [Algorithm::Direct, Algorithm::DirectRead]);
 }
+
+#[test]
+fn where_a_push_is_dear_large_blocks_are_pulled() {
+    let (layout, machine) =
+        (Layout::regular(1, 2).unwrap(), Machine { push_factor: 2.0, ..Machine::default() });
+    let choices = [8, 64 << 10].map(|bytes| machine.choose(&layout, &Call::allgather(bytes)).unwrap());
+    assert_eq!(choices, [Algorithm::Direct, Algorithm::DirectRead]);
+}
