@@ -130,7 +130,8 @@ impl Counters {
 
     /// Such as `symbol_error 3, port_rcv_errors 1`.
     pub fn above_zero(&self) -> Option<String> {
-        let each = self.0.iter().filter(|(_, value)| **value > 0).map(|(name, value)| format!("{name} {value}"));
+        let each =
+            self.0.iter().filter(|(_, value)| **value > 0).map(|(name, value)| format!("{name} {value}"));
         Some(Vec::from_iter(each).join(", ")).filter(|text| !text.is_empty())
     }
 
@@ -147,7 +148,8 @@ impl Counters {
             let message = format!("{port} counted {what} during the run: {rises}");
             (!rises.is_empty()).then(|| Finding::new(*severity, message).remedy(*remedy))
         });
-        let stuck = STOPS.iter().filter(|(name, stop)| [self, before].map(|it| it.0.get(*name)) == [Some(stop); 2]);
+        let stuck =
+            STOPS.iter().filter(|(name, stop)| [self, before].map(|it| it.0.get(*name)) == [Some(stop); 2]);
         let stuck = stuck.map(|(name, _)| {
             Finding::new(Severity::Warning, format!("{port} cannot count further: {name} is at its maximum"))
                 .remedy("reset the counters with `perfquery -R`, and run again")
@@ -184,8 +186,9 @@ mod tests {
     use super::*;
 
     fn messages(before: &[(&str, u64)], after: &[(&str, u64)]) -> Vec<String> {
-        let counters =
-            |values: &[(&str, u64)]| Counters(values.iter().map(|&(name, value)| (name.into(), value)).collect());
+        let counters = |values: &[(&str, u64)]| {
+            Counters(values.iter().map(|&(name, value)| (name.into(), value)).collect())
+        };
         counters(after).findings_since(&counters(before), "p").into_iter().map(|it| it.message).collect()
     }
 
@@ -194,7 +197,10 @@ mod tests {
         assert!(messages(&[("symbol_error", 9)], &[("symbol_error", 9), ("np_cnp_sent", 4)]).is_empty());
         assert_eq!(
             messages(&[("symbol_error", 9), ("np_cnp_sent", 1)], &[("symbol_error", 2), ("np_cnp_sent", 4)]),
-            ["p counted link errors during the run: symbol_error +2", "p counted congestion during the run: np_cnp_sent +3"]
+            [
+                "p counted link errors during the run: symbol_error +2",
+                "p counted congestion during the run: np_cnp_sent +3"
+            ]
         );
     }
 

@@ -27,7 +27,10 @@ fn limit(text: &str) -> Result<f64, String> {
 impl Thresholds {
     /// These, and `fallback`'s where they have none.
     pub fn or(self, fallback: &Self) -> Self {
-        Self { min_gbit: self.min_gbit.or(fallback.min_gbit), max_latency: self.max_latency.or(fallback.max_latency) }
+        Self {
+            min_gbit: self.min_gbit.or(fallback.min_gbit),
+            max_latency: self.max_latency.or(fallback.max_latency),
+        }
     }
 
     pub fn is_any_set(&self) -> bool {
@@ -38,16 +41,21 @@ impl Thresholds {
         let slow = gbit_per_s.zip(self.min_gbit).filter(|(rate, least)| rate < least).map(|(rate, least)| {
             format!("{what} reached {} Gb/s, and min-gbit is {least}", significant(rate))
         });
-        let late = p50_us.zip(self.max_latency).filter(|(latency, most)| latency > most).map(|(latency, most)| {
-            format!("{what} took {} µs, and max-latency is {most}", significant(latency))
-        });
+        let late =
+            p50_us.zip(self.max_latency).filter(|(latency, most)| latency > most).map(|(latency, most)| {
+                format!("{what} took {} µs, and max-latency is {most}", significant(latency))
+            });
         let remedy = "`railgauge doctor` on these nodes; `railgauge scan`, to tell a node from the fabric";
-        slow.into_iter().chain(late).map(|message| Finding::new(Severity::Error, message).remedy(remedy)).collect()
+        slow.into_iter()
+            .chain(late)
+            .map(|message| Finding::new(Severity::Error, message).remedy(remedy))
+            .collect()
     }
 
     /// Each pair by itself, since a total would hide a slow one.
     pub fn judge_pairs(&self, site: &Site, case: impl Display, row: &PairRow) -> Vec<Finding> {
-        let pair_of = |&StreamRecord { peers: [one, other], .. }: &StreamRecord| [one.min(other), one.max(other)];
+        let pair_of =
+            |&StreamRecord { peers: [one, other], .. }: &StreamRecord| [one.min(other), one.max(other)];
         let mut streams = Vec::from_iter(row.streams.iter().filter(|_| self.is_any_set()));
         streams.sort_by_key(|stream| pair_of(stream));
         let of_pair = |streams: &[&StreamRecord]| {

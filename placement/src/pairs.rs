@@ -153,14 +153,10 @@ impl Reader {
         };
         let is_known = |name: Option<&str>| name.is_some_and(|name| self.ids.contains_key(name.as_bytes()));
         let has_known_ends = is_known(source) && is_known(destination);
-        if text::is_words(&cells) && self.take_header(&cells)? || line.starts_with('#') {
-            return Ok(None);
-        } else if !(starts_as_number(latency) || starts_as_number(bandwidth) || has_known_ends) {
-            return Ok(None);
-        } else if self.separator == b' '
-            && cells.len() > 4
-            && !(starts_as_number(latency) && starts_as_number(bandwidth))
-        {
+        let figures = [latency, bandwidth].map(starts_as_number);
+        let is_sentence = self.separator == b' ' && cells.len() > 4 && figures != [true; 2];
+        let is_noise = line.starts_with('#') || is_sentence || figures == [false; 2] && !has_known_ends;
+        if text::is_words(&cells) && self.take_header(&cells)? || is_noise {
             return Ok(None);
         }
         let (Some(source), Some(destination), true) = (source, destination, latency.or(bandwidth).is_some())

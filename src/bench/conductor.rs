@@ -145,7 +145,12 @@ impl<'a> Conductor<'a> {
         let uncertainty_percent = self.steadiness.uncertainty_percent();
         let is_steady =
             uncertainty_percent.is_some_and(|percent| percent <= self.case.effort.precision_percent);
-        Verdict { seconds: self.total.seconds, uncertainty_percent, is_steady, peak_messages_per_s: self.peak_messages_per_s }
+        Verdict {
+            seconds: self.total.seconds,
+            uncertainty_percent,
+            is_steady,
+            peak_messages_per_s: self.peak_messages_per_s,
+        }
     }
 }
 

@@ -120,7 +120,12 @@ impl<'a> Judge<'a> {
 
     fn note(&mut self, cause: Cause, percent: f64, finding: Finding) {
         let Some(known) = self.shortfalls.iter_mut().find(|known| known.cause == cause) else {
-            return self.shortfalls.push(Shortfall { cause, rows: 1, lowest_percent: percent, lowest: finding });
+            return self.shortfalls.push(Shortfall {
+                cause,
+                rows: 1,
+                lowest_percent: percent,
+                lowest: finding,
+            });
         };
         known.rows += 1;
         if percent < known.lowest_percent {
@@ -135,7 +140,8 @@ impl<'a> Judge<'a> {
                 let mut troubled = counted.iter().flat_map(|finding| &finding.ranks);
                 troubled.any(|&other| self.site.port_of(other) == self.site.port_of(*rank))
             };
-            let cause = if cause == UNEXPLAINED && lowest.ranks.iter().any(is_counted) { COUNTED } else { cause };
+            let cause =
+                if cause == UNEXPLAINED && lowest.ranks.iter().any(is_counted) { COUNTED } else { cause };
             let others = if rows > 1 { format!(", the lowest of {rows} low rows") } else { String::new() };
             let message = format!("{}{others}. Likely cause: {}", lowest.message, cause.why);
             Finding { message, ..lowest }.remedy(cause.remedy)
@@ -191,7 +197,10 @@ impl<'a> Judge<'a> {
         } else if !placement.far_ranks.is_empty() {
             ("buffers on another socket than the adapter", "bind each rank near its adapter, or not at all")
         } else if case.op == Op::Read && case.qps * case.threads == 1 {
-            ("the adapter's limit on reads in flight on one queue pair, unless writes are slow too", "--qps 4")
+            (
+                "the adapter's limit on reads in flight on one queue pair, unless writes are slow too",
+                "--qps 4",
+            )
         } else {
             return UNEXPLAINED;
         };

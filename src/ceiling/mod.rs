@@ -47,7 +47,8 @@ struct Channel<'a> {
 pub fn of_port(wire: &Wire, uplink: &Uplink, mtu: usize, bytes: usize) -> (f64, Bound) {
     let message = Message { op: Op::Write, qp_type: QpType::Rc, bytes, mtu };
     let link = message.over_wire(wire);
-    let pcie = uplink.narrowest().map(|hop| message.over_pcie(hop.current, uplink.max_payload, Way::Received));
+    let pcie =
+        uplink.narrowest().map(|hop| message.over_pcie(hop.current, uplink.max_payload, Way::Received));
     pcie.filter(|&pcie| pcie < link).map_or((link, Bound::Link), |pcie| (pcie, Bound::Pcie))
 }
 

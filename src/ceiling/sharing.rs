@@ -18,7 +18,9 @@ pub fn fill<C: Hash + Eq>(flows: &[Flow<C>]) -> (f64, Ceiling) {
         // The share of each channel that one more Gb/s for every rising flow takes.
         let mut cost = HashMap::<&C, f64>::new();
         let passes = rising.iter().copied().flatten();
-        passes.clone().for_each(|(channel, alone)| *cost.entry(channel).or_default() += 1.0 / alone.gbit_per_s);
+        passes
+            .clone()
+            .for_each(|(channel, alone)| *cost.entry(channel).or_default() += 1.0 / alone.gbit_per_s);
         let room = |channel: &C| (1.0 - used.get(channel).unwrap_or(&0.0)) / cost[channel];
         let (step, tightest) = passes
             .map(|(channel, alone)| (room(channel), *alone))

@@ -32,7 +32,13 @@ pub struct JobFlags {
 impl JobFlags {
     /// As when none is given.
     pub fn alone() -> Self {
-        Self { np: None, rendezvous: None, ranks: None, ranks_per_node: None, timeout: Watch::default().timeout() }
+        Self {
+            np: None,
+            rendezvous: None,
+            ranks: None,
+            ranks_per_node: None,
+            timeout: Watch::default().timeout(),
+        }
     }
 
     /// Whether neither a launcher nor a flag asks for other ranks than this one.
@@ -104,7 +110,19 @@ impl AdapterFlags {
     /// With all else left to be chosen.
     pub fn plain(device: Vec<Device>, sysfs: PathBuf) -> Self {
         let (gpu, gpu_direct, gid_index, mtu, sl, tclass, pkey, rdma_cm) = Default::default();
-        Self { transport: TransportChoice::Auto, device, gpu, gpu_direct, gid_index, mtu, sl, tclass, pkey, rdma_cm, sysfs }
+        Self {
+            transport: TransportChoice::Auto,
+            device,
+            gpu,
+            gpu_direct,
+            gid_index,
+            mtu,
+            sl,
+            tclass,
+            pkey,
+            rdma_cm,
+            sysfs,
+        }
     }
 
     pub fn overrides(&self) -> VerbsOptions {

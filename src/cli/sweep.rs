@@ -71,7 +71,10 @@ impl Sweep {
         macro_rules! merged {
             ($($field:ident),*) => { Self { effort: self.effort.or(&fallback.effort), thresholds: self.thresholds.or(&fallback.thresholds), $($field: self.$field.or_else(|| fallback.$field.clone())),* } };
         }
-        merged!(op, sizes, direction, qp_type, depth, qps, threads, pairs, pin, mem, srq, inline, chain, min_share)
+        merged!(
+            op, sizes, direction, qp_type, depth, qps, threads, pairs, pin, mem, srq, inline, chain,
+            min_share
+        )
     }
 
     pub fn mem(&self) -> [Mem; 2] {

@@ -71,7 +71,8 @@ impl Estimate {
 
 /// The row's own word for it, or else what its samples' spread or its printed digits allow.
 fn own_error(row: &View, figure: &str) -> Option<f64> {
-    let stated = row.figure("uncertainty_percent").zip(row.figure(figure)).map(|(percent, it)| it * percent / 100.0);
+    let stated =
+        row.figure("uncertainty_percent").zip(row.figure(figure)).map(|(percent, it)| it * percent / 100.0);
     let is_latency = figure.starts_with("latency_us");
     let sampled = || Some(2.0 * row.figure("latency_us/stdev")? / row.figure("iterations")?.max(1.0).sqrt());
     let printed = (row.get("tool").is_some() && is_latency).then_some(0.005);
@@ -92,13 +93,22 @@ impl Change {
     pub fn between(sides: [Option<&Subject>; 2], tolerance_percent: f64) -> Vec<Self> {
         let subject = sides[1].or(sides[0]).expect("a pair has a row");
         let of_figure = |figure: &&str| {
-            let [old, new] = sides.map(|side| side.map(|subject| Estimate::of(subject, figure).ok_or(())).transpose());
+            let [old, new] =
+                sides.map(|side| side.map(|subject| Estimate::of(subject, figure).ok_or(())).transpose());
             Some(Self::new(subject, figure, [old.ok()?, new.ok()?], tolerance_percent))
         };
-        figures_of(subject).iter().filter_map(|alternatives| alternatives.iter().find_map(of_figure)).collect()
+        figures_of(subject)
+            .iter()
+            .filter_map(|alternatives| alternatives.iter().find_map(of_figure))
+            .collect()
     }
 
-    fn new(subject: &Subject, figure: &str, [old, new]: [Option<Estimate>; 2], tolerance_percent: f64) -> Self {
+    fn new(
+        subject: &Subject,
+        figure: &str,
+        [old, new]: [Option<Estimate>; 2],
+        tolerance_percent: f64,
+    ) -> Self {
         let both = old.as_ref().zip(new.as_ref());
         let spread = both.map(|(old, new)| (new.value - old.value, old.error.hypot(new.error), old.value));
         let verdict = match spread {
@@ -109,9 +119,13 @@ impl Change {
             Some((rise, ..)) if (rise > 0.0) == figure.starts_with("latency") => Verdict::Regression,
             Some(_) => Verdict::Improvement,
         };
-        let percents = spread.filter(|it| it.2 > 0.0).map(|(rise, noise, old)| [rise, noise].map(|it| 100.0 * it / old));
+        let percents =
+            spread.filter(|it| it.2 > 0.0).map(|(rise, noise, old)| [rise, noise].map(|it| 100.0 * it / old));
         let words = |is_detail: bool| {
-            let settings = subject.settings.iter().filter(|(name, _)| *name != "bytes" && BY_SIZE.contains(name) == is_detail);
+            let settings = subject
+                .settings
+                .iter()
+                .filter(|(name, _)| *name != "bytes" && BY_SIZE.contains(name) == is_detail);
             let word = |(name, value): &(&str, String)| match *name {
                 "tool" | "benchmark" | "test" | "op" | "node" | "algorithm" => value.clone(),
                 _ => format!("{name}={value}"),
@@ -134,7 +148,8 @@ impl Change {
 
     pub fn name(&self) -> String {
         let bytes = self.bytes.map(|bytes| format!("bytes={bytes}")).unwrap_or_default();
-        Vec::from_iter([&self.subject[..], &self.detail, &bytes].into_iter().filter(|it| !it.is_empty())).join(" ")
+        Vec::from_iter([&self.subject[..], &self.detail, &bytes].into_iter().filter(|it| !it.is_empty()))
+            .join(" ")
     }
 }
 

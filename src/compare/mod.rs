@@ -37,26 +37,38 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     let mut document = Document::new();
     let old = load(&flags.old, Severity::Warning, &mut document.findings)?;
     let new = load(&flags.new, Severity::Error, &mut document.findings)?;
-    let changes =
-        Vec::from_iter(partners::pair(&old, &new).into_iter().flat_map(|it| Change::between(it, flags.tolerance)));
+    let changes = Vec::from_iter(
+        partners::pair(&old, &new).into_iter().flat_map(|it| Change::between(it, flags.tolerance)),
+    );
     let with = |verdict| changes.iter().filter(move |change| change.verdict == verdict);
     let regressions = with(Verdict::Regression).take(MOST_REGRESSIONS_NAMED);
     document.findings.extend(regressions.map(|change| Finding::new(Severity::Error, change.to_string())));
     for (verdict, file) in [(Verdict::OnlyOld, &flags.old), (Verdict::OnlyNew, &flags.new)] {
         document.findings.extend(with(verdict).next().map(|first| {
-            let message = format!("rows of {} with no partner: {}, such as {}", file.display(), with(verdict).count(), first.name());
+            let message = format!(
+                "rows of {} with no partner: {}, such as {}",
+                file.display(),
+                with(verdict).count(),
+                first.name()
+            );
             Finding::new(Severity::Warning, message)
         }));
     }
     let [worse, better, noise, same] =
         [Verdict::Regression, Verdict::Improvement, Verdict::Noise, Verdict::Same].map(|it| with(it).count());
-    let tally = format!("{worse} worse, {better} better, {noise} within their noise, {same} within {}%", flags.tolerance);
+    let tally = format!(
+        "{worse} worse, {better} better, {noise} within their noise, {same} within {}%",
+        flags.tolerance
+    );
     document.findings.push(Finding::new(Severity::Info, tally));
     document.results = changes.into_iter().map(|change| Row::Change(change.into())).collect();
     let status = report::publish(&[document], &flags.output, out)?;
     // Nothing compared must not pass for nothing worse.
     if worse + better + noise + same == 0 {
-        return Err(Error::new(ErrorKind::InvalidInput, "could not compare: no row has a partner with the same settings"));
+        return Err(Error::new(
+            ErrorKind::InvalidInput,
+            "could not compare: no row has a partner with the same settings",
+        ));
     }
     Ok(status)
 }
@@ -65,7 +77,8 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
 fn load(path: &Path, severity: Severity, findings: &mut Vec<Finding>) -> Result<Vec<Subject>> {
     let documents = logs::read(path, Default::default())?;
     let subjects = partners::subjects(&documents);
-    let passed_on = |severity, message: &str| Finding::new(severity, format!("{}: {message}", path.display()));
+    let passed_on =
+        |severity, message: &str| Finding::new(severity, format!("{}: {message}", path.display()));
     for finding in documents.iter().flat_map(|document| &document.findings) {
         match finding.severity {
             Severity::Error => findings.push(passed_on(severity, &finding.message)),

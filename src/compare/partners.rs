@@ -68,8 +68,10 @@ pub fn pair<'a>(old: &'a [Subject], new: &'a [Subject]) -> Vec<[Option<&'a Subje
         of_kinds.entry(kind(subject)).or_default().entry(subject.setting("tool")).or_default().push(index);
     }
     let only_lookalike = |subject: &'a Subject| {
-        let others = of_kinds.get(&kind(subject))?.iter().filter(|(tool, _)| **tool != subject.setting("tool"));
-        let mut lookalikes = others.flat_map(|(_, indices)| indices).filter(|&&it| old[it].resembles(subject));
+        let others =
+            of_kinds.get(&kind(subject))?.iter().filter(|(tool, _)| **tool != subject.setting("tool"));
+        let mut lookalikes =
+            others.flat_map(|(_, indices)| indices).filter(|&&it| old[it].resembles(subject));
         lookalikes.next().copied().filter(|_| lookalikes.next().is_none())
     };
     let mut is_paired = vec![false; old.len()];
@@ -78,6 +80,8 @@ pub fn pair<'a>(old: &'a [Subject], new: &'a [Subject]) -> Vec<[Option<&'a Subje
         partner.into_iter().for_each(|index| is_paired[index] = true);
         [partner.map(|index| &old[index]), Some(subject)]
     }));
-    pairs.extend(old.iter().zip(is_paired).filter(|(_, is_paired)| !is_paired).map(|(it, _)| [Some(it), None]));
+    pairs.extend(
+        old.iter().zip(is_paired).filter(|(_, is_paired)| !is_paired).map(|(it, _)| [Some(it), None]),
+    );
     pairs
 }

@@ -12,9 +12,9 @@ use crate::bench::{self, Conductor, Role, Task};
 use crate::ceiling::{self, Judge};
 use crate::cli::Invocation;
 use crate::cli::suite::{Benchmark, Suite};
+use crate::counters::{self, Counters};
 use crate::plan::{Case, Pinning, Shape};
 use crate::report::{Progress, Reporter};
-use crate::counters::{self, Counters};
 use crate::results::Row;
 use crate::site::{Placement, Site, Station};
 use crate::{coll, nicmem};
@@ -166,7 +166,9 @@ fn schedule(site: &Site, benchmarks: &[Benchmark], skipped: &mut Skipped) -> Res
         }
         match site.fit(&case) {
             Ok(shape) => rows.push((case, shape)),
-            Err(reason) => skipped.add_held(case, reason, case.thresholds.is_any_set() || case.min_share.is_some()),
+            Err(reason) => {
+                skipped.add_held(case, reason, case.thresholds.is_any_set() || case.min_share.is_some())
+            }
         }
     }
     Ok(rows)

@@ -10,9 +10,12 @@ use crate::results::{Finding, human_size};
 const LEAST_LOCKED_MEMORY: u64 = 64 << 20;
 
 pub fn check(node: &Node) -> Vec<Finding> {
-    let mut findings = Vec::from_iter([locked_memory(node), governor(node), binding(node), iommu(node)].into_iter().flatten());
+    let mut findings = Vec::from_iter(
+        [locked_memory(node), governor(node), binding(node), iommu(node)].into_iter().flatten(),
+    );
     if !node.gpus.is_empty() {
-        findings.extend([gpu_modules(node), access_control(node)].into_iter().flatten().chain(gpu_slots(node)));
+        findings
+            .extend([gpu_modules(node), access_control(node)].into_iter().flatten().chain(gpu_slots(node)));
     }
     findings
 }
@@ -33,8 +36,14 @@ fn governor(node: &Node) -> Option<Finding> {
 }
 
 fn binding(node: &Node) -> Option<Finding> {
-    let port = node.active_ports().next().filter(|_| node.active_ports().all(|port| port.is_far_from(&node.facts)))?;
-    let remedy = format!("bind it to CPUs {}, or leave it unbound: `mpirun --bind-to none`, `srun --cpu-bind=none`", port.near_cpus);
+    let port = node
+        .active_ports()
+        .next()
+        .filter(|_| node.active_ports().all(|port| port.is_far_from(&node.facts)))?;
+    let remedy = format!(
+        "bind it to CPUs {}, or leave it unbound: `mpirun --bind-to none`, `srun --cpu-bind=none`",
+        port.near_cpus
+    );
     Some(warning(format!("a rank is bound far from {port}, so its data crosses between sockets"), &remedy))
 }
 
@@ -49,29 +58,40 @@ fn iommu(node: &Node) -> Option<Finding> {
 
 fn gpu_modules(node: &Node) -> Option<Finding> {
     if !node.has_module("nvidia") {
-        return Some(error("there are GPUs, and the module nvidia is not loaded", "`modprobe nvidia`, and read `dmesg`"));
+        return Some(error(
+            "there are GPUs, and the module nvidia is not loaded",
+            "`modprobe nvidia`, and read `dmesg`",
+        ));
     }
-    let version = Vec::from_iter(node.kernel.split(['.', '-']).take(2).filter_map(|part| part.parse::<u32>().ok()));
+    let version =
+        Vec::from_iter(node.kernel.split(['.', '-']).take(2).filter_map(|part| part.parse::<u32>().ok()));
     let obstacle = match node.has_open_gpu_module {
         _ if node.has_module("nvidia_peermem") || node.has_module("nv_peer_mem") => return None,
         true if version[..] >= [5, 12][..] => {
-            let message = "nvidia-peermem is not loaded, so GPUDirect works only in programs that use dma-buf";
+            let message =
+                "nvidia-peermem is not loaded, so GPUDirect works only in programs that use dma-buf";
             return Some(info(message, "`modprobe nvidia-peermem`, if others need it"));
         }
         true => "Linux 5.12",
         false => "NVIDIA's open kernel modules",
     };
-    let message = format!("GPUDirect cannot work: nvidia-peermem is not loaded, and dma-buf needs {obstacle}");
+    let message =
+        format!("GPUDirect cannot work: nvidia-peermem is not loaded, and dma-buf needs {obstacle}");
     Some(error(message, &format!("`modprobe nvidia-peermem`, or {obstacle}")))
 }
 
 fn access_control(node: &Node) -> Option<Finding> {
-    let cards = node.active_ports().map(|port| &port.card).chain(&node.gpus).filter(|card| !card.address.is_empty());
+    let cards =
+        node.active_ports().map(|port| &port.card).chain(&node.gpus).filter(|card| !card.address.is_empty());
     let Some(ports) = cards.map(|card| card.redirecting.as_ref()).collect::<Option<Vec<_>>>() else {
-        return Some(info("ACS on the PCIe switches was not checked, since only root can read it", "run this as root"));
+        return Some(info(
+            "ACS on the PCIe switches was not checked, since only root can read it",
+            "run this as root",
+        ));
     };
     let ports = Vec::from_iter(BTreeSet::from_iter(ports.into_iter().flatten().map(String::as_str)));
-    let message = format!("ACS sends traffic between GPU and adapter through the CPU, at {}", ports.join(", "));
+    let message =
+        format!("ACS sends traffic between GPU and adapter through the CPU, at {}", ports.join(", "));
     let remedy = "turn ACS off in the BIOS, or `setpci -s ADDRESS ECAP_ACS+6.w=0`; a virtual machine needs it, with ATS";
     (!ports.is_empty()).then(|| warning(message, remedy))
 }
@@ -79,7 +99,8 @@ fn access_control(node: &Node) -> Option<Finding> {
 /// An idle GPU slows its link down, so only the width tells.
 fn gpu_slots(node: &Node) -> impl Iterator<Item = Finding> {
     node.gpus.iter().filter_map(|gpu| {
-        let mut hops = gpu.uplink.hops.iter().filter_map(|hop| Some((hop.current.width, hop.missed()?.width)));
+        let mut hops =
+            gpu.uplink.hops.iter().filter_map(|hop| Some((hop.current.width, hop.missed()?.width)));
         let (width, most) = hops.find(|(width, most)| width < most)?;
         let message = format!("the GPU at {} has {width} PCIe lanes in place of {most}", gpu.address);
         Some(error(message, "reseat the card and its riser"))

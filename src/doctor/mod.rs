@@ -110,7 +110,8 @@ impl Nodes {
         let (mut findings, mut places) = (Vec::<(Finding, BTreeSet<usize>)>::new(), HashMap::new());
         for (rank, node) in self.seen.iter().enumerate() {
             for finding in ports::check(node, are_ports_named).into_iter().chain(host::check(node)) {
-                let place = *places.entry((finding.severity, finding.message.clone())).or_insert(findings.len());
+                let place =
+                    *places.entry((finding.severity, finding.message.clone())).or_insert(findings.len());
                 findings.extend((place == findings.len()).then(|| (finding, BTreeSet::new())));
                 findings[place].1.insert(rank);
             }

@@ -80,7 +80,8 @@ impl Node {
             device.name == port.device && device.port.is_none_or(|number| number == port.number)
         };
         let missing = devices.iter().filter(|device| !ports.iter().any(|port| is_named(device, port)));
-        let missing = missing.map(|it| it.port.map_or(it.name.clone(), |port| format!("{}:{port}", it.name))).collect();
+        let missing =
+            missing.map(|it| it.port.map_or(it.name.clone(), |port| format!("{}:{port}", it.name))).collect();
         ports.retain(|port| devices.is_empty() || devices.iter().any(|device| is_named(device, port)));
         let cpus = sysfs.join("devices/system/cpu");
         let governor = |cpu: String| text(cpus.join(cpu).join("cpufreq/scaling_governor"));
@@ -96,7 +97,8 @@ impl Node {
             locked_memory: limit.ok().filter(|&limit| limit != RLIM_INFINITY),
             may_exceed_locked_memory: may_lock_any_memory().unwrap_or(false),
             modules: MODULES.iter().filter_map(module).collect(),
-            has_open_gpu_module: text(sysfs.join("module/nvidia/taint")).is_none_or(|taint| !taint.contains('P')),
+            has_open_gpu_module: text(sysfs.join("module/nvidia/taint"))
+                .is_none_or(|taint| !taint.contains('P')),
             ports,
             missing,
             verbs_failure: verbs.err(),
@@ -168,7 +170,10 @@ impl PortState {
         let state = |name| text(folder.join(name)).and_then(|it| Some(it.split_once(": ")?.1.to_owned()));
         let is_ethernet = text(folder.join("link_layer")).is_some_and(|layer| layer == "Ethernet");
         let gid = |index: &String| {
-            let address = text(folder.join("gids").join(index))?.parse().ok().filter(|it: &Ipv6Addr| !it.is_unspecified())?;
+            let address = text(folder.join("gids").join(index))?
+                .parse()
+                .ok()
+                .filter(|it: &Ipv6Addr| !it.is_unspecified())?;
             text(folder.join("gid_attrs/types").join(index)).filter(|kind| kind.ends_with("v2"))?;
             Some((index.parse().ok()?, address))
         };
@@ -176,7 +181,8 @@ impl PortState {
         let gids = (!indexes.is_empty()).then(|| Vec::from_iter(indexes.iter().filter_map(gid)));
         let index = gids.iter().flatten().next_back().map_or(0, |gid| gid.0);
         let interface = text(folder.join(format!("gid_attrs/ndevs/{index}"))).filter(|_| is_ethernet);
-        let frame = interface.as_ref().and_then(|it| number::<usize>(sysfs.join("class/net").join(it).join("mtu")));
+        let frame =
+            interface.as_ref().and_then(|it| number::<usize>(sysfs.join("class/net").join(it).join("mtu")));
         Self {
             device: device.into(),
             number: port,
@@ -219,7 +225,8 @@ impl Card {
         let Ok(folder) = link.canonicalize() else { return Self::default() };
         let name = |folder: &Path| folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
         // The last of the ports above is the root's, where such traffic has nowhere else to go.
-        let mut switches = Vec::from_iter(folder.ancestors().skip(1).take_while(|it| it.join("config").exists()));
+        let mut switches =
+            Vec::from_iter(folder.ancestors().skip(1).take_while(|it| it.join("config").exists()));
         switches.pop();
         let redirects = |port: &Path| Some(ConfigSpace::read(port).redirects_peers()?.then(|| name(port)));
         let redirecting = switches.into_iter().map(redirects).collect::<Option<Vec<_>>>();

@@ -16,24 +16,52 @@ struct Setting {
 
 fn settings(node: &Node) -> Vec<Setting> {
     const CONFIGURE: &str = "give all nodes the same image and settings";
-    let setting = |name: &str, value: String, remedy| Setting { name: name.into(), value, is_capacity: false, remedy };
+    let setting =
+        |name: &str, value: String, remedy| Setting { name: name.into(), value, is_capacity: false, remedy };
     let capacity = |name: &str, value, remedy| Setting { is_capacity: true, ..setting(name, value, remedy) };
     let mut all = vec![
         setting("the kernel", node.kernel.clone(), CONFIGURE),
         setting("the CPU governor", row::governor(node), CONFIGURE),
         setting("the limit on locked memory", row::locked_memory(node), CONFIGURE),
         setting("the IOMMU", row::iommu(node), CONFIGURE),
-        capacity("the number of GPUs", node.gpus.len().to_string(), "`lspci` and `dmesg`, for one that fell off the bus"),
-        capacity("the number of active ports", node.active_ports().count().to_string(), "check the cables, and `lspci`"),
+        capacity(
+            "the number of GPUs",
+            node.gpus.len().to_string(),
+            "`lspci` and `dmesg`, for one that fell off the bus",
+        ),
+        capacity(
+            "the number of active ports",
+            node.active_ports().count().to_string(),
+            "check the cables, and `lspci`",
+        ),
     ];
-    let modules = Vec::from_iter(node.modules.iter().map(|(name, version)| format!("{name} {version}").trim().to_owned()));
+    let modules = Vec::from_iter(
+        node.modules.iter().map(|(name, version)| format!("{name} {version}").trim().to_owned()),
+    );
     all.push(setting("the set of drivers", modules.join(" + "), CONFIGURE));
     for port in node.active_ports() {
         let of_port = |what: &str| format!("the {what} of {port}");
-        all.push(setting(&of_port("firmware"), port.firmware.clone(), "burn one version on all: `mlxfwmanager`"));
-        all.push(setting(&of_port("board"), port.board.clone(), "check that this is the card that was ordered"));
-        all.extend(port.wire.as_ref().map(|it| capacity(&of_port("rate"), it.to_string(), "check its cable and its switch port")));
-        all.extend(port.card.uplink.narrowest().map(|it| setting(&of_port("PCIe"), it.current.to_string(), "use the same slot in all")));
+        all.push(setting(
+            &of_port("firmware"),
+            port.firmware.clone(),
+            "burn one version on all: `mlxfwmanager`",
+        ));
+        all.push(setting(
+            &of_port("board"),
+            port.board.clone(),
+            "check that this is the card that was ordered",
+        ));
+        all.extend(
+            port.wire
+                .as_ref()
+                .map(|it| capacity(&of_port("rate"), it.to_string(), "check its cable and its switch port")),
+        );
+        all.extend(
+            port.card
+                .uplink
+                .narrowest()
+                .map(|it| setting(&of_port("PCIe"), it.current.to_string(), "use the same slot in all")),
+        );
         all.extend(port.mtu.map(|mtu| setting(&of_port("MTU"), mtu.to_string(), CONFIGURE)));
         let gid = port.gids.iter().flatten().find(|(_, address)| address.to_ipv4_mapped().is_some());
         let remedy = "Railgauge finds it, but leave NCCL_IB_GID_INDEX and perftest's -x unset";
@@ -58,8 +86,18 @@ pub fn check(nodes: &Nodes) -> Vec<Finding> {
         let commonest = values.iter().max_by_key(|(value, ranks)| (ranks.len(), amount(value) as u64));
         let (usual, others) = commonest.expect("a setting has a value");
         for (value, ranks) in values.iter().filter(|(value, _)| *value != usual) {
-            let message = format!("{}: {name} is {}, and {} on {}", nodes.name(ranks), shown(value), shown(usual), nodes.name(others));
-            let severity = if is_capacity && amount(value) < amount(usual) { Severity::Error } else { Severity::Warning };
+            let message = format!(
+                "{}: {name} is {}, and {} on {}",
+                nodes.name(ranks),
+                shown(value),
+                shown(usual),
+                nodes.name(others)
+            );
+            let severity = if is_capacity && amount(value) < amount(usual) {
+                Severity::Error
+            } else {
+                Severity::Warning
+            };
             findings.push(Finding::new(severity, message).on(ranks.iter().copied()).remedy(remedy));
         }
     }

@@ -16,15 +16,21 @@ const CHIPS: [(&str, &str, f64); 8] = [
     ("0x1021", "ConnectX-7", 400.0),
     ("0x1023", "ConnectX-8", 800.0),
 ];
-const RECABLE: &str = "reseat or replace the cable, and check the switch port; `mlxlink -d DEVICE` shows what each end can do";
+const RECABLE: &str =
+    "reseat or replace the cable, and check the switch port; `mlxlink -d DEVICE` shows what each end can do";
 
 /// `are_named` is whether the user chose the ports, so that each is meant to work.
 pub fn check(node: &Node, are_named: bool) -> Vec<Finding> {
     let mut findings = Vec::from_iter(
-        node.missing.iter().map(|name| error(format!("there is no RDMA port {name}"), "`ibv_devices` lists them")),
+        node.missing
+            .iter()
+            .map(|name| error(format!("there is no RDMA port {name}"), "`ibv_devices` lists them")),
     );
     findings.extend(match &node.verbs_failure {
-        Some(failure) => Some(error(failure.to_string().trim_start_matches("has "), failure.remedy().unwrap_or("`ibv_devinfo`"))),
+        Some(failure) => Some(error(
+            failure.to_string().trim_start_matches("has "),
+            failure.remedy().unwrap_or("`ibv_devinfo`"),
+        )),
         None => (node.ports.is_empty() && !are_named)
             .then(|| error("no RDMA adapter", "`lspci`, and load its driver, such as mlx5_ib")),
     });
@@ -33,7 +39,8 @@ pub fn check(node: &Node, are_named: bool) -> Vec<Finding> {
     for port in node.active_ports() {
         findings.extend([link(port), mtu(port), gids(port)].into_iter().flatten().chain(pcie(port)));
         findings.extend(port.link_errors.as_ref().map(|counts| {
-            let remedy = "`perfquery -R` resets them; if they rise again under load, reseat or replace the cable";
+            let remedy =
+                "`perfquery -R` resets them; if they rise again under load, reseat or replace the cable";
             warning(format!("{port} has counted link errors: {counts}"), remedy)
         }));
     }
@@ -43,9 +50,14 @@ pub fn check(node: &Node, are_named: bool) -> Vec<Finding> {
 fn inactive(port: &PortState, is_needed: bool) -> Finding {
     let (how, remedy) = match (&port.state[..], &port.physical_state[..]) {
         ("INIT" | "ARMED", _) => {
-            return error(format!("{port} is up, but no subnet manager has set it up"), "start one, such as opensm");
+            return error(
+                format!("{port} is up, but no subnet manager has set it up"),
+                "start one, such as opensm",
+            );
         }
-        (_, "Disabled") => ("down and disabled", "`ip link set INTERFACE up` or `ibportstate`, and check its cable"),
+        (_, "Disabled") => {
+            ("down and disabled", "`ip link set INTERFACE up` or `ibportstate`, and check its cable")
+        }
         _ => ("down", "check its cable and its switch port; if it is unused, name the others with --device"),
     };
     (if is_needed { error } else { warning })(format!("{port} is {how}"), remedy)
@@ -71,7 +83,12 @@ fn link(port: &PortState) -> Option<Finding> {
 fn pcie(port: &PortState) -> Vec<Finding> {
     let uplink = &port.card.uplink;
     let mut findings = Vec::from_iter(uplink.hops.iter().filter_map(|hop| {
-        let message = format!("the PCIe link {} of {port} runs at {} in place of {}", hop.address, hop.current, hop.missed()?);
+        let message = format!(
+            "the PCIe link {} of {port} runs at {} in place of {}",
+            hop.address,
+            hop.current,
+            hop.missed()?
+        );
         Some(error(message, "reseat the card and its riser, and check the slot's settings in the BIOS"))
     }));
     let Some(narrowest) = uplink.narrowest().filter(|_| findings.is_empty()) else { return findings };
@@ -82,11 +99,16 @@ fn pcie(port: &PortState) -> Vec<Finding> {
     let could = could.map(|most| format!("; the card can do {most}")).unwrap_or_default();
     let remedy = "a slot that is as fast as the card";
     findings.extend(match limits {
-        Some(wire) => {
-            Some(warning(format!("PCIe {lanes} carries {rate:.0} Gb/s, less than the {wire} of {port}{could}"), remedy))
-        }
-        None => (!could.is_empty())
-            .then(|| info(format!("the slot of {port} has PCIe {}, which is enough for this link{could}", own.current), remedy)),
+        Some(wire) => Some(warning(
+            format!("PCIe {lanes} carries {rate:.0} Gb/s, less than the {wire} of {port}{could}"),
+            remedy,
+        )),
+        None => (!could.is_empty()).then(|| {
+            info(
+                format!("the slot of {port} has PCIe {}, which is enough for this link{could}", own.current),
+                remedy,
+            )
+        }),
     });
     findings
 }
@@ -94,7 +116,10 @@ fn pcie(port: &PortState) -> Vec<Finding> {
 fn mtu(port: &PortState) -> Option<Finding> {
     let mtu = port.mtu.filter(|&mtu| mtu < 4096)?;
     let remedy = match port.is_ethernet {
-        true => format!("`ip link set {} mtu 4200` or more, and on the switches too", port.interface.as_deref().unwrap_or("INTERFACE")),
+        true => format!(
+            "`ip link set {} mtu 4200` or more, and on the switches too",
+            port.interface.as_deref().unwrap_or("INTERFACE")
+        ),
         false => "an MTU of 4096 on the switch port, and mtu=5 in the subnet manager's partitions".into(),
     };
     Some(warning(format!("{port} has an MTU of {mtu}, where 4096 would carry more"), &remedy))

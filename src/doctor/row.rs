@@ -55,7 +55,9 @@ enum Subject {
 }
 
 pub fn governor(node: &Node) -> String {
-    Some(Vec::from_iter(node.governors.iter().cloned()).join(" ")).filter(|it| !it.is_empty()).unwrap_or("none".into())
+    Some(Vec::from_iter(node.governors.iter().cloned()).join(" "))
+        .filter(|it| !it.is_empty())
+        .unwrap_or("none".into())
 }
 
 pub fn locked_memory(node: &Node) -> String {
@@ -80,7 +82,8 @@ impl DoctorRow {
 
     pub fn of_port(name: &str, rank: usize, port: &PortState) -> Self {
         let wire = port.wire.as_ref().filter(|_| port.is_active() && !port.is_emulated);
-        let ceiling = wire.map(|wire| ceiling::of_port(wire, &port.card.uplink, port.mtu.unwrap_or(4096), 1 << 20));
+        let ceiling =
+            wire.map(|wire| ceiling::of_port(wire, &port.card.uplink, port.mtu.unwrap_or(4096), 1 << 20));
         let subject = Subject::Port {
             device: port.device.clone(),
             port: port.number,
@@ -121,7 +124,19 @@ impl Tabular for DoctorRow {
                 Cell::new("IOMMU", 16, iommu),
                 Cell::new("GPUs", 4, gpu_count),
             ],
-            Subject::Port { device, port, state, link_layer, firmware, link_gbit_per_s, mtu, pcie, numa_node, ceiling_gbit_per_s, ceiling_by } => vec![
+            Subject::Port {
+                device,
+                port,
+                state,
+                link_layer,
+                firmware,
+                link_gbit_per_s,
+                mtu,
+                pcie,
+                numa_node,
+                ceiling_gbit_per_s,
+                ceiling_by,
+            } => vec![
                 Cell::new("port", 10, format!("{device}:{port}")),
                 Cell::new("state", 7, state),
                 Cell::new("link", 10, link_layer),
@@ -130,7 +145,15 @@ impl Tabular for DoctorRow {
                 Cell::new("PCIe", 9, or_dash(pcie.as_ref())),
                 Cell::new("NUMA", 4, or_dash(*numa_node)),
                 Cell::new("firmware", 11, firmware),
-                Cell::new("ceiling Gb/s", 13, or_dash(ceiling_gbit_per_s.zip(*ceiling_by).map(|(rate, by)| format!("{rate:.1} {}", spelled(by))))),
+                Cell::new(
+                    "ceiling Gb/s",
+                    13,
+                    or_dash(
+                        ceiling_gbit_per_s
+                            .zip(*ceiling_by)
+                            .map(|(rate, by)| format!("{rate:.1} {}", spelled(by))),
+                    ),
+                ),
             ],
         };
         [Cell::new("node", 16, &self.node)].into_iter().chain(own).collect()

@@ -15,7 +15,8 @@ pub fn titles(line: &str, known: &[Column]) -> Result<Vec<Column>, String> {
     let line = line.to_lowercase().replace(|it: char| it.is_whitespace() || "#,;\"".contains(it), "");
     let (mut rest, mut columns) = (&line[..], Vec::new());
     while !rest.is_empty() {
-        let column = known.iter().filter(|column| rest.starts_with(column.0)).max_by_key(|column| column.0.len());
+        let column =
+            known.iter().filter(|column| rest.starts_with(column.0)).max_by_key(|column| column.0.len());
         let length = column.map(|column| column.0.len()).or_else(|| Some(rest.find([')', ']'])? + 1));
         rest = &rest[length.ok_or_else(|| format!("the column `{}` is not known", rest.escape_debug()))?..];
         columns.push(*column.unwrap_or(&IGNORED));

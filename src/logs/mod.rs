@@ -25,8 +25,8 @@ const LONGEST_DOCUMENT: u64 = 256 << 20;
 pub fn read(path: &Path, tolerance: Tolerance) -> Result<Vec<Document>> {
     let name = path.to_string_lossy();
     let documents = open(path).map_err(|cause| cause.to_string()).and_then(|it| parse(it, &name, tolerance));
-    let mut documents =
-        documents.map_err(|cause| Error::new(ErrorKind::InvalidInput, format!("could not read {name}: {cause}")))?;
+    let mut documents = documents
+        .map_err(|cause| Error::new(ErrorKind::InvalidInput, format!("could not read {name}: {cause}")))?;
     documents.iter_mut().for_each(|document| _ = document.environment.file.get_or_insert(name.to_string()));
     Ok(documents)
 }
@@ -42,11 +42,15 @@ fn parse(source: impl Read, name: &str, tolerance: Tolerance) -> Result<Vec<Docu
     let whole = Cursor::new(head).chain(rest);
     if start.trim().is_empty() {
         Err("it is empty".into())
-    } else if start.contains("\"schema\"") && start.contains("\"results\"") || start.trim_start().starts_with('{') {
+    } else if start.contains("\"schema\"") && start.contains("\"results\"")
+        || start.trim_start().starts_with('{')
+    {
         saved(whole)
     } else if text::is_log(&start) {
         text::read(BufReader::new(whole), name).map(|document| vec![document])
-    } else if start.starts_with("test,op,") || start.trim_start_matches("# ").to_lowercase().starts_with("railgauge ") {
+    } else if start.starts_with("test,op,")
+        || start.trim_start_matches("# ").to_lowercase().starts_with("railgauge ")
+    {
         Err("of Railgauge's formats only JSON holds the whole result: save it with --out FILE.json".into())
     } else {
         scan::read_all_pairs(whole, tolerance).map(|document| vec![document]).map_err(|cause| {
@@ -76,10 +80,16 @@ fn saved(source: impl Read) -> Result<Vec<Document>, String> {
         .map_err(|cause| format!("its JSON is broken or cut off: {cause}"))?;
     match value.get("schema") {
         Some(schema) if schema == SCHEMA => {}
-        Some(schema) => return Err(format!("it has schema {schema}, and this version of Railgauge reads {SCHEMA}")),
+        Some(schema) => {
+            return Err(format!("it has schema {schema}, and this version of Railgauge reads {SCHEMA}"));
+        }
         None => return Err("it is JSON, but has no `schema` as Railgauge's results do".into()),
     }
     let documents = serde_json::from_value::<Document>(value).map_err(|cause| cause.to_string())?.split();
     let is_whole = |document: &Document| document.placement.as_ref().is_none_or(|it| it.is_consistent());
-    if documents.iter().all(is_whole) { Ok(documents) } else { Err("its placement's lists do not agree".into()) }
+    if documents.iter().all(is_whole) {
+        Ok(documents)
+    } else {
+        Err("its placement's lists do not agree".into())
+    }
 }

@@ -60,7 +60,8 @@ fn named(text: &str) -> Option<&'static str> {
 }
 
 fn is_header(line: &str) -> bool {
-    line.starts_with('#') && ["size", "count", "time", "algbw", "busbw"].iter().all(|title| line.contains(title))
+    line.starts_with('#')
+        && ["size", "count", "time", "algbw", "busbw"].iter().all(|title| line.contains(title))
 }
 
 /// The cell that a message's host name ran into.
@@ -108,7 +109,12 @@ impl Nccl {
             }
         }
         self.checks_only_out_of_place |= matches!(checks[..], [Some(_), None]);
-        checks.into_iter().flatten().reduce(|one, other| one && other).into_iter().for_each(|it| row.set("verified", it));
+        checks
+            .into_iter()
+            .flatten()
+            .reduce(|one, other| one && other)
+            .into_iter()
+            .for_each(|it| row.set("verified", it));
         row.set("mem", "gpu");
         Some(row)
     }
@@ -164,7 +170,9 @@ impl Tool for Nccl {
         match &columns::cells(comment)[..] {
             titles if is_header(&lower) => self.titles = titles.iter().map(|&title| title.into()).collect(),
             ["rank", rank, ..] => self.ranks.extend(rank.parse::<u64>()),
-            ["collective", "test", "starting:", program] => (self.stated, self.ranks) = (named(program), HashSet::new()),
+            ["collective", "test", "starting:", program] => {
+                (self.stated, self.ranks) = (named(program), HashSet::new())
+            }
             ["avg", "bus", "bandwidth", ..] => self.is_unfinished = false,
             _ => {}
         }
@@ -203,16 +211,24 @@ impl Tool for Nccl {
     }
 
     fn finish(&self, rows: &mut [OtherRow]) -> Option<Finding> {
-        let largest = rows.iter().max_by(|a, b| number(a, "total_bytes").total_cmp(&number(b, "total_bytes")))?;
+        let largest =
+            rows.iter().max_by(|a, b| number(a, "total_bytes").total_cmp(&number(b, "total_bytes")))?;
         let candidates = self.candidates(largest);
-        let inferred = if let [only] = candidates { Some(*only) } else { self.hinted.filter(|it| candidates.contains(it)) };
+        let inferred = if let [only] = candidates {
+            Some(*only)
+        } else {
+            self.hinted.filter(|it| candidates.contains(it))
+        };
         let op = self.stated.or(inferred);
         let ranks = self.ranks(op, largest);
         for row in rows {
             op.into_iter().for_each(|op| row.set("op", op));
             ranks.into_iter().for_each(|ranks| row.set("ranks", ranks));
         }
-        let message = format!("the log does not say whether it is of {}, so its rows have no op", candidates.join(" or "));
+        let message = format!(
+            "the log does not say whether it is of {}, so its rows have no op",
+            candidates.join(" or ")
+        );
         op.is_none().then(|| Finding::new(Severity::Warning, message).remedy("put that in the file's name"))
     }
 }

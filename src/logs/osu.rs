@@ -67,7 +67,8 @@ impl Osu {
     }
 
     fn take_title(&mut self, line: &str, lower: &str) {
-        let named = |names: &[(&str, &'static str)]| names.iter().find(|it| lower.contains(it.0)).map(|it| it.1);
+        let named =
+            |names: &[(&str, &'static str)]| names.iter().find(|it| lower.contains(it.0)).map(|it| it.1);
         let collective = named(&COLLECTIVES);
         let is_bandwidth = lower.contains("bandwidth");
         *self = Self::default();
@@ -78,7 +79,9 @@ impl Osu {
         match collective {
             Some("barrier") => self.base.set("bytes", 0),
             Some(_) => {}
-            None => self.base.set("direction", if lower.contains("bi-directional") { "both-ways" } else { "one-way" }),
+            None => self
+                .base
+                .set("direction", if lower.contains("bi-directional") { "both-ways" } else { "one-way" }),
         }
     }
 }

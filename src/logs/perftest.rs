@@ -48,14 +48,17 @@ impl Perftest {
     }
 
     fn take_setting(&mut self, line: &str) {
-        let value = |name: &str| line.split_once(name)?.1.trim_start().strip_prefix(':')?.split_whitespace().next();
+        let value =
+            |name: &str| line.split_once(name)?.1.trim_start().strip_prefix(':')?.split_whitespace().next();
         for (name, field) in [("number of qps", "qps"), ("tx depth", "depth"), ("mtu", "mtu")] {
             let count = value(name).and_then(|value| value.trim_end_matches("[b]").parse::<u64>().ok());
             count.into_iter().for_each(|count| self.base.set(field, count));
         }
         value("connection type").into_iter().for_each(|kind| self.base.set("qp_type", kind));
         // Ethernet may be RoCE, Soft-RoCE, iWARP or EFA.
-        value("link type").into_iter().for_each(|it| self.base.set("link", if it == "ib" { "infiniband" } else { it }));
+        value("link type")
+            .into_iter()
+            .for_each(|it| self.base.set("link", if it == "ib" { "infiniband" } else { it }));
     }
 }
 

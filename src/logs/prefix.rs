@@ -6,9 +6,11 @@ pub fn split(line: &str) -> (&str, &str) {
     loop {
         let word = rest.split(char::is_whitespace).next().unwrap_or_default();
         // Open MPI's tag runs into the line.
-        let tag = ["<stdout>:", "<stderr>:"].iter().find_map(|end| Some(&word[..word.find(end)? + end.len()]));
+        let tag =
+            ["<stdout>:", "<stderr>:"].iter().find_map(|end| Some(&word[..word.find(end)? + end.len()]));
         let word = tag.unwrap_or(word);
-        let is_time = word.starts_with(|first: char| first.is_ascii_digit()) && word.matches(':').count() >= 2;
+        let is_time =
+            word.starts_with(|first: char| first.is_ascii_digit()) && word.matches(':').count() >= 2;
         let is_label = word.ends_with(':') || word.starts_with('[') && word.ends_with(']') && word != "[]";
         if word.starts_with(['"', '{', '#']) || word.contains(['"', '{']) || !(is_time || is_label) {
             return (label, rest);

@@ -86,15 +86,18 @@ pub fn read(mut text: impl BufRead, file: &str) -> Result<Document, String> {
         let line = String::from_utf8_lossy(&bytes);
         let (label, line) = prefix::split(&line);
         // A head has several such lines, and a run that failed has no rows.
-        let is_new = |tool: &Box<dyn Tool>| {
-            current.get(label).is_none_or(|&run| !runs[run].rows.is_empty() || runs[run].tool.name() != tool.name())
+        let is_new = |name| {
+            current
+                .get(label)
+                .is_none_or(|&run| !runs[run].rows.is_empty() || runs[run].tool.name() != name)
         };
-        if let Some(tool) = tool_of(line, file).filter(is_new) {
+        if let Some(tool) = tool_of(line, file).filter(|tool| is_new(tool.name())) {
             current.insert(label.into(), runs.len());
             runs.push(Run { tool, origin: label.into(), rows: Vec::new(), decimals: None });
         }
         let Some(run) = current.get(label).map(|&run| &mut runs[run]) else { continue };
-        let decimals = line.rsplit([' ', '\t']).next().map(|cell| cell.split_once('.').map_or(0, |it| it.1.len()));
+        let decimals =
+            line.rsplit([' ', '\t']).next().map(|cell| cell.split_once('.').map_or(0, |it| it.1.len()));
         let is_open_ended = !bytes.ends_with(b"\n");
         match run.tool.row(line) {
             // A figure that lost its last digits would still be a figure.
@@ -121,7 +124,10 @@ pub fn read(mut text: impl BufRead, file: &str) -> Result<Document, String> {
         document.findings.push(warning("a table has no closing line, so the log may be cut off".into()));
     }
     document.findings.extend(broken.first().map(|first| {
-        warning(format!("lines that start as rows and are not whole are left out: {}, from line {first}", broken.len()))
+        warning(format!(
+            "lines that start as rows and are not whole are left out: {}, from line {first}",
+            broken.len()
+        ))
     }));
     collect(runs, &mut document);
     Ok(document)
@@ -132,12 +138,15 @@ fn collect(mut runs: Vec<Run>, document: &mut Document) {
     let has_origins = runs.iter().any(|run| run.origin != runs[0].origin);
     let (mut echoes, mut wrong) = (HashSet::new(), 0);
     for Run { tool, origin, mut rows, .. } in runs {
-        document.findings.extend(tool.finish(&mut rows).filter(|finding| !document.findings.contains(finding)));
+        document
+            .findings
+            .extend(tool.finish(&mut rows).filter(|finding| !document.findings.contains(finding)));
         for mut row in rows {
             // perftest's server prints its client's bandwidth again.
             if row.test == "bw" && tool.name() == Perftest::NAME {
                 let view = View::of(&row);
-                let figures = ["benchmark", "bytes", "iterations", "gbit_per_s", "peak_gbit_per_s", "mmsg_per_s"];
+                let figures =
+                    ["benchmark", "bytes", "iterations", "gbit_per_s", "peak_gbit_per_s", "mmsg_per_s"];
                 let figures = figures.map(|name| view.text(name));
                 if echoes.remove(&figures) {
                     continue;

@@ -53,7 +53,14 @@ pub enum Figure {
 
 /// Takes perftest's flags and prints its table. With no host it is the server. Both ends have to be Railgauge
 #[derive(Clone, Debug, Parser, Serialize, Deserialize)]
-#[command(name = "railgauge perftest", no_binary_name = true, version, infer_long_args = true, args_override_self = true, max_term_width = 110)]
+#[command(
+    name = "railgauge perftest",
+    no_binary_name = true,
+    version,
+    infer_long_args = true,
+    args_override_self = true,
+    max_term_width = 110
+)]
 pub struct Flags {
     pub tool: Tool,
     /// The server's host
@@ -168,12 +175,15 @@ pub struct Flags {
 impl Flags {
     /// `words` start with the tool's name.
     pub fn read(words: Vec<OsString>) -> Result<Self, clap::Error> {
-        let flags = Self::try_parse_from(words).map_err(|usage| match usage.get(ContextKind::InvalidArg) {
-            Some(flag) if usage.kind() == ErrorKind::UnknownArgument && flag.to_string().starts_with('-') => {
-                refusal(&format!("the flag {flag} is not supported, or is the start of several"))
-            }
-            _ => usage,
-        })?;
+        let flags =
+            Self::try_parse_from(words).map_err(|usage| match usage.get(ContextKind::InvalidArg) {
+                Some(flag)
+                    if usage.kind() == ErrorKind::UnknownArgument && flag.to_string().starts_with('-') =>
+                {
+                    refusal(&format!("the flag {flag} is not supported, or is the start of several"))
+                }
+                _ => usage,
+            })?;
         flags.conflict().map_or(Ok(flags), |conflict| Err(refusal(&conflict)))
     }
 
@@ -204,7 +214,10 @@ impl Flags {
             (self.rdma_cm && self.connection != QpType::Rc, "-R with another -c than RC"),
             (self.all && self.run_infinitely, "-a with --run_infinitely"),
         ];
-        misfits.into_iter().find(|misfit| misfit.0).map(|(_, what)| format!("{what} is not supported by {}", self.tool))
+        misfits
+            .into_iter()
+            .find(|misfit| misfit.0)
+            .map(|(_, what)| format!("{what} is not supported by {}", self.tool))
     }
 }
 

@@ -23,14 +23,16 @@ fn options() -> JobOptions {
 
 pub fn listen(port: u16) -> Result<TcpListener> {
     let everywhere = [SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)), (Ipv4Addr::UNSPECIFIED, port).into()];
-    TcpListener::bind(&everywhere[..])
-        .map_err(|cause| failure(format!("could not listen on port {port}: {cause}")).with_remedy("another -p"))
+    TcpListener::bind(&everywhere[..]).map_err(|cause| {
+        failure(format!("could not listen on port {port}: {cause}")).with_remedy("another -p")
+    })
 }
 
 /// Waits for as long as it takes. A probe of the port is no client.
 pub fn await_client(listener: TcpListener) -> Result<Met> {
     loop {
-        let (stream, client) = listener.accept().map_err(|cause| failure(format!("could not accept a client: {cause}")))?;
+        let (stream, client) =
+            listener.accept().map_err(|cause| failure(format!("could not accept a client: {cause}")))?;
         let Ok((greeting, own)) = greet(&stream) else { continue };
         if greeting == *GREETING {
             return Ok((Job::listen(listener, &options())?, own));
@@ -42,7 +44,8 @@ pub fn await_client(listener: TcpListener) -> Result<Met> {
 
 pub fn call_server(host: &str, port: u16) -> Result<Met> {
     let addresses = (host, port).to_socket_addrs();
-    let addresses = Vec::from_iter(addresses.map_err(|cause| failure(format!("could not find {host}: {cause}")))?);
+    let addresses =
+        Vec::from_iter(addresses.map_err(|cause| failure(format!("could not find {host}: {cause}")))?);
     let began = Instant::now();
     let (stream, server) = loop {
         let mut attempts = addresses.iter().map(|&it| Ok((TcpStream::connect_timeout(&it, PATIENCE)?, it)));
@@ -76,9 +79,13 @@ fn perftest_version(greeting: &[u8; 16]) -> Option<&str> {
 }
 
 fn stranger(greeting: &[u8; 16], address: SocketAddr) -> Error {
-    let who = perftest_version(greeting).map_or("not Railgauge's perftest".into(), |it| format!("the real perftest ({it})"));
-    failure(format!("the other end, at {}, is {who}: both ends have to be Railgauge", address.ip().to_canonical()))
-        .with_remedy("`railgauge perftest` on both hosts, or perftest on both")
+    let who = perftest_version(greeting)
+        .map_or("not Railgauge's perftest".into(), |it| format!("the real perftest ({it})"));
+    failure(format!(
+        "the other end, at {}, is {who}: both ends have to be Railgauge",
+        address.ip().to_canonical()
+    ))
+    .with_remedy("`railgauge perftest` on both hosts, or perftest on both")
 }
 
 fn failure(message: String) -> Error {

@@ -93,16 +93,26 @@ fn lead(job: &mut Job, mut site: Site, [server, client]: [&Flags; 2], end: &mut 
     let mem = site.pairs[0].map(|rank| [server, client][rank].mem());
     let mtu = site.adapters.iter().map(|offer| offer.record.mtu).chain(server.mtu).chain(client.mtu).min();
     let (mut skipped, mut judge) = (Skipped::default(), Judge::new(&site));
-    let fitting = |case: Case| Some((case, site.fit(&case).map_err(|reason| skipped.add(case, reason)).ok()?));
-    let rows = Vec::from_iter(client.cases(mem, mtu.expect("both have an adapter")).into_iter().filter_map(fitting));
+    let fitting =
+        |case: Case| Some((case, site.fit(&case).map_err(|reason| skipped.add(case, reason)).ok()?));
+    let rows =
+        Vec::from_iter(client.cases(mem, mtu.expect("both have an adapter")).into_iter().filter_map(fitting));
     let mut findings = skipped.findings(rows.len())?;
     let link = Some(site.link(1)).filter(|&link| link > Link::Roce);
-    findings.extend(link.map(|link| Finding::new(Severity::Info, format!("these figures are of {}", link.name()))));
-    for (case, shape) in rows.iter().cycle().take(if client.run_infinitely { usize::MAX } else { rows.len() }) {
+    findings.extend(
+        link.map(|link| Finding::new(Severity::Info, format!("these figures are of {}", link.name()))),
+    );
+    for (case, shape) in rows.iter().cycle().take(if client.run_infinitely { usize::MAX } else { rows.len() })
+    {
         let placement = site.place(1, 1, case.target_is_busy(), case.pinning);
         findings.extend(site.judge(&placement, case.pinning).chain(site.judge_gpus(site.ends(case))));
-        let tasks = director::roles(&site, case, &placement).into_iter().map(|role| Task { case: *case, shape: *shape, role });
-        let Order::Measure(task) = job.scatter(tasks.map(|task| Order::Measure(task.into())).collect())? else {
+        let tasks = director::roles(&site, case, &placement).into_iter().map(|role| Task {
+            case: *case,
+            shape: *shape,
+            role,
+        });
+        let Order::Measure(task) = job.scatter(tasks.map(|task| Order::Measure(task.into())).collect())?
+        else {
             unreachable!("rank 0 gets its own order back")
         };
         let machines = site.machines();
@@ -131,7 +141,8 @@ impl End<'_> {
     }
 
     fn show(&mut self, news: &str) -> Result<()> {
-        let news = serde_json::from_str(news).map_err(|cause| crate::system_error("read the server's row", cause));
+        let news =
+            serde_json::from_str(news).map_err(|cause| crate::system_error("read the server's row", cause));
         let (measured, mut findings): (Option<Measured>, Vec<Finding>) = news?;
         measured.iter().try_for_each(|measured| self.printer.add(measured))?;
         findings.retain(|finding| !self.said.contains(finding));

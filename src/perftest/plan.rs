@@ -31,15 +31,20 @@ impl Flags {
             (None, _) if self.rdma_cm => Verbs::ports()?
                 .into_iter()
                 .map(|port| Device { name: port.device, port: Some(port.number) })
-                .find(|it| open_port(&flags, Some(it.clone())).is_ok_and(|it| it.ip_addresses().contains(&address))),
-            (None, Some(port)) => best_ports()?.into_iter().next().map(|it| Device { port: Some(port), ..it }),
+                .find(|it| {
+                    open_port(&flags, Some(it.clone())).is_ok_and(|it| it.ip_addresses().contains(&address))
+                }),
+            (None, Some(port)) => {
+                best_ports()?.into_iter().next().map(|it| Device { port: Some(port), ..it })
+            }
             (None, None) => None,
         };
         flags.device.extend(device);
         flags.gpu.extend(self.use_cuda);
         flags.gpu_direct = self.use_cuda_dmabuf.then_some(GpuDirect::DmaBuf);
         (flags.transport, flags.rdma_cm) = (TransportChoice::Verbs, self.rdma_cm);
-        (flags.gid_index, flags.mtu, flags.sl, flags.tclass) = (self.gid_index, self.mtu, self.sl, self.tclass);
+        (flags.gid_index, flags.mtu, flags.sl, flags.tclass) =
+            (self.gid_index, self.mtu, self.sl, self.tclass);
         Ok(flags)
     }
 

@@ -9,9 +9,9 @@ use crate::plan::{Direction, Op, Test};
 use crate::report::{Destination, print};
 use crate::results::{AdapterRecord, Latency, Link, PairRow};
 
-const RULE: &str = "---------------------------------------------------------------------------------------\n";
-pub const WAITING: &str =
-    "\n************************************\n* Waiting for client to connect... *\n************************************\n";
+const RULE: &str =
+    "---------------------------------------------------------------------------------------\n";
+pub const WAITING: &str = "\n************************************\n* Waiting for client to connect... *\n************************************\n";
 
 #[derive(Serialize, Deserialize)]
 pub struct Measured {
@@ -58,7 +58,8 @@ impl<'a> Printer<'a> {
             Test::Bw => self.bandwidth(measured),
             Test::Lat => latency(measured),
         };
-        let header = (!std::mem::replace(&mut self.has_header, true)).then(|| self.header(measured) + &titles + "\n");
+        let header =
+            (!std::mem::replace(&mut self.has_header, true)).then(|| self.header(measured) + &titles + "\n");
         let only = |name: &str| format!("{:.6}\n", result[name].as_f64().unwrap_or_default());
         print(&match self.flags.output {
             None => header.unwrap_or_default() + &line + "\n",
@@ -79,7 +80,8 @@ impl<'a> Printer<'a> {
     /// It states what was really used for the first size.
     fn header(&mut self, Measured { row, inline, .. }: &Measured) -> String {
         let (device, connection) = (&self.adapter.device, row.qp_type.to_string().to_uppercase());
-        let (srq, relaxed, cm) = (on_off(row.srq == Some(true)), on_off(row.test == Test::Bw), on_off(self.flags.rdma_cm));
+        let (srq, relaxed, cm) =
+            (on_off(row.srq == Some(true)), on_off(row.test == Test::Bw), on_off(self.flags.rdma_cm));
         let link = match self.adapter.link {
             Link::Infiniband => "IB",
             Link::Roce | Link::SoftRoce => "Ethernet",
@@ -92,14 +94,19 @@ impl<'a> Printer<'a> {
             "TX_depth": row.depth, "Post_List": chain, "CQ_Moderation": chain, "Mtu": mtu, "Link_type": link,
             "Max_inline_data": inline, "rdma_cm_QPs": cm, "Data_ex_method": "Ethernet",
         });
-        let chained = row.chain.map(|chain| format!(" Post List       : {chain}\n CQ Moderation   : {chain}\n"));
+        let chained =
+            row.chain.map(|chain| format!(" Post List       : {chain}\n CQ Moderation   : {chain}\n"));
         let gid = self.flags.gid_index.map(|index| format!(" GID index       : {index}\n"));
         [
             format!("{RULE}                    {title}\n"),
             format!(" Dual-port       : OFF\t\tDevice         : {device}\n"),
             format!(" Number of qps   : {}\t\tTransport type : IB\n", row.qps),
             format!(" Connection type : {connection}\t\tUsing SRQ      : {srq}\n"),
-            format!(" PCIe relax order: {relaxed}\n TX depth        : {}\n{}", row.depth, chained.unwrap_or_default()),
+            format!(
+                " PCIe relax order: {relaxed}\n TX depth        : {}\n{}",
+                row.depth,
+                chained.unwrap_or_default()
+            ),
             format!(" Mtu             : {mtu}[B]\n Link type       : {link}\n{}", gid.unwrap_or_default()),
             format!(" Max inline data : {inline}[B]\n rdma_cm QPs\t : {cm}\n Data ex. method : Ethernet\n"),
             format!(" Measured by     : Railgauge {}\n{RULE}", env!("CARGO_PKG_VERSION")),
@@ -108,14 +115,21 @@ impl<'a> Printer<'a> {
     }
 
     fn bandwidth(&self, Measured { row, peak_gbit_per_s, .. }: &Measured) -> (String, String, Value) {
-        let (unit, factor) = if self.flags.report_gbits { ("Gb/sec", 1.0) } else { ("MB/sec", 1e9 / 8.0 / f64::from(1 << 20)) };
+        let (unit, factor) = if self.flags.report_gbits {
+            ("Gb/sec", 1.0)
+        } else {
+            ("MB/sec", 1e9 / 8.0 / f64::from(1 << 20))
+        };
         let peak = if self.flags.no_peak { 0.0 } else { peak_gbit_per_s * factor };
-        let (bytes, iterations, average, rate) = (row.bytes, row.iterations, row.gbit_per_s * factor, row.mmsg_per_s);
+        let (bytes, iterations, average, rate) =
+            (row.bytes, row.iterations, row.gbit_per_s * factor, row.mmsg_per_s);
         // Two decimals of a Gb/s would leave the smallest sizes with no digit.
         let digits = if self.flags.report_gbits && bytes < 4 { 6 } else { 2 };
         (
             format!(" #bytes     #iterations    BW peak[{unit}]    BW average[{unit}]   MsgRate[Mpps]"),
-            format!(" {bytes:<7}    {iterations:<10}       {peak:<7.digits$}            {average:<7.digits$}\t\t   {rate:<7.6}"),
+            format!(
+                " {bytes:<7}    {iterations:<10}       {peak:<7.digits$}            {average:<7.digits$}\t\t   {rate:<7.6}"
+            ),
             json!({ "MsgSize": bytes, "n_iterations": iterations, "BW_peak": peak, "BW_average": average, "MsgRate": rate }),
         )
     }

@@ -16,8 +16,8 @@ use railgauge_placement::{Mapper, TimeModel, launch};
 use railgauge_transfer::{Error, ErrorKind, Result};
 
 pub use self::flags::Flags;
-pub use self::page::sections;
 use self::input::about;
+pub use self::page::sections;
 pub use self::record::Placement;
 use self::record::{Outcome, PlanRecord};
 use self::sweep::Sweep;

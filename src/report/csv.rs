@@ -154,7 +154,8 @@ const FIELDS: &[&str] = &[
     "noise_percent",
     "verdict",
 ];
-const CONTEXT: [&str; 9] = ["hosts", "cpus", "devices", "firmware", "gpus", "command", "version", "schema", "file"];
+const CONTEXT: [&str; 9] =
+    ["hosts", "cpus", "devices", "firmware", "gpus", "command", "version", "schema", "file"];
 
 pub fn render(documents: &[Document]) -> String {
     if let [Document { placement: Some(placement), .. }] = documents {
@@ -200,7 +201,9 @@ fn cell(value: Option<&Value>) -> String {
     match value {
         None | Some(Value::Null) => String::new(),
         Some(Value::String(text)) => as_text(text.clone()),
-        Some(Value::Array(items)) => as_text(items.iter().map(Value::to_string).collect::<Vec<_>>().join(" ")),
+        Some(Value::Array(items)) => {
+            as_text(items.iter().map(Value::to_string).collect::<Vec<_>>().join(" "))
+        }
         Some(other) => other.to_string(),
     }
 }

@@ -34,7 +34,8 @@ impl Format {
     }
 
     fn render_all(self, documents: &[Document]) -> String {
-        let json = |document: &Document| serde_json::to_string_pretty(document).expect("it is plain data") + "\n";
+        let json =
+            |document: &Document| serde_json::to_string_pretty(document).expect("it is plain data") + "\n";
         match (self, documents) {
             (Self::Table, _) => in_turn(documents, table::render),
             (Self::Json, [document]) => json(document),
@@ -55,7 +56,9 @@ fn in_turn(documents: &[Document], render: fn(&Document) -> String) -> String {
 pub fn publish(documents: &[Document], flags: &OutputFlags, out: Option<Destination>) -> Result<ExitCode> {
     let (format, tables) = (Format::of(flags), || in_turn(documents, table::without_findings));
     let written = match out {
-        Some(file) if file.is_file() => file.write(&format.render_all(documents)).and_then(|()| print(&tables())),
+        Some(file) if file.is_file() => {
+            file.write(&format.render_all(documents)).and_then(|()| print(&tables()))
+        }
         Some(pipe) => pipe.write(&format.render_all(documents)),
         None if format == Format::Table => print(&tables()),
         None => print(&format.render_all(documents)),
@@ -63,7 +66,12 @@ pub fn publish(documents: &[Document], flags: &OutputFlags, out: Option<Destinat
     for document in documents {
         let file = document.environment.file.as_ref().filter(|_| documents.len() > 1);
         let file = file.map(|file| format!("{file}: ")).unwrap_or_default();
-        document.findings.iter().for_each(|it| announce(&Finding { message: format!("{file}{}", it.message), ..it.clone() }));
+        document
+            .findings
+            .iter()
+            .for_each(|it| announce(&Finding { message: format!("{file}{}", it.message), ..it.clone() }));
     }
-    written.map(|()| if documents.iter().any(Document::has_errors) { WRONG_RESULT.into() } else { ExitCode::SUCCESS })
+    written.map(|()| {
+        if documents.iter().any(Document::has_errors) { WRONG_RESULT.into() } else { ExitCode::SUCCESS }
+    })
 }

@@ -31,7 +31,7 @@ pub fn render(document: &Document) -> String {
         );
     }
     for rows in document.shown().chunk_by(table::share_a_table) {
-        let lines = Vec::from(grid::table(rows));
+        let lines = Vec::<Vec<String>>::from(grid::table(rows));
         let builder = Builder::from_iter(lines.iter().map(|line| line.iter().map(|cell| literal(cell))));
         text += &format!(
             "\n## {}\n\n{}\n",

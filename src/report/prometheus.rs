@@ -50,7 +50,10 @@ pub fn render(documents: &[Document]) -> String {
         let samples = rows.iter().flat_map(|(labels, row)| {
             fields.iter().filter_map(move |&(field, factor, own)| {
                 let value = row.figure(field).or_else(|| row.get(field)?.as_bool().map(f64::from))?;
-                Some((if own.is_empty() { labels.clone() } else { format!("{labels},{own}") }, value * factor))
+                Some((
+                    if own.is_empty() { labels.clone() } else { format!("{labels},{own}") },
+                    value * factor,
+                ))
             })
         });
         family(name, help, samples.collect());
@@ -59,8 +62,13 @@ pub fn render(documents: &[Document]) -> String {
         let findings = documents.iter().flat_map(|document| &document.findings);
         (label("severity", &spelled(severity)), findings.filter(|it| it.severity == severity).count() as f64)
     };
-    family("findings", "Findings by severity.", [Severity::Info, Severity::Warning, Severity::Error].map(count).into());
-    let started = documents.iter().filter_map(|it| it.environment.started.parse::<jiff::Timestamp>().ok()).min();
+    family(
+        "findings",
+        "Findings by severity.",
+        [Severity::Info, Severity::Warning, Severity::Error].map(count).into(),
+    );
+    let started =
+        documents.iter().filter_map(|it| it.environment.started.parse::<jiff::Timestamp>().ok()).min();
     let started = started.map(|time| (String::new(), time.as_second() as f64));
     family("start_time_seconds", "When the run began.", started.into_iter().collect());
     text
@@ -70,8 +78,11 @@ pub fn render(documents: &[Document]) -> String {
 fn labelled(documents: &[Document]) -> Vec<(String, View)> {
     let mut seen = HashMap::<String, usize>::new();
     let mut with_labels = |view: View| {
-        let of_change = ["subject", "detail", "figure"].into_iter().filter_map(|name| Some((name, view.text(name)?)));
-        let labels = Vec::from_iter(view.settings().chain(of_change).map(|(name, value)| label(name, &value))).join(",");
+        let of_change =
+            ["subject", "detail", "figure"].into_iter().filter_map(|name| Some((name, view.text(name)?)));
+        let labels =
+            Vec::from_iter(view.settings().chain(of_change).map(|(name, value)| label(name, &value)))
+                .join(",");
         match *seen.entry(labels.clone()).and_modify(|count| *count += 1).or_insert(1) {
             1 => (labels, view),
             repeat => (format!("{labels},repeat=\"{repeat}\""), view),

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::figures::Figures;
 pub use self::other::OtherRow;
-pub use self::view::{SETTINGS, View};
 pub use self::pair::{PairRow, Sharing, StreamRecord};
+pub use self::view::{SETTINGS, View};
 use crate::coll::{CollRow, ModelRow};
 use crate::gpu::GpuRow;
 use crate::nicmem::NicmemRow;
@@ -262,7 +262,7 @@ pub struct Latency {
     pub stdev: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Severity {
     Info,

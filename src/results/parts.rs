@@ -20,7 +20,13 @@ impl Document {
     pub fn join(documents: &[Self]) -> Self {
         let mut whole = Self::new();
         for Self { environment, results, findings, placement, scan, .. } in documents.iter().cloned() {
-            whole.parts.push(Part { environment, results: results.len(), findings: findings.len(), placement, scan });
+            whole.parts.push(Part {
+                environment,
+                results: results.len(),
+                findings: findings.len(),
+                placement,
+                scan,
+            });
             whole.results.extend(results);
             whole.findings.extend(findings);
         }

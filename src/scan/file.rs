@@ -65,7 +65,12 @@ fn row(matrix: &Matrix, sample: &Sample) -> Row {
     }
     for (field, figure) in [("latency_us/mean", sample.latency_us), ("gbit_per_s", sample.gbit_per_s)] {
         // By way of its digits, or 0.97 would become 0.9700000286.
-        figure.to_string().parse().into_iter().filter(|it: &f64| !it.is_nan()).for_each(|it| row.set(field, it));
+        figure
+            .to_string()
+            .parse()
+            .into_iter()
+            .filter(|it: &f64| !it.is_nan())
+            .for_each(|it| row.set(field, it));
     }
     Row::Other(row.into())
 }

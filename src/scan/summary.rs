@@ -117,7 +117,11 @@ impl Tabular for EndpointRecord {
             Cell::new("rank", 5, self.endpoint.rank),
             figure("send Gb/s", self.send_gbit_per_s),
             figure("receive Gb/s", self.receive_gbit_per_s),
-            Cell::new("of ceiling", 10, self.ceiling_percent.map_or("unknown".into(), |it| format!("{it:.1}%"))),
+            Cell::new(
+                "of ceiling",
+                10,
+                self.ceiling_percent.map_or("unknown".into(), |it| format!("{it:.1}%")),
+            ),
             figure("latency µs", self.latency_us),
             Cell::new("avoid", 5, if self.excluded == Some(true) { "yes" } else { "-" }),
         ]

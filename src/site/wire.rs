@@ -26,7 +26,8 @@ impl Wire {
 
     /// A known vendor's own word will do where sysfs is hidden.
     pub fn of(port: &Port, sysfs: &Path) -> Option<Self> {
-        let stated = port.gbit_per_s.filter(|&rate| rate > 0.0 && matches!(port.link, Link::InfiniBand | Link::Roce));
+        let stated =
+            port.gbit_per_s.filter(|&rate| rate > 0.0 && matches!(port.link, Link::InfiniBand | Link::Roce));
         let stated = stated.map(|nominal_gbit_per_s| Self {
             is_ethernet: port.link == Link::Roce,
             nominal_gbit_per_s,
@@ -39,8 +40,11 @@ impl Wire {
     pub fn parse(rate: &str, is_ethernet: bool) -> Option<Self> {
         let nominal_gbit_per_s: f64 = rate.split_whitespace().next()?.parse().ok()?;
         let mode = rate.split(['(', ')']).nth(1).filter(|_| !is_ethernet).unwrap_or_default().to_owned();
-        (nominal_gbit_per_s.is_finite() && nominal_gbit_per_s > 0.0)
-            .then_some(Self { is_ethernet, nominal_gbit_per_s, mode })
+        (nominal_gbit_per_s.is_finite() && nominal_gbit_per_s > 0.0).then_some(Self {
+            is_ethernet,
+            nominal_gbit_per_s,
+            mode,
+        })
     }
 
     /// After the encoding. From EDR on, and on Ethernet, the nominal rate is that already.

@@ -94,7 +94,10 @@ pub fn read(text: impl Read) -> Result<Topology> {
     for nodes in &file.node {
         let mut resize = |Nodes { names, slots }: &Nodes| {
             expand_hosts(&names.list())?.iter().try_for_each(|name| match places.get(name) {
-                Some(found) if *slots > 0 => Ok(topology.endpoints[found[0]].slots = Some(*slots)),
+                Some(found) if *slots > 0 => {
+                    let _: () = topology.endpoints[found[0]].slots = Some(*slots);
+                    Ok(())
+                }
                 Some(_) => refuse!("a node has at least 1 slot"),
                 None => refuse!("{name} is under no switch"),
             })

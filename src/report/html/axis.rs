@@ -13,7 +13,8 @@ pub struct Axis {
 }
 
 fn extremes(values: impl Iterator<Item = f64>) -> [f64; 2] {
-    let [least, most] = values.filter(|&it| it > 0.0).fold([f64::MAX, 0.0], |[a, b], it| [a.min(it), it.max(b)]);
+    let [least, most] =
+        values.filter(|&it| it > 0.0).fold([f64::MAX, 0.0], |[a, b], it| [a.min(it), it.max(b)]);
     [least.min(most), most].map(|end| end.clamp(1e-9, 1e18))
 }
 
@@ -26,7 +27,11 @@ impl Axis {
     pub fn from_zero(values: impl Iterator<Item = f64>, places: [f64; 2]) -> Self {
         let [_, most] = extremes(values);
         let power = 10_f64.powf((most / 5.0).log10().floor());
-        let step = [1.0, 2.0, 5.0].map(|it| it * power).into_iter().find(|step| most <= step * 6.0).unwrap_or(10.0 * power);
+        let step = [1.0, 2.0, 5.0]
+            .map(|it| it * power)
+            .into_iter()
+            .find(|step| most <= step * 6.0)
+            .unwrap_or(10.0 * power);
         let steps = (most / step).ceil();
         let ticks = (0..=steps as usize).map(|index| labelled(index as f64 * step)).collect();
         Self { is_logarithmic: false, ends: [0.0, steps * step], places, ticks }
@@ -37,8 +42,10 @@ impl Axis {
         let digits: &[f64] = if most / least < 100.0 { &[1.0, 2.0, 5.0] } else { &[1.0] };
         let round = (-10..=19).flat_map(|power| digits.iter().map(move |digit| digit * 10_f64.powi(power)));
         let round = Vec::from_iter(round);
-        let round = &round[round.partition_point(|&it| it <= least) - 1..=round.partition_point(|&it| it <= most)];
-        let ticks = round.iter().step_by(round.len().div_ceil(MOST_TICKS + 1)).copied().map(labelled).collect();
+        let round =
+            &round[round.partition_point(|&it| it <= least) - 1..=round.partition_point(|&it| it <= most)];
+        let ticks =
+            round.iter().step_by(round.len().div_ceil(MOST_TICKS + 1)).copied().map(labelled).collect();
         Self { is_logarithmic: true, ends: [round[0], round[round.len() - 1]], places, ticks }
     }
 
@@ -70,7 +77,10 @@ mod tests {
             for make in [Axis::from_zero, Axis::logarithmic, Axis::of_sizes] {
                 let axis = make(values.iter().copied(), [0.0, 100.0]);
                 let places = Vec::from_iter(values.iter().map(|&value| axis.place(value)));
-                assert!(places.is_sorted() && places.iter().all(|it| (0.0..=100.0).contains(it)), "{values:?}");
+                assert!(
+                    places.is_sorted() && places.iter().all(|it| (0.0..=100.0).contains(it)),
+                    "{values:?}"
+                );
                 assert!((2..=8).contains(&axis.ticks.len()), "{values:?}");
             }
         }

@@ -42,7 +42,11 @@ pub fn charts(rows: &[View]) -> Markup {
 pub fn swept(rows: &[View]) -> Vec<&'static str> {
     let mut firsts = HashMap::new();
     let pairs = Vec::from_iter(rows.iter().map(|row| (row, *firsts.entry(row.text("bytes")).or_insert(row))));
-    SETTINGS.iter().copied().filter(|name| pairs.iter().any(|(row, first)| row.get(name) != first.get(name))).collect()
+    SETTINGS
+        .iter()
+        .copied()
+        .filter(|name| pairs.iter().any(|(row, first)| row.get(name) != first.get(name)))
+        .collect()
 }
 
 pub fn name(row: &View, swept: &[&str]) -> String {
@@ -70,7 +74,8 @@ fn chart(series: &[Series], caption: &str, figure: fn(&View) -> Option<f64>, is_
     let x = Axis::of_sizes(rows().map(|row| row.0), ACROSS);
     let y = if is_latency { Axis::logarithmic(heights, UP) } else { Axis::from_zero(heights, UP) };
     let points = |series: &Series, figure: &dyn Fn(&View) -> Option<f64>| {
-        let point = |&(bytes, row): &(f64, &View)| Some(format!("{},{} ", x.place(bytes), y.place(figure(row)?)));
+        let point =
+            |&(bytes, row): &(f64, &View)| Some(format!("{},{} ", x.place(bytes), y.place(figure(row)?)));
         String::from_iter(series.rows.iter().filter_map(point))
     };
     let coloured = || series.iter().zip(COLOURS.iter().cycle());

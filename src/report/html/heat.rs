@@ -27,7 +27,8 @@ pub fn maps(scan: &Summary) -> Markup {
 fn colour(shortfall: f32) -> String {
     let place = 2.0 * (shortfall / DARKEST).clamp(0.0, 1.0);
     let (from, share) = if place < 1.0 { (0, place) } else { (1, place - 1.0) };
-    let channel = |index: usize| (SHADES[from][index] * (1.0 - share) + SHADES[from + 1][index] * share) as u8;
+    let channel =
+        |index: usize| (SHADES[from][index] * (1.0 - share) + SHADES[from + 1][index] * share) as u8;
     format!("#{:02x}{:02x}{:02x}", channel(0), channel(1), channel(2))
 }
 
@@ -38,7 +39,10 @@ fn map(scan: &Summary, cells: &[Vec<Option<f32>>], unit: &str, shortfall: fn(f32
         let first = scan.endpoints.get(cell.saturating_mul(scan.heat_map.endpoints_per_cell));
         first.map(|record| record.endpoint.to_string()).unwrap_or_default()
     };
-    let gradient = format!("background:linear-gradient(90deg,{})", [0.0, 0.5, 1.0].map(|it| colour(it * DARKEST)).join(","));
+    let gradient = format!(
+        "background:linear-gradient(90deg,{})",
+        [0.0, 0.5, 1.0].map(|it| colour(it * DARKEST)).join(",")
+    );
     html! { figure {
         svg.matrix.heat viewBox={ "0 0 " (cells.len()) " " (cells.len()) } role="img" aria-label={ "Each pair in " (unit) } {
             @for (y, line) in cells.iter().enumerate() {

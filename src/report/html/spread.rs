@@ -16,14 +16,18 @@ pub fn chart(rows: &[View]) -> Markup {
     let line = |row: &View| {
         let figures = QUANTILES.map(|quantile| row.figure(&format!("latency_us/{quantile}")));
         let size = row.figure("bytes").map(|bytes| human_size(bytes as u64)).unwrap_or_default();
-        Some((format!("{size} {}", curves::name(row, &swept)), figures.into_iter().collect::<Option<Vec<_>>>()?))
+        Some((
+            format!("{size} {}", curves::name(row, &swept)),
+            figures.into_iter().collect::<Option<Vec<_>>>()?,
+        ))
     };
     let lines = Vec::from_iter(rows.iter().filter_map(line));
     if lines.is_empty() {
         return html! {};
     }
     let (all, lines) = (lines.len(), &lines[..lines.len().min(MOST_LINES)]);
-    let left = lines.iter().map(|line| 6.0 * line.0.chars().count() as f64 + 8.0).fold(52.0, f64::max).min(220.0);
+    let left =
+        lines.iter().map(|line| 6.0 * line.0.chars().count() as f64 + 8.0).fold(52.0, f64::max).min(220.0);
     let x = Axis::logarithmic(lines.iter().flat_map(|line| line.1.iter().copied()), [left, 392.0]);
     let bottom = PITCH * lines.len() as f64 + 6.0;
     html! { figure {

@@ -39,7 +39,7 @@ impl Norms {
             matrix.samples.iter().enumerate().filter(|(_, sample)| !sample.gbit_per_s.is_nan())
         {
             let rates: &mut Vec<_> = &mut drawn[rails[usize::from(sample.from)]];
-            if scramble(index as u64) as u128 * matrix.samples.len() as u128 >> 64 < DRAWN as u128
+            if (scramble(index as u64) as u128 * matrix.samples.len() as u128) >> 64 < DRAWN as u128
                 || rates.is_empty()
             {
                 rates.push(sample.gbit_per_s);
@@ -68,7 +68,7 @@ impl Norms {
     }
 }
 
-fn norm(rates: &mut Vec<f32>, tolerance: f32) -> Option<Norm> {
+fn norm(rates: &mut [f32], tolerance: f32) -> Option<Norm> {
     let high = quantile(rates, 1.0 - FEWEST_HEALTHY).filter(|&high| high > 0.0)?;
     let near = |centre: f32, width: f32| {
         rates.iter().copied().filter(move |rate| (rate / centre - 1.0).abs() <= width)

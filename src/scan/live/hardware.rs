@@ -9,13 +9,22 @@ use crate::results::{Finding, Severity};
 use crate::scan::{Summary, median};
 
 /// Both are by endpoint. Each of many ports waits now and then, so only warnings are kept.
-pub fn counted(roster: &Roster, before: &BTreeMap<usize, Counters>, after: &BTreeMap<usize, Counters>) -> Vec<Finding> {
+pub fn counted(
+    roster: &Roster,
+    before: &BTreeMap<usize, Counters>,
+    after: &BTreeMap<usize, Counters>,
+) -> Vec<Finding> {
     let of_endpoint = |(index, after): (&usize, &Counters)| {
         let endpoint = &roster.endpoints[*index];
         let findings = after.findings_since(before.get(index)?, &endpoint.to_string());
         Some(findings.into_iter().map(move |finding| finding.on([endpoint.rank])))
     };
-    after.iter().filter_map(of_endpoint).flatten().filter(|finding| finding.severity > Severity::Info).collect()
+    after
+        .iter()
+        .filter_map(of_endpoint)
+        .flatten()
+        .filter(|finding| finding.severity > Severity::Info)
+        .collect()
 }
 
 /// A rail on which all are equally slow has no outlier to blame.
@@ -25,10 +34,14 @@ pub fn hold_against_ceilings(summary: &mut Summary, roster: &Roster, bytes: usiz
         record.ceiling_percent = rate.zip(*ceiling).map(|(rate, ceiling)| 100.0 * rate / ceiling as f32);
     }
     let of_rail = |rail: &Vec<usize>| {
-        let typical = median(&mut Vec::from_iter(rail.iter().filter_map(|&it| summary.endpoints[it].ceiling_percent)))?;
+        let typical =
+            median(&mut Vec::from_iter(rail.iter().filter_map(|&it| summary.endpoints[it].ceiling_percent)))?;
         let first = &roster.endpoints[rail[0]];
-        let message = format!("the whole rail of {first} is slow: typically {typical:.0}% of what links and PCIe allow");
-        let remedy = "`railgauge bw` on two nodes alone: if that is faster, the fabric is oversubscribed or congested";
+        let message = format!(
+            "the whole rail of {first} is slow: typically {typical:.0}% of what links and PCIe allow"
+        );
+        let remedy =
+            "`railgauge bw` on two nodes alone: if that is faster, the fabric is oversubscribed or congested";
         let is_low = bytes >= LEAST_JUDGED_BYTES && f64::from(typical) < LOW_PERCENT_OF_PCIE;
         is_low.then(|| Finding::new(Severity::Warning, message).remedy(remedy))
     };

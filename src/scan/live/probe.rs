@@ -109,7 +109,13 @@ impl Probe {
                 cpus.iter().copied().filter(|cpu| near.contains(cpu)).collect(),
             ))
         });
-        let probe = Self { adapters: adapters.collect(), cpus, sysfs: flags.sysfs.clone(), watch: job.watch().clone(), ends: None };
+        let probe = Self {
+            adapters: adapters.collect(),
+            cpus,
+            sysfs: flags.sysfs.clone(),
+            watch: job.watch().clone(),
+            ends: None,
+        };
         Ok((probe, job.gather_each(Equipment { facts, adapters: offers })?))
     }
 
@@ -118,7 +124,8 @@ impl Probe {
         match order {
             Order::Rest => Ok(Answer::Done),
             Order::Count(adapter) => {
-                let counters = self.adapters[adapter].as_ref().map(|(verbs, _)| Counters::of(&self.sysfs, verbs.port()));
+                let counters =
+                    self.adapters[adapter].as_ref().map(|(verbs, _)| Counters::of(&self.sysfs, verbs.port()));
                 Ok(Answer::Counters(counters.unwrap_or_default()))
             }
             Order::Open { adapter, payload: (seed, len), pairs } => {
@@ -263,7 +270,7 @@ impl<T: Transport> Obeys for Ends<T> {
                 let mismatch = self.payload.compare(&self.landing, 0, 0, &self.watch)?;
                 Ok(mismatch.map_or(Answer::Done, |mismatch| Answer::Wrong(mismatch.to_string())))
             }
-            Order::Rest | Order::Open { .. } => unreachable!("the probe takes those"),
+            Order::Rest | Order::Count(_) | Order::Open { .. } => unreachable!("the probe takes those"),
         }
     }
 }

@@ -66,7 +66,10 @@ fn check(options: &JobOptions, size: usize) -> Result<()> {
         return Err(Error::invalid("could not join a job: the timeout is from 10 ms to a year"));
     }
     if !(1..=Job::MAX_RANKS).contains(&size) {
-        return Err(Error::invalid(format!("could not join a job of {size} ranks: the most is {}", Job::MAX_RANKS)));
+        return Err(Error::invalid(format!(
+            "could not join a job of {size} ranks: the most is {}",
+            Job::MAX_RANKS
+        )));
     }
     Ok(())
 }

@@ -111,7 +111,16 @@ impl Route {
 
     pub(super) fn address(&self, number: u32, first_psn: u32, doorway: Option<Doorway>) -> VerbsAddress {
         let Self { lid, needs_gid, mtu, serves_reads, .. } = *self;
-        VerbsAddress { number, first_psn, lid, gids: self.gids.clone(), needs_gid, mtu, serves_reads, doorway }
+        VerbsAddress {
+            number,
+            first_psn,
+            lid,
+            gids: self.gids.clone(),
+            needs_gid,
+            mtu,
+            serves_reads,
+            doorway,
+        }
     }
 
     pub(super) fn ip_addresses(&self, port: &Port, sysfs: &std::path::Path) -> Vec<IpAddr> {
@@ -124,22 +133,40 @@ impl Route {
             let index = std::fs::read_to_string(folder.join(&interface.name).join("dev_port"));
             !interface.is_link_local() && index.is_ok_and(|index| index.trim().parse() == Ok(port.number - 1))
         };
-        if_addrs::get_if_addrs().unwrap_or_default().into_iter().filter(is_of_port).map(|it| it.ip()).collect()
+        if_addrs::get_if_addrs()
+            .unwrap_or_default()
+            .into_iter()
+            .filter(is_of_port)
+            .map(|it| it.ip())
+            .collect()
     }
 
     /// Takes an RC pair to ready on the connection manager's terms. Returns the path's MTU and its description.
-    pub(super) fn make_ready_on(&self, pair: &Pair, peer: &VerbsAddress, terms: &Terms) -> Result<(usize, String)> {
+    pub(super) fn make_ready_on(
+        &self,
+        pair: &Pair,
+        peer: &VerbsAddress,
+        terms: &Terms,
+    ) -> Result<(usize, String)> {
         let peer = VerbsAddress { first_psn: terms.peer_psn, mtu: peer.mtu.min(terms.mtu), ..peer.clone() };
         let mtu = self.path_mtu(&peer);
-        let mut path = Path { attributes: terms.path, description: format!("{}, through rdma_cm, MTU {mtu}", self.name) };
+        let mut path = Path {
+            attributes: terms.path,
+            description: format!("{}, through rdma_cm, MTU {mtu}", self.name),
+        };
         if self.service_level != 0 {
             path.attributes.sl = self.service_level;
         }
         if terms.partition_index != self.partition_index {
-            let attributes = ibv_qp_attr { qp_state: IBV_QPS_INIT, pkey_index: terms.partition_index, ..Default::default() };
+            let attributes = ibv_qp_attr {
+                qp_state: IBV_QPS_INIT,
+                pkey_index: terms.partition_index,
+                ..Default::default()
+            };
             pair.modify(attributes, IBV_QP_PKEY_INDEX).map_err(|cause| path.refused(cause))?;
         }
-        self.make_ready(pair, QueuePairType::Rc, terms.own_psn, &peer, &path).map(|()| (mtu, path.description))
+        self.make_ready(pair, QueuePairType::Rc, terms.own_psn, &peer, &path)
+            .map(|()| (mtu, path.description))
     }
 
     pub(super) fn path_mtu(&self, peer: &VerbsAddress) -> usize {

@@ -62,7 +62,10 @@ impl VerbsSender {
         shared: Option<&Arc<SharedQueue>>,
     ) -> Result<Self> {
         if adapter.manager.is_some() && options.kind != QueuePairType::Rc {
-            return Err(Error::new(ErrorKind::Unavailable, "could not make a queue pair: rdma_cm connects only RC"));
+            return Err(Error::new(
+                ErrorKind::Unavailable,
+                "could not make a queue pair: rdma_cm connects only RC",
+            ));
         }
         let domain = &adapter.domain;
         let received = match shared {
@@ -206,7 +209,8 @@ impl Sender for VerbsSender {
         match (&self.adapter.manager, &peer.doorway) {
             (None, None) => {}
             (Some(manager), Some(doorway)) => {
-                let (terms, connection) = manager.connect([self.pair.number, peer.number], doorway, self.patience)?;
+                let (terms, connection) =
+                    manager.connect([self.pair.number, peer.number], doorway, self.patience)?;
                 (self.mtu, self.path) = route.make_ready_on(&self.pair, peer, &terms)?;
                 self.connection = connection;
                 return Ok(());

@@ -119,12 +119,16 @@ pub struct Event {
 impl Channel {
     pub fn new() -> Result<Arc<Self>> {
         static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
-        let lack = |cause, remedy| Error::new(ErrorKind::Unavailable, format!("could not use rdma_cm: {cause}")).with_remedy(remedy);
+        let lack = |cause, remedy| {
+            Error::new(ErrorKind::Unavailable, format!("could not use rdma_cm: {cause}")).with_remedy(remedy)
+        };
         let library = LIBRARY.get_or_init(|| load().ok()).as_ref();
-        let library = library.ok_or_else(|| lack("librdmacm.so.1 could not be loaded", "install it (Debian: librdmacm1)"))?;
+        let library = library
+            .ok_or_else(|| lack("librdmacm.so.1 could not be loaded", "install it (Debian: librdmacm1)"))?;
         // SAFETY: it has no preconditions.
         let raw = NonNull::new(unsafe { (library.rdma_create_event_channel)() });
-        let raw = raw.ok_or_else(|| lack("/dev/infiniband/rdma_cm could not be opened", "`modprobe rdma_ucm`"))?;
+        let raw =
+            raw.ok_or_else(|| lack("/dev/infiniband/rdma_cm could not be opened", "`modprobe rdma_ucm`"))?;
         Ok(Arc::new(Self { raw, library }))
     }
 
@@ -143,7 +147,9 @@ impl Channel {
             let RawEvent { id, kind, status, ref parameters, .. } = *raw;
             let request = (kind == CONNECT_REQUEST).then(|| {
                 let data = NonNull::new(parameters.private_data.cast_mut().cast::<u8>());
-                let data = data.map(|it| std::slice::from_raw_parts(it.as_ptr(), parameters.private_data_len.into()).to_vec());
+                let data = data.map(|it| {
+                    std::slice::from_raw_parts(it.as_ptr(), parameters.private_data_len.into()).to_vec()
+                });
                 (Id { raw: id, channel: self.clone() }, data.unwrap_or_default())
             });
             (self.library.rdma_ack_cm_event)(raw);
@@ -181,7 +187,9 @@ impl Id {
     pub fn new(channel: &Arc<Channel>) -> nix::Result<Self> {
         let mut raw = null_mut();
         // SAFETY: the channel is open.
-        checked(unsafe { (channel.library.rdma_create_id)(channel.raw.as_ptr(), &mut raw, null_mut(), RELIABLE_PORTS) })?;
+        checked(unsafe {
+            (channel.library.rdma_create_id)(channel.raw.as_ptr(), &mut raw, null_mut(), RELIABLE_PORTS)
+        })?;
         Ok(Self { raw, channel: channel.clone() })
     }
 
@@ -218,7 +226,11 @@ impl Id {
     }
 
     pub fn connect(&self, pair: u32, private_data: &[u8]) -> nix::Result<()> {
-        let parameters = Parameters { private_data: private_data.as_ptr().cast(), private_data_len: private_data.len() as u8, ..Parameters::of(pair) };
+        let parameters = Parameters {
+            private_data: private_data.as_ptr().cast(),
+            private_data_len: private_data.len() as u8,
+            ..Parameters::of(pair)
+        };
         checked(call!(self.rdma_connect(&parameters)))
     }
 
@@ -246,6 +258,16 @@ impl Drop for Id {
 impl Parameters {
     /// The queue pair is ours, so its depths and retries are set on it, and not by these.
     fn of(qp_num: u32) -> Self {
-        Self { private_data: null(), private_data_len: 0, responder_resources: 1, initiator_depth: 1, flow_control: 0, retry_count: 7, rnr_retry_count: 7, srq: 0, qp_num }
+        Self {
+            private_data: null(),
+            private_data_len: 0,
+            responder_resources: 1,
+            initiator_depth: 1,
+            flow_control: 0,
+            retry_count: 7,
+            rnr_retry_count: 7,
+            srq: 0,
+            qp_num,
+        }
     }
 }

@@ -43,7 +43,8 @@ pub(super) struct Terms {
 
 impl Terms {
     fn of(id: &Id) -> nix::Result<Self> {
-        let [initial, receiving, sending] = [IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS].map(|state| id.attributes(state));
+        let [initial, receiving, sending] =
+            [IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS].map(|state| id.attributes(state));
         let receiving = receiving?;
         Ok(Self {
             path: receiving.ah_attr,
@@ -82,14 +83,19 @@ impl Manager {
     pub fn start(port: &Port, mut addresses: Vec<IpAddr>, traffic_class: u8) -> Result<Self> {
         let (calling, listening) = (Channel::new()?, Channel::new()?);
         let Some(&first) = addresses.first() else {
-            return Err(Error::new(ErrorKind::Unavailable, format!("could not use rdma_cm: {port} has no IP address"))
-                .with_remedy("give its interface one; on InfiniBand that is IPoIB's"));
+            return Err(Error::new(
+                ErrorKind::Unavailable,
+                format!("could not use rdma_cm: {port} has no IP address"),
+            )
+            .with_remedy("give its interface one; on InfiniBand that is IPoIB's"));
         };
         addresses.retain(|address| address.is_ipv4() == first.is_ipv4());
-        let any = if first.is_ipv4() { IpAddr::from(Ipv4Addr::UNSPECIFIED) } else { Ipv6Addr::UNSPECIFIED.into() };
+        let any =
+            if first.is_ipv4() { IpAddr::from(Ipv4Addr::UNSPECIFIED) } else { Ipv6Addr::UNSPECIFIED.into() };
         let failed = |cause| Error::system("listen through rdma_cm", cause);
         let listener = Id::new(&listening).map_err(failed)?;
-        let doorway = Doorway { key: random()?, addresses, port: listener.listen((any, 0).into()).map_err(failed)? };
+        let doorway =
+            Doorway { key: random()?, addresses, port: listener.listen((any, 0).into()).map_err(failed)? };
         let accepted = Arc::default();
         let (key, for_thread) = (doorway.key, Arc::downgrade(&accepted));
         std::thread::spawn(move || answer_calls(&listening, listener, &key, &for_thread));
@@ -97,29 +103,46 @@ impl Manager {
     }
 
     /// For our queue pair and the peer's, by their `numbers`. The connection lasts as long as the identifier.
-    pub fn connect(&self, numbers: [u32; 2], peer: &Doorway, patience: Duration) -> Result<(Terms, Option<Id>)> {
+    pub fn connect(
+        &self,
+        numbers: [u32; 2],
+        peer: &Doorway,
+        patience: Duration,
+    ) -> Result<(Terms, Option<Id>)> {
         let failed = |cause: String| {
-            let message = format!("could not connect {} to {:?} through rdma_cm: {cause}", self.port, peer.addresses);
-            Error::new(ErrorKind::Unavailable, message).with_remedy("check that the two ports' addresses can ping each other")
+            let message =
+                format!("could not connect {} to {:?} through rdma_cm: {cause}", self.port, peer.addresses);
+            Error::new(ErrorKind::Unavailable, message)
+                .with_remedy("check that the two ports' addresses can ping each other")
         };
         let (terms, id) = match self.doorway.cmp(peer) {
-            std::cmp::Ordering::Less => self.call(numbers, peer, patience).map(|(terms, id)| (terms, Some(id))),
+            std::cmp::Ordering::Less => {
+                self.call(numbers, peer, patience).map(|(terms, id)| (terms, Some(id)))
+            }
             std::cmp::Ordering::Greater => self.await_call(numbers[0], patience).map(|terms| (terms, None)),
             std::cmp::Ordering::Equal => Err("both queue pairs are of one open port".into()),
         }
         .map_err(failed)?;
         match &terms.device {
-            Some(device) if *device != self.port.device => Err(failed(format!("the route leads through {device}"))),
+            Some(device) if *device != self.port.device => {
+                Err(failed(format!("the route leads through {device}")))
+            }
             _ => Ok((terms, id)),
         }
     }
 
-    fn call(&self, [own, theirs]: [u32; 2], peer: &Doorway, patience: Duration) -> Result<(Terms, Id), String> {
+    fn call(
+        &self,
+        [own, theirs]: [u32; 2],
+        peer: &Doorway,
+        patience: Duration,
+    ) -> Result<(Terms, Id), String> {
         let bits = |address: IpAddr| match address {
             IpAddr::V4(address) => address.to_ipv6_mapped().to_bits(),
             IpAddr::V6(address) => address.to_bits(),
         };
-        let ends = self.doorway.addresses.iter().flat_map(|&from| peer.addresses.iter().map(move |&to| (from, to)));
+        let ends =
+            self.doorway.addresses.iter().flat_map(|&from| peer.addresses.iter().map(move |&to| (from, to)));
         let (from, to) = ends.min_by_key(|&(from, to)| bits(from) ^ bits(to)).ok_or("it has no address")?;
         let channel = self.calling.lock().unwrap_or_else(PoisonError::into_inner);
         let explained = |step: &'static str| move |cause: Errno| format!("{step} failed ({})", cause.desc());
@@ -131,8 +154,12 @@ impl Manager {
                     None => return Err(format!("{name} timed out")),
                     Some(event) if event.subject != id.subject() => {}
                     Some(event) if event.kind == wanted => return Ok(()),
-                    Some(Event { status: status @ ..0, .. }) => return Err(explained(name)(Errno::from_raw(-status))),
-                    Some(Event { status, .. }) => return Err(format!("{name} was rejected, for reason {status}")),
+                    Some(Event { status: status @ ..0, .. }) => {
+                        return Err(explained(name)(Errno::from_raw(-status)));
+                    }
+                    Some(Event { status, .. }) => {
+                        return Err(format!("{name} was rejected, for reason {status}"));
+                    }
                 }
             }
         };
@@ -142,14 +169,19 @@ impl Manager {
         let ends = [SocketAddr::new(from, 0), SocketAddr::new(to, peer.port)];
         step("resolving the address", id.resolve_address(ends, RESOLVING), ADDRESS_RESOLVED)?;
         step("resolving the route", id.resolve_route(RESOLVING), ROUTE_RESOLVED)?;
-        step("the call", id.connect(own, &[&peer.key[..], &theirs.to_le_bytes()].concat()), CONNECT_RESPONSE)?;
+        step(
+            "the call",
+            id.connect(own, &[&peer.key[..], &theirs.to_le_bytes()].concat()),
+            CONNECT_RESPONSE,
+        )?;
         let terms = Terms::of(&id).and_then(|terms| id.establish().map(|()| terms));
         Ok((terms.map_err(explained("establishing"))?, id))
     }
 
     fn await_call(&self, number: u32, patience: Duration) -> Result<Terms, String> {
         let terms = self.accepted.terms.lock().unwrap_or_else(PoisonError::into_inner);
-        let waited = self.accepted.arrival.wait_timeout_while(terms, patience, |terms| !terms.contains_key(&number));
+        let waited =
+            self.accepted.arrival.wait_timeout_while(terms, patience, |terms| !terms.contains_key(&number));
         waited.unwrap_or_else(PoisonError::into_inner).0.remove(&number).ok_or("no call came".into())
     }
 }
@@ -160,9 +192,13 @@ fn answer_calls(channel: &Arc<Channel>, _listener: Id, key: &[u8; 16], accepted:
     while let (Ok(event), Some(accepted)) = (channel.next(Duration::from_millis(200)), accepted.upgrade()) {
         match event {
             Some(Event { request: Some((id, data)), .. }) => {
-                let Some(&number) = data.strip_prefix(key).and_then(|rest| rest.first_chunk()) else { continue };
+                let Some(&number) = data.strip_prefix(key).and_then(|rest| rest.first_chunk()) else {
+                    continue;
+                };
                 let number = u32::from_le_bytes(number);
-                let Ok(terms) = Terms::of(&id).and_then(|terms| id.accept(number).map(|()| terms)) else { continue };
+                let Ok(terms) = Terms::of(&id).and_then(|terms| id.accept(number).map(|()| terms)) else {
+                    continue;
+                };
                 connections.insert(id.subject(), id);
                 accepted.terms.lock().unwrap_or_else(PoisonError::into_inner).insert(number, terms);
                 accepted.arrival.notify_all();
