@@ -1,18 +1,27 @@
 #!/usr/bin/env bash
-# The thorough suite between two nodes. Further arguments go to railgauge.
+# Checks every node, scans every pair, and holds the acceptance suite against the nodes. It fails if any of them does.
 #
-#   sbatch --nodelist=node01,node02 slurm/accept.sbatch
+#   sbatch --nodes=64 slurm/accept.sbatch
 #
 #SBATCH --job-name=railgauge-accept
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
 #SBATCH --exclusive
 #SBATCH --time=00:30:00
-set -euo pipefail
+set -uo pipefail
 
 RAILGAUGE_SECRET=$(head -c 16 /dev/urandom | base64)
 export RAILGAUGE_SECRET
 # Slurm runs a copy of this script, so the suite is found from where the original lies.
 script=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's/^ *Command=\(.*\.sbatch\).*/\1/p')
-srun --cpu-bind=none --cpus-per-task="$SLURM_CPUS_ON_NODE" \
-  railgauge run "${SUITE:-$(dirname "$script")/../configs/thorough.toml}" --out "railgauge-$SLURM_JOB_ID.json" "$@"
+name=railgauge-$SLURM_JOB_ID
+status=0
+step() {
+  srun --cpu-bind=none --cpus-per-task="$SLURM_CPUS_ON_NODE" --kill-on-bad-exit=0 railgauge "$@" --out "$name-$1.json" || status=$?
+}
+
+step doctor
+step scan --matrix "$name-pairs.csv"
+step run "${SUITE:-$(dirname "$script")/../configs/acceptance.toml}" "$@"
+railgauge report "$name"-*.json --out "$name.html" >/dev/null 2>&1
+exit "$status"

@@ -9,6 +9,9 @@ use super::{Count, Culprit, Inquiry};
 const SUSPECT_PERCENT: usize = 40;
 const GUILTY_PERCENT: usize = 80;
 
+/// The other group, and the pairs with it.
+type Crossing = (Option<usize>, Count);
+
 impl Inquiry<'_> {
     /// Joins suspects that are healthy with each other, in each direction that was measured.
     pub(super) fn form_groups(&mut self, counts: &[[Count; 2]]) {
@@ -108,7 +111,7 @@ impl Inquiry<'_> {
     }
 
     /// For each group and direction, its pairs with each other group. None stands for all endpoints in no group.
-    fn crossings(&self, sizes: &[usize]) -> HashMap<(usize, usize), Vec<(Option<usize>, Count)>> {
+    fn crossings(&self, sizes: &[usize]) -> HashMap<(usize, usize), Vec<Crossing>> {
         let mut counts = BTreeMap::<_, Count>::new();
         for sample in self.open_samples() {
             let groups =

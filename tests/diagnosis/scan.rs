@@ -1,0 +1,96 @@
+//! `scan` on the reference adapter, and the same analysis of a saved matrix.
+
+use serde_json::json;
+
+use crate::harness::{column, run, verified_rows};
+use crate::{Folder, messages};
+
+/// Five ranks on a link so slow that a busy machine keeps up with it. Rank 3 gets `odd` before its command.
+fn five(odd: &str, flags: &str) -> String {
+    let scan = format!("railgauge scan --device ref0 --tolerance 40 --format json {flags}");
+    format!("REFWIRE_GBIT=1 refwire mpirun.mpich -np 3 {scan} : -np 1 env {odd} {scan} : -np 1 {scan}")
+}
+
+#[test]
+fn one_slowed_rank_among_five_is_one_finding() {
+    let ended = run(&five("REFWIRE_GBIT=0.1", "--iters 20"));
+    let document = ended.expect(3, "sbatch --exclude=").document();
+    let errors = Vec::from_iter(document["findings"].as_array().unwrap().iter().filter(|it| it["message"].as_str().unwrap().contains("slow (")));
+    let [error] = errors[..] else { panic!("{document}") };
+    assert_eq!((&error["ranks"], &error["severity"]), (&json!([3]), &json!("error")));
+    assert!(error["message"].as_str().unwrap().contains("as a sender, in 4 of 4 transfers; measured again alone, it still is"));
+    assert_eq!(ended.rows().len(), 20);
+}
+
+#[test]
+fn wrong_data_is_blamed_on_its_sender() {
+    run(&five("REFWIRE_CORRUPT=1", "--iters 4")).expect(3, "arrived wrong").expect(3, "/3:ref0 fails as a sender");
+}
+
+#[test]
+fn the_scan_goes_on_without_a_dead_or_stalled_rank() {
+    for (signal, words) in [("KILL", "ended unexpectedly"), ("STOP", "")] {
+        let line = format!(
+            "REFWIRE_GBIT=1 refwire railgauge scan --np 4 --device ref0 --iters 200 --timeout 2 --tolerance 90 --format json &
+             until victim=$(grep -lsz RAILGAUGE_LOCAL_RANK=2 $(pgrep -P $! | sed 's|.*|/proc/&/environ|') /dev/null) &&
+               victim=$(cut -d/ -f3 <<<$victim) && (($(cut -d' ' -f14 /proc/$victim/stat) > 10)); do kill -0 $! || exit 9; sleep 0.01; done
+             kill -{signal} $victim; wait $!"
+        );
+        let ended = run(&line);
+        let rows = ended.expect(3, "rank 2").expect(3, words).expect(3, "the scan went on without it").rows();
+        let among_the_rest = rows.iter().filter(|row| !row["peers"].as_array().unwrap().contains(&json!(2)));
+        assert_eq!(among_the_rest.count(), 6);
+    }
+}
+
+#[test]
+fn each_adapter_is_a_rail_and_a_sample_takes_fewer_pairs() {
+    let scan = |flags: &str| run(&format!("refwire railgauge scan --iters 2 --tolerance 90 --format json {flags}"));
+    assert_eq!(column(&scan("--np 3").rows(), "device"), [["ref0"; 6], ["ref1"; 6]].concat().join(" "));
+    let ended = scan("--np 12 --device ref0 --sample 2");
+    assert!((24..132).contains(&ended.rows().len()));
+    assert_eq!(ended.document()["scan"]["endpoints"].as_array().unwrap().len(), 12);
+}
+
+#[test]
+fn the_patterns_load_the_whole_fabric() {
+    let rows = verified_rows("refwire railgauge scan --np 4 --device ref0 --pattern bisection,incast,noise --sample 2 --iters 4");
+    let flows = |pattern: &str| Vec::from_iter(rows.iter().filter(|row| row["pattern"] == pattern).map(|row| row["flows"].as_u64().unwrap()));
+    assert!(flows("bisection").iter().all(|&flows| flows == 4) && flows("incast").last() == Some(&3));
+    assert_eq!(flows("noise")[0], 0);
+    assert!(flows("noise")[1] > 0 && rows.last().unwrap()["latency_us"]["p99"].is_f64());
+}
+
+#[test]
+fn the_matrix_serves_report_and_place() {
+    let folder = Folder::with(&[]);
+    folder.run("refwire railgauge scan --np 4 --device ref0 --iters 2 --matrix m.csv");
+    assert_eq!(folder.run("railgauge report m.csv --format json").rows().len(), 12);
+    folder.run("railgauge place --pattern alltoall:4 --measured m.csv").expect(0, "");
+}
+
+/// 16 hosts with 1% of noise. `share` is of the usual bandwidth.
+pub fn matrix(share: impl Fn(usize, usize) -> f64) -> String {
+    let mut random = fastrand::Rng::with_seed(1);
+    let pairs = (0..256).map(|cell| (cell / 16, cell % 16)).filter(|(from, to)| from != to);
+    let row = |(from, to)| format!("n{from},n{to},1.05,{:.2}\n", 12000.0 * share(from, to) * (1.0 + 0.01 * random.f64()));
+    pairs.map(row).collect()
+}
+
+#[test]
+fn a_saved_matrix_is_blamed_as_a_live_one() {
+    let report = |text: &str| Folder::with(&[("m.csv", text)]).run("railgauge report m.csv --format json");
+    assert_eq!(report(&matrix(|_, _| 1.0)).expect(0, "").document()["findings"], json!([]));
+    let faulty = matrix(|from, to| if to == 11 { 0.8 } else if (from < 4) != (to < 4) { 0.5 } else { 1.0 });
+    let ended = report(&faulty);
+    let errors = messages(ended.expect(3, "sbatch --exclude=n0,n1,n11,n2,n3\n"), "error");
+    assert!(matches!(&errors[..], [one, other] if one.contains("n11") && one.contains("as a receiver") && other.contains("uplink")), "{errors:?}");
+
+    let typed = format!("\u{feff}All pairs\r\n\r\nSource;Destination;Latency (us);Bandwidth (MB/s)\r\n{}", faulty.replace(',', ";").replace('\n', "\r\n"));
+    let labelled = String::from_iter(faulty.lines().map(|line| format!(" 7: {line}\nsrun: waiting for nodes\n")));
+    for text in [typed, labelled] {
+        assert_eq!(report(&text).document()["scan"], ended.document()["scan"]);
+    }
+    let cut = report(&faulty[..faulty.len() - 7]);
+    assert_eq!((messages(cut.expect(3, "cut off"), "error").len(), cut.rows().len()), (2, 239));
+}

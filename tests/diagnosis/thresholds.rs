@@ -1,0 +1,42 @@
+//! Suites as acceptance tests and health checks.
+
+use crate::server::Server;
+use crate::{Folder, harness::run, messages};
+
+#[test]
+fn a_missed_threshold_exits_3_and_names_its_row() {
+    let suite = |gbit: f64, us: f64| {
+        let benchmarks = ["bw", "lat", "allreduce"].map(|test| format!("[[benchmark]]\ntest = '{test}'\n")).concat();
+        let text = format!("[defaults]\nsizes = '4K'\niters = 20\nmin-gbit = {gbit:?}\nMax_Latency = {us:?}\n{benchmarks}");
+        Folder::with(&[("s.toml", &text)]).run("railgauge run s.toml --format json")
+    };
+    suite(1e-9, 1e9).expect(0, "");
+    let ended = suite(1e9, 1e-9);
+    let errors = messages(ended.expect(3, "bw write of 4 KiB between rank 0"), "error");
+    let kinds = Vec::from_iter(errors.iter().map(|error| error.split(", and ").last().unwrap().split(' ').next().unwrap()));
+    assert_eq!((kinds, ended.rows().len()), (vec!["min-gbit", "max-latency", "min-gbit", "max-latency"], 3));
+}
+
+#[test]
+fn a_skipped_row_does_not_meet_its_threshold() {
+    let line = "railgauge lat --transport shm --op send --qp-type rc,ud --sizes 8 --iters 5";
+    run(line).expect(0, "warning: skipped");
+    run(&format!("{line} --max-latency 1e9")).expect(3, "so a threshold is not met");
+}
+
+#[test]
+fn the_shipped_suite_rejects_a_slow_link() {
+    let server = Server::healthy();
+    let line = "REFWIRE_GBIT=20 refwire railgauge run configs/acceptance.toml --device ref0,ref1 --iters 8";
+    run(&format!("{line} {}", server.flag())).expect(3, "--min-share is 90");
+}
+
+#[test]
+fn the_health_check_drains_a_node_with_the_reason() {
+    let folder = Folder::with(&[("scontrol", "#!/bin/sh\necho \"$@\" >>drained\n")]);
+    let check = "chmod +x scontrol; PATH=$PWD:$PATH SLURMD_NODENAME=n7 METRICS=$PWD $REPOSITORY/slurm/health-check";
+    folder.run(&format!("refwire sh -c '{check}' && test ! -e drained")).expect(0, "");
+    assert!(folder.read("railgauge-loopback.prom").contains("railgauge_verified{"));
+    folder.run(&format!("REFWIRE_CORRUPT=1 refwire sh -c '{check}'")).expect(3, "");
+    assert!(folder.read("drained").starts_with("update nodename=n7 state=drain reason=railgauge: data arrived wrong"));
+}
