@@ -87,9 +87,7 @@ pub fn read(mut text: impl BufRead, file: &str) -> Result<Document, String> {
         let (label, line) = prefix::split(&line);
         // A head has several such lines, and a run that failed has no rows.
         let is_new = |name| {
-            current
-                .get(label)
-                .is_none_or(|&run| !runs[run].rows.is_empty() || runs[run].tool.name() != name)
+            current.get(label).is_none_or(|&run| !runs[run].rows.is_empty() || runs[run].tool.name() != name)
         };
         if let Some(tool) = tool_of(line, file).filter(|tool| is_new(tool.name())) {
             current.insert(label.into(), runs.len());

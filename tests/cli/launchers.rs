@@ -57,7 +57,7 @@ fn srun_with_and_without_pmi() {
 #[test]
 fn the_batch_scripts_run() {
     let folder = tempfile::tempdir().unwrap();
-    for (script, flags) in [("accept", ""), ("multicore", ""), ("pairs", "--ntasks-per-node=2")] {
+    for (script, flags) in [("multicore", ""), ("pairs", "--ntasks-per-node=2")] {
         let script = format!("{}/slurm/{script}.sbatch", env!("CARGO_MANIFEST_DIR"));
         let submit = format!("sbatch --wait {flags} {script} --iters 10 --sizes 8");
         let ended = run(&format!(
@@ -66,6 +66,22 @@ fn the_batch_scripts_run() {
         ));
         assert!(ended.expect(0, "yes").rows().iter().all(|row| row["verified"] == true));
     }
+}
+
+#[test]
+fn the_acceptance_job_takes_every_step_and_rejects_nodes_with_no_adapter() {
+    let (folder, script) =
+        (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/slurm/accept.sbatch"));
+    let submit = format!("slurm-cluster sbatch --wait {script} --iters 10");
+    let ended =
+        run(&format!("cd {}; {submit} >&2; s=$?; cat *.out >&2; ls; exit $s", folder.path().display()));
+    let files = &ended.expect(3, "no RDMA adapter").expect(3, "no ceiling is known").stdout;
+    assert!(
+        ["-doctor.json", "-scan.json", "-pairs.csv", "-run.json", ".html"]
+            .iter()
+            .all(|name| files.contains(name)),
+        "{files}"
+    );
 }
 
 #[test]

@@ -123,14 +123,20 @@ fn queue_pairs_connect_through_rdma_cm() {
         let tool = format!("railgauge perftest {flags} -R");
         run(&format!("{tool} >/dev/null & {tool} $VM_ADDR && wait $!"))
     };
-    for flags in ["ib_write_bw -b -q 3 -t 4 -n 20 -s 5000", "ib_send_lat -n 20 -T 104", "ib_read_bw -t 4 -n 20", "ib_atomic_lat -n 20"] {
+    for flags in [
+        "ib_write_bw -b -q 3 -t 4 -n 20 -s 5000",
+        "ib_send_lat -n 20 -T 104",
+        "ib_read_bw -t 4 -n 20",
+        "ib_atomic_lat -n 20",
+    ] {
         assert!(both(flags).expect(0, "Soft-RoCE").stdout.contains("rdma_cm QPs\t : ON"));
     }
     // The kernel lists the connections while the row runs, which shows that they are real.
     let watched = "railgauge bw --rdma-cm --sizes 4K --depth 4 --precision 0 --budget 3 & \
                    until rdma resource show cm_id | grep -q CONNECT; do kill -0 $! || exit 9; done; wait $!";
     run(watched).expect(0, "");
-    let rows = verified_rows("railgauge coll allgather --rdma-cm --np 3 --ranks-per-node 1 --sizes 5000 --iters 2");
+    let rows =
+        verified_rows("railgauge coll allgather --rdma-cm --np 3 --ranks-per-node 1 --sizes 5000 --iters 2");
     assert_eq!(column(&rows, "link"), "soft-roce");
 }
 
@@ -139,10 +145,14 @@ fn queue_pairs_connect_through_rdma_cm() {
 fn doctor_reads_the_kernels_own_files() {
     let _link = SecondLink::up();
     let ended = run("railgauge doctor --format json");
-    ended.expect(0, "far:1 has an MTU of 1024").expect(0, "`ip link set v1 mtu 4200`").expect(0, "rxe0:1 is Soft-RoCE");
+    ended
+        .expect(0, "far:1 has an MTU of 1024")
+        .expect(0, "`ip link set v1 mtu 4200`")
+        .expect(0, "rxe0:1 is Soft-RoCE");
     assert_eq!(column(&ended.rows()[1..], "state"), "active active active");
     run("ip link set v1 down; railgauge doctor --device far").expect(3, "far:1 is down");
-    run("railgauge bw --sizes 64K --depth 4 --iters 8 --min-share 50").expect(3, "Soft-RoCE is as fast as its CPU");
+    run("railgauge bw --sizes 64K --depth 4 --iters 8 --min-share 50")
+        .expect(3, "Soft-RoCE is as fast as its CPU");
 }
 
 #[test]

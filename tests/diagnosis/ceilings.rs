@@ -6,7 +6,10 @@ use crate::{assert_near, messages};
 
 /// Far under any ceiling, so that a row is low however busy the machine is.
 fn slow_bw(server: &Server) -> String {
-    format!("REFWIRE_GBIT=2 refwire railgauge bw --device ref0,ref1 --sizes 64K --budget 0.02 --format json {}", server.flag())
+    format!(
+        "REFWIRE_GBIT=2 refwire railgauge bw --device ref0,ref1 --sizes 64K --budget 0.02 --format json {}",
+        server.flag()
+    )
 }
 
 #[test]
@@ -17,7 +20,11 @@ fn the_ceiling_is_the_lower_of_the_link_and_pcie() {
     assert_near(row, "/ceiling_gbit_per_s", link);
     assert_near(row, "/ceiling_percent", 100.0 * row["gbit_per_s"].as_f64().unwrap() / link);
     assert_eq!(row["ceiling_by"], "link");
-    assert_near(&run(&format!("{} --direction both-ways", slow_bw(&server))).rows()[0], "/ceiling_gbit_per_s", 2.0 * link);
+    assert_near(
+        &run(&format!("{} --direction both-ways", slow_bw(&server))).rows()[0],
+        "/ceiling_gbit_per_s",
+        2.0 * link,
+    );
 
     let ended = run(&slow_bw(server.set(CARD, "current_link_width=8")));
     let row = &ended.expect(0, "runs at Gen4 x8 in place of Gen4 x16, which lowers the ceiling").rows()[0];
@@ -59,7 +66,10 @@ fn counters_that_rise_during_a_run_are_findings() {
     run(&with_rising(&server, "hw_counters/np_cnp_sent", &job))
         .expect(0, "counted congestion during the run: np_cnp_sent +")
         .expect(0, "Likely cause: the errors or congestion that the ports counted");
-    let scan = format!("REFWIRE_GBIT=2 refwire railgauge scan --device ref0 --iters 200 --tolerance 90 {}", server.flag());
+    let scan = format!(
+        "REFWIRE_GBIT=2 refwire railgauge scan --device ref0 --iters 200 --tolerance 90 {}",
+        server.flag()
+    );
     run(&with_rising(&server, "counters/symbol_error", &scan))
         .expect(0, "counted link errors during the run: symbol_error +")
         .expect(0, "the whole rail of");

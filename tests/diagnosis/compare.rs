@@ -10,7 +10,8 @@ fn document(rows: Value) -> String {
 }
 
 fn compare(old: &str, new: &str, flags: &str) -> Ended {
-    Folder::with(&[("old", old), ("new", new)]).run(&format!("railgauge compare old new --format json {flags}"))
+    Folder::with(&[("old", old), ("new", new)])
+        .run(&format!("railgauge compare old new --format json {flags}"))
 }
 
 fn bw(bytes: u32, gbit_per_s: f64, uncertainty: f64) -> Value {
@@ -23,10 +24,27 @@ fn lat(p50: f64) -> Value {
 
 #[test]
 fn each_row_gets_its_verdict_whatever_the_order() {
-    let old = document(json!([bw(1, 100.0, 1.0), bw(2, 100.0, 1.0), bw(3, 100.0, 9.0), bw(4, 100.0, 0.1), bw(5, 1.0, 1.0), lat(2.0)]));
-    let new = document(json!([lat(2.5), bw(4, 97.0, 0.1), bw(3, 90.0, 9.0), bw(2, 110.0, 1.0), bw(1, 90.0, 1.0), bw(6, 1.0, 1.0)]));
+    let old = document(json!([
+        bw(1, 100.0, 1.0),
+        bw(2, 100.0, 1.0),
+        bw(3, 100.0, 9.0),
+        bw(4, 100.0, 0.1),
+        bw(5, 1.0, 1.0),
+        lat(2.0)
+    ]));
+    let new = document(json!([
+        lat(2.5),
+        bw(4, 97.0, 0.1),
+        bw(3, 90.0, 9.0),
+        bw(2, 110.0, 1.0),
+        bw(1, 90.0, 1.0),
+        bw(6, 1.0, 1.0)
+    ]));
     let ended = compare(&old, &new, "");
-    let rows = ended.expect(3, "latency_us_p50 went from 2.000 to 2.500 (+25.0%)").expect(3, "rows of old with no partner: 1").rows();
+    let rows = ended
+        .expect(3, "latency_us_p50 went from 2.000 to 2.500 (+25.0%)")
+        .expect(3, "rows of old with no partner: 1")
+        .rows();
     assert_eq!(column(&rows, "verdict"), "regression same noise improvement regression only-new only-old");
     assert_near(&rows[4], "/change_percent", -10.0);
     assert_eq!(compare(&old, &new, "--tolerance 2").rows()[1]["verdict"], "regression");
@@ -42,20 +60,25 @@ fn repeats_of_a_row_show_its_noise() {
 
 #[test]
 fn a_real_run_is_its_own_partner_in_every_row() {
-    let ended = Folder::with(&[]).run("railgauge run --iters 5 --out r.json >&2; railgauge compare r.json r.json --format json");
+    let ended = Folder::with(&[])
+        .run("railgauge run --iters 5 --out r.json >&2; railgauge compare r.json r.json --format json");
     assert_eq!(column(&ended.expect(0, "").rows(), "verdict"), ["same"; 37].join(" "));
 }
 
 #[test]
 fn another_tools_rows_pair_by_the_settings_that_both_state() {
     let ours = document(json!([bw(4096, 60.0, 1.0), bw(65536, 92.0, 1.0)]));
-    assert_eq!(column(&compare(logs::PERFTEST, &ours, "").expect(3, "").rows(), "verdict"), "regression same");
+    assert_eq!(
+        column(&compare(logs::PERFTEST, &ours, "").expect(3, "").rows(), "verdict"),
+        "regression same"
+    );
     compare(&logs::PERFTEST.replace("qps   : 2", "qps   : 4"), &ours, "").expect(2, "no row has a partner");
 }
 
 #[test]
 fn scans_are_compared_by_their_endpoints() {
-    let ended = compare(&scan::matrix(|_, _| 1.0), &scan::matrix(|from, _| if from == 2 { 0.93 } else { 1.0 }), "");
+    let ended =
+        compare(&scan::matrix(|_, _| 1.0), &scan::matrix(|from, _| if from == 2 { 0.93 } else { 1.0 }), "");
     ended.expect(3, "send_gbit_per_s went from").expect(3, "in scan n2").expect(3, "1 worse");
 }
 
@@ -63,5 +86,6 @@ fn scans_are_compared_by_their_endpoints() {
 fn wrong_data_fails_even_at_the_same_speed() {
     let mut wrong = bw(1, 100.0, 1.0);
     wrong["verified"] = false.into();
-    compare(&document(json!([bw(1, 100.0, 1.0)])), &document(json!([wrong])), "").expect(3, "data arrived wrong");
+    compare(&document(json!([bw(1, 100.0, 1.0)])), &document(json!([wrong])), "")
+        .expect(3, "data arrived wrong");
 }

@@ -13,7 +13,13 @@ fn findings(ended: &Ended) -> Vec<String> {
         assert!(finding["remedy"].is_string(), "{finding}");
         format!("{}: {}", finding["severity"].as_str().unwrap(), finding["message"].as_str().unwrap())
     };
-    document["findings"].as_array().unwrap().iter().map(line).filter(|it| !it.contains("locked memory")).collect()
+    document["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(line)
+        .filter(|it| !it.contains("locked memory"))
+        .collect()
 }
 
 fn examine(server: &Server) -> Ended {
@@ -24,7 +30,10 @@ fn examine(server: &Server) -> Ended {
 fn assert_finds(server: &Server, severity: &str, words: &str) {
     let ended = examine(server);
     let found = findings(ended.expect(if severity == "error" { 3 } else { 0 }, ""));
-    assert!(matches!(&found[..], [only] if only.starts_with(severity) && only.contains(words)), "{words}: {found:?}");
+    assert!(
+        matches!(&found[..], [only] if only.starts_with(severity) && only.contains(words)),
+        "{words}: {found:?}"
+    );
 }
 
 #[test]
@@ -53,11 +62,26 @@ fn each_fault_is_one_finding_with_a_remedy() {
         (PORT, &roce(&format!("{routable};../../../../net/eth0/mtu=1500")), "warning", "an MTU of 1024"),
         (CARD, "current_link_width=8", "error", "runs at Gen4 x8 in place of Gen4 x16"),
         (CARD, "current_link_speed=8.0 GT/s PCIe", "error", "runs at Gen3 x16 in place of Gen4 x16"),
-        (CARD, "current_link_width=8;../max_link_width=8", "warning", "PCIe Gen4 x8 carries 126 Gb/s, less than the 200"),
+        (
+            CARD,
+            "current_link_width=8;../max_link_width=8",
+            "warning",
+            "PCIe Gen4 x8 carries 126 Gb/s, less than the 200",
+        ),
         (CARD, "iommu_group/type=DMA-FQ", "warning", "the IOMMU translates"),
-        (GPU, "current_link_width=4;current_link_speed=2.5 GT/s PCIe", "error", "4 PCIe lanes in place of 16"),
+        (
+            GPU,
+            "current_link_width=4;current_link_speed=2.5 GT/s PCIe",
+            "error",
+            "4 PCIe lanes in place of 16",
+        ),
         ("devices/system/cpu", "cpu7/cpufreq/scaling_governor=powersave", "warning", "governor is powersave"),
-        ("class/infiniband", "ref0/device/local_cpulist=1022;ref1/device/local_cpulist=1023", "warning", "bound far from ref0:1"),
+        (
+            "class/infiniband",
+            "ref0/device/local_cpulist=1022;ref1/device/local_cpulist=1023",
+            "warning",
+            "bound far from ref0:1",
+        ),
         ("class", "infiniband", "error", "no RDMA adapter"),
         ("module", "nvidia_peermem;nvidia/taint=POE", "error", "dma-buf needs NVIDIA's open kernel modules"),
         ("module", "nvidia", "error", "the module nvidia is not loaded"),
@@ -75,8 +99,16 @@ fn an_idle_gpus_slow_link_is_no_fault() {
 fn acs_is_read_from_the_switch_or_said_to_be_unreadable() {
     let mut config = [0; 4096];
     (config[0x100], config[0x106]) = (0x0d, 0b1_1101);
-    assert_finds(Server::healthy().write(&format!("{GPU}/../config"), &config), "warning", "through the CPU, at 0000:12:01.0");
-    assert_finds(Server::healthy().write(&format!("{GPU}/../config"), &config[..64]), "info", "only root can read it");
+    assert_finds(
+        Server::healthy().write(&format!("{GPU}/../config"), &config),
+        "warning",
+        "through the CPU, at 0000:12:01.0",
+    );
+    assert_finds(
+        Server::healthy().write(&format!("{GPU}/../config"), &config[..64]),
+        "info",
+        "only root can read it",
+    );
 }
 
 #[test]
@@ -102,10 +134,13 @@ fn under_a_launcher_the_odd_node_is_named_and_a_common_fault_is_said_once() {
     servers.iter().for_each(|server| _ = server.set(CARD, "iommu_group/type=DMA"));
     servers[1].set("class/infiniband/ref1", "fw_ver=20.31.1014");
     servers[2].set(PORT, "rate=100 Gb/sec (4X EDR)");
-    let ranks = servers.each_ref().map(|it| format!("-np 1 railgauge doctor --ranks-per-node 1 --format json {}", it.flag()));
+    let ranks = servers
+        .each_ref()
+        .map(|it| format!("-np 1 railgauge doctor --ranks-per-node 1 --format json {}", it.flag()));
     let ended = run(&format!("mpirun.mpich {}", ranks.join(" : ")));
     let host = ended.expect(3, "").document()["environment"]["ranks"][0]["host"].as_str().unwrap().to_owned();
-    let found = Vec::from_iter(findings(&ended).iter().map(|finding| finding.replace(&format!("{host}/"), "n")));
+    let found =
+        Vec::from_iter(findings(&ended).iter().map(|finding| finding.replace(&format!("{host}/"), "n")));
     assert_eq!(
         found[1..],
         [

@@ -64,7 +64,8 @@ fn clean_rows(text: &str) -> Vec<Value> {
 fn perftests_megabyte_is_a_mebibyte() {
     let rows = clean_rows(PERFTEST);
     assert_near(&rows[0], "/gbit_per_s", 68.719_477);
-    let settings = ["test", "op", "bytes", "qps", "depth", "mtu", "link", "peak_gbit_per_s"].map(|field| &rows[1][field]);
+    let settings = ["test", "op", "bytes", "qps", "depth", "mtu", "link", "peak_gbit_per_s"]
+        .map(|field| &rows[1][field]);
     assert_eq!(json!(settings), json!(["bw", "read", 65536, 2, 128, 4096, "infiniband", null]));
     assert_eq!(clean_rows(&PERFTEST.replace("MB/sec", "MiB/sec")), rows);
     assert_near(&clean_rows(&PERFTEST.replace("MB/sec", "Gb/sec"))[0], "/gbit_per_s", 8192.0);
@@ -77,15 +78,24 @@ fn osus_megabyte_is_a_million_bytes() {
     let rows = clean_rows(OSU);
     assert_eq!(column(&rows, "op"), "send send allreduce barrier");
     assert_near(&rows[1], "/gbit_per_s", 100.0);
-    assert_eq!(json!(["direction", "mem", "verified"].map(|field| &rows[1][field])), json!(["both-ways", "gpu,host", true]));
-    assert_eq!(json!([rows[2]["latency_us"], rows[2]["slowest_us"], rows[3]["latency_us"]]), json!([{"mean": 2.5}, 3.0, {"mean": 1.75}]));
+    assert_eq!(
+        json!(["direction", "mem", "verified"].map(|field| &rows[1][field])),
+        json!(["both-ways", "gpu,host", true])
+    );
+    assert_eq!(
+        json!([rows[2]["latency_us"], rows[2]["slowest_us"], rows[3]["latency_us"]]),
+        json!([{"mean": 2.5}, 3.0, {"mean": 1.75}])
+    );
     report("log", &OSU.replacen("Pass", "Fail", 1)).expect(3, "wrong data in 1 of the rows");
 }
 
 #[test]
 fn nccls_size_becomes_one_ranks_and_its_collective_is_found() {
     let rows = clean_rows(NCCL);
-    assert_eq!([column(&rows, "op"), column(&rows, "bytes"), column(&rows, "ranks")], ["allgather allgather", "262144 268435456", "4 4"]);
+    assert_eq!(
+        [column(&rows, "op"), column(&rows, "bytes"), column(&rows, "ranks")],
+        ["allgather allgather", "262144 268435456", "4 4"]
+    );
     assert_near(&rows[0], "/latency_us/mean", 100.0);
     assert_near(&rows[1], "/bus_gbit_per_s", 644.24);
     assert_near(&rows[1], "/in_place/gbit_per_s", 954.4);
@@ -93,8 +103,12 @@ fn nccls_size_becomes_one_ranks_and_its_collective_is_found() {
     let unchecked = NCCL.replace("      0", "    N/A");
     assert!(report("log", &unchecked).expect(0, "of allgather or alltoall").rows()[0]["op"].is_null());
     assert_eq!(report("all_to_all.log", &unchecked).rows()[0]["op"], "alltoall");
-    let allreduce = NCCL.replace("67108864     float    none", "268435456 float sum").replace("80.53", "187.90");
-    assert_eq!(json!(["op", "ranks"].map(|field| clean_rows(&allreduce)[1][field].clone())), json!(["allreduce", 8]));
+    let allreduce =
+        NCCL.replace("67108864     float    none", "268435456 float sum").replace("80.53", "187.90");
+    assert_eq!(
+        json!(["op", "ranks"].map(|field| clean_rows(&allreduce)[1][field].clone())),
+        json!(["allreduce", 8])
+    );
 }
 
 #[test]
@@ -102,8 +116,13 @@ fn prefixes_noise_and_line_ends_change_nothing() {
     for log in [PERFTEST, OSU, NCCL] {
         let rows = clean_rows(log);
         for prefix in ["0: ", " 12: ", "[1,0]<stdout>:", "[0] ", "2026-01-02T03:04:05Z node07: "] {
-            let lines = log.lines().map(|line| format!("{prefix}{line}\r\n[1712.3] [n1:7:0] UCX WARN 3 devices\r\n"));
-            assert_eq!(clean_rows(&format!("\u{feff}srun: job 7 has been allocated\n{}", String::from_iter(lines))), rows, "{prefix}");
+            let lines =
+                log.lines().map(|line| format!("{prefix}{line}\r\n[1712.3] [n1:7:0] UCX WARN 3 devices\r\n"));
+            assert_eq!(
+                clean_rows(&format!("\u{feff}srun: job 7 has been allocated\n{}", String::from_iter(lines))),
+                rows,
+                "{prefix}"
+            );
         }
         assert_eq!(clean_rows(log.trim_end()), rows);
     }
@@ -112,7 +131,11 @@ fn prefixes_noise_and_line_ends_change_nothing() {
 
 #[test]
 fn a_log_cut_anywhere_gives_only_whole_rows() {
-    for (log, last_row) in [(PERFTEST, " 65536 "), (&OSU[..OSU.find("\n\n# OSU MPI All").unwrap()], "2048 "), (NCCL, "  1073741824")] {
+    for (log, last_row) in [
+        (PERFTEST, " 65536 "),
+        (&OSU[..OSU.find("\n\n# OSU MPI All").unwrap()], "2048 "),
+        (NCCL, "  1073741824"),
+    ] {
         let (whole, start) = (clean_rows(log), log.find(last_row).unwrap());
         let length = log[start..].lines().next().unwrap().len();
         for end in (start + 3..start + length).rev().step_by(3) {
@@ -129,7 +152,10 @@ fn what_cannot_be_read_is_refused_with_the_cause() {
         ("", "it is empty"),
         ("Dear diary\n", "not Railgauge's JSON or a log"),
         (&PERFTEST[..PERFTEST.find(" 4096  ").unwrap()], "no whole row"),
-        (&PERFTEST.replace("BW peak[MB/sec]    BW average[MB/sec]   MsgRate[Mpps]", "t_min[cycles]"), "line 10: no column"),
+        (
+            &PERFTEST.replace("BW peak[MB/sec]    BW average[MB/sec]   MsgRate[Mpps]", "t_min[cycles]"),
+            "line 10: no column",
+        ),
         (r#"{"schema": 2, "results": []}"#, "it has schema 2"),
         ("{\"schema\": 1,\n\"results\": [", "broken or cut off"),
         ("a,b,1.0,5\nb,a,-1.0,5\n", "line 2"),

@@ -39,11 +39,18 @@ impl Folder {
 #[track_caller]
 fn assert_near(row: &Value, pointer: &str, expected: f64) {
     let found = row.pointer(pointer).and_then(Value::as_f64);
-    assert!(found.is_some_and(|found| (found / expected - 1.0).abs() < 1e-4), "{pointer} is not {expected}: {row}");
+    assert!(
+        found.is_some_and(|found| (found / expected - 1.0).abs() < 1e-4),
+        "{pointer} is not {expected}: {row}"
+    );
 }
 
 /// The messages of the findings that have this severity.
 fn messages(ended: &Ended, severity: &str) -> Vec<String> {
     let findings = ended.document()["findings"].as_array().unwrap().clone();
-    findings.iter().filter(|it| it["severity"] == severity).map(|it| it["message"].as_str().unwrap().into()).collect()
+    findings
+        .iter()
+        .filter(|it| it["severity"] == severity)
+        .map(|it| it["message"].as_str().unwrap().into())
+        .collect()
 }

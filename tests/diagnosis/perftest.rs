@@ -24,7 +24,9 @@ fn ours(folder: &Folder, wire: &str, flags: &str) -> Ended {
 fn layout(text: &str) -> Vec<String> {
     let shape = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
         [.., "Test"] | ["#bytes", ..] => Some(line.trim().to_owned()),
-        ref cells @ [bytes, count, ..] if bytes.parse::<u32>().is_ok() => Some(format!("{bytes} {count} {}", cells.len())),
+        ref cells @ [bytes, count, ..] if bytes.parse::<u32>().is_ok() => {
+            Some(format!("{bytes} {count} {}", cells.len()))
+        }
         _ => None,
     };
     text.lines().filter_map(shape).collect()
@@ -47,7 +49,10 @@ fn every_tool_prints_perftests_titles_sizes_and_counts() {
         let theirs = layout(&pair(&folder, "", flags, flags).expect(0, "").stdout);
         assert!(theirs.len() >= 3, "{flags}");
         assert_eq!(layout(&ours(&folder, "", flags).expect(0, "").stdout), theirs, "{flags}");
-        assert_eq!((layout(&folder.read("server.log")), folder.read("server.status")), (theirs, "0\n".into()));
+        assert_eq!(
+            (layout(&folder.read("server.log")), folder.read("server.status")),
+            (theirs, "0\n".into())
+        );
     }
 }
 
@@ -56,8 +61,16 @@ fn the_units_are_perftests() {
     let folder = Folder::with(&[]);
     let figure = |wire, flags: &str, pointer: &str| {
         [flags.to_owned(), format!("railgauge perftest {flags}")].map(|tool| {
-            std::fs::write(folder.0.path().join("log"), &pair(&folder, wire, &tool, &tool).expect(0, "").stdout).unwrap();
-            folder.run("railgauge report log --format json").rows()[0].pointer(pointer).unwrap().as_f64().unwrap()
+            std::fs::write(
+                folder.0.path().join("log"),
+                &pair(&folder, wire, &tool, &tool).expect(0, "").stdout,
+            )
+            .unwrap();
+            folder.run("railgauge report log --format json").rows()[0]
+                .pointer(pointer)
+                .unwrap()
+                .as_f64()
+                .unwrap()
         })
     };
     // No figure can beat the wire, and a wrong unit or a wrong halving would be out by a factor of 2 at least.
@@ -67,7 +80,10 @@ fn the_units_are_perftests() {
     }
     for (flags, truth) in [("ib_write_lat -n 50 -F", 500.0), ("ib_read_lat -n 50 -F", 1000.0)] {
         let latencies = figure("REFWIRE_LATENCY_US=500", flags, "/latency_us/p50");
-        assert!(latencies.iter().all(|latency| (0.98..1.9).contains(&(latency / truth))), "{flags}: {latencies:?}");
+        assert!(
+            latencies.iter().all(|latency| (0.98..1.9).contains(&(latency / truth))),
+            "{flags}: {latencies:?}"
+        );
     }
 }
 
@@ -77,15 +93,22 @@ fn a_link_of_the_tools_name_writes_json_for_every_size() {
     std::os::unix::fs::symlink(BINARY, folder.0.path().join("ib_send_bw")).unwrap();
     pair(&folder, "", "./ib_send_bw", "./ib_send_bw -a -n 5 -t 2 --out_json").expect(0, "");
     let json: Value = serde_json::from_str(&folder.read("perftest_out.json")).unwrap();
-    assert_eq!((json["all_results"].as_array().unwrap().len(), &json["test_info"]["test"]), (23, &"Send_BW_Test".into()));
+    assert_eq!(
+        (json["all_results"].as_array().unwrap().len(), &json["test_info"]["test"]),
+        (23, &"Send_BW_Test".into())
+    );
     assert_near(&json, "/results/BW_average", json["results"]["MsgRate"].as_f64().unwrap() * 8e6);
 }
 
 #[test]
 fn a_duration_and_an_endless_run_print_their_rows() {
     let folder = Folder::with(&[]);
-    assert!(ours(&folder, "", "ib_send_lat -D 1").expect(0, "").stdout.contains("t_avg[usec]    tps average"));
-    assert!(ours(&folder, "", "ib_write_bw -n 9 --output=bandwidth").stdout.trim().parse::<f64>().unwrap() > 0.0);
+    assert!(
+        ours(&folder, "", "ib_send_lat -D 1").expect(0, "").stdout.contains("t_avg[usec]    tps average")
+    );
+    assert!(
+        ours(&folder, "", "ib_write_bw -n 9 --output=bandwidth").stdout.trim().parse::<f64>().unwrap() > 0.0
+    );
     let tool = "railgauge perftest ib_write_bw -D 1 --run_inf";
     let endless = format!("bash -c \"{tool} \\$* | head -n 20\" -");
     assert!(layout(&pair(&folder, "", tool, &endless).stdout).len() >= 4);
@@ -94,7 +117,10 @@ fn a_duration_and_an_endless_run_print_their_rows() {
 #[test]
 fn either_end_may_be_on_a_gpu() {
     let folder = Folder::with(&[]);
-    let (plain, on_gpu) = ("railgauge perftest ib_read_bw -n 9", "refgpu railgauge perftest ib_read_bw -n 9 --use_cuda=0 --use_cuda_dmabuf");
+    let (plain, on_gpu) = (
+        "railgauge perftest ib_read_bw -n 9",
+        "refgpu railgauge perftest ib_read_bw -n 9 --use_cuda=0 --use_cuda_dmabuf",
+    );
     pair(&folder, "", on_gpu, plain).expect(0, "");
     pair(&folder, "REFWIRE_DMABUF_ERRNO=95", plain, on_gpu).expect(1, "by dma-buf");
 }
@@ -105,7 +131,8 @@ fn the_real_perftest_at_the_other_end_gets_a_clear_message() {
     pair(&folder, "", "ib_write_bw", "railgauge perftest ib_write_bw").expect(1, message);
     pair(&folder, "", "railgauge perftest ib_write_bw", "ib_write_bw");
     assert!(folder.read("server.log").contains(message) && folder.read("server.status") == "1\n");
-    pair(&folder, "", "railgauge perftest ib_read_bw", "railgauge perftest ib_write_bw").expect(1, "and the other end");
+    pair(&folder, "", "railgauge perftest ib_read_bw", "railgauge perftest ib_write_bw")
+        .expect(1, "and the other end");
 }
 
 #[test]

@@ -25,7 +25,10 @@ fn every_kind_of_result_opens_whole_and_renders_as_it_did() {
         let sorted = |text: &str| std::collections::BTreeSet::from_iter(text.lines().map(String::from));
         assert!(sorted(&table).is_superset(&sorted(&live)), "{command}: {table}{live}");
         for format in ["csv", "markdown", "html", "prometheus"] {
-            assert!(folder.run(&format!("railgauge report r.json --format {format}")).stdout.len() > 40, "{command}");
+            assert!(
+                folder.run(&format!("railgauge report r.json --format {format}")).stdout.len() > 40,
+                "{command}"
+            );
         }
     }
 }
@@ -50,9 +53,15 @@ const HOSTILE: &str = r#"{"schema": 1, "environment": {"command": "<script>alert
 #[test]
 fn a_later_versions_rows_are_kept_and_their_text_stays_text() {
     let folder = Folder::with(&[("r.json", HOSTILE)]);
-    let shown = |format: &str| folder.run(&format!("railgauge report r.json --format {format}")).expect(0, "").stdout.clone();
+    let shown = |format: &str| {
+        folder.run(&format!("railgauge report r.json --format {format}")).expect(0, "").stdout.clone()
+    };
     assert!(shown("json").contains("novel") && shown("csv").contains("'=<b>"));
-    assert!(["<b>", "<img", "<script"].iter().all(|tag| !shown("html").contains(tag) && !shown("markdown").replace("\\<", "").contains(tag)));
+    assert!(
+        ["<b>", "<img", "<script"]
+            .iter()
+            .all(|tag| !shown("html").contains(tag) && !shown("markdown").replace("\\<", "").contains(tag))
+    );
 }
 
 #[test]
@@ -65,9 +74,14 @@ print(json.dumps({s.name + s.labels.get('statistic', '') + s.labels.get('op', ''
     let ended = folder.run(&format!(
         "railgauge lat --sizes 8 --iters 5 --out l.json >&2; railgauge report r.json m.csv l.json --out r.prom >&2; /usr/bin/python3 -c \"{parse}\""
     ));
-    let (metrics, saved) = (ended.expect(0, "").document(), serde_json::from_str::<Value>(&folder.read("l.json")).unwrap());
+    let (metrics, saved) =
+        (ended.expect(0, "").document(), serde_json::from_str::<Value>(&folder.read("l.json")).unwrap());
     assert_eq!(metrics["railgauge_bandwidth_bits_per_second=<b>\"|\\"], 2.5e9);
-    crate::assert_near(&metrics, "/railgauge_latency_secondsp50write", saved["results"][0]["latency_us"]["p50"].as_f64().unwrap() / 1e6);
+    crate::assert_near(
+        &metrics,
+        "/railgauge_latency_secondsp50write",
+        saved["results"][0]["latency_us"]["p50"].as_f64().unwrap() / 1e6,
+    );
     assert!(metrics["railgauge_endpoint_bandwidth_bits_per_second"].as_f64().unwrap() > 9.6e10);
 }
 
@@ -76,7 +90,9 @@ fn chromium_draws_the_page_with_no_network() {
     let matrix = scan::matrix(|from, _| if from == 5 { 0.5 } else { 1.0 });
     let (folder, server) = (Folder::with(&[("m.csv", &matrix)]), Server::healthy());
     let job = format!("refwire railgauge run --device ref0,ref1 --iters 20 --out r.json {}", server.flag());
-    folder.run(&format!("REFWIRE_GBIT=20 {job}; railgauge report r.json m.csv --out page.html")).expect(3, "");
+    folder
+        .run(&format!("REFWIRE_GBIT=20 {job}; railgauge report r.json m.csv --out page.html"))
+        .expect(3, "");
     let page = folder.read("page.html");
     assert!(!page.contains("<script") && !page.contains("http"));
     // The probe is the test's own, and reports what the browser laid out.

@@ -15,16 +15,29 @@ fn five(odd: &str, flags: &str) -> String {
 fn one_slowed_rank_among_five_is_one_finding() {
     let ended = run(&five("REFWIRE_GBIT=0.1", "--iters 20"));
     let document = ended.expect(3, "sbatch --exclude=").document();
-    let errors = Vec::from_iter(document["findings"].as_array().unwrap().iter().filter(|it| it["message"].as_str().unwrap().contains("slow (")));
+    let errors = Vec::from_iter(
+        document["findings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|it| it["message"].as_str().unwrap().contains("slow (")),
+    );
     let [error] = errors[..] else { panic!("{document}") };
     assert_eq!((&error["ranks"], &error["severity"]), (&json!([3]), &json!("error")));
-    assert!(error["message"].as_str().unwrap().contains("as a sender, in 4 of 4 transfers; measured again alone, it still is"));
+    assert!(
+        error["message"]
+            .as_str()
+            .unwrap()
+            .contains("as a sender, in 4 of 4 transfers; measured again alone, it still is")
+    );
     assert_eq!(ended.rows().len(), 20);
 }
 
 #[test]
 fn wrong_data_is_blamed_on_its_sender() {
-    run(&five("REFWIRE_CORRUPT=1", "--iters 4")).expect(3, "arrived wrong").expect(3, "/3:ref0 fails as a sender");
+    run(&five("REFWIRE_CORRUPT=1", "--iters 4"))
+        .expect(3, "arrived wrong")
+        .expect(3, "/3:ref0 fails as a sender");
 }
 
 #[test]
@@ -45,7 +58,8 @@ fn the_scan_goes_on_without_a_dead_or_stalled_rank() {
 
 #[test]
 fn each_adapter_is_a_rail_and_a_sample_takes_fewer_pairs() {
-    let scan = |flags: &str| run(&format!("refwire railgauge scan --iters 2 --tolerance 90 --format json {flags}"));
+    let scan =
+        |flags: &str| run(&format!("refwire railgauge scan --iters 2 --tolerance 90 --format json {flags}"));
     assert_eq!(column(&scan("--np 3").rows(), "device"), [["ref0"; 6], ["ref1"; 6]].concat().join(" "));
     let ended = scan("--np 12 --device ref0 --sample 2");
     assert!((24..132).contains(&ended.rows().len()));
@@ -54,8 +68,14 @@ fn each_adapter_is_a_rail_and_a_sample_takes_fewer_pairs() {
 
 #[test]
 fn the_patterns_load_the_whole_fabric() {
-    let rows = verified_rows("refwire railgauge scan --np 4 --device ref0 --pattern bisection,incast,noise --sample 2 --iters 4");
-    let flows = |pattern: &str| Vec::from_iter(rows.iter().filter(|row| row["pattern"] == pattern).map(|row| row["flows"].as_u64().unwrap()));
+    let rows = verified_rows(
+        "refwire railgauge scan --np 4 --device ref0 --pattern bisection,incast,noise --sample 2 --iters 4",
+    );
+    let flows = |pattern: &str| {
+        Vec::from_iter(
+            rows.iter().filter(|row| row["pattern"] == pattern).map(|row| row["flows"].as_u64().unwrap()),
+        )
+    };
     assert!(flows("bisection").iter().all(|&flows| flows == 4) && flows("incast").last() == Some(&3));
     assert_eq!(flows("noise")[0], 0);
     assert!(flows("noise")[1] > 0 && rows.last().unwrap()["latency_us"]["p99"].is_f64());
@@ -73,7 +93,9 @@ fn the_matrix_serves_report_and_place() {
 pub fn matrix(share: impl Fn(usize, usize) -> f64) -> String {
     let mut random = fastrand::Rng::with_seed(1);
     let pairs = (0..256).map(|cell| (cell / 16, cell % 16)).filter(|(from, to)| from != to);
-    let row = |(from, to)| format!("n{from},n{to},1.05,{:.2}\n", 12000.0 * share(from, to) * (1.0 + 0.01 * random.f64()));
+    let row = |(from, to)| {
+        format!("n{from},n{to},1.05,{:.2}\n", 12000.0 * share(from, to) * (1.0 + 0.01 * random.f64()))
+    };
     pairs.map(row).collect()
 }
 
@@ -81,13 +103,28 @@ pub fn matrix(share: impl Fn(usize, usize) -> f64) -> String {
 fn a_saved_matrix_is_blamed_as_a_live_one() {
     let report = |text: &str| Folder::with(&[("m.csv", text)]).run("railgauge report m.csv --format json");
     assert_eq!(report(&matrix(|_, _| 1.0)).expect(0, "").document()["findings"], json!([]));
-    let faulty = matrix(|from, to| if to == 11 { 0.8 } else if (from < 4) != (to < 4) { 0.5 } else { 1.0 });
+    let faulty = matrix(|from, to| {
+        if to == 11 {
+            0.8
+        } else if (from < 4) != (to < 4) {
+            0.5
+        } else {
+            1.0
+        }
+    });
     let ended = report(&faulty);
     let errors = messages(ended.expect(3, "sbatch --exclude=n0,n1,n11,n2,n3\n"), "error");
-    assert!(matches!(&errors[..], [one, other] if one.contains("n11") && one.contains("as a receiver") && other.contains("uplink")), "{errors:?}");
+    assert!(
+        matches!(&errors[..], [one, other] if one.contains("n11") && one.contains("as a receiver") && other.contains("uplink")),
+        "{errors:?}"
+    );
 
-    let typed = format!("\u{feff}All pairs\r\n\r\nSource;Destination;Latency (us);Bandwidth (MB/s)\r\n{}", faulty.replace(',', ";").replace('\n', "\r\n"));
-    let labelled = String::from_iter(faulty.lines().map(|line| format!(" 7: {line}\nsrun: waiting for nodes\n")));
+    let typed = format!(
+        "\u{feff}All pairs\r\n\r\nSource;Destination;Latency (us);Bandwidth (MB/s)\r\n{}",
+        faulty.replace(',', ";").replace('\n', "\r\n")
+    );
+    let labelled =
+        String::from_iter(faulty.lines().map(|line| format!(" 7: {line}\nsrun: waiting for nodes\n")));
     for text in [typed, labelled] {
         assert_eq!(report(&text).document()["scan"], ended.document()["scan"]);
     }

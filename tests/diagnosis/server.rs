@@ -21,7 +21,9 @@ impl Server {
             let functions = PathBuf::from(&folder);
             for function in functions.ancestors().take_while(|it| it.components().count() > 2) {
                 let lanes = "current_link_speed=16.0 GT/s PCIe;max_link_speed=16.0 GT/s PCIe;current_link_width=16;max_link_width=16";
-                server.set(function.to_str().unwrap(), lanes).write(&format!("{}/config", function.display()), &[0; 4096]);
+                server
+                    .set(function.to_str().unwrap(), lanes)
+                    .write(&format!("{}/config", function.display()), &[0; 4096]);
             }
             std::fs::create_dir_all(server.path(link).parent().unwrap()).unwrap();
             symlink(server.path(&folder), server.path(link)).unwrap();
@@ -52,7 +54,9 @@ impl Server {
     pub fn set(&self, folder: &str, files: &str) -> &Self {
         for file in files.split(';') {
             match file.split_once('=') {
-                Some((name, text)) => _ = self.write(&format!("{folder}/{name}"), format!("{text}\n").as_bytes()),
+                Some((name, text)) => {
+                    _ = self.write(&format!("{folder}/{name}"), format!("{text}\n").as_bytes())
+                }
                 None => std::fs::remove_dir_all(self.path(folder).join(file)).unwrap(),
             }
         }

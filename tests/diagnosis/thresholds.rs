@@ -6,14 +6,19 @@ use crate::{Folder, harness::run, messages};
 #[test]
 fn a_missed_threshold_exits_3_and_names_its_row() {
     let suite = |gbit: f64, us: f64| {
-        let benchmarks = ["bw", "lat", "allreduce"].map(|test| format!("[[benchmark]]\ntest = '{test}'\n")).concat();
-        let text = format!("[defaults]\nsizes = '4K'\niters = 20\nmin-gbit = {gbit:?}\nMax_Latency = {us:?}\n{benchmarks}");
+        let benchmarks =
+            ["bw", "lat", "allreduce"].map(|test| format!("[[benchmark]]\ntest = '{test}'\n")).concat();
+        let text = format!(
+            "[defaults]\nsizes = '4K'\niters = 20\nmin-gbit = {gbit:?}\nMax_Latency = {us:?}\n{benchmarks}"
+        );
         Folder::with(&[("s.toml", &text)]).run("railgauge run s.toml --format json")
     };
     suite(1e-9, 1e9).expect(0, "");
     let ended = suite(1e9, 1e-9);
     let errors = messages(ended.expect(3, "bw write of 4 KiB between rank 0"), "error");
-    let kinds = Vec::from_iter(errors.iter().map(|error| error.split(", and ").last().unwrap().split(' ').next().unwrap()));
+    let kinds = Vec::from_iter(
+        errors.iter().map(|error| error.split(", and ").last().unwrap().split(' ').next().unwrap()),
+    );
     assert_eq!((kinds, ended.rows().len()), (vec!["min-gbit", "max-latency", "min-gbit", "max-latency"], 3));
 }
 
@@ -34,9 +39,14 @@ fn the_shipped_suite_rejects_a_slow_link() {
 #[test]
 fn the_health_check_drains_a_node_with_the_reason() {
     let folder = Folder::with(&[("scontrol", "#!/bin/sh\necho \"$@\" >>drained\n")]);
-    let check = "chmod +x scontrol; PATH=$PWD:$PATH SLURMD_NODENAME=n7 METRICS=$PWD $REPOSITORY/slurm/health-check";
+    let check =
+        "chmod +x scontrol; PATH=$PWD:$PATH SLURMD_NODENAME=n7 METRICS=$PWD $REPOSITORY/slurm/health-check";
     folder.run(&format!("refwire sh -c '{check}' && test ! -e drained")).expect(0, "");
     assert!(folder.read("railgauge-loopback.prom").contains("railgauge_verified{"));
     folder.run(&format!("REFWIRE_CORRUPT=1 refwire sh -c '{check}'")).expect(3, "");
-    assert!(folder.read("drained").starts_with("update nodename=n7 state=drain reason=railgauge: data arrived wrong"));
+    assert!(
+        folder
+            .read("drained")
+            .starts_with("update nodename=n7 state=drain reason=railgauge: data arrived wrong")
+    );
 }

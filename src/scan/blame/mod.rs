@@ -13,6 +13,8 @@ use super::matrix::{Matrix, Sample, median};
 
 /// One pair in so many may look healthy by noise alone, although its endpoint is slow.
 const LUCKY_ONE_IN: usize = 500;
+/// Normal noise alone gives fewer than one in so many matrices a lone slow pair.
+const FALSE_ALARM_ONE_IN: f32 = 500.0;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Culprit {
@@ -187,7 +189,7 @@ impl Inquiry<'_> {
             pairs.entry([from.min(to), from.max(to)]).or_default()[usize::from(from > to)] =
                 Some(self.norms.share(sample));
         }
-        let deviations = (2.0 * (20.0 * self.matrix.samples.len() as f32).ln()).sqrt();
+        let deviations = (2.0 * (FALSE_ALARM_ONE_IN * self.matrix.samples.len() as f32).ln()).sqrt();
         let fault = |(ends, shares): ([usize; 2], [Option<f32>; 2])| {
             let slow = shares.iter().flatten().count();
             let share = shares.iter().flatten().sum::<f32>() / slow as f32;
