@@ -18,11 +18,17 @@ const ENDPOINTS: usize = 4096;
 
 fn main() {
     println!("On {}\n\n| Command | Seconds | Target | Met |\n|---|--:|--:|---|", machine());
-    time("`doctor`, with 8 adapters of `refwire`", refwire("REFWIRE_DEVICES=8").args([RAILGAUGE, "doctor"]), 1.0);
+    time(
+        "`doctor`, with 8 adapters of `refwire`",
+        refwire("REFWIRE_DEVICES=8").args([RAILGAUGE, "doctor"]),
+        1.0,
+    );
 
     let file = tempfile::NamedTempFile::new().unwrap();
     let (mut out, mut random) = (BufWriter::new(file.as_file()), fastrand::Rng::with_seed(1));
-    for (from, to) in (0..ENDPOINTS.pow(2)).map(|cell| (cell / ENDPOINTS, cell % ENDPOINTS)).filter(|(from, to)| from != to) {
+    for (from, to) in
+        (0..ENDPOINTS.pow(2)).map(|cell| (cell / ENDPOINTS, cell % ENDPOINTS)).filter(|(from, to)| from != to)
+    {
         let is_slow = from == 700 || to == 3000 || (from / 32 == 5) != (to / 32 == 5);
         let noise = 0.04 * (random.f64() + random.f64() + random.f64() - 1.5);
         let rate = 24_000.0 * if is_slow { 0.85 } else { 1.0 } * (1.0 + noise);
@@ -31,7 +37,8 @@ fn main() {
     out.flush().unwrap();
     let name = "`report` on all pairs of 4,096 endpoints, from CSV";
     let document = time(name, Command::new(RAILGAUGE).arg("report").arg(file.path()), 5.0);
-    let blamed = document["findings"].as_array().unwrap().iter().map(|it| it["ranks"].as_array().unwrap().len());
+    let blamed =
+        document["findings"].as_array().unwrap().iter().map(|it| it["ranks"].as_array().unwrap().len());
     assert_eq!(Vec::from_iter(blamed), [1, 1, 32], "{}", document["findings"]);
 }
 

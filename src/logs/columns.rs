@@ -42,7 +42,9 @@ pub fn row(base: &OtherRow, columns: &[Column], cells: &[&str]) -> Option<OtherR
     for (&(_, field, factor), cell) in columns.iter().zip(cells) {
         match field {
             "" => {}
-            "verified" => row.set(field, cell.eq_ignore_ascii_case("pass")),
+            "verified" => {
+                row.set(field, ["fail", "pass"].iter().position(|it| it.eq_ignore_ascii_case(cell))? == 1)
+            }
             _ if factor == COUNT => row.set(field, cell.parse::<u64>().ok()?),
             _ => row.set(field, figure(cell)? * factor),
         }

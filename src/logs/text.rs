@@ -98,8 +98,8 @@ pub fn read(mut text: impl BufRead, file: &str) -> Result<Document, String> {
             line.rsplit([' ', '\t']).next().map(|cell| cell.split_once('.').map_or(0, |it| it.1.len()));
         let is_open_ended = !bytes.ends_with(b"\n");
         match run.tool.row(line) {
-            // A figure that lost its last digits would still be a figure.
-            Line::Row(_) if is_open_ended && decimals != run.decimals => is_cut_off = true,
+            // A figure that lost its last digits would still be a figure. No tool prints fewer than two decimals.
+            Line::Row(_) if is_open_ended && decimals < run.decimals.or(Some(2)) => is_cut_off = true,
             Line::Row(_) if rows == MOST_ROWS => return Err(format!("a log has at most {MOST_ROWS} rows")),
             Line::Row(row) => {
                 run.rows.push(row);

@@ -35,7 +35,7 @@ fn on_off(is_on: bool) -> &'static str {
     if is_on { "ON" } else { "OFF" }
 }
 
-fn title(row: &PairRow) -> String {
+fn title(row: &PairRow, has_post_list: bool) -> String {
     let op = match row.op {
         Op::Write => "RDMA_Write",
         Op::WriteImm => "RDMA_Write_imm",
@@ -45,7 +45,8 @@ fn title(row: &PairRow) -> String {
         Op::Cswap => "Atomic CMP_AND_SWAP",
     };
     let ways = if row.direction == Direction::BothWays { " Bidirectional" } else { "" };
-    format!("{op}{ways} {} Test", if row.test == Test::Bw { "BW" } else { "Latency" })
+    let list = if has_post_list { " Post List" } else { "" };
+    format!("{op}{ways}{list} {} Test", if row.test == Test::Bw { "BW" } else { "Latency" })
 }
 
 impl<'a> Printer<'a> {
@@ -87,7 +88,8 @@ impl<'a> Printer<'a> {
             Link::Roce | Link::SoftRoce => "Ethernet",
             _ => "Unknown",
         };
-        let (title, mtu, chain) = (title(row), row.mtu.unwrap_or_default(), row.chain.unwrap_or(1));
+        let (title, mtu, chain) =
+            (title(row, self.flags.post_list > Some(1)), row.mtu.unwrap_or_default(), row.chain.unwrap_or(1));
         self.test_info = json!({
             "test": title.replace(' ', "_"), "Dual_port": "OFF", "Device": device, "Number_of_qps": row.qps,
             "Transport_type": "IB", "Connection_type": connection, "Using_SRQ": srq, "PCIe_relax_order": relaxed,

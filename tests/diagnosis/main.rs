@@ -4,6 +4,7 @@ mod ceilings;
 mod compare;
 mod doctor;
 #[path = "../cli/harness.rs"]
+#[expect(dead_code, reason = "it serves other tests too")]
 mod harness;
 mod logs;
 mod perftest;

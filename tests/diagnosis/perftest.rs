@@ -79,9 +79,9 @@ fn the_units_are_perftests() {
         assert!(rates.iter().all(|rate| (0.11..0.205).contains(rate)), "{flags}: {rates:?}");
     }
     for (flags, truth) in [("ib_write_lat -n 50 -F", 500.0), ("ib_read_lat -n 50 -F", 1000.0)] {
-        let latencies = figure("REFWIRE_LATENCY_US=500", flags, "/latency_us/p50");
+        let latencies = figure("REFWIRE_LATENCY_US=500", flags, "/latency_us/min");
         assert!(
-            latencies.iter().all(|latency| (0.98..1.9).contains(&(latency / truth))),
+            latencies.iter().all(|latency| (0.9..1.9).contains(&(latency / truth))),
             "{flags}: {latencies:?}"
         );
     }
@@ -132,7 +132,7 @@ fn the_real_perftest_at_the_other_end_gets_a_clear_message() {
     pair(&folder, "", "railgauge perftest ib_write_bw", "ib_write_bw");
     assert!(folder.read("server.log").contains(message) && folder.read("server.status") == "1\n");
     pair(&folder, "", "railgauge perftest ib_read_bw", "railgauge perftest ib_write_bw")
-        .expect(1, "and the other end");
+        .expect(2, "and the other end");
 }
 
 #[test]

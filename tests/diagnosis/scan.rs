@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{column, run, verified_rows};
+use crate::harness::{column, run};
 use crate::{Folder, messages};
 
 /// Five ranks on a link so slow that a busy machine keeps up with it. Rank 3 gets `odd` before its command.
@@ -45,8 +45,8 @@ fn the_scan_goes_on_without_a_dead_or_stalled_rank() {
     for (signal, words) in [("KILL", "ended unexpectedly"), ("STOP", "")] {
         let line = format!(
             "REFWIRE_GBIT=1 refwire railgauge scan --np 4 --device ref0 --iters 200 --timeout 2 --tolerance 90 --format json &
-             until victim=$(grep -lsz RAILGAUGE_LOCAL_RANK=2 $(pgrep -P $! | sed 's|.*|/proc/&/environ|') /dev/null) &&
-               victim=$(cut -d/ -f3 <<<$victim) && (($(cut -d' ' -f14 /proc/$victim/stat) > 10)); do kill -0 $! || exit 9; sleep 0.01; done
+             until victim=$(grep -lsz RAILGAUGE_LOCAL_RANK=2 $(pgrep -P 0$(pgrep -d, -P $!) | sed 's|.*|/proc/&/environ|') /dev/null) &&
+               victim=$(cut -d/ -f3 <<<$victim) && (($(cut -d' ' -f14,15 /proc/$victim/stat | tr ' ' +) > 5)); do kill -0 $! || exit 9; sleep 0.01; done
              kill -{signal} $victim; wait $!"
         );
         let ended = run(&line);
@@ -68,9 +68,7 @@ fn each_adapter_is_a_rail_and_a_sample_takes_fewer_pairs() {
 
 #[test]
 fn the_patterns_load_the_whole_fabric() {
-    let rows = verified_rows(
-        "refwire railgauge scan --np 4 --device ref0 --pattern bisection,incast,noise --sample 2 --iters 4",
-    );
+    let rows = run("refwire railgauge scan --np 4 --device ref0 --pattern bisection,incast,noise --sample 2 --iters 4 --format json").expect(0, "").rows();
     let flows = |pattern: &str| {
         Vec::from_iter(
             rows.iter().filter(|row| row["pattern"] == pattern).map(|row| row["flows"].as_u64().unwrap()),
@@ -78,6 +76,7 @@ fn the_patterns_load_the_whole_fabric() {
     };
     assert!(flows("bisection").iter().all(|&flows| flows == 4) && flows("incast").last() == Some(&3));
     assert_eq!(flows("noise")[0], 0);
+    assert!(rows.iter().all(|row| row["flows"] == 0 || row["verified"] == true));
     assert!(flows("noise")[1] > 0 && rows.last().unwrap()["latency_us"]["p99"].is_f64());
 }
 
