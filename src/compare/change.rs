@@ -97,10 +97,15 @@ impl Change {
                 sides.map(|side| side.map(|subject| Estimate::of(subject, figure).ok_or(())).transpose());
             Some(Self::new(subject, figure, [old.ok()?, new.ok()?], tolerance_percent))
         };
-        figures_of(subject)
-            .iter()
-            .filter_map(|alternatives| alternatives.iter().find_map(of_figure))
-            .collect()
+        let of_kind = |alternatives: &&[&str]| alternatives.iter().find_map(of_figure);
+        let changes = Vec::from_iter(figures_of(subject).iter().filter_map(of_kind));
+        match sides {
+            // A row that has lost its figure must not go unmentioned.
+            [old @ Some(_), new @ Some(_)] if changes.is_empty() => {
+                [[old, None], [None, new]].map(|side| Self::between(side, tolerance_percent)).concat()
+            }
+            _ => changes,
+        }
     }
 
     fn new(

@@ -1,5 +1,10 @@
 //! What launchers, terminals and log collectors put around a line.
 
+/// Without a terminal's colours, or the unbreakable spaces of a page that it was pasted from.
+pub fn plain(line: &str) -> String {
+    console::strip_ansi_codes(line).replace('\u{a0}', " ")
+}
+
 /// The rank or host that the line is labelled with, or nothing; and the line itself.
 pub fn split(line: &str) -> (&str, &str) {
     let (mut label, mut rest) = ("", line.trim());

@@ -63,7 +63,10 @@ fn tool_of(line: &str, file: &str) -> Option<Box<dyn Tool>> {
 
 pub fn is_log(start: &str) -> bool {
     // Every header has a `#`, and hardly any of the many lines of a table of pairs.
-    start.lines().filter(|line| line.contains('#')).any(|line| tool_of(prefix::split(line).1, "").is_some())
+    start
+        .lines()
+        .filter(|line| line.contains('#'))
+        .any(|line| tool_of(prefix::split(&prefix::plain(line)).1, "").is_some())
 }
 
 /// One table, and the lines that lead up to it.
@@ -83,7 +86,7 @@ pub fn read(mut text: impl BufRead, file: &str) -> Result<Document, String> {
         if text.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes).map_err(|it| it.to_string())? == 0 {
             break;
         }
-        let line = String::from_utf8_lossy(&bytes);
+        let line = prefix::plain(&String::from_utf8_lossy(&bytes));
         let (label, line) = prefix::split(&line);
         // A head has several such lines, and a run that failed has no rows.
         let is_new = |name| {

@@ -18,7 +18,7 @@ fn the_main_job_prints_verified_tables_and_names_its_path() {
     ] {
         assert!(ended.stdout.contains(heading), "{ended:?}");
     }
-    assert_eq!(ended.stdout.lines().filter(|line| line.ends_with(" yes")).count(), 30, "{ended:?}");
+    assert_eq!(ended.stdout.lines().filter(|line| line.ends_with(" yes")).count(), 37, "{ended:?}");
 }
 
 #[test]

@@ -89,3 +89,12 @@ fn wrong_data_fails_even_at_the_same_speed() {
     compare(&document(json!([bw(1, 100.0, 1.0)])), &document(json!([wrong])), "")
         .expect(3, "data arrived wrong");
 }
+
+#[test]
+fn a_row_that_has_lost_its_figure_is_listed() {
+    let mut blank = bw(1, 100.0, 1.0);
+    blank["gbit_per_s"] = "n/a".into();
+    let ended =
+        compare(&document(json!([bw(1, 100.0, 1.0), lat(1.0)])), &document(json!([blank, lat(1.0)])), "");
+    assert_eq!(column(&ended.rows(), "verdict"), "only-old same");
+}

@@ -125,6 +125,7 @@ fn prefixes_noise_and_line_ends_change_nothing() {
             );
         }
         assert_eq!(clean_rows(log.trim_end()), rows);
+        assert_eq!(clean_rows(&log.replace(' ', "\u{a0}").replace('\n', "\x1b[0m\n\x1b[1;32m")), rows);
     }
     assert_eq!(clean_rows(&[OSU, NCCL, PERFTEST].concat()).len(), 8);
 }

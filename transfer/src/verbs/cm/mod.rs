@@ -1,13 +1,13 @@
 //! Connecting queue pairs through rdma_cm, which finds the path from IP addresses.
 //!
-//! Of two hosts, that with the lower doorway calls. A thread at the other accepts at once, so the order in which
+//! Of two processes, that with the lower doorway calls. A thread at the other accepts at once, so the order in which
 //! the two connect their queue pairs does not matter.
 
 mod library;
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -25,6 +25,8 @@ const RESOLVING: Duration = Duration::from_secs(5);
 /// Where a port listens.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Doorway {
+    /// Random, and first in the order, so that no two processes wait for each other on different ports.
+    process: [u8; 16],
     /// Random. A caller has to know it.
     key: [u8; 16],
     addresses: Vec<IpAddr>,
@@ -81,6 +83,8 @@ impl std::fmt::Debug for Manager {
 impl Manager {
     /// `addresses` are the port's, the most preferred first.
     pub fn start(port: &Port, mut addresses: Vec<IpAddr>, traffic_class: u8) -> Result<Self> {
+        static PROCESS: OnceLock<[u8; 16]> = OnceLock::new();
+        let drawn = random()?;
         let (calling, listening) = (Channel::new()?, Channel::new()?);
         let Some(&first) = addresses.first() else {
             return Err(Error::new(
@@ -94,8 +98,12 @@ impl Manager {
             if first.is_ipv4() { IpAddr::from(Ipv4Addr::UNSPECIFIED) } else { Ipv6Addr::UNSPECIFIED.into() };
         let failed = |cause| Error::system("listen through rdma_cm", cause);
         let listener = Id::new(&listening).map_err(failed)?;
-        let doorway =
-            Doorway { key: random()?, addresses, port: listener.listen((any, 0).into()).map_err(failed)? };
+        let doorway = Doorway {
+            process: *PROCESS.get_or_init(|| drawn),
+            key: random()?,
+            addresses,
+            port: listener.listen((any, 0).into()).map_err(failed)?,
+        };
         let accepted = Arc::default();
         let (key, for_thread) = (doorway.key, Arc::downgrade(&accepted));
         std::thread::spawn(move || answer_calls(&listening, listener, &key, &for_thread));
