@@ -26,11 +26,17 @@ pub fn lower_bound(traffic: &Traffic, graph: &Graph, machine: &Machine) -> f64 {
         beyond[peers] += beyond[peers + 1];
     }
     let nearest = machine.nearest(traffic.ranks());
+    // Routing needs a chain of near pairs to end near. That holds in a tree, but not in a matrix or among GPU links.
+    let transitive_from = match (machine.measured(), machine.links()) {
+        (Some(_), _) => f64::INFINITY,
+        (None, links) => links.iter().flat_map(|links| links.triangle()).fold(0.0, f64::max),
+    };
     let step = |peers: usize| nearest[peers] - if peers == 0 { 0.0 } else { nearest[peers - 1] };
     let mut steps = Vec::from_iter((0..nearest.len()).filter(|&peers| step(peers) > 0.0));
     steps.sort_by(|&one, &other| step(other).total_cmp(&step(one)));
     let bytes = |(index, &peers): (usize, &usize)| {
-        let routed = if index < 3 && peers > 0 { by_routing(traffic, graph, peers) } else { 0.0 };
+        let is_routable = index < 3 && peers > 0 && nearest[peers - 1] >= transitive_from;
+        let routed = if is_routable { by_routing(traffic, graph, peers) } else { 0.0 };
         step(peers) * beyond[peers].max(routed)
     };
     Vec::from_par_iter(steps.par_iter().enumerate().map(bytes)).iter().sum()
