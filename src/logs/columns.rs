@@ -1,5 +1,6 @@
 //! Tables whose titles say what each column holds, and in which unit.
 
+use super::text::Line;
 use crate::results::OtherRow;
 
 /// A title in lower case with no spaces, its field, and the factor to that field's unit.
@@ -36,8 +37,21 @@ pub fn figure(cell: &str) -> Option<f64> {
     cell.parse().ok().filter(|figure| (0.0..1e18).contains(figure))
 }
 
-/// `base` with the line's figures. None unless the line has just one for each column.
-pub fn row(base: &OtherRow, columns: &[Column], cells: &[&str]) -> Option<OtherRow> {
+/// The line as `base` with its figures, which `amend` may then change. Before the header, no line is a row.
+pub fn read(base: &OtherRow, columns: &[Column], line: &str, amend: impl FnOnce(&mut OtherRow)) -> Line {
+    let cells = cells(line);
+    match row(base, columns, &cells) {
+        _ if columns.is_empty() => Line::Other,
+        Some(mut row) => {
+            amend(&mut row);
+            Line::Row(row)
+        }
+        None => Line::of(None, &cells),
+    }
+}
+
+/// None unless there is just one cell for each column.
+fn row(base: &OtherRow, columns: &[Column], cells: &[&str]) -> Option<OtherRow> {
     let mut row = Some(base.clone()).filter(|_| cells.len() == columns.len())?;
     for (&(_, field, factor), cell) in columns.iter().zip(cells) {
         match field {

@@ -112,16 +112,12 @@ impl Tool for Osu {
     }
 
     fn row(&mut self, line: &str) -> Line {
-        if self.columns.is_empty() {
-            return Line::Other;
-        }
-        let cells = columns::cells(line);
-        let mut row = columns::row(&self.base, &self.columns, &cells);
-        // Its size is the whole vector's, and the log does not say among how many ranks that is divided.
-        if let Some(row) = row.as_mut().filter(|row| row.get("op").is_some_and(|op| op == "reduce-scatter")) {
-            row.set("variant", "size of the whole vector");
-        }
-        Line::of(row, &cells)
+        columns::read(&self.base, &self.columns, line, |row| {
+            // Its size is the whole vector's, and the log does not say among how many ranks that is divided.
+            if row.get("op").is_some_and(|op| op == "reduce-scatter") {
+                row.set("variant", "size of the whole vector");
+            }
+        })
     }
 
     fn is_unfinished(&self) -> bool {

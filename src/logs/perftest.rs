@@ -103,17 +103,11 @@ impl Tool for Perftest {
     }
 
     fn row(&mut self, line: &str) -> Line {
-        if self.columns.is_empty() {
-            return Line::Other;
-        }
-        let cells = columns::cells(line);
-        let mut row = columns::row(&self.base, &self.columns, &cells);
-        if let Some(row) = &mut row {
+        columns::read(&self.base, &self.columns, line, |row| {
             self.is_unfinished = true;
             // That is how it says that it measured no peak.
             row.fields.retain(|field, value| field != "peak_gbit_per_s" || *value != 0.0);
-        }
-        Line::of(row, &cells)
+        })
     }
 
     fn is_unfinished(&self) -> bool {

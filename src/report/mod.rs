@@ -119,7 +119,9 @@ impl Reporter {
     /// Keeps the file current, for when the process is killed outright, in a tenth of the time at most.
     fn save_so_far(&mut self) -> Result<()> {
         let began = Instant::now();
-        let Some(file) = self.file.as_ref().filter(|file| file.is_file() && began >= self.next_save) else {
+        // A collector would take the mark of an unfinished run for a fault, and raise an alarm.
+        let is_due = began >= self.next_save && self.format != Format::Prometheus;
+        let Some(file) = self.file.as_ref().filter(|file| file.is_file() && is_due) else {
             return Ok(());
         };
         self.document
