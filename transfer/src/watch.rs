@@ -43,8 +43,12 @@ impl Watch {
 
     /// # Errors
     /// The first failure that was raised, if any.
+    #[inline(always)]
     pub fn check(&self) -> Result<()> {
-        self.0.failure.get().map_or(Ok(()), |error| Err(error.clone()))
+        match self.0.failure.get() {
+            None => Ok(()),
+            Some(error) => Err(error.clone()),
+        }
     }
 
     /// Starts one wait, for a loop that polls.

@@ -132,6 +132,12 @@ impl<'a> Operand<'a> {
         Self { buffer: None, start: start.cast(), len: count * size_of::<T>(), datatype: T::DATATYPE }
     }
 
+    /// Whether its elements are not those that the call reduces.
+    #[inline(always)]
+    pub fn holds_other_than(&self, call: &crate::Call) -> bool {
+        matches!((self.datatype, call.reduction), (Some(held), Some((reduced, _))) if held != reduced)
+    }
+
     /// 0 for a slice.
     #[inline(always)]
     pub fn number(&self) -> u64 {

@@ -131,11 +131,11 @@ impl<'job> Communicator<'job> {
         input: impl Into<Input<'a>>,
         output: impl Into<Output<'a>>,
     ) -> Result<Outcome> {
-        self.run_whole(call, input.into(), output.into())
+        self.run_whole(call, &input.into(), &output.into())
     }
 
-    fn run_whole(&mut self, call: &Call, input: Input, output: Output) -> Result<Outcome> {
-        let mut progress = self.begin(call, &input, &output)?;
+    fn run_whole(&mut self, call: &Call, input: &Input, output: &Output) -> Result<Outcome> {
+        let mut progress = self.begin(call, input, output)?;
         // SAFETY: the operands are borrowed until this returns.
         unsafe { self.advance(&mut progress, true) }?;
         Ok(self.plans[0].outcome)
@@ -190,7 +190,7 @@ impl<'job> Communicator<'job> {
     #[inline(always)]
     fn begin(&mut self, call: &Call, input: &Input, output: &Output) -> Result<Progress> {
         self.check_idle()?;
-        self.fetch_plan(call, [input.0, output.0])?;
+        self.fetch_plan(call, &input.0, &output.0)?;
         (self.is_busy, self.calls_made) = (true, self.calls_made.wrapping_add(1));
         Ok(Progress::new(Cursor::new(self.stamp(self.plans[0].digest), input.0.start, output.0.start)))
     }

@@ -39,28 +39,42 @@ pub(super) struct Compiled {
 impl Communicator<'_> {
     /// Puts the plan for the call first. All ranks make the same calls, so all find it or all compile it.
     #[inline(always)]
-    pub(super) fn fetch_plan(&mut self, call: &Call, operands: [Operand; 2]) -> Result<()> {
-        let numbers = operands.map(|operand| operand.number());
-        let Some(found) = self.plans.iter().position(|it| it.numbers == numbers && it.call == *call) else {
-            return self.compile(call, operands);
+    pub(super) fn fetch_plan(&mut self, call: &Call, input: &Operand, output: &Operand) -> Result<()> {
+        let is_wanted = |it: &Compiled| {
+            it.numbers[0] == input.number() && it.numbers[1] == output.number() && it.call == *call
+        };
+        let Some(found) = self.plans.iter().position(|it| is_wanted(it)) else {
+            return self.compile(call, [*input, *output]);
         };
         (0..found).rev().for_each(|index| self.plans.swap(index, index + 1));
-        self.check_operands(call, operands, self.plans[0].lens)
+        let lens = &self.plans[0].lens;
+        // Operands are passed by reference here: a copy would wait for the narrow stores that made them.
+        if self.suits(call, input, lens[0]) && self.suits(call, output, lens[1]) {
+            return Ok(());
+        }
+        self.check_operands(call, [*input, *output], *lens)
     }
 
     #[inline(always)]
+    fn suits(&self, call: &Call, operand: &Operand, len: usize) -> bool {
+        match operand.buffer {
+            Some(buffer) => buffer.communicator == self.id && operand.len >= len,
+            None => operand.len == len && !operand.holds_other_than(call),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
     fn check_operands(&self, call: &Call, operands: [Operand; 2], lens: [usize; 2]) -> Result<()> {
         for ((operand, len), role) in operands.into_iter().zip(lens).zip(["input", "output"]) {
-            let reduced = call.reduction.map(|(datatype, _)| datatype);
             let cause = match (operand.buffer, operand.datatype) {
+                _ if self.suits(call, &operand, len) => continue,
                 (Some(buffer), _) if buffer.communicator != self.id => {
                     "belongs to another communicator".into()
                 }
-                (None, Some(held)) if reduced.is_some_and(|reduced| reduced != held) => {
+                (None, Some(held)) if operand.holds_other_than(call) => {
                     format!("holds {held}")
                 }
-                (Some(_), _) if operand.len >= len => continue,
-                (None, _) if operand.len == len => continue,
                 _ => format!("has {} bytes, and needs {len}", operand.len),
             };
             return Err(invalid(format!("could not run {call}: its {role} {cause}")));

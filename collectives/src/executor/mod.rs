@@ -5,10 +5,11 @@ mod gpu;
 mod mover;
 mod prefetch;
 mod ring;
+mod short;
 mod wire;
 
 use std::ops::Range;
-use std::ptr::copy_nonoverlapping;
+use std::ptr::{NonNull, copy_nonoverlapping};
 use std::sync::Arc;
 
 use railgauge_transfer::{Result, Window};
@@ -182,46 +183,60 @@ impl Plan {
             Op::Post { channel, spans, len, shelves } => {
                 let Channel { mailbox, wire, .. } = &mut channels[*channel];
                 let Some(slot) = mailbox.free_slot() else { return Ok(false) };
-                let mut batch = wire.as_mut().zip(shelves.as_ref().map(|shelves| shelves[slot]));
-                if !mover.finish()?
-                    || !batch.as_mut().map_or(Ok(true), |(wire, shelf)| wire.is_ready(*shelf))?
+                if !mover.finish()? {
+                    return Ok(false);
+                } else if let (Some(wire), Some(shelves)) = (&mut *wire, shelves)
+                    && !wire.is_ready(shelves[slot])?
                 {
                     return Ok(false);
                 }
                 // SAFETY: the slot is free, and the spans add up to `len`.
                 unsafe {
-                    mailbox.post(*len, cursor.stamp, |mut to| {
-                        for &(from, len) in &self.spans[spans.clone()] {
-                            copy_nonoverlapping(cursor.at(from), to, len);
-                            to = to.add(len);
-                        }
-                    });
+                    match self.spans[spans.clone()] {
+                        [] => mailbox.post(0, cursor.stamp, NonNull::dangling().as_ptr()),
+                        [(from, _)] => mailbox.post(*len, cursor.stamp, cursor.at(from)),
+                        ref spans => mailbox.post_gathered(*len, cursor.stamp, |mut to| {
+                            for &(from, len) in spans {
+                                copy_nonoverlapping(cursor.at(from), to, len);
+                                to = to.add(len);
+                            }
+                        }),
+                    }
                 }
-                batch.map_or(Ok(()), |(wire, shelf)| wire.post(shelf))?;
+                if let (Some(wire), Some(shelves)) = (wire, shelves) {
+                    wire.post(shelves[slot])?;
+                }
             }
             Op::Take { channel, spans, len, with } => {
                 let Channel { mailbox, wire, .. } = &mut channels[*channel];
                 let mut reporter = wire.as_mut().filter(|_| mailbox.will_owe_credit());
-                if !mailbox.has_arrived(*len, cursor.stamp, polls)
-                    || !reporter.as_mut().map_or(Ok(true), |wire| wire.is_ready(Wire::CREDIT))?
+                if !mailbox.has_arrived(*len, cursor.stamp, polls) {
+                    return Ok(false);
+                } else if let Some(wire) = &mut reporter
+                    && !wire.is_ready(Wire::CREDIT)?
                 {
                     return Ok(false);
                 }
                 // SAFETY: it has arrived, and the spans add up to `len`.
                 unsafe {
-                    mailbox.take(*len, |mut from| {
-                        for &(to, len) in &self.spans[spans.clone()] {
-                            match with.zip(self.reduction) {
-                                Some((with, reduction)) => {
-                                    (reduction.on_host)(from, cursor.at(with), cursor.at(to), len)
+                    match (&self.spans[spans.clone()], with) {
+                        (&[(to, _)], None) => mailbox.take(*len, cursor.at(to)),
+                        (spans, _) => mailbox.take_with(*len, |mut from| {
+                            for &(to, len) in spans {
+                                match with.zip(self.reduction) {
+                                    Some((with, reduction)) => {
+                                        (reduction.on_host)(from, cursor.at(with), cursor.at(to), len)
+                                    }
+                                    None => copy_nonoverlapping(from, cursor.at(to), len),
                                 }
-                                None => copy_nonoverlapping(from, cursor.at(to), len),
+                                from = from.add(len);
                             }
-                            from = from.add(len);
-                        }
-                    });
+                        }),
+                    }
                 }
-                reporter.map_or(Ok(()), |wire| wire.post(Wire::CREDIT))?;
+                if let Some(wire) = reporter {
+                    wire.post(Wire::CREDIT)?;
+                }
             }
             Op::Acquire { adapter } => return mover.acquire(*adapter),
             // SAFETY: the caller's promise.

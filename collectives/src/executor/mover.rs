@@ -51,7 +51,7 @@ impl Mover {
         // SAFETY: the caller's promise.
         unsafe {
             match self {
-                Self::Host => std::ptr::copy_nonoverlapping(from, to, len),
+                Self::Host => super::short::copy(from, to, len),
                 Self::Gpu(gpu) => gpu.stream().copy_unchecked(from, to, len)?,
             }
         }

@@ -5,13 +5,14 @@
 //! the other way: so ranks that talk both ways never wait for credit, and ranks that disagree take nothing.
 
 use std::hint::spin_loop;
+use std::mem::MaybeUninit;
 use std::ptr::copy_nonoverlapping;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use railgauge_transfer::Window;
 
-use super::prefetch;
+use super::{prefetch, short};
 use crate::thresholds::{CREDIT_EVERY, EAGER_MOST, FLAGGED_LINES, SLOTS};
 
 const LINE: usize = 64;
@@ -126,33 +127,61 @@ impl Mailbox {
         self.credited = self.credited.max(self.sent.saturating_sub(untaken));
     }
 
-    /// Sends the `len` bytes that `fill` writes to the address that it is given.
+    /// Sends the `len` bytes at `from`.
     ///
     /// # Safety
-    /// There is a [free slot](Self::free_slot), `len` is at most `EAGER_MOST`, and `fill` writes no more.
+    /// There is a [free slot](Self::free_slot), `len` is at most `EAGER_MOST`, and those bytes can be read.
     #[inline(always)]
-    pub unsafe fn post(&mut self, len: usize, stamp: u32, fill: impl FnOnce(*mut u8)) {
-        let slot = self.sent as usize % SLOTS;
-        let flag = Self::mark(self.sent, stamp) << ACKNOWLEDGED_BITS | self.taken & 0xffff;
-        (self.sent, self.reported) = (self.sent + 1, self.taken);
+    pub unsafe fn post(&mut self, len: usize, stamp: u32, from: *const u8) {
         let Some(lines) = self.lines(len) else {
-            fill(self.outbox.at(bulk_offset(slot)));
-            return self.outbox.word(flag_offset(slot, 0)).store(flag, Release);
+            // SAFETY: the caller's promise.
+            return unsafe { self.post_bulk(stamp, |to| copy_nonoverlapping(from, to, len)) };
         };
-        // Gathered first, so that the stores to each line follow each other before the poller takes it back.
-        let mut cargo = std::mem::MaybeUninit::<[u8; FLAGGED_MOST]>::uninit();
-        let cargo = cargo.as_mut_ptr().cast::<u8>();
-        // SAFETY: the last line is in the array. Zeroing it keeps the stack's old bytes from the peer.
-        unsafe { cargo.add((lines - 1) * CARGO).write_bytes(0, CARGO) };
-        fill(cargo);
+        let (slot, flag) = self.count_post(stamp);
+        // The stores to each line follow each other, before the poller takes it back.
         for line in 0..lines {
-            let offset = flag_offset(slot, line);
-            // SAFETY: both have `CARGO` bytes there, and the peer has taken what the slot held.
-            unsafe { copy_nonoverlapping(cargo.add(line * CARGO), self.outbox.at(offset - CARGO), CARGO) };
+            let (offset, start) = (flag_offset(slot, line), line * CARGO);
+            // SAFETY: the line has room for `CARGO` bytes, and the peer has taken what the slot held.
+            unsafe {
+                short::copy(from.wrapping_add(start), self.outbox.at(offset - CARGO), CARGO.min(len - start))
+            };
             self.outbox.word(offset).store(flag, Release);
         }
         // The next message then needs only the line's trip to the receiver.
         prefetch::for_writing(self.outbox.at(flag_offset((slot + 1) % SLOTS, 0) - CARGO), LINE);
+    }
+
+    /// Sends the `len` bytes that `fill` writes to the address that it is given.
+    ///
+    /// # Safety
+    /// As for [`post`](Self::post), and `fill` writes just so many.
+    #[inline(never)]
+    pub unsafe fn post_gathered(&mut self, len: usize, stamp: u32, fill: impl FnOnce(*mut u8)) {
+        let mut cargo = MaybeUninit::<[u8; FLAGGED_MOST]>::uninit();
+        // SAFETY: the caller's promise. What goes in lines fits the array.
+        unsafe {
+            if self.lines(len).is_none() {
+                return self.post_bulk(stamp, fill);
+            }
+            fill(cargo.as_mut_ptr().cast());
+            self.post(len, stamp, cargo.as_ptr().cast());
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn post_bulk(&mut self, stamp: u32, fill: impl FnOnce(*mut u8)) {
+        let (slot, flag) = self.count_post(stamp);
+        fill(self.outbox.at(bulk_offset(slot)));
+        self.outbox.word(flag_offset(slot, 0)).store(flag, Release);
+    }
+
+    /// The next message's slot and flag.
+    #[inline(always)]
+    fn count_post(&mut self, stamp: u32) -> (usize, u64) {
+        let slot = self.sent as usize % SLOTS;
+        let flag = Self::mark(self.sent, stamp) << ACKNOWLEDGED_BITS | self.taken & 0xffff;
+        (self.sent, self.reported) = (self.sent + 1, self.taken);
+        (slot, flag)
     }
 
     /// Polls up to `polls` times for the next message, of `len` bytes.
@@ -186,27 +215,50 @@ impl Mailbox {
         self.taken + 1 - self.reported >= CREDIT_EVERY as u64
     }
 
-    /// Shows `drain` where the message is, and frees its slot.
+    /// Copies the message to `to`, and frees its slot.
+    ///
+    /// # Safety
+    /// It [has arrived](Self::has_arrived), and there is room for its `len` bytes.
+    #[inline(always)]
+    pub unsafe fn take(&mut self, len: usize, to: *mut u8) {
+        let slot = self.taken as usize % SLOTS;
+        // SAFETY: the peer leaves the slot alone until it is freed.
+        unsafe {
+            match self.lines(len) {
+                None => copy_nonoverlapping(self.inbox.at(bulk_offset(slot)), to, len),
+                Some(lines) => {
+                    for (line, start) in (0..lines).map(|line| (line, line * CARGO)) {
+                        let from = self.inbox.at(flag_offset(slot, line) - CARGO);
+                        short::copy(from, to.wrapping_add(start), CARGO.min(len - start));
+                    }
+                }
+            }
+        }
+        self.free(slot);
+    }
+
+    /// Shows `drain` where the whole message is, and frees its slot.
     ///
     /// # Safety
     /// It [has arrived](Self::has_arrived), and `drain` reads no more than its `len` bytes.
     #[inline(always)]
-    pub unsafe fn take(&mut self, len: usize, drain: impl FnOnce(*const u8)) {
+    pub unsafe fn take_with(&mut self, len: usize, drain: impl FnOnce(*const u8)) {
         let slot = self.taken as usize % SLOTS;
-        let mut cargo = std::mem::MaybeUninit::<[u8; FLAGGED_MOST]>::uninit();
-        drain(match self.lines(len) {
-            None => self.inbox.at(bulk_offset(slot)),
-            Some(1) => self.inbox.at(flag_offset(slot, 0) - CARGO),
-            Some(lines) => {
-                let cargo = cargo.as_mut_ptr().cast::<u8>();
-                for line in 0..lines {
-                    let from = self.inbox.at(flag_offset(slot, line) - CARGO);
-                    // SAFETY: both have `CARGO` bytes there, and the peer leaves the slot alone until it is freed.
-                    unsafe { copy_nonoverlapping(from, cargo.add(line * CARGO), CARGO) };
-                }
-                cargo
+        match self.lines(len) {
+            None => drain(self.inbox.at(bulk_offset(slot))),
+            Some(1) => drain(self.inbox.at(flag_offset(slot, 0) - CARGO)),
+            Some(_) => {
+                let mut cargo = MaybeUninit::<[u8; FLAGGED_MOST]>::uninit();
+                // SAFETY: it has arrived, and what comes in lines fits the array.
+                unsafe { self.take(len, cargo.as_mut_ptr().cast()) };
+                return drain(cargo.as_ptr().cast());
             }
-        });
+        }
+        self.free(slot);
+    }
+
+    #[inline(always)]
+    fn free(&mut self, slot: usize) {
         self.accept_credit(self.inbox.word(flag_offset(slot, 0)).load(Relaxed));
         let owes_credit = self.will_owe_credit();
         self.taken += 1;
@@ -240,14 +292,18 @@ mod tests {
                 let bytes = &pattern[random.usize(..EAGER_MOST)..][..random.usize(..=longest)];
                 // SAFETY: a slot is free, and just the message is written.
                 unsafe {
-                    ends[me].post(bytes.len(), 7, |to| copy_nonoverlapping(bytes.as_ptr(), to, bytes.len()))
+                    match random.bool() {
+                        true => ends[me].post(bytes.len(), 7, bytes.as_ptr()),
+                        false => ends[me]
+                            .post_gathered(bytes.len(), 7, |to| to.copy_from(bytes.as_ptr(), bytes.len())),
+                    }
                 };
                 under_way[1 - me].push_back(bytes);
             } else if let Some(bytes) = under_way[me].pop_front() {
                 assert!(ends[me].has_arrived(bytes.len(), 7, 1));
                 // SAFETY: it has arrived, and just the message is read.
                 unsafe {
-                    ends[me].take(bytes.len(), |at| {
+                    ends[me].take_with(bytes.len(), |at| {
                         assert_eq!(std::slice::from_raw_parts(at, bytes.len()), bytes)
                     })
                 };
@@ -263,7 +319,7 @@ mod tests {
     fn a_message_of_another_call_is_not_taken() {
         let [mut sender, receiver] = link();
         // SAFETY: the ring is empty, and nothing is written.
-        unsafe { sender.post(0, 7, |_| {}) };
+        unsafe { sender.post(0, 7, std::ptr::null()) };
         assert!(!receiver.has_arrived(0, 8, 1) && receiver.holds_stranger(8) && !receiver.holds_stranger(7));
     }
 }
