@@ -138,15 +138,15 @@ impl Mailbox {
             return unsafe { self.post_bulk(stamp, |to| copy_nonoverlapping(from, to, len)) };
         };
         let (slot, flag) = self.count_post(stamp);
+        let (first, last) = (self.outbox.at(flag_offset(slot, 0) - CARGO), lines - 1);
+        // SAFETY: the lines lie in the slot, each ends with its flag, and the peer has taken what they held.
+        let send = |line: usize, len| unsafe {
+            short::copy(from.add(line * CARGO), first.add(line * LINE), len);
+            AtomicU64::from_ptr(first.add(line * LINE + CARGO).cast()).store(flag, Release);
+        };
         // The stores to each line follow each other, before the poller takes it back.
-        for line in 0..lines {
-            let (offset, start) = (flag_offset(slot, line), line * CARGO);
-            // SAFETY: the line has room for `CARGO` bytes, and the peer has taken what the slot held.
-            unsafe {
-                short::copy(from.wrapping_add(start), self.outbox.at(offset - CARGO), CARGO.min(len - start))
-            };
-            self.outbox.word(offset).store(flag, Release);
-        }
+        (0..last).for_each(|line| send(line, CARGO));
+        send(last, len - last * CARGO);
         // The next message then needs only the line's trip to the receiver.
         prefetch::for_writing(self.outbox.at(flag_offset((slot + 1) % SLOTS, 0) - CARGO), LINE);
     }
@@ -227,10 +227,11 @@ impl Mailbox {
             match self.lines(len) {
                 None => copy_nonoverlapping(self.inbox.at(bulk_offset(slot)), to, len),
                 Some(lines) => {
-                    for (line, start) in (0..lines).map(|line| (line, line * CARGO)) {
-                        let from = self.inbox.at(flag_offset(slot, line) - CARGO);
-                        short::copy(from, to.wrapping_add(start), CARGO.min(len - start));
-                    }
+                    let (first, last) = (self.inbox.at(flag_offset(slot, 0) - CARGO), lines - 1);
+                    let fetch =
+                        |line: usize, len| short::copy(first.add(line * LINE), to.add(line * CARGO), len);
+                    (0..last).for_each(|line| fetch(line, CARGO));
+                    fetch(last, len - last * CARGO);
                 }
             }
         }
@@ -319,7 +320,7 @@ mod tests {
     fn a_message_of_another_call_is_not_taken() {
         let [mut sender, receiver] = link();
         // SAFETY: the ring is empty, and nothing is written.
-        unsafe { sender.post(0, 7, std::ptr::null()) };
+        unsafe { sender.post(0, 7, [].as_ptr()) };
         assert!(!receiver.has_arrived(0, 8, 1) && receiver.holds_stranger(8) && !receiver.holds_stranger(7));
     }
 }
