@@ -155,7 +155,10 @@ impl Reader {
         let has_known_ends = is_known(source) && is_known(destination);
         let figures = [latency, bandwidth].map(starts_as_number);
         let is_sentence = self.separator == b' ' && cells.len() > 4 && figures != [true; 2];
-        let is_noise = line.starts_with('#') || is_sentence || figures == [false; 2] && !has_known_ends;
+        let is_name = |cell: Option<&str>| cell.is_some_and(|it| !it.is_empty() && !it.contains(' '));
+        let is_blank_row = [latency, bandwidth] == [Some(""); 2] && is_name(source) && is_name(destination);
+        let is_noise =
+            line.starts_with('#') || is_sentence || figures == [false; 2] && !has_known_ends && !is_blank_row;
         if text::is_words(&cells) && self.take_header(&cells)? || is_noise {
             return Ok(None);
         }

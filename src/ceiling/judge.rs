@@ -1,11 +1,14 @@
 //! Giving rows their share of the ceiling, and saying why one is low.
 
+use std::collections::{BTreeMap, HashMap};
+
 use railgauge_transfer::{Error, ErrorKind, Result};
 
-use super::{Bound, Ceiling, crossed, of_row};
+use super::{Bound, Ceiling, crossed, of_row, sharing};
 use crate::plan::{Case, Mem, Op, Test};
 use crate::results::{Finding, PairRow, Severity, Sharing, human_size};
 use crate::site::{Placement, Site, name_ranks};
+use crate::stats::Sets;
 
 /// Smaller messages are bound by the message rate of the adapter or the core, which no data sheet gives.
 pub const LEAST_JUDGED_BYTES: usize = 64 << 10;
@@ -74,8 +77,8 @@ impl<'a> Judge<'a> {
         }
         row.ceiling_by = Some(Bound::Unknown);
         let threshold = case.min_share.filter(|_| is_judged(case));
-        let ceiling = match of_row(self.site, case, row.mtu.unwrap_or_default()) {
-            Ok(ceiling) => ceiling,
+        let of_pairs = match of_row(self.site, case, row.mtu.unwrap_or_default()) {
+            Ok(ceilings) => ceilings,
             Err(why) if threshold.is_some() => {
                 let message = format!("--min-share cannot be met, because no ceiling is known: {why}");
                 let remedy = "ranks on two nodes with real adapters; or leave --min-share out";
@@ -83,6 +86,7 @@ impl<'a> Judge<'a> {
             }
             Err(_) => return Vec::new(),
         };
+        let ceiling = sharing::total(of_pairs.iter().copied());
         let percent = 100.0 * row.gbit_per_s / ceiling.gbit_per_s;
         if percent > IMPOSSIBLE_PERCENT {
             let message = format!("rows that are faster than {} allows have no ceiling", self.name(ceiling));
@@ -95,19 +99,18 @@ impl<'a> Judge<'a> {
             return Vec::new();
         }
         let mut findings = Vec::from_iter(self.lowered(case, ceiling));
+        let (rate, ceiling, peers) = self.weakest(row, &of_pairs);
+        let percent = 100.0 * rate / ceiling.gbit_per_s;
         let (cause, shown) = (self.cause(case, placement, row), (percent * 10.0).floor() / 10.0);
-        let mut message = format!(
-            "{case} reached {:.2} Gb/s, {shown}% of the {:.2} Gb/s that {} allows",
-            row.gbit_per_s,
-            ceiling.gbit_per_s,
-            self.name(ceiling)
+        let among = if case.pairs > 1 {
+            format!(" between {}", name_ranks(&peers, &self.site.facts))
+        } else {
+            String::new()
+        };
+        let (most, limit) = (ceiling.gbit_per_s, self.name(ceiling));
+        let message = format!(
+            "{case}{among} reached {rate:.2} Gb/s, {shown}% of the {most:.2} Gb/s that {limit} allows"
         );
-        let slowest = row.streams.iter().min_by(|a, b| a.gbit_per_s.total_cmp(&b.gbit_per_s));
-        let mut peers = slowest.expect("a row has a stream").peers;
-        peers.sort_unstable();
-        if case.pairs > 1 {
-            message += &format!(" (the slowest pair is {})", name_ranks(&peers, &self.site.facts));
-        }
         let low = if ceiling.by == Bound::Pcie { LOW_PERCENT_OF_PCIE } else { LOW_PERCENT_OF_LINK };
         if let Some(least) = threshold.filter(|&least| percent < least) {
             let message = format!("{message}, and --min-share is {least}. Likely cause: {}", cause.why);
@@ -116,6 +119,32 @@ impl<'a> Judge<'a> {
             self.note(cause, percent, Finding::new(Severity::Warning, message).on(peers));
         }
         findings
+    }
+
+    /// The pairs with the lowest share: their rate, their ceiling and their ranks. A total would hide them. Pairs that
+    /// share a port count together, since an adapter need not divide it evenly.
+    fn weakest(&self, row: &PairRow, ceilings: &[Ceiling]) -> (f64, Ceiling, Vec<usize>) {
+        let pairs = &self.site.pairs[..ceilings.len()];
+        let (mut sets, mut firsts, mut rates) =
+            (Sets::new(pairs.len()), HashMap::new(), HashMap::<_, f64>::new());
+        for (index, rank) in pairs.iter().enumerate().flat_map(|(index, pair)| pair.map(|rank| (index, rank)))
+        {
+            sets.join([index, *firsts.entry(self.site.port_of(rank)).or_insert(index)]);
+        }
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        sets.labels()
+            .into_iter()
+            .enumerate()
+            .for_each(|(index, label)| groups.entry(label).or_default().push(index));
+        row.streams.iter().for_each(|stream| *rates.entry(stream.peers[0]).or_default() += stream.gbit_per_s);
+        let figures = |group: &Vec<usize>| {
+            let mut ranks = Vec::from_iter(group.iter().flat_map(|&index| pairs[index]));
+            ranks.sort_unstable();
+            let own = ranks.iter().filter_map(|rank| rates.get(rank)).sum::<f64>();
+            (own.min(row.gbit_per_s), sharing::total(group.iter().map(|&index| ceilings[index])), ranks)
+        };
+        let share = |(rate, ceiling, _): &(f64, Ceiling, _)| rate / ceiling.gbit_per_s;
+        groups.values().map(figures).min_by(|a, b| share(a).total_cmp(&share(b))).expect("a row has a pair")
     }
 
     fn note(&mut self, cause: Cause, percent: f64, finding: Finding) {

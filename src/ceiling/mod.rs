@@ -52,8 +52,8 @@ pub fn of_port(wire: &Wire, uplink: &Uplink, mtu: usize, bytes: usize) -> (f64, 
     pcie.filter(|&pcie| pcie < link).map_or((link, Bound::Link), |pcie| (pcie, Bound::Pcie))
 }
 
-/// For all streams of a row together, or why it is not known.
-fn of_row(site: &Site, case: &Case, mtu: usize) -> Result<Ceiling, &'static str> {
+/// For each pair of a row, or why it is not known.
+fn of_row(site: &Site, case: &Case, mtu: usize) -> Result<Vec<Ceiling>, &'static str> {
     match site.link(case.pairs) {
         Link::SharedMemory => return Err("shared memory has no link"),
         Link::SoftRoce => return Err("Soft-RoCE is as fast as its CPU, whatever rate it states"),
@@ -73,8 +73,10 @@ fn of_row(site: &Site, case: &Case, mtu: usize) -> Result<Ceiling, &'static str>
             flows.push(flow);
         }
     }
-    let (gbit_per_s, slowest) = sharing::fill(&flows);
-    Ok(Ceiling { gbit_per_s, ..slowest })
+    Ok(sharing::fill(&flows)
+        .chunks(flows.len() / case.pairs)
+        .map(|ways| sharing::total(ways.iter().copied()))
+        .collect())
 }
 
 /// What one end of a flow passes through, each with its ceiling for that flow alone.

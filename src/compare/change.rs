@@ -151,6 +151,10 @@ impl Change {
         }
     }
 
+    pub fn is_worse(&self) -> bool {
+        (self.new > self.old) == self.figure.starts_with("latency")
+    }
+
     pub fn name(&self) -> String {
         let bytes = self.bytes.map(|bytes| format!("bytes={bytes}")).unwrap_or_default();
         Vec::from_iter([&self.subject[..], &self.detail, &bytes].into_iter().filter(|it| !it.is_empty()))

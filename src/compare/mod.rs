@@ -54,6 +54,13 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
             Finding::new(Severity::Warning, message)
         }));
     }
+    document.findings.extend(with(Verdict::Noise).find(|change| change.is_worse()).map(|change| {
+        Finding::new(
+            Severity::Warning,
+            format!("some figures are worse, but too unsure to tell, such as {change}"),
+        )
+        .remedy("measure both again for longer, with --budget, or more often")
+    }));
     let [worse, better, noise, same] =
         [Verdict::Regression, Verdict::Improvement, Verdict::Noise, Verdict::Same].map(|it| with(it).count());
     let tally = format!(

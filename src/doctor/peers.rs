@@ -70,7 +70,7 @@ fn settings(node: &Node) -> Vec<Setting> {
     all
 }
 
-/// One finding for each value that is not the commonest.
+/// One finding for each value that is not the best, or else the commonest.
 pub fn check(nodes: &Nodes) -> Vec<Finding> {
     let mut by_name = BTreeMap::<_, BTreeMap<String, BTreeSet<usize>>>::new();
     for (rank, node) in nodes.firsts() {
@@ -82,9 +82,12 @@ pub fn check(nodes: &Nodes) -> Vec<Finding> {
     let shown = |value: &str| if value.is_empty() { "none".into() } else { value.to_owned() };
     let mut findings = Vec::new();
     for ((name, is_capacity, remedy), values) in by_name {
-        // Of two that are equally common, the higher is the likelier to be right.
-        let commonest = values.iter().max_by_key(|(value, ranks)| (ranks.len(), amount(value) as u64));
-        let (usual, others) = commonest.expect("a setting has a value");
+        let commonest = values.values().map(BTreeSet::len).max();
+        // The best capacity is the one to have. Of two other values that are equally common, the higher is likelier.
+        let merit =
+            |value: &str, ranks: usize| (if is_capacity { 0 } else { ranks }, amount(value) as u64, ranks);
+        let reference = values.iter().max_by_key(|(value, ranks)| merit(value, ranks.len()));
+        let (usual, others) = reference.expect("a setting has a value");
         for (value, ranks) in values.iter().filter(|(value, _)| *value != usual) {
             let message = format!(
                 "{}: {name} is {}, and {} on {}",
@@ -93,7 +96,8 @@ pub fn check(nodes: &Nodes) -> Vec<Finding> {
                 shown(usual),
                 nodes.name(others)
             );
-            let severity = if is_capacity && amount(value) < amount(usual) {
+            let severity = if is_capacity && amount(value) < amount(usual) && Some(others.len()) == commonest
+            {
                 Severity::Error
             } else {
                 Severity::Warning

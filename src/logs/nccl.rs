@@ -51,6 +51,7 @@ pub struct Nccl {
     /// The cells of a row that one of NCCL's messages broke into.
     pending: Vec<String>,
     checks_only_out_of_place: bool,
+    has_failed: bool,
     is_unfinished: bool,
 }
 
@@ -173,6 +174,7 @@ impl Tool for Nccl {
             ["collective", "test", "starting:", program] => {
                 (self.stated, self.ranks) = (named(program), HashSet::new())
             }
+            ["out", "of", "bounds", .., "failed"] => self.has_failed = true,
             ["avg", "bus", "bandwidth", ..] => self.is_unfinished = false,
             _ => {}
         }
@@ -208,6 +210,10 @@ impl Tool for Nccl {
 
     fn is_unfinished(&self) -> bool {
         self.is_unfinished
+    }
+
+    fn has_failed(&self) -> bool {
+        self.has_failed
     }
 
     fn finish(&self, rows: &mut [OtherRow]) -> Option<Finding> {

@@ -47,13 +47,18 @@ impl Perftest {
         is_header(line) || operation(line).is_some()
     }
 
-    fn take_setting(&mut self, line: &str) {
+    fn take_setting(&mut self, original: &str, line: &str) {
         let value =
             |name: &str| line.split_once(name)?.1.trim_start().strip_prefix(':')?.split_whitespace().next();
         for (name, field) in [("number of qps", "qps"), ("tx depth", "depth"), ("mtu", "mtu")] {
             let count = value(name).and_then(|value| value.trim_end_matches("[b]").parse::<u64>().ok());
             count.into_iter().for_each(|count| self.base.set(field, count));
         }
+        // A name keeps its letter case.
+        let device = original
+            .split_once("Device")
+            .and_then(|it| it.1.trim_start().strip_prefix(':')?.split_whitespace().next());
+        device.into_iter().for_each(|device| self.base.set("device", device));
         value("connection type").into_iter().for_each(|kind| self.base.set("qp_type", kind));
         // Ethernet may be RoCE, Soft-RoCE, iWARP or EFA.
         value("link type")
@@ -97,7 +102,7 @@ impl Tool for Perftest {
         } else if line.starts_with("-----") {
             self.is_unfinished = false;
         } else {
-            self.take_setting(&lower);
+            self.take_setting(line, &lower);
         }
         Ok(())
     }

@@ -25,6 +25,11 @@ pub trait Tool {
     /// Whether it has had rows, and not yet the line that the tool prints after the last.
     fn is_unfinished(&self) -> bool;
 
+    /// Whether its last word on the run is that data was wrong.
+    fn has_failed(&self) -> bool {
+        false
+    }
+
     /// Adds what only a whole table tells.
     fn finish(&self, _rows: &mut [OtherRow]) -> Option<Finding> {
         None
@@ -135,6 +140,7 @@ pub fn read(mut text: impl BufRead, file: &str) -> Result<Document, String> {
 }
 
 fn collect(mut runs: Vec<Run>, document: &mut Document) {
+    let has_failed = runs.iter().any(|run| run.tool.has_failed());
     runs.retain(|run| !run.rows.is_empty());
     let has_origins = runs.iter().any(|run| run.origin != runs[0].origin);
     let (mut echoes, mut wrong) = (HashSet::new(), 0);
@@ -162,6 +168,7 @@ fn collect(mut runs: Vec<Run>, document: &mut Document) {
             document.results.push(Row::Other(row.into()));
         }
     }
-    let message = format!("the tool found wrong data in {wrong} of the rows");
-    document.findings.extend((wrong > 0).then(|| Finding::new(Severity::Error, message)));
+    let rows = if wrong > 0 { format!(" in {wrong} of the rows") } else { String::new() };
+    let message = format!("the tool found wrong data{rows}");
+    document.findings.extend((wrong > 0 || has_failed).then(|| Finding::new(Severity::Error, message)));
 }

@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::blame::{self, Culprit, Fault, Norms};
-use super::matrix::{Matrix, Sample, median};
+use super::latency::{self, Laggard};
+use super::matrix::{Matrix, Sample};
 use crate::report::significant;
 use crate::results::{Finding, Severity};
 
-/// Another switch or two on the way explains less than this many times the typical latency.
-const LATENCY_ERROR: f32 = 2.1;
 const MOST_PAIRS_NAMED: usize = 16;
 const MOST_NAMES: usize = 8;
 
@@ -18,10 +17,9 @@ pub struct Analysis<'a> {
     pub tolerance: f32,
     /// Each with its share of the norm when it was measured again, if it was.
     pub faults: Vec<(Fault, Option<f32>)>,
-    /// For each endpoint, its median latency outward and inward.
-    pub latencies: Vec<[Option<f32>; 2]>,
-    /// Endpoints whose latency alone stands out: theirs, and the typical one.
-    pub laggards: Vec<(usize, [f32; 2])>,
+    /// For each endpoint.
+    pub latencies: Vec<Option<f32>>,
+    pub laggards: Vec<Laggard>,
 }
 
 /// A finding, with the endpoints that a job had better avoid.
@@ -30,7 +28,7 @@ pub type Verdict = (Finding, Vec<usize>);
 impl<'a> Analysis<'a> {
     pub fn of(matrix: &'a Matrix, tolerance: f32) -> Self {
         let (norms, faults, latencies) = std::thread::scope(|scope| {
-            let latencies = scope.spawn(|| matrix.medians(|sample| sample.latency_us));
+            let latencies = scope.spawn(|| latency::of_endpoints(matrix));
             let norms = Norms::of(matrix, tolerance);
             let faults = blame::find(matrix, &norms, tolerance);
             (norms, faults, latencies.join().expect("medians do not panic"))
@@ -44,25 +42,6 @@ impl<'a> Analysis<'a> {
     pub fn blamed(&self) -> BTreeSet<usize> {
         let culprits = self.faults.iter().map(|(fault, _)| &fault.culprit);
         culprits.filter(|culprit| !matches!(culprit, Culprit::Pair(_))).flat_map(Culprit::members).collect()
-    }
-
-    fn find_laggards(&self) -> Vec<(usize, [f32; 2])> {
-        let worst = |endpoint: usize| self.latencies[endpoint].into_iter().flatten().reduce(f32::max);
-        let (endpoints, blamed) = (0..self.latencies.len(), self.blamed());
-        let mut rails = BTreeMap::<_, Vec<_>>::new();
-        endpoints.clone().for_each(|endpoint| {
-            rails.entry(self.norms.rails[endpoint]).or_default().extend(worst(endpoint))
-        });
-        let typical = BTreeMap::from_iter(
-            rails.into_iter().map(|(rail, mut latencies)| (rail, median(&mut latencies))),
-        );
-        let laggard = |endpoint| Some((endpoint, [worst(endpoint)?, typical[&self.norms.rails[endpoint]]?]));
-        let laggards = endpoints.filter(|endpoint| !blamed.contains(endpoint)).filter_map(laggard);
-        laggards.filter(|(_, [own, typical])| self.lags(*own, *typical)).collect()
-    }
-
-    pub fn lags(&self, latency: f32, typical: f32) -> bool {
-        typical > 0.0 && latency >= typical * (1.0 + self.tolerance)
     }
 
     pub fn verdicts(&self) -> Vec<Verdict> {
@@ -88,7 +67,8 @@ impl<'a> Analysis<'a> {
             );
             verdicts.push((Finding::new(Severity::Info, message), Vec::new()));
         }
-        verdicts.extend(self.of_laggards());
+        verdicts.extend(self.of_latencies());
+        verdicts.extend(self.of_blank_endpoints().into_iter().chain(self.of_fast_pairs()));
         verdicts
     }
 
@@ -139,7 +119,7 @@ impl<'a> Analysis<'a> {
             ),
             Culprit::Spine(groups) => (
                 format!(
-                    "the way between {} groups of {} endpoints {pace}, and each is healthy within; one is {}",
+                    "the way between {} groups of up to {} endpoints {pace}, and each is healthy within; one is {}",
                     groups.len(),
                     groups[0].len(),
                     self.names(&groups[0])
@@ -217,38 +197,11 @@ impl<'a> Analysis<'a> {
         rails.into_iter().map(verdict).collect()
     }
 
-    fn of_laggards(&self) -> Vec<Verdict> {
-        let (far_out, mild): (Vec<_>, Vec<_>) =
-            self.laggards.iter().partition(|(_, [own, typical])| *own > typical * LATENCY_ERROR);
-        let verdict = |severity, laggards: &[&(usize, [f32; 2])], remedy| {
-            let [own, typical] = laggards.iter().map(|it| it.1).max_by(|a, b| a[0].total_cmp(&b[0]))?;
-            let members = Vec::from_iter(laggards.iter().map(|it| it.0));
-            let bound = if members.len() > 1 { "up to " } else { "" };
-            let message = format!(
-                "latency is high at {}: {bound}{} µs, where {} is typical",
-                self.names(&members),
-                shown(own),
-                shown(typical)
-            );
-            let finding = Finding::new(severity, message).on(self.ranks(&members)).remedy(remedy);
-            Some((finding, if severity == Severity::Error { members } else { Vec::new() }))
-        };
-        let remedy = "run `railgauge doctor` there; look at its CPU governor, PCIe power saving, and for other processes";
-        let errors = far_out.chunks(1).filter_map(|laggard| verdict(Severity::Error, laggard, remedy));
-        errors
-            .chain(verdict(
-                Severity::Warning,
-                &mild,
-                "nothing, if more switches lie on the way; else `railgauge doctor` there",
-            ))
-            .collect()
-    }
-
-    fn ranks(&self, endpoints: &[usize]) -> BTreeSet<usize> {
+    pub(super) fn ranks(&self, endpoints: &[usize]) -> BTreeSet<usize> {
         endpoints.iter().map(|&endpoint| self.matrix.endpoints[endpoint].rank).collect()
     }
 
-    fn names(&self, endpoints: &[usize]) -> String {
+    pub(super) fn names(&self, endpoints: &[usize]) -> String {
         let names = Vec::from_iter(
             endpoints.iter().take(MOST_NAMES).map(|&it| self.matrix.endpoints[it].to_string()),
         );
@@ -257,6 +210,6 @@ impl<'a> Analysis<'a> {
     }
 }
 
-fn shown(figure: f32) -> String {
+pub(super) fn shown(figure: f32) -> String {
     significant(figure.into())
 }

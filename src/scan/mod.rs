@@ -4,8 +4,10 @@ mod analysis;
 mod blame;
 mod file;
 mod flags;
+mod latency;
 mod live;
 mod matrix;
+mod oddities;
 mod row;
 mod summary;
 

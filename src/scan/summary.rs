@@ -92,7 +92,7 @@ impl Summary {
             link,
             send_gbit_per_s: rates[index][0],
             receive_gbit_per_s: rates[index][1],
-            latency_us: analysis.latencies[index].into_iter().flatten().next(),
+            latency_us: analysis.latencies[index],
             ceiling_percent: None,
             excluded: excluded.contains(&index).then_some(true),
         };

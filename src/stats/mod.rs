@@ -3,9 +3,11 @@
 mod clock;
 mod distribution;
 mod pace;
+mod sets;
 mod steadiness;
 mod stopwatch;
 
+pub use self::sets::Sets;
 pub use clock::{Clock, host_time};
 pub use distribution::{Distribution, PackedDistribution};
 pub use pace::{Lap, Pace};

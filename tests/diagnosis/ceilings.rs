@@ -74,3 +74,22 @@ fn counters_that_rise_during_a_run_are_findings() {
         .expect(0, "counted link errors during the run: symbol_error +")
         .expect(0, "the whole rail of");
 }
+
+#[test]
+fn fast_pairs_do_not_hide_a_slow_one() {
+    let server = Server::healthy();
+    for device in 0..4 {
+        server.set(
+            &format!("class/infiniband/ref{device}"),
+            "device/vendor=1;ports/1/link_layer=InfiniBand;ports/1/rate=1 Gb/sec (4X EDR)",
+        );
+    }
+    let bw = format!(
+        "railgauge bw --device ref0,ref1,ref2,ref3 --sizes 64K --budget 0.1 --min-share 30 --format json {}",
+        server.flag()
+    );
+    let ended = run(&format!(
+        "REFWIRE_DEVICES=4 REFWIRE_GBIT=0.95 refwire mpirun.mpich -np 1 {bw} : -np 1 env REFWIRE_GBIT=0.2 {bw} : -np 2 {bw}"
+    ));
+    assert!(messages(ended.expect(3, ""), "error")[0].contains("between rank 1"));
+}

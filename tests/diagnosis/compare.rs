@@ -54,7 +54,9 @@ fn each_row_gets_its_verdict_whatever_the_order() {
 #[test]
 fn repeats_of_a_row_show_its_noise() {
     let runs = |rates: [f64; 3]| document(json!(rates.map(|rate| bw(1, rate, 0.0))));
-    compare(&runs([100.0, 80.0, 120.0]), &runs([90.0, 70.0, 110.0]), "").expect(0, "1 within their noise");
+    compare(&runs([100.0, 80.0, 120.0]), &runs([90.0, 70.0, 110.0]), "")
+        .expect(0, "1 within their noise")
+        .expect(0, "too unsure to tell");
     compare(&runs([100.0, 99.0, 101.0]), &runs([90.0, 89.0, 91.0]), "").expect(3, "1 worse");
 }
 
@@ -97,4 +99,14 @@ fn a_row_that_has_lost_its_figure_is_listed() {
     let ended =
         compare(&document(json!([bw(1, 100.0, 1.0), lat(1.0)])), &document(json!([blank, lat(1.0)])), "");
     assert_eq!(column(&ended.rows(), "verdict"), "only-old same");
+}
+
+#[test]
+fn a_logs_adapters_are_not_averaged() {
+    let on = |device: &str| {
+        logs::PERFTEST.replace(" TX depth", &format!(" Dual-port : OFF\t\tDevice : {device}\n TX depth"))
+    };
+    let both =
+        |rate: &str| on("mlx5_0") + &on("mlx5_1").replace("8192.00", "8190.00").replace("11000.00", rate);
+    compare(&both("11001.00"), &both("300.00"), "").expect(3, "device=mlx5_1").expect(3, "1 worse");
 }

@@ -151,3 +151,13 @@ fn under_a_launcher_the_odd_node_is_named_and_a_common_fault_is_said_once() {
     );
     assert_eq!((ended.rows().len(), messages(&ended, "error").len()), (9, 1));
 }
+
+#[test]
+fn where_most_links_are_slow_the_fast_one_is_not_blamed() {
+    let servers = [(); 3].map(|()| Server::healthy());
+    servers[1..].iter().for_each(|server| _ = server.set(PORT, "rate=100 Gb/sec (2X HDR)"));
+    let ranks =
+        servers.each_ref().map(|it| format!("-np 1 railgauge doctor --ranks-per-node 1 {}", it.flag()));
+    run(&format!("mpirun.mpich {}", ranks.join(" : ")))
+        .expect(0, "/2: the rate of ref0:1 is 100 Gb/s (2X HDR), and 200");
+}

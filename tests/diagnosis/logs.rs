@@ -102,6 +102,7 @@ fn nccls_size_becomes_one_ranks_and_its_collective_is_found() {
 
     let unchecked = NCCL.replace("      0", "    N/A");
     assert!(report("log", &unchecked).expect(0, "of allgather or alltoall").rows()[0]["op"].is_null());
+    report("log", &unchecked.replace("0 OK", "2 FAILED")).expect(3, "the tool found wrong data");
     assert_eq!(report("all_to_all.log", &unchecked).rows()[0]["op"], "alltoall");
     let allreduce =
         NCCL.replace("67108864     float    none", "268435456 float sum").replace("80.53", "187.90");

@@ -130,3 +130,61 @@ fn a_saved_matrix_is_blamed_as_a_live_one() {
     let cut = report(&faulty[..faulty.len() - 7]);
     assert_eq!((messages(cut.expect(3, "cut off"), "error").len(), cut.rows().len()), (2, 239));
 }
+
+/// The findings on `count` hosts. `cells` gives a pair's latency and bandwidth, or None to leave the pair out.
+fn findings(count: usize, cells: impl Fn(usize, usize) -> Option<&'static str>) -> String {
+    let pairs = (0..count * count).map(|cell| (cell / count, cell % count)).filter(|(from, to)| from != to);
+    let text = String::from_iter(
+        pairs.filter_map(|(from, to)| Some(format!("n{from},n{to},{}\n", cells(from, to)?))),
+    );
+    let stderr = Folder::with(&[("m.csv", &text)]).run("railgauge report m.csv").stderr;
+    Vec::from_iter(stderr.lines().filter(|line| !line.starts_with("  try"))).join("\n")
+}
+
+const HEALTHY: &str = "2,12000";
+const SLOW: &str = "2,6000";
+const LATE: &str = "10,12000";
+
+fn unless(is_faulty: bool, fault: &'static str) -> Option<&'static str> {
+    Some(if is_faulty { fault } else { HEALTHY })
+}
+
+#[test]
+fn high_latency_is_blamed_on_its_cause_in_whole_and_half_matrices() {
+    for (count, bad, is_half) in [(16, 0, true), (16, 15, true), (16, 7, true), (4, 0, true), (3, 1, false)] {
+        let found = findings(count, |from, to| {
+            unless(from == bad || to == bad, LATE).filter(|_| !is_half || from < to)
+        });
+        let expected = format!(
+            "error: latency is high at n{bad}: 10.00 µs, where 2.000 is typical\ninfo: to avoid these hosts: sbatch --exclude=n{bad}"
+        );
+        assert_eq!(found, expected);
+    }
+    let uplink = findings(16, |from, to| unless((from < 4) != (to < 4), LATE));
+    assert!(
+        uplink.starts_with("error: latency is high at n0, n1, n2, n3: ") && uplink.lines().count() == 2,
+        "{uplink}"
+    );
+    let path = findings(16, |from, to| unless((from, to) == (3, 9), LATE));
+    assert!(
+        path.starts_with("warning: paths") && path.ends_with("1, up to 10.00 µs from n3 to n9"),
+        "{path}"
+    );
+}
+
+#[test]
+fn odd_matrices_neither_hide_a_fault_nor_blame_the_healthy() {
+    let most = findings(5, |from, to| unless(from.max(to) > 1, SLOW));
+    assert!(most.starts_with("warning: most pairs may be slow"), "{most}");
+    for blank in [",", "2,"] {
+        let dead = findings(6, |from, to| unless(from == 3 || to == 3, blank));
+        assert!(dead.starts_with("error: no row has a bandwidth for n3\n"), "{dead}");
+    }
+    let ring = findings(8, |from, to| unless(from == 3 || to == 3, SLOW).filter(|_| to == (from + 1) % 8));
+    assert!(ring.starts_with("error: n3 is 50% slow") && ring.ends_with("=n3"), "{ring}");
+    let oversubscribed = findings(60, |from, to| unless(from / 16 != to / 16, SLOW));
+    assert!(
+        oversubscribed.starts_with("error: the way between 4 groups") && oversubscribed.lines().count() == 1,
+        "{oversubscribed}"
+    );
+}

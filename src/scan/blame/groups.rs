@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::sets::Sets;
 use super::{Count, Culprit, Inquiry};
+use crate::stats::Sets;
 
 /// Behind an uplink that serves half of all endpoints, half of the pairs are slow.
 const SUSPECT_PERCENT: usize = 40;

@@ -2,7 +2,6 @@
 
 mod groups;
 mod norms;
-mod sets;
 #[cfg(test)]
 mod tests;
 
@@ -21,7 +20,7 @@ pub enum Culprit {
     Endpoint(usize),
     /// Endpoints that are healthy among themselves, and slow with the others.
     Uplink(Vec<usize>),
-    /// Several such groups of one size, and no rest to tell which of them is at fault.
+    /// Several such groups, and no rest to tell which of them is at fault.
     Spine(Vec<Vec<usize>>),
     Pair([usize; 2]),
 }
@@ -95,7 +94,24 @@ pub fn find(matrix: &Matrix, norms: &Norms, tolerance: f32) -> Vec<Fault> {
     inquiry.blame_partly_slow();
     inquiry.measure_faults();
     let pairs = inquiry.lone_pairs(tolerance);
-    inquiry.faults.into_iter().chain(pairs).collect()
+    join_spines(inquiry.faults, norms, tolerance).into_iter().chain(pairs).collect()
+}
+
+/// A switch with fewer endpoints than the others is no more at fault, if it is just as slow as they are.
+fn join_spines(faults: Vec<Fault>, norms: &Norms, tolerance: f32) -> Vec<Fault> {
+    let (mut spines, mut others): (Vec<_>, Vec<_>) =
+        faults.into_iter().partition(|fault| matches!(fault.culprit, Culprit::Spine(_)));
+    for Fault { culprit, ways, share, .. } in &mut spines {
+        let Culprit::Spine(groups) = culprit else { continue };
+        let rail = norms.rails[groups[0][0]];
+        let is_alike = |other: &mut Fault| {
+            matches!(&other.culprit, Culprit::Uplink(members) if norms.rails[members[0]] == rail)
+                && other.ways == *ways
+                && (other.share - *share).abs() < tolerance / 2.0
+        };
+        groups.extend(others.extract_if(.., is_alike).map(|other| other.culprit.members()));
+    }
+    others.into_iter().chain(spines).collect()
 }
 
 impl Inquiry<'_> {
@@ -134,11 +150,13 @@ impl Inquiry<'_> {
         (self.own[endpoint][way], self.faults[fault].ways[way]) = (Some(fault), true);
     }
 
-    /// Those that are slow with every peer, and have at least two.
+    /// Those that are slow with every peer, and have at least two transfers.
     fn blame_endpoints(&mut self, counts: &[[Count; 2]]) {
         let sizes = self.group_sizes();
         let is_guilty = |&endpoint: &usize| {
-            sizes[endpoint] == 1 && counts[endpoint].iter().any(|count| count.is_all_slow() && count.all > 1)
+            let [sent, received] =
+                counts[endpoint].map(|count| if count.is_all_slow() { count.all } else { 0 });
+            sizes[endpoint] == 1 && sent + received > 1
         };
         let guilty = Vec::from_iter((0..counts.len()).filter(is_guilty));
         for way in [0, 1].into_iter().filter(|_| !guilty.is_empty()) {

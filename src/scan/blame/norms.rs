@@ -1,8 +1,8 @@
 //! What a healthy pair reaches, and how far noise alone takes one below that.
 
-use super::sets::Sets;
 use crate::payload::scramble;
 use crate::scan::matrix::{Matrix, Sample, median, quantile};
+use crate::stats::Sets;
 
 /// As long as this share of the pairs is healthy, the norm is theirs.
 const FEWEST_HEALTHY: f64 = 0.15;

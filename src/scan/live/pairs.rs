@@ -124,7 +124,7 @@ fn sample(starter: &Starter, flow: &Flow) -> Sample {
     }
 }
 
-/// Measures each suspect again, with nothing else running, against the best endpoint that nothing blames.
+/// Measures each suspect again, with nothing else running, against the best endpoints that nothing blames.
 pub fn confirm(analysis: &mut Analysis, starter: &mut Starter) -> Result<()> {
     let mut doubtful = analysis.blamed();
     doubtful.extend(analysis.laggards.iter().map(|(endpoint, _)| endpoint));
@@ -134,34 +134,34 @@ pub fn confirm(analysis: &mut Analysis, starter: &mut Starter) -> Result<()> {
         std::cmp::Reverse(rates[endpoint].map(|rate| rate.map(f32::to_bits)).into_iter().min())
     });
     let norms = &analysis.norms;
-    let with_good_peer = |starter: &Starter, suspect: usize| {
-        Some([
-            suspect,
-            *good
-                .iter()
-                .find(|&&peer| norms.rails[peer] == norms.rails[suspect] && starter.is_alive(peer))?,
-        ])
+    // All at once, since an uplink that has lost cables still carries one flow at its full rate.
+    let with_good_peers = |starter: &Starter, suspects: &[usize]| {
+        let is_fit =
+            |&&peer: &&usize| norms.rails[peer] == norms.rails[suspects[0]] && starter.is_alive(peer);
+        Vec::from_iter(
+            suspects.iter().zip(good.iter().filter(is_fit)).map(|(&suspect, &peer)| [suspect, peer]),
+        )
     };
-    let again = |starter: &mut Starter, ends: Option<[usize; 2]>, ways: [bool; 2]| {
+    let again = |starter: &mut Starter, ends: Vec<[usize; 2]>, ways: [bool; 2]| {
         let mut samples = Vec::new();
-        for (ends, _) in
-            ends.into_iter().flat_map(|[one, other]| [[one, other], [other, one]]).zip(ways).filter(|it| it.1)
-        {
-            samples.extend(time(starter, &[ends])?.iter().map(|flow| sample(starter, flow)));
+        for (ends, _) in [&ends[..], &rounds::reversed(&ends)].into_iter().zip(ways).filter(|it| it.1) {
+            samples.extend(time(starter, ends)?.iter().map(|flow| sample(starter, flow)));
         }
         Result::Ok(samples)
     };
     for (fault, share) in analysis.faults.iter_mut().take(MOST_CONFIRMED) {
         let ends = match &fault.culprit {
-            Culprit::Pair(ends) => Some(*ends),
-            Culprit::Spine(groups) => Some([groups[0][0], groups[1][0]]),
-            culprit => with_good_peer(starter, culprit.members()[0]),
+            Culprit::Pair(ends) => vec![*ends],
+            Culprit::Spine(groups) => {
+                groups[0].iter().zip(&groups[1]).map(|(&one, &other)| [one, other]).collect()
+            }
+            culprit => with_good_peers(starter, &culprit.members()),
         };
         *share = again(starter, ends, fault.ways)?.iter().map(|sample| norms.share(sample)).reduce(f32::min);
     }
     let mut laggards = std::mem::take(&mut analysis.laggards);
     for (endpoint, [latency, _]) in laggards.iter_mut().take(MOST_CONFIRMED) {
-        let samples = again(starter, with_good_peer(starter, *endpoint), [true; 2])?;
+        let samples = again(starter, with_good_peers(starter, &[*endpoint]), [true; 2])?;
         *latency = samples.iter().map(|sample| sample.latency_us).fold(f32::NAN, f32::max).min(*latency);
     }
     laggards.retain(|&(_, [latency, typical])| analysis.lags(latency, typical));

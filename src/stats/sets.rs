@@ -1,4 +1,4 @@
-//! Endpoints that belong together.
+//! Things that belong together.
 
 /// Disjoint sets, each known by its lowest member.
 pub struct Sets(Vec<usize>);
