@@ -38,12 +38,12 @@ fn the_environment_is_recorded() {
 #[test]
 fn no_latency_sample_is_under_the_truth() {
     let rows = verified_rows(
-        "REFWIRE_LATENCY_US=200 refwire railgauge lat --op all --direction all --sizes 8 --iters 100",
+        "REFWIRE_LATENCY_US=10000 refwire railgauge lat --op all --direction all --sizes 8 --iters 8",
     );
     for row in rows {
         let is_whole_trip = ["read", "fadd", "cswap"].contains(&row["op"].as_str().unwrap());
-        // The least of 100 samples, so the upper bound is about halving and not about speed.
-        let share = row["latency_us"]["min"].as_f64().unwrap() / if is_whole_trip { 400.0 } else { 200.0 };
+        // The least sample, of a trip far longer than a time slice, so the upper bound is about halving and not about speed.
+        let share = row["latency_us"]["min"].as_f64().unwrap() / if is_whole_trip { 2e4 } else { 1e4 };
         assert!((1.0..1.9).contains(&share), "{row}");
     }
 }

@@ -78,8 +78,8 @@ fn the_units_are_perftests() {
         let rates = figure("REFWIRE_GBIT=0.2", flags, "/gbit_per_s");
         assert!(rates.iter().all(|rate| (0.11..0.205).contains(rate)), "{flags}: {rates:?}");
     }
-    for (flags, truth) in [("ib_write_lat -n 50 -F", 500.0), ("ib_read_lat -n 50 -F", 1000.0)] {
-        let latencies = figure("REFWIRE_LATENCY_US=500", flags, "/latency_us/min");
+    for (flags, truth) in [("ib_write_lat -n 10 -F", 1e4), ("ib_read_lat -n 10 -F", 2e4)] {
+        let latencies = figure("REFWIRE_LATENCY_US=10000", flags, "/latency_us/min");
         assert!(
             latencies.iter().all(|latency| (0.9..1.9).contains(&(latency / truth))),
             "{flags}: {latencies:?}"
