@@ -60,7 +60,7 @@ fn main() -> ExitCode {
         Request::Gpu(flags) => gpu::run(&flags),
         Request::Gpuio(flags) => gpuio::run(&flags),
         Request::Place(flags) => place::run(&flags),
-        Request::Doctor(invocation) => doctor::run(&invocation.adapter, &invocation.output),
+        Request::Doctor(flags, output) => doctor::run(&flags.into(), &output),
         Request::Perftest(flags) => perftest::run(&flags),
         Request::Report(flags) => review::run(&flags),
         Request::Compare(flags) => compare::run(&flags),

@@ -19,8 +19,7 @@ pub fn run(invocation: &Invocation) -> Result<ExitCode> {
         Err(error) if another_rank_tells(&error) => return Ok(status_of(&error)),
         joined => joined?,
     };
-    let watch = job.watch().clone();
-    signals::on_interrupt(move || watch.raise(Error::new(ErrorKind::Interrupted, "was interrupted")))?;
+    signals::raise_on_interrupt(job.watch())?;
     match if job.rank() == 0 { lead(&mut job, invocation) } else { follow(&mut job, invocation) } {
         Ok(status) => job.finish().map(|()| ExitCode::from(status)),
         Err(status) => Ok(status),

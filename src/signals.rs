@@ -5,7 +5,7 @@ use std::time::Duration;
 use nix::sys::signal::{SigEvent, SigevNotify, Signal};
 use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use nix::time::ClockId;
-use railgauge_transfer::Result;
+use railgauge_transfer::{Error, ErrorKind, Result, Watch};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -17,6 +17,12 @@ pub fn on_interrupt(react: impl Fn() + Send + 'static) -> Result<()> {
         Signals::new([SIGINT, SIGTERM]).map_err(|cause| system_error("catch signals", cause))?;
     std::thread::spawn(move || signals.forever().for_each(|_| react()));
     Ok(())
+}
+
+/// Ends every wait on `watch` then.
+pub fn raise_on_interrupt(watch: &Watch) -> Result<()> {
+    let watch = watch.clone();
+    on_interrupt(move || watch.raise(Error::new(ErrorKind::Interrupted, "was interrupted")))
 }
 
 /// Has the kernel kill this process if it stands still for `timeout`.

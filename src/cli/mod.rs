@@ -135,7 +135,7 @@ pub enum Request {
     Gpuio(Box<gpuio::Flags>),
     Place(Box<crate::place::Flags>),
     /// Of this node alone.
-    Doctor(Box<Invocation>),
+    Doctor(doctor::Flags, OutputFlags),
     Perftest(Box<perftest::Flags>),
     Report(review::Flags),
     Compare(compare::Flags),
@@ -196,8 +196,7 @@ impl Cli {
             }
             Command::Scan { flags, common } => job(Work::Scan(flags), Sweep::default(), common),
             Command::Doctor { job: ranks, flags, output } if ranks.is_alone() => {
-                let (work, sweep, adapter) = (Work::Doctor, Sweep::default(), flags.into());
-                Ok(Request::Doctor(Invocation { work, sweep, job: ranks, adapter, output }.into()))
+                Ok(Request::Doctor(flags, output))
             }
             Command::Doctor { job: ranks, flags, output } => {
                 job(Work::Doctor, Sweep::default(), CommonFlags { job: ranks, adapter: flags.into(), output })

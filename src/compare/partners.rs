@@ -45,16 +45,13 @@ impl Subject {
 /// A scan's single pairs are too brief to be held to a few percent, so its endpoints' medians stand for them.
 pub fn subjects(documents: &[Document]) -> Vec<Subject> {
     let (mut subjects, mut places) = (Vec::<Subject>::new(), HashMap::new());
-    for document in documents {
-        let rows = document.results.iter().filter(|row| !row.tabular().is_summarised()).map(View::of);
-        for view in rows.chain(document.scan.iter().flat_map(|scan| &scan.endpoints).map(View::of)) {
-            let settings = Settings::from_iter(view.settings());
-            let place = *places.entry(settings.clone()).or_insert_with(|| {
-                subjects.push(Subject { settings, repeats: Vec::new() });
-                subjects.len() - 1
-            });
-            subjects[place].repeats.push(view);
-        }
+    for view in documents.iter().flat_map(Document::views) {
+        let settings = Settings::from_iter(view.settings());
+        let place = *places.entry(settings.clone()).or_insert_with(|| {
+            subjects.push(Subject { settings, repeats: Vec::new() });
+            subjects.len() - 1
+        });
+        subjects[place].repeats.push(view);
     }
     subjects
 }

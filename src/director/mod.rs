@@ -1,14 +1,15 @@
 //! Rank 0's work: turning benchmarks into rows, and giving each rank its part in them.
 
+mod measure;
 mod row;
 mod skipped;
 
 use railgauge_transfer::{Error, ErrorKind, Job, Result, Shm, Transport};
 use serde::{Deserialize, Serialize};
 
-pub use self::row::assemble;
+pub use self::measure::measure_row;
 pub use self::skipped::Skipped;
-use crate::bench::{self, Conductor, Role, Task};
+use crate::bench::Task;
 use crate::ceiling::{self, Judge};
 use crate::cli::Invocation;
 use crate::cli::suite::{Benchmark, Suite};
@@ -16,7 +17,7 @@ use crate::counters::{self, Counters};
 use crate::plan::{Case, Pinning, Shape};
 use crate::report::{Progress, Reporter};
 use crate::results::Row;
-use crate::site::{Placement, Site, Station};
+use crate::site::{Site, Station};
 use crate::{coll, nicmem};
 
 /// Keeps a copy of the results, and writes it if rank 0 is lost.
@@ -123,7 +124,6 @@ fn measure_pairs(
     reporter: &mut Reporter,
     progress: &Progress,
 ) -> Result<()> {
-    let machines = site.machines();
     for (case, shape) in rows {
         progress.start_row(case);
         let placement = site.place(case.pairs, case.threads, case.target_is_busy(), case.pinning);
@@ -131,18 +131,10 @@ fn measure_pairs(
             .chain(site.judge_gpus(site.ends(case)))
             .for_each(|finding| reporter.add_finding(finding));
         let mut news = Some(reporter.take_news());
-        let orders =
-            roles(site, case, &placement).into_iter().enumerate().map(|(rank, role)| Order::Measure {
-                task: Box::new(Task { case: *case, shape: *shape, role }),
-                news: news.take_if(|_| rank == DEPUTY),
-            });
-        let Order::Measure { task, .. } = job.scatter(orders.collect())? else {
-            unreachable!("rank 0 gets its own order back")
-        };
+        let order = |rank, task| Order::Measure { task, news: news.take_if(|_| rank == DEPUTY) };
         let on_round = |iterations| progress.show_iterations(iterations);
-        let mut conductor = Conductor::new(case, shape, &machines, &on_round);
-        let reports = bench::measure(job, transport, &task, Some(&mut conductor))?;
-        let (mut row, mut findings) = assemble(site, case, shape, &placement, &conductor.verdict(), &reports);
+        let (mut row, mut findings, _) =
+            measure_row(job, transport, site, (case, shape), &placement, order, &on_round)?;
         findings.extend(judge.assess(case, &placement, &mut row));
         findings.extend(case.thresholds.judge_pairs(site, case, &row));
         reporter.add_row(Row::Pair(row.into()), findings)?;
@@ -172,25 +164,4 @@ fn schedule(site: &Site, benchmarks: &[Benchmark], skipped: &mut Skipped) -> Res
         }
     }
     Ok(rows)
-}
-
-pub fn roles(site: &Site, case: &Case, placement: &Placement) -> Vec<Option<Role>> {
-    let mut roles = vec![None; site.facts.len()];
-    for &[first, second] in &site.pairs[..case.pairs] {
-        for (rank, peer) in [(first, second), (second, first)] {
-            let cpus = match case.pinning {
-                Pinning::None => vec![site.facts[rank].cpus.iter().map(|cpu| cpu.id).collect(); case.threads],
-                Pinning::Cores | Pinning::Siblings => {
-                    placement.cpus[&rank].iter().map(|&cpu| vec![cpu]).collect()
-                }
-            };
-            roles[rank] = Some(Role {
-                peer,
-                is_first: rank == first,
-                cpus,
-                gpu: site.gpu(rank).map(|gpu| gpu.ordinal),
-            });
-        }
-    }
-    roles
 }

@@ -18,7 +18,7 @@ pub use self::row::DoctorRow;
 use crate::cli::values::{self, Device};
 use crate::cli::{AdapterFlags, Invocation, OutputFlags};
 use crate::report::{self, Destination, Reporter};
-use crate::results::{Document, Finding, RankRecord, Row, Severity};
+use crate::results::{Document, Finding, RankRecord, Row, Severity, listed};
 
 #[derive(Args)]
 #[group(skip)]
@@ -84,10 +84,7 @@ impl Nodes {
 
     fn name(&self, ranks: &BTreeSet<usize>) -> String {
         const NAMED: usize = 8;
-        let mut names = Vec::from_iter(BTreeSet::from_iter(ranks.iter().map(|&rank| &self.names[rank][..])));
-        let more = names.len().checked_sub(NAMED + 1).map(|more| format!(" and {} more", more + 1));
-        names.truncate(NAMED);
-        names.join(", ") + &more.unwrap_or_default()
+        listed(BTreeSet::from_iter(ranks.iter().map(|&rank| &self.names[rank])).into_iter(), NAMED)
     }
 
     fn examine(&self, adapter: &AdapterFlags) -> Document {

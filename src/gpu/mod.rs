@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use clap::{Args, ValueEnum};
 use railgauge_collectives::{Datatype, Operator};
-use railgauge_transfer::{Error, ErrorKind, Gpu, Job, Result, Watch, Window};
+use railgauge_transfer::{Gpu, Job, Result, Watch, Window};
 use serde::{Deserialize, Serialize};
 
 pub use self::row::GpuRow;
@@ -89,8 +89,7 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let watch = Watch::default();
-    let interrupted = watch.clone();
-    signals::on_interrupt(move || interrupted.raise(Error::new(ErrorKind::Interrupted, "was interrupted")))?;
+    signals::raise_on_interrupt(&watch)?;
     let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
     let mut reporter = Reporter::new(&flags.output, &watch)?;
     let failure = Lab::open(flags, &host, watch, &mut reporter).and_then(|mut lab| match flags.study {

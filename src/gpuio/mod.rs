@@ -105,10 +105,7 @@ impl<'a> Plan<'a> {
         reporter: &mut Reporter,
         watch: &Watch,
     ) -> Result<()> {
-        let interrupted = watch.clone();
-        signals::on_interrupt(move || {
-            interrupted.raise(Error::new(ErrorKind::Interrupted, "was interrupted"))
-        })?;
+        signals::raise_on_interrupt(watch)?;
         let common = self.workload.common();
         let bytes = self.bytes.min(store.len() - store.len() % common.cache.line.max(4096) as u64);
         if bytes < self.bytes && self.is_size_fixed || bytes == 0 {

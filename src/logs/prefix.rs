@@ -17,7 +17,7 @@ pub fn split(line: &str) -> (&str, &str) {
         let is_time =
             word.starts_with(|first: char| first.is_ascii_digit()) && word.matches(':').count() >= 2;
         let is_label = word.ends_with(':') || word.starts_with('[') && word.ends_with(']') && word != "[]";
-        if word.starts_with(['"', '{', '#']) || word.contains(['"', '{']) || !(is_time || is_label) {
+        if word.starts_with('#') || word.contains(['"', '{']) || !(is_time || is_label) {
             return (label, rest);
         } else if !is_time && label.is_empty() {
             label = word.trim_end_matches(':');

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use self::flags::Flags;
 use self::flags::Tool;
 use self::printer::{Measured, Printer};
-use crate::bench::{self, Conductor, Task};
+use crate::bench::{self, Task};
 use crate::ceiling::Judge;
 use crate::cli::JobFlags;
 use crate::director::{self, Skipped};
@@ -61,8 +61,7 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
             meeting::await_client(listener)?
         }
     };
-    let watch = job.watch().clone();
-    signals::on_interrupt(move || watch.raise(Error::new(ErrorKind::Interrupted, "was interrupted")))?;
+    signals::raise_on_interrupt(job.watch())?;
     let is_right = take_part(&mut job, flags, address, json).map_err(|error| job.fail(error))?;
     job.finish().map(|()| if is_right { ExitCode::SUCCESS } else { WRONG_RESULT.into() })
 }
@@ -106,20 +105,9 @@ fn lead(job: &mut Job, mut site: Site, [server, client]: [&Flags; 2], end: &mut 
     {
         let placement = site.place(1, 1, case.target_is_busy(), case.pinning);
         findings.extend(site.judge(&placement, case.pinning).chain(site.judge_gpus(site.ends(case))));
-        let tasks = director::roles(&site, case, &placement).into_iter().map(|role| Task {
-            case: *case,
-            shape: *shape,
-            role,
-        });
-        let Order::Measure(task) = job.scatter(tasks.map(|task| Order::Measure(task.into())).collect())?
-        else {
-            unreachable!("rank 0 gets its own order back")
-        };
-        let machines = site.machines();
-        let mut conductor = Conductor::new(case, shape, &machines, &|_| {});
-        let reports = bench::measure(job, end.verbs, &task, Some(&mut conductor))?;
-        let verdict = conductor.verdict();
-        let (mut row, faults) = director::assemble(&site, case, shape, &placement, &verdict, &reports);
+        let order = |_, task| Order::Measure(task);
+        let (mut row, faults, verdict) =
+            director::measure_row(job, end.verbs, &site, (case, shape), &placement, order, &|_| {})?;
         findings.extend(faults.into_iter().chain(judge.assess(case, &placement, &mut row)));
         let measured = Measured {
             peak_gbit_per_s: row.gbit_per_s.max(verdict.peak_messages_per_s * case.bytes as f64 * 8.0 / 1e9),

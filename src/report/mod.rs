@@ -38,7 +38,6 @@ pub struct Reporter {
     watch: Watch,
     messages: HashSet<String>,
     next_save: Instant,
-    lines_shown: usize,
     /// How many rows and findings the deputy has, once it has any news.
     told: Option<(usize, usize)>,
 }
@@ -53,7 +52,6 @@ impl Reporter {
             watch: watch.clone(),
             messages: HashSet::new(),
             next_save: Instant::now(),
-            lines_shown: 0,
             told: None,
         })
     }
@@ -107,12 +105,16 @@ impl Reporter {
 
     /// Prints the lines that `add` appends.
     fn show(&mut self, add: impl FnOnce(&mut Document)) -> Result<()> {
+        let known = self.document.results.len();
         add(&mut self.document);
         if !self.shows_table() {
             return Ok(());
         }
-        let shown = self.document.shown();
-        let lines = table::lines_from(&shown, std::mem::replace(&mut self.lines_shown, shown.len()));
+        // New lines depend on the row before them, and on the matrix that it may be the end of.
+        let is_a_line = |row: &Row| row.tabular().grid_cell().is_none() && !row.tabular().is_summarised();
+        let first = self.document.results[..known].iter().rposition(is_a_line).unwrap_or(0);
+        let shown = self.document.shown_from(first);
+        let lines = table::lines_from(&shown, shown.len() - self.document.shown_from(known).len());
         self.patiently(|| self.progress.suspend(|| print(&lines)))
     }
 

@@ -77,7 +77,7 @@ pub fn render(documents: &[Document]) -> String {
 /// A collector refuses the whole file if two series have the same labels, so repeats are numbered.
 fn labelled(documents: &[Document]) -> Vec<(String, View)> {
     let mut seen = HashMap::<String, usize>::new();
-    let mut with_labels = |view: View| {
+    let with_labels = |view: View| {
         let of_change =
             ["subject", "detail", "figure"].into_iter().filter_map(|name| Some((name, view.text(name)?)));
         let labels =
@@ -88,11 +88,7 @@ fn labelled(documents: &[Document]) -> Vec<(String, View)> {
             repeat => (format!("{labels},repeat=\"{repeat}\""), view),
         }
     };
-    let views = documents.iter().flat_map(|document| {
-        let rows = document.results.iter().filter(|row| !row.tabular().is_summarised()).map(View::of);
-        rows.chain(document.scan.iter().flat_map(|scan| &scan.endpoints).map(View::of))
-    });
-    views.map(&mut with_labels).collect()
+    documents.iter().flat_map(Document::views).map(with_labels).collect()
 }
 
 fn label(name: &str, value: &str) -> String {

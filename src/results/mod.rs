@@ -59,10 +59,28 @@ impl Document {
         }
     }
 
+    /// From row `first` on, those that a scan's endpoints do not stand for.
+    pub fn unsummarised(&self, first: usize) -> impl Iterator<Item = &Row> {
+        self.results[first..].iter().filter(|row| !row.tabular().is_summarised())
+    }
+
+    fn endpoints(&self) -> impl Iterator<Item = &(impl Tabular + Serialize)> {
+        self.scan.iter().flat_map(|scan| &scan.endpoints)
+    }
+
     /// The lines of the tables that people read. A scan has one for each endpoint, in place of its pairs.
     pub fn shown(&self) -> Vec<&dyn Tabular> {
-        let rows = self.results.iter().map(Row::tabular).filter(|row| !row.is_summarised());
-        rows.chain(self.scan.iter().flat_map(|scan| &scan.endpoints).map(|it| it as &dyn Tabular)).collect()
+        self.shown_from(0)
+    }
+
+    pub fn shown_from(&self, first_row: usize) -> Vec<&dyn Tabular> {
+        let endpoints = self.endpoints().map(|it| it as &dyn Tabular);
+        self.unsummarised(first_row).map(Row::tabular).chain(endpoints).collect()
+    }
+
+    /// The same lines, as settings and figures.
+    pub fn views(&self) -> impl Iterator<Item = View> {
+        self.unsummarised(0).map(View::of).chain(self.endpoints().map(View::of))
     }
 
     pub fn has_errors(&self) -> bool {
@@ -310,4 +328,11 @@ pub fn spelled(value: impl Serialize) -> String {
 
 pub fn human_size(bytes: impl TryInto<u64>) -> String {
     bytesize::ByteSize(bytes.try_into().unwrap_or(u64::MAX)).to_string().replace(".0 ", " ")
+}
+
+/// The first `most` of `names`, and how many more there are.
+pub fn listed(names: impl ExactSizeIterator<Item = impl ToString>, most: usize) -> String {
+    let more = names.len().saturating_sub(most);
+    let first = Vec::from_iter(names.take(most).map(|name| name.to_string())).join(", ");
+    if more > 0 { format!("{first} and {more} more") } else { first }
 }

@@ -6,7 +6,7 @@ use super::blame::{self, Culprit, Fault, Norms};
 use super::latency::{self, Laggard};
 use super::matrix::{Matrix, Sample};
 use crate::report::significant;
-use crate::results::{Finding, Severity};
+use crate::results::{Finding, Severity, listed};
 
 const MOST_PAIRS_NAMED: usize = 16;
 const MOST_NAMES: usize = 8;
@@ -202,11 +202,7 @@ impl<'a> Analysis<'a> {
     }
 
     pub(super) fn names(&self, endpoints: &[usize]) -> String {
-        let names = Vec::from_iter(
-            endpoints.iter().take(MOST_NAMES).map(|&it| self.matrix.endpoints[it].to_string()),
-        );
-        let more = endpoints.len().checked_sub(MOST_NAMES + 1).map(|more| format!(" and {} more", more + 1));
-        names.join(", ") + &more.unwrap_or_default()
+        listed(endpoints.iter().map(|&endpoint| &self.matrix.endpoints[endpoint]), MOST_NAMES)
     }
 }
 

@@ -112,6 +112,6 @@ pub fn open_port(flags: &AdapterFlags, device: Option<Device>) -> Result<Verbs> 
 }
 
 fn near_cpu_list(sysfs: &Path, device: &str) -> String {
-    let path = sysfs.join("class/infiniband").join(device).join("device/local_cpulist");
+    let path = adapter_folder(sysfs, device).join("device/local_cpulist");
     std::fs::read_to_string(path).unwrap_or_default().trim().to_owned()
 }

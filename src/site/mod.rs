@@ -24,7 +24,7 @@ use self::pinning::Demand;
 pub use self::pinning::Placement;
 use crate::cli::{AdapterFlags, JobFlags, TransportChoice};
 use crate::plan::{Abilities, Case, Mem, Pinning};
-use crate::results::{Finding, Link, Path, RankRecord, Severity};
+use crate::results::{Finding, Link, Path, RankRecord, Severity, listed};
 
 /// What rank 0 knows of the job.
 pub struct Site {
@@ -281,8 +281,5 @@ impl Site {
 
 pub fn name_ranks(ranks: &[usize], facts: &[Facts]) -> String {
     const NAMED: usize = 4;
-    let names: Vec<_> =
-        ranks.iter().take(NAMED).map(|&rank| format!("rank {rank} ({})", facts[rank].host)).collect();
-    let more = ranks.len().checked_sub(NAMED + 1).map(|more| format!(" and {} more", more + 1));
-    names.join(", ") + &more.unwrap_or_default()
+    listed(ranks.iter().map(|&rank| format!("rank {rank} ({})", facts[rank].host)), NAMED)
 }

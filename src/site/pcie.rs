@@ -6,6 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::host::parse_cpu_list;
+use super::sysfs::adapter_folder;
 use crate::results::Distance;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,7 +23,7 @@ impl Slot {
     }
 
     pub fn of_adapter(sysfs: &Path, device: &str) -> Self {
-        Self::at(&sysfs.join("class/infiniband").join(device).join("device"))
+        Self::at(&adapter_folder(sysfs, device).join("device"))
     }
 
     fn at(link: &Path) -> Self {

@@ -56,7 +56,7 @@ fn finding(file: Option<&str>, finding: &Finding) -> Markup {
 
 fn sections(document: &Document) -> Markup {
     let environment = &document.environment;
-    let rows = Vec::from_iter(document.results.iter().filter(|row| !row.tabular().is_summarised()));
+    let rows = Vec::from_iter(document.unsummarised(0));
     html! {
         hr;
         p {
