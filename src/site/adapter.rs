@@ -84,21 +84,20 @@ impl Station<'_> {
         open_port(self.flags, best.into_iter().nth(turn))
     }
 
-    /// For collectives: the rank's own adapter, and then the node's others to stripe over. One whose buffers are
-    /// on a GPU stays with the adapter that is nearest to that.
-    pub fn rails(&self, is_on_gpu: bool) -> Result<Vec<Verbs>> {
-        let Some(surveyed) = &self.verbs else { return Ok(Vec::new()) };
+    /// For collectives: the node's adapters in the order of the rails, and the index of the rank's own among them.
+    pub fn rails(&self, is_on_gpu: bool) -> Result<(Vec<Verbs>, usize)> {
+        let Some(surveyed) = &self.verbs else { return Ok((Vec::new(), 0)) };
         let own = if is_on_gpu { surveyed.clone() } else { self.open(true)? };
         let mut devices =
             if self.flags.device.is_empty() { best_ports()? } else { self.flags.device.clone() };
-        let port = own.port().clone();
+        let mut seen = HashSet::new();
+        devices.retain(|device| seen.insert(device.clone()));
+        let port = own.port();
         let is_own =
             |device: &Device| device.name == port.device && device.port.is_none_or(|it| it == port.number);
         let position = devices.iter().position(is_own).unwrap_or(0);
-        devices.rotate_left(position);
-        let mut seen = HashSet::new();
-        let others = devices.into_iter().filter(|device| !is_own(device) && seen.insert(device.clone()));
-        [Ok(own)].into_iter().chain(others.map(|device| open_port(self.flags, Some(device)))).collect()
+        let adapters = devices.into_iter().map(|device| open_port(self.flags, Some(device)));
+        Ok((adapters.collect::<Result<_>>()?, position))
     }
 }
 

@@ -18,7 +18,8 @@ pub fn take_turn() -> File {
     lock
 }
 
-/// A shell line in the repository, with the binary and the yardsticks on its path.
+/// A shell line in the repository, with the binary and the yardsticks on its path. `$REFMLX5` is the folder of the
+/// software ConnectX, so `$REFMLX5/run` and `$REFMLX5/cluster` start it.
 pub fn shell(line: &str) -> Command {
     let (repository, binaries) = (env!("CARGO_MANIFEST_DIR"), Path::new(BINARY).parent().unwrap().display());
     let mut command = Command::new("bash");
@@ -29,6 +30,7 @@ pub fn shell(line: &str) -> Command {
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
     command.env("PATH", format!("{binaries}:{repository}/yardsticks:{}", std::env::var("PATH").unwrap()));
+    command.env("REFMLX5", format!("{repository}/yardsticks/refmlx5"));
     command.envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")]);
     // Open MPI 4 and 5 each have their own word for more ranks than cores.
     command.envs([
