@@ -151,3 +151,45 @@ fn a_rank_at_work_may_take_longer_than_the_timeout() {
     });
     assert_eq!(finished, [Ok(()), Ok(()), Ok(())]);
 }
+
+#[test]
+fn an_idle_rank_waits_while_rank_0_talks_to_another() {
+    let heard = on_all_ranks(&options(9, 3, Duration::from_secs(1)), |mut job| {
+        for round in 0..250 {
+            match job.rank() {
+                0 => {
+                    job.send_to(1, &round).unwrap();
+                    assert_eq!(job.receive_from::<u32>(1).unwrap().unwrap(), round + 1);
+                    thread::sleep(Duration::from_millis(10));
+                }
+                1 => {
+                    let number: u32 = job.receive_from(0).unwrap().unwrap();
+                    job.send_to(0, &(number + 1)).unwrap();
+                }
+                _ => {}
+            }
+        }
+        if job.rank() == 0 {
+            job.send_to(2, &"at last").unwrap();
+        }
+        let heard = (job.rank() == 2).then(|| job.receive_from::<String>(0).unwrap().unwrap());
+        job.finish().unwrap();
+        heard
+    });
+    assert_eq!(Vec::from_iter(heard.into_iter().flatten()), ["at last"]);
+}
+
+#[test]
+fn a_lost_rank_is_the_inner_error_of_a_receive() {
+    let lost = on_all_ranks(&options(10, 3, PATIENT), |mut job| {
+        job.outlive_losses();
+        job.barrier().unwrap();
+        if job.rank() == 2 {
+            return None;
+        }
+        let lost = (job.rank() == 0).then(|| job.receive_from::<u32>(2).unwrap().unwrap_err());
+        job.finish().unwrap();
+        lost.map(|error| (error.kind(), error.rank()))
+    });
+    assert_eq!(Vec::from_iter(lost.into_iter().flatten()), [(ErrorKind::RankLost, Some(2))]);
+}

@@ -57,7 +57,8 @@ impl Default for JobOptions {
 
 /// This process's place among the ranks.
 ///
-/// The calls that move values are collective: every rank makes the same ones in the same order. They are
+/// The calls that move values are collective, apart from [`send_to`](Self::send_to) and
+/// [`receive_from`](Self::receive_from): every rank makes the same ones in the same order. They are
 /// for set-up, and a value may take up to 16 MiB. Each fails once any rank has failed, ended or stalled.
 /// Dropping a job without [`finish`](Self::finish) counts as ending.
 pub struct Job {
@@ -206,6 +207,25 @@ impl Job {
         })
     }
 
+    /// Sends `value` to `rank` alone, which takes it with [`receive_from`](Self::receive_from). On rank 0, `rank`
+    /// is any other; elsewhere it is 0. A rank that the job has [outlived](Self::outlive_losses) is passed over.
+    ///
+    /// # Errors
+    /// This rank has no connection to `rank`, or the job has failed.
+    pub fn send_to<V: Serialize>(&mut self, rank: usize, value: &V) -> Result<()> {
+        self.call_with(rank, |line| line.send(value))
+    }
+
+    /// Waits for the next value that `rank` [sends](Self::send_to) to this one, for as long as any rank makes
+    /// progress. Each value that two other ranks pass counts as progress. The inner error is the loss of `rank`,
+    /// where the job [outlives](Self::outlive_losses) it.
+    ///
+    /// # Errors
+    /// This rank has no connection to `rank`, or the job has failed.
+    pub fn receive_from<V: DeserializeOwned>(&mut self, rank: usize) -> Result<Result<V>> {
+        self.call_with(rank, |line| line.outliving(Line::receive))
+    }
+
     /// Returns the `value` of `peer`. A rank that needs nothing names itself.
     ///
     /// # Errors
@@ -273,6 +293,16 @@ impl Job {
         #[cfg(feature = "mpi")]
         mpi::finalize();
         Ok(())
+    }
+
+    /// Makes a call on the connection to `peer`, and reports progress to the ranks that are left out.
+    fn call_with<R>(&mut self, peer: usize, exchange: impl FnOnce(&mut Line) -> Result<R>) -> Result<R> {
+        let outcome = self.call(|rank, lines| match (rank, peer) {
+            (0, 1..) if peer <= lines.len() => exchange(&mut lines[peer - 1]),
+            (1.., 0) => exchange(&mut lines[0]),
+            _ => Err(Error::invalid(format!("has no connection to rank {peer}"))),
+        });
+        outcome.inspect(|_| self.watch.note_progress())
     }
 
     fn call<R>(&mut self, exchange: impl FnOnce(usize, &mut [Line]) -> Result<R>) -> Result<R> {
