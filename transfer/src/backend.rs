@@ -44,6 +44,8 @@ pub trait Sender: Send {
 
     fn inline_limit(&self) -> usize;
 
+    fn keeps_data_in_order(&self) -> bool;
+
     /// Each request goes to `check` first, which holds it against `region` and the pair's type. An empty chain is
     /// never posted.
     fn compile(

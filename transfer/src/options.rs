@@ -40,6 +40,10 @@ pub struct QueuePairOptions {
     /// Whether receives, reads and atomics may land in GPU or NIC memory. It costs small messages a little
     /// latency, since their completions no longer carry them. Default: false.
     pub lands_outside_host: bool,
+    /// Overrides [`VerbsOptions::ack_timeout`](crate::VerbsOptions::ack_timeout) for this pair.
+    pub ack_timeout: Option<u8>,
+    /// Overrides [`VerbsOptions::retry_count`](crate::VerbsOptions::retry_count) for this pair.
+    pub retry_count: Option<u8>,
     /// Bounds the pair's waits. Give it [`Job::watch`](crate::Job::watch) to end them when a rank is lost.
     pub watch: Watch,
 }
@@ -53,6 +57,8 @@ impl Default for QueuePairOptions {
             inline: 220,
             pieces: 1,
             lands_outside_host: false,
+            ack_timeout: None,
+            retry_count: None,
             watch: Watch::default(),
         }
     }

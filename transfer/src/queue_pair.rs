@@ -143,6 +143,14 @@ impl<T: Transport> QueuePair<T> {
         self.sender.inline_limit()
     }
 
+    /// Whether the bytes of one write from the peer land in order, so that its last byte may be polled.
+    ///
+    /// That holds only for host memory without relaxed ordering, and says nothing of the order of two writes.
+    #[doc(alias = "ibv_query_qp_data_in_order")]
+    pub fn keeps_data_in_order(&self) -> bool {
+        self.sender.keeps_data_in_order()
+    }
+
     /// How many more requests can be posted before a batch has to be taken back.
     #[inline]
     pub fn room(&self) -> usize {

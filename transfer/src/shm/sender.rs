@@ -262,6 +262,10 @@ impl Sender for ShmSender {
         0
     }
 
+    fn keeps_data_in_order(&self) -> bool {
+        true
+    }
+
     fn compile(
         &self,
         region: &Region,

@@ -6,17 +6,18 @@ use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::cm::{Doorway, Terms};
+use super::fabric::Attachment;
 use super::gid::{self, Gid};
-use super::handles::{Context, Pair};
+use super::handles::Context;
+use super::partition::Partition;
+use super::queues::Pair;
+use super::retry::Retry;
 use super::sys::*;
 use super::{Port, VerbsOptions};
 use crate::{Error, ErrorKind, QueuePairType, Result};
 
 /// All datagram pairs share one key. Its top bit is clear, as keys without privileges must have it.
 pub(super) const QUEUE_KEY: u32 = 0x5261_696c;
-/// 4.096 µs × 2¹⁴: 67 ms before a packet is sent again.
-const ACK_TIMEOUT: u8 = 14;
-const RETRIES: u8 = 7;
 /// Tries a send that finds no receive for ever, every 0.01 ms.
 const RNR_RETRY_FOR_EVER: u8 = 7;
 const RNR_TIMER: u8 = 1;
@@ -34,6 +35,8 @@ pub(crate) struct VerbsAddress {
     /// Reads and atomics that it serves at once.
     serves_reads: u8,
     pub(super) doorway: Option<Doorway>,
+    #[serde(default)]
+    attachment: Attachment,
 }
 
 impl VerbsAddress {
@@ -48,6 +51,7 @@ impl VerbsAddress {
             mtu,
             serves_reads: 1,
             doorway: None,
+            attachment: Attachment::default(),
         }
     }
 }
@@ -58,6 +62,7 @@ pub(super) struct Route {
     pub mtu: usize,
     pub remote_access: u32,
     name: String,
+    attachment: Attachment,
     port: u8,
     lid: u16,
     gids: Vec<Gid>,
@@ -91,17 +96,19 @@ impl Route {
         let (device, attributes) = (context.query_device()?, context.query_port(port.number)?);
         let is_ethernet = u32::from(attributes.link_layer) == IBV_LINK_LAYER_ETHERNET;
         let atomics = if port.limits.atomics { IBV_ACCESS_REMOTE_ATOMIC } else { 0 };
+        let partition = Partition::find(context, port, attributes.pkey_tbl_len, options.partition_key)?;
         Ok(Self {
             mtu,
             remote_access: IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | atomics,
             name: port.to_string(),
+            attachment: Attachment::new(port, partition.map(|partition| partition.key)),
             port: port.number,
             lid: if is_ethernet { 0 } else { attributes.lid },
             gids: choose_gids(context, port, attributes.gid_tbl_len, is_ethernet, options.gid_index)?,
             needs_gid: is_ethernet
                 || options.gid_index.is_some()
                 || u32::from(attributes.flags) & IB_UVERBS_QPF_GRH_REQUIRED != 0,
-            partition_index: find_partition(context, port, attributes.pkey_tbl_len, options.partition_key)?,
+            partition_index: partition.map_or(0, |partition| partition.index),
             service_level: options.service_level,
             traffic_class: options.traffic_class,
             serves_reads: device.max_qp_rd_atom.clamp(1, 128) as u8,
@@ -120,6 +127,7 @@ impl Route {
             mtu,
             serves_reads,
             doorway,
+            attachment: self.attachment.clone(),
         }
     }
 
@@ -147,12 +155,13 @@ impl Route {
         pair: &Pair,
         peer: &VerbsAddress,
         terms: &Terms,
+        retry: Retry,
     ) -> Result<(usize, String)> {
         let peer = VerbsAddress { first_psn: terms.peer_psn, mtu: peer.mtu.min(terms.mtu), ..peer.clone() };
         let mtu = self.path_mtu(&peer);
         let mut path = Path {
             attributes: terms.path,
-            description: format!("{}, through rdma_cm, MTU {mtu}", self.name),
+            description: format!("{} to {}, through rdma_cm, MTU {mtu}", self.name, peer.attachment.name()),
         };
         if self.service_level != 0 {
             path.attributes.sl = self.service_level;
@@ -165,7 +174,7 @@ impl Route {
             };
             pair.modify(attributes, IBV_QP_PKEY_INDEX).map_err(|cause| path.refused(cause))?;
         }
-        self.make_ready(pair, QueuePairType::Rc, terms.own_psn, &peer, &path)
+        self.make_ready(pair, QueuePairType::Rc, terms.own_psn, &peer, &path, retry)
             .map(|()| (mtu, path.description))
     }
 
@@ -175,12 +184,9 @@ impl Route {
 
     pub(super) fn path(&self, peer: &VerbsAddress) -> Result<Path> {
         if (self.lid == 0) != (peer.lid == 0) {
-            return Err(unavailable(format!(
-                "could not connect {}: one end is InfiniBand and the other RoCE",
-                self.name
-            ))
-            .with_remedy("name a device of the same fabric at each end"));
+            return Err(self.attachment.apart(&peer.attachment, "one end is InfiniBand and the other RoCE"));
         }
+        self.attachment.check_reaches(&peer.attachment)?;
         let mut attributes =
             ibv_ah_attr { dlid: peer.lid, sl: self.service_level, port_num: self.port, ..Default::default() };
         let mut description = format!("LID {} to LID {}", self.lid, peer.lid);
@@ -202,7 +208,12 @@ impl Route {
         }
         Ok(Path {
             attributes,
-            description: format!("{}, {description}, MTU {}", self.name, self.path_mtu(peer)),
+            description: format!(
+                "{} to {}, {description}, MTU {}",
+                self.name,
+                peer.attachment.name(),
+                self.path_mtu(peer)
+            ),
         })
     }
 
@@ -236,6 +247,7 @@ impl Route {
         first_psn: u32,
         peer: &VerbsAddress,
         path: &Path,
+        retry: Retry,
     ) -> Result<()> {
         let connected = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
         let (to_receive, to_send) = match kind {
@@ -255,8 +267,8 @@ impl Route {
             max_dest_rd_atomic: self.serves_reads,
             max_rd_atomic: self.issues_reads.min(peer.serves_reads),
             min_rnr_timer: RNR_TIMER,
-            timeout: ACK_TIMEOUT,
-            retry_cnt: RETRIES,
+            timeout: retry.ack_timeout,
+            retry_cnt: retry.count,
             rnr_retry: RNR_RETRY_FOR_EVER,
             ..Default::default()
         };
@@ -281,9 +293,12 @@ pub(super) struct Path {
 
 impl Path {
     pub(super) fn refused(&self, cause: Errno) -> Error {
-        Error::system(format_args!("set the path ({})", self.description), cause).with_remedy(
-            "on RoCE, check that this address can ping the peer's through the adapter's interface",
-        )
+        let remedy = if cause == Errno::ENODEV {
+            "the GID's interface may be in another network namespace: in a pod, ask for the port's network"
+        } else {
+            "on RoCE, check that this address can ping the peer's through the adapter's interface"
+        };
+        Error::system(format_args!("set the path ({})", self.description), cause).with_remedy(remedy)
     }
 }
 
@@ -299,9 +314,14 @@ fn choose_gids(
     index: Option<u8>,
 ) -> Result<Vec<Gid>> {
     // On InfiniBand, the entries after the port's own belong to virtual functions.
-    let last = if is_ethernet { (table_len - 1).clamp(0, 255) as u8 } else { 0 };
-    let all = || gid::usable(context, port.number, 0..=last);
-    let gids = index.map_or_else(all, |index| gid::usable(context, port.number, [index].into_iter()));
+    let all = || {
+        if is_ethernet {
+            gid::of_roce_port(context, port.number, table_len)
+        } else {
+            gid::in_use(context, port.number, 0..=0)
+        }
+    };
+    let gids = index.map_or_else(all, |index| gid::in_use(context, port.number, index..=index));
     match index {
         _ if !gids.is_empty() => Ok(gids),
         Some(index) => Err(unavailable(format!("has no GID at index {index} of {port}"))
@@ -310,18 +330,4 @@ fn choose_gids(
             Err(unavailable(format!("has no GID on {port}")).with_remedy("give its interface an IP address"))
         }
     }
-}
-
-fn find_partition(context: &Context, port: &Port, table_len: u16, key: Option<u16>) -> Result<u16> {
-    const FULL_MEMBER: u16 = 0x8000;
-    let Some(key) = key else { return Ok(0) };
-    let entries =
-        (0..table_len).filter_map(|index| Some((context.query_partition_key(port.number, index)?, index)));
-    let entries: Vec<_> = entries.filter(|(entry, _)| entry & !FULL_MEMBER != 0).collect();
-    let find = |wanted: u16| entries.iter().find(|(entry, _)| *entry == wanted).map(|(_, index)| *index);
-    find(key | FULL_MEMBER).or_else(|| find(key & !FULL_MEMBER)).ok_or_else(|| {
-        let keys: Vec<_> = entries.iter().map(|(entry, _)| format!("{entry:#06x}")).collect();
-        unavailable(format!("has no partition key {key:#06x} on {port}"))
-            .with_remedy(format!("one of {}", keys.join(", ")))
-    })
 }

@@ -34,8 +34,9 @@ pub(super) fn request_failed(status: ibv_wc_status, vendor: u32, path: &str) -> 
     let (cause, remedy) = match status {
         IBV_WC_RETRY_EXC_ERR => (
             "the peer did not answer",
-            "check that it is alive and that both ports are on one fabric and partition; on RoCE, that each \
-             address can ping the other and that the switches pass the MTU",
+            "check that it is alive; the two ports may be on different fabrics, or on rails with no route between \
+             them; on RoCE, check that each address can ping the other and that the switches pass the MTU; on a \
+             congested fabric, raise the ACK timeout",
         ),
         IBV_WC_RNR_RETRY_EXC_ERR => ("the peer posted no receive", "post receives before the messages"),
         IBV_WC_REM_ACCESS_ERR => {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::net::{IpAddr, Ipv6Addr};
 
 use if_addrs::IfAddr;
+use nix::sys::socket::SockaddrStorage;
 use serde::{Deserialize, Serialize};
 
 use super::handles::Context;
@@ -58,13 +59,65 @@ impl Gid {
 }
 
 /// The entries that are in use among `indexes`, the most preferred first.
-pub(super) fn usable(context: &Context, port: u8, indexes: impl Iterator<Item = u8>) -> Vec<Gid> {
+pub(super) fn in_use(context: &Context, port: u8, indexes: impl Iterator<Item = u8>) -> Vec<Gid> {
     let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
     let entries =
         indexes.filter_map(|index| Some(Gid::new(&context.query_gid(port, index)?, index, &interfaces)));
     let mut gids: Vec<_> = entries.filter(|gid| !gid.address.is_unspecified()).collect();
     gids.sort_by_key(|gid| Reverse(gid.merit_with(gid)));
     gids
+}
+
+/// The GIDs of a RoCE port that are worth offering to a peer, the most preferred first.
+pub(super) fn of_roce_port(context: &Context, port: u8, table_len: i32) -> Vec<Gid> {
+    prefer_visible(in_use(context, port, indexes(table_len)), &visible_addresses())
+}
+
+pub(super) fn has_visible(context: &Context, port: u8, table_len: i32) -> bool {
+    let visible = visible_addresses();
+    in_use(context, port, indexes(table_len)).iter().any(|gid| visible.contains(&gid.address))
+}
+
+pub(super) fn subnet_prefix(context: &Context, port: u8) -> Option<u64> {
+    // SAFETY: each member of the union is 16 plain bytes.
+    let address = u128::from_be_bytes(unsafe { context.query_gid(port, 0)?.gid.raw });
+    Some((address >> 64) as u64).filter(|&prefix| prefix != 0)
+}
+
+fn indexes(table_len: i32) -> impl Iterator<Item = u8> {
+    (0..=u8::MAX).take(table_len.max(1) as usize)
+}
+
+/// In a pod, verbs lists the GIDs of other network namespaces too, and connecting through one of those fails.
+fn prefer_visible(mut gids: Vec<Gid>, visible: &[Ipv6Addr]) -> Vec<Gid> {
+    if gids.iter().any(|gid| visible.contains(&gid.address)) {
+        gids.retain(|gid| visible.contains(&gid.address));
+    }
+    gids
+}
+
+/// The GIDs that the interfaces of this network namespace give rise to.
+fn visible_addresses() -> Vec<Ipv6Addr> {
+    let as_gid = |address: SockaddrStorage| {
+        if let Some(v4) = address.as_sockaddr_in() {
+            Some(v4.ip().to_ipv6_mapped())
+        } else if let Some(v6) = address.as_sockaddr_in6() {
+            Some(v6.ip())
+        } else {
+            address.as_link_addr()?.addr().map(default_gid)
+        }
+    };
+    nix::ifaddrs::getifaddrs()
+        .into_iter()
+        .flatten()
+        .filter_map(|interface| as_gid(interface.address?))
+        .collect()
+}
+
+/// The link-local GID that the kernel makes from a MAC address (EUI-64), even where IPv6 is off.
+fn default_gid(mac: [u8; 6]) -> Ipv6Addr {
+    let identifier = [mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]];
+    Ipv6Addr::from_bits(0xfe80 << 112 | u128::from(u64::from_be_bytes(identifier)))
 }
 
 /// Our GID and the peer's. The peer, given the same lists, picks the same two.
@@ -126,6 +179,18 @@ mod tests {
         let ours = table(&[("::ffff:10.1.0.9", 120, true), ("::ffff:10.2.0.1", 120, true)]);
         let theirs = table(&[("::ffff:10.2.0.9", 120, true), ("::ffff:10.1.0.1", 120, true)]);
         assert_eq!(indexes(&ours, &theirs), Some((0, 1)));
+    }
+
+    #[test]
+    fn a_pod_offers_only_the_gids_of_its_own_interfaces() {
+        let listed = table(&[
+            ("::ffff:10.0.0.1", 128, true),
+            ("::ffff:10.1.0.7", 120, true),
+            ("fe80::5054:ff:fe12:3456", 64, true),
+        ]);
+        let visible = ["::ffff:10.1.0.7".parse().unwrap(), default_gid([0x52, 0x54, 0, 0x12, 0x34, 0x56])];
+        assert_eq!(prefer_visible(listed.clone(), &visible), listed[1..]);
+        assert_eq!(prefer_visible(listed.clone(), &[]), listed);
     }
 
     #[test]

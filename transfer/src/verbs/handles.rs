@@ -1,9 +1,8 @@
-//! Owners of verbs objects. Each keeps its parents alive, so they are destroyed in the right order.
+//! Owners of devices and protection domains. Each keeps its parents alive, so they are destroyed in the right order.
 //! A failure to destroy one only leaks it.
 
 use std::ffi::CStr;
-
-use std::ptr::{NonNull, null_mut};
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use nix::errno::Errno;
@@ -75,14 +74,13 @@ impl Devices {
         Ok(Self { library, list, count: count as usize })
     }
 
-    /// The devices that speak InfiniBand's transport. iWARP cannot connect without rdma_cm.
     fn iter(&self) -> impl Iterator<Item = (String, *mut ibv_device)> {
-        (0..self.count).filter_map(|index| {
+        (0..self.count).map(|index| {
             // SAFETY: the list holds `count` devices until it is freed, and their names end in a NUL.
             unsafe {
                 let device = *self.list.get().add(index);
                 let name = CStr::from_ptr((*device).name.as_ptr()).to_string_lossy().into_owned();
-                ((*device).transport_type == IBV_TRANSPORT_IB).then_some((name, device))
+                (name, device)
             }
         })
     }
@@ -123,6 +121,12 @@ impl Context {
         let (name, device) =
             found.ok_or_else(|| Error::system(format_args!("open {name}"), "it has gone"))?;
         devices.open(name, device)
+    }
+
+    /// InfiniBand and RoCE have it. iWARP, EFA and usNIC do not.
+    pub(super) fn has_infiniband_transport(&self) -> bool {
+        // SAFETY: an open context keeps its device.
+        unsafe { (*(*self.raw.get()).device).transport_type == IBV_TRANSPORT_IB }
     }
 
     pub(super) fn operations(&self) -> &ibv_context_ops {
@@ -221,11 +225,11 @@ impl Domain {
         Ok(Arc::new(Self { raw, context }))
     }
 
-    fn library(&self) -> &'static Library {
+    pub(super) fn library(&self) -> &'static Library {
         self.context.library
     }
 
-    fn failed(&self, action: &str) -> impl FnOnce(Errno) -> Error {
+    pub(super) fn failed(&self, action: &str) -> impl FnOnce(Errno) -> Error {
         move |cause| creation_failed(action, &self.context.name, cause)
     }
 }
@@ -234,133 +238,5 @@ impl Drop for Domain {
     fn drop(&mut self) {
         // SAFETY: freed once, after all its children.
         unsafe { (self.library().ibv_dealloc_pd)(self.raw.get()) };
-    }
-}
-
-pub(super) struct CompletionQueue {
-    pub raw: Raw<ibv_cq>,
-    pub domain: Arc<Domain>,
-}
-
-impl CompletionQueue {
-    pub(super) fn new(domain: &Arc<Domain>, entries: usize) -> Result<Arc<Self>> {
-        let context = domain.context.raw.get();
-        // SAFETY: the context is open.
-        let raw =
-            unsafe { (domain.library().ibv_create_cq)(context, entries as i32, null_mut(), null_mut(), 0) };
-        let raw = Raw::created(raw).map_err(domain.failed("make a completion queue"))?;
-        Ok(Arc::new(Self { raw, domain: domain.clone() }))
-    }
-}
-
-impl Drop for CompletionQueue {
-    fn drop(&mut self) {
-        // SAFETY: destroyed once, after the queues that feed it.
-        unsafe { (self.domain.library().ibv_destroy_cq)(self.raw.get()) };
-    }
-}
-
-pub(super) struct SharedQueue {
-    pub raw: Raw<ibv_srq>,
-    pub completions: Arc<CompletionQueue>,
-}
-
-impl SharedQueue {
-    pub(super) fn new(domain: &Arc<Domain>, depth: usize) -> Result<Arc<Self>> {
-        let completions = CompletionQueue::new(domain, depth)?;
-        let attr = ibv_srq_attr { max_wr: depth as u32, max_sge: 1, srq_limit: 0 };
-        let mut init = ibv_srq_init_attr { attr, ..Default::default() };
-        // SAFETY: the domain is alive and `init` is valid.
-        let raw = Raw::created(unsafe { (domain.library().ibv_create_srq)(domain.raw.get(), &mut init) })
-            .map_err(domain.failed("make a shared receive queue"))?;
-        Ok(Arc::new(Self { raw, completions }))
-    }
-}
-
-impl Drop for SharedQueue {
-    fn drop(&mut self) {
-        // SAFETY: destroyed once, after the pairs that draw on it.
-        unsafe { (self.completions.domain.library().ibv_destroy_srq)(self.raw.get()) };
-    }
-}
-
-/// What a queue pair is made on.
-#[derive(Clone)]
-pub(super) struct Queues {
-    pub sent: Arc<CompletionQueue>,
-    pub received: Arc<CompletionQueue>,
-    pub shared: Option<Arc<SharedQueue>>,
-}
-
-pub(super) struct Pair {
-    pub raw: Raw<ibv_qp>,
-    pub number: u32,
-    pub queues: Queues,
-}
-
-impl Pair {
-    pub(super) fn new(
-        queues: &Queues,
-        qp_type: ibv_qp_type,
-        cap: ibv_qp_cap,
-        lands_outside_host: bool,
-    ) -> Result<Arc<Self>, Errno> {
-        let domain = &queues.sent.domain;
-        let mut init = ibv_qp_init_attr {
-            send_cq: queues.sent.raw.get(),
-            recv_cq: queues.received.raw.get(),
-            srq: queues.shared.as_ref().map_or(null_mut(), |shared| shared.raw.get()),
-            cap,
-            qp_type,
-            ..Default::default()
-        };
-        // SAFETY: the domain and the queues are alive, and the pair keeps them so.
-        let raw = Raw::created(unsafe {
-            let special = if lands_outside_host {
-                super::mlx5::create_pair_without_scatter(domain, &init)
-            } else {
-                None
-            };
-            special.unwrap_or_else(|| (domain.library().ibv_create_qp)(domain.raw.get(), &mut init))
-        })?;
-        // SAFETY: the pair was just made.
-        let number = unsafe { (*raw.get()).qp_num };
-        Ok(Arc::new(Self { raw, number, queues: queues.clone() }))
-    }
-
-    pub(super) fn modify(&self, mut attributes: ibv_qp_attr, mask: u32) -> Result<(), Errno> {
-        let modify = self.queues.sent.domain.library().ibv_modify_qp;
-        // SAFETY: the pair is alive and `attributes` is valid.
-        match unsafe { modify(self.raw.get(), &mut attributes, (mask | IBV_QP_STATE) as i32) } {
-            0 => Ok(()),
-            status => Err(Errno::from_raw(status)),
-        }
-    }
-}
-
-impl Drop for Pair {
-    fn drop(&mut self) {
-        // SAFETY: destroyed once.
-        unsafe { (self.queues.sent.domain.library().ibv_destroy_qp)(self.raw.get()) };
-    }
-}
-
-pub(super) struct AddressHandle {
-    pub raw: Raw<ibv_ah>,
-    domain: Arc<Domain>,
-}
-
-impl AddressHandle {
-    pub(super) fn new(domain: &Arc<Domain>, mut path: ibv_ah_attr) -> Result<Self, Errno> {
-        // SAFETY: the domain is alive and `path` is valid.
-        let raw = Raw::created(unsafe { (domain.library().ibv_create_ah)(domain.raw.get(), &mut path) })?;
-        Ok(Self { raw, domain: domain.clone() })
-    }
-}
-
-impl Drop for AddressHandle {
-    fn drop(&mut self) {
-        // SAFETY: destroyed once.
-        unsafe { (self.domain.library().ibv_destroy_ah)(self.raw.get()) };
     }
 }

@@ -7,6 +7,7 @@ use super::sys::*;
 use crate::{Error, ErrorKind, Result};
 
 type RegisterDmaBuf = unsafe extern "C" fn(*mut ibv_pd, u64, usize, u64, c_int, c_int) -> *mut ibv_mr;
+type QueryDataInOrder = unsafe extern "C" fn(*mut ibv_qp, ibv_wr_opcode, u32) -> c_int;
 
 macro_rules! functions {
     ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
@@ -15,6 +16,8 @@ macro_rules! functions {
             $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
             /// Came with rdma-core 34.
             pub ibv_reg_dmabuf_mr: Option<RegisterDmaBuf>,
+            /// Came with rdma-core 36.
+            pub ibv_query_qp_data_in_order: Option<QueryDataInOrder>,
             _loaded: libloading::Library,
         }
 
@@ -24,6 +27,8 @@ macro_rules! functions {
                 $($name: *unsafe { loaded.get(stringify!($name)) }.map_err(|_| stringify!($name))?,)*
                 // SAFETY: as above.
                 ibv_reg_dmabuf_mr: unsafe { loaded.get("ibv_reg_dmabuf_mr") }.ok().map(|symbol| *symbol),
+                // SAFETY: as above.
+                ibv_query_qp_data_in_order: unsafe { loaded.get("ibv_query_qp_data_in_order") }.ok().map(|symbol| *symbol),
                 _loaded: loaded,
             })
         }

@@ -2,6 +2,7 @@
 
 mod cm;
 mod connect;
+mod fabric;
 mod failure;
 mod gid;
 mod gpu_direct;
@@ -12,8 +13,11 @@ mod library;
 mod memory_region;
 mod mlx5;
 mod nic_memory;
+mod partition;
 mod port;
+mod queues;
 mod receiver;
+mod retry;
 mod sender;
 #[allow(dead_code, non_camel_case_types, non_snake_case, non_upper_case_globals, clippy::all, clippy::restriction)]
 #[rustfmt::skip]
@@ -55,8 +59,15 @@ pub struct VerbsOptions {
     pub service_level: u8,
     /// The traffic class of the global route: on RoCE, DSCP times 4 plus ECN.
     pub traffic_class: u8,
-    /// A partition key, with or without its membership bit. Default: the first in the port's table.
+    /// A partition key, with or without its membership bit. Default: one of which the port is a full member.
     pub partition_key: Option<u16>,
+    /// An RC queue pair sends again after 4.096 µs times 2 to this power, from 1 to 31; with 0 it never does.
+    /// Default: the longest, from 14 to 20, with which a silent peer is reported within the timeout of the pair's
+    /// [`Watch`](crate::Watch). For 30 seconds that is 17.
+    pub ack_timeout: Option<u8>,
+    /// How often an RC queue pair sends again before it fails, from 0 to 7. Default: 7, or as few as 2 if more would
+    /// outlast the timeout of the pair's [`Watch`](crate::Watch).
+    pub retry_count: Option<u8>,
     /// The only way in which to register GPU memory. Default: the first that works.
     pub gpu_direct: Option<GpuDirect>,
     /// Connect queue pairs through rdma_cm, which then chooses the GIDs, the partition and the path from the ports'
@@ -80,12 +91,12 @@ struct Adapter {
     route: Route,
     manager: Option<cm::Manager>,
     id: u64,
-    gpu_direct: Option<GpuDirect>,
+    options: VerbsOptions,
     sysfs: PathBuf,
 }
 
 impl Verbs {
-    /// Every port of this host, the most preferred first: active, real, InfiniBand, fast.
+    /// Every port of this host, the most preferred first: active, usable, real, fast, InfiniBand.
     ///
     /// # Errors
     /// [`ErrorKind::NoAdapter`], with the piece that is missing.
@@ -109,7 +120,7 @@ impl Verbs {
             port,
             route,
             id: unique_id(),
-            gpu_direct: options.gpu_direct,
+            options: options.clone(),
             sysfs,
         };
         Ok(Self { adapter: Arc::new(adapter), relaxed_ordering: false })
@@ -132,7 +143,7 @@ impl Verbs {
     }
 
     fn region(&self, storage: Arc<Storage>, exposed: bool) -> Result<Region> {
-        let Adapter { domain, route, gpu_direct, sysfs, .. } = &*self.adapter;
+        let Adapter { domain, route, options, sysfs, .. } = &*self.adapter;
         let mut access = sys::IBV_ACCESS_LOCAL_WRITE;
         if exposed {
             access |= route.remote_access;
@@ -148,7 +159,7 @@ impl Verbs {
             match &storage.place {
                 Place::Gpu(memory) => {
                     let (registered, method) =
-                        gpu_direct::register(domain, memory, access, *gpu_direct, sysfs)?;
+                        gpu_direct::register(domain, memory, access, options.gpu_direct, sysfs)?;
                     (registered, Some(method))
                 }
                 Place::Nic(memory) => (memory.register(domain, storage.len(), access)?, None),
@@ -167,7 +178,7 @@ fn choose(ports: Vec<Port>, options: &VerbsOptions) -> Result<Port> {
         options.device.as_ref().is_none_or(|device| *device == port.device)
             && options.port.is_none_or(|number| number == port.number)
     };
-    let Some(port) = ports.iter().find(is_allowed) else {
+    let Some(port) = ports.iter().filter(is_allowed).min_by_key(|port| port.is_iwarp) else {
         let number = options.port.map(|number| format!(":{number}")).unwrap_or_default();
         let names: Vec<_> = ports.iter().map(Port::to_string).collect();
         let message = format!("has no RDMA port {}{number}", options.device.as_deref().unwrap_or("*"));
@@ -175,6 +186,12 @@ fn choose(ports: Vec<Port>, options: &VerbsOptions) -> Result<Port> {
             Error::new(ErrorKind::Unavailable, message).with_remedy(format!("one of {}", names.join(", ")))
         );
     };
+    if port.is_iwarp {
+        let message =
+            format!("has no InfiniBand or RoCE port: {port} has another transport, such as iWARP or EFA");
+        let kind = if options.device.is_some() { ErrorKind::Unavailable } else { ErrorKind::NoAdapter };
+        return Err(Error::new(kind, message));
+    }
     port.check_active()?;
     Ok(port.clone())
 }

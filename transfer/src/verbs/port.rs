@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::fmt;
 
+use super::gid;
 use super::handles::{Context, Devices};
 use super::sys::*;
 use crate::{Error, ErrorKind, Limits, Result};
@@ -15,7 +16,7 @@ pub enum Link {
     InfiniBand,
     /// An Ethernet port of a known vendor.
     Roce,
-    /// A device whose vendor is not known, whatever link it claims.
+    /// A device whose vendor is not known, whatever link it claims, or whose transport is not InfiniBand's.
     Unknown,
     /// The kernel's emulation.
     SoftRoce,
@@ -41,6 +42,15 @@ pub struct Port {
     pub firmware: String,
     /// The device's vendor and part numbers.
     pub vendor_and_part: (u32, u32),
+    /// The LID of the subnet manager, on an InfiniBand port that has one. Ports that differ in it are on different
+    /// fabrics.
+    pub subnet_manager_lid: Option<u16>,
+    /// The first half of the GID, on an InfiniBand port. Ports that differ in it are on different fabrics.
+    pub subnet_prefix: Option<u64>,
+    /// Whether its transport is iWARP, or another that is not InfiniBand's, such as EFA. It cannot be opened.
+    pub is_iwarp: bool,
+    /// False for a RoCE port that has no GID, or only those of another network namespace, as in a pod.
+    pub has_usable_gid: bool,
     pub(super) limits: Limits,
     state: ibv_port_state,
 }
@@ -52,6 +62,22 @@ impl fmt::Display for Port {
 }
 
 impl Port {
+    /// Lower is preferred. Names are compared by length first, so that mlx5_2 comes before mlx5_10.
+    fn rank(&self) -> impl Ord + use<> {
+        let is_unusable = self.is_iwarp || !self.has_usable_gid;
+        let rate = Reverse(self.gbit_per_s.unwrap_or(0.0) as u32);
+        let is_emulated = self.link == Link::SoftRoce;
+        (
+            !self.is_active,
+            is_unusable,
+            is_emulated,
+            rate,
+            self.link as u8,
+            self.device.len(),
+            self.to_string(),
+        )
+    }
+
     pub(super) fn check_active(&self) -> Result<()> {
         let (state, remedy) = match self.state {
             IBV_PORT_ACTIVE => return Ok(()),
@@ -83,10 +109,7 @@ pub(super) fn list() -> Result<Vec<Port>> {
             .with_remedy("load the adapter's driver, install ibverbs-providers, and look at `ibv_devices`")
         }));
     }
-    ports.sort_by_cached_key(|port| {
-        let rate = Reverse(port.gbit_per_s.unwrap_or(0.0) as u32);
-        (!port.is_active, port.link as u8, rate, port.device.len(), port.to_string())
-    });
+    ports.sort_by_cached_key(Port::rank);
     Ok(ports)
 }
 
@@ -94,18 +117,29 @@ fn describe(context: &Context) -> Result<Vec<Port>> {
     let device = context.query_device()?;
     let firmware: Vec<u8> =
         device.fw_ver.iter().map(|c| c.to_ne_bytes()[0]).take_while(|&byte| byte != 0).collect();
+    let is_iwarp = !context.has_infiniband_transport();
     let describe_port = |number| {
         let port = context.query_port(number)?;
+        let is_ethernet = u32::from(port.link_layer) == IBV_LINK_LAYER_ETHERNET;
+        let is_infiniband = !is_ethernet && !is_iwarp;
         Ok(Port {
             device: context.name.clone(),
             number,
             is_active: port.state == IBV_PORT_ACTIVE,
-            link: link(&context.name, device.vendor_id, port.link_layer.into()),
+            link: if is_iwarp {
+                Link::Unknown
+            } else {
+                link(&context.name, device.vendor_id, port.link_layer.into())
+            },
             mtu: 128 << port.active_mtu,
             gbit_per_s: rate_in_sysfs(&context.name, number)
                 .or_else(|| rate(port.active_width, port.active_speed)),
             firmware: String::from_utf8_lossy(&firmware).into_owned(),
             vendor_and_part: (device.vendor_id, device.vendor_part_id),
+            subnet_manager_lid: (is_infiniband && port.sm_lid != 0).then_some(port.sm_lid),
+            subnet_prefix: is_infiniband.then(|| gid::subnet_prefix(context, number)).flatten(),
+            is_iwarp,
+            has_usable_gid: !is_ethernet || gid::has_visible(context, number, port.gid_tbl_len),
             limits: Limits {
                 message: port.max_msg_sz as usize,
                 datagram: 0,
@@ -156,6 +190,40 @@ mod tests {
         assert_eq!(rate(16, 64), Some(100.0));
         assert_eq!(rate(1, 1), Some(2.5));
         assert_eq!((rate(0, 1), rate(32, 1), rate(2, 0)), (None, None, None));
+    }
+
+    #[test]
+    fn ports_rank_by_rate_before_kind() {
+        let port = |device: &str, link, rate| Port {
+            device: device.into(),
+            number: 1,
+            is_active: true,
+            link,
+            mtu: 4096,
+            gbit_per_s: Some(rate),
+            firmware: String::new(),
+            vendor_and_part: (0, 0),
+            subnet_manager_lid: None,
+            subnet_prefix: None,
+            is_iwarp: false,
+            has_usable_gid: true,
+            limits: crate::Transport::limits(&crate::Shm::new()),
+            state: IBV_PORT_ACTIVE,
+        };
+        let mut ports = [
+            Port { is_active: false, ..port("down", Link::InfiniBand, 800.0) },
+            Port { is_iwarp: true, ..port("iwarp", Link::Unknown, 800.0) },
+            Port { has_usable_gid: false, ..port("hidden", Link::Roce, 900.0) },
+            port("rxe0", Link::SoftRoce, 800.0),
+            port("mlx5_0", Link::InfiniBand, 100.0),
+            port("mlx5_4", Link::Roce, 400.0),
+            port("mlx5_5", Link::InfiniBand, 400.0),
+        ];
+        ports.sort_by_key(Port::rank);
+        assert_eq!(
+            ports.map(|port| port.device),
+            ["mlx5_5", "mlx5_4", "mlx5_0", "rxe0", "hidden", "iwarp", "down"]
+        );
     }
 
     #[test]

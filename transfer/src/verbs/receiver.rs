@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::failure::{queue_failed, request_failed};
-use super::handles::{CompletionQueue, Domain, Pair, SharedQueue};
+use super::handles::Domain;
+use super::queues::{CompletionQueue, Pair, SharedQueue};
 use super::sender::{POLLED, PollFn, piece};
 use super::sys::*;
 use crate::backend::{Arrival, Receiver};

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use super::connect::QUEUE_KEY;
 use super::failure::{creation_failed, queue_failed, request_failed};
-use super::handles::{AddressHandle, CompletionQueue, Pair, Queues, SharedQueue};
+use super::queues::{AddressHandle, CompletionQueue, Pair, Queues, SharedQueue};
+use super::retry::Retry;
 use super::sys::*;
 use super::{Adapter, VerbsAddress, cm};
 use crate::address::Place;
@@ -52,6 +53,7 @@ pub struct VerbsSender {
     mtu: usize,
     path: String,
     patience: Duration,
+    retry: Retry,
     connection: Option<cm::Id>,
 }
 
@@ -67,6 +69,7 @@ impl VerbsSender {
                 "could not make a queue pair: rdma_cm connects only RC",
             ));
         }
+        let retry = Retry::new(&adapter.options, options)?;
         let domain = &adapter.domain;
         let received = match shared {
             Some(shared) => shared.completions.clone(),
@@ -93,6 +96,7 @@ impl VerbsSender {
             mtu: 0,
             path: String::new(),
             patience: options.watch.timeout(),
+            retry,
             connection: None,
         })
     }
@@ -211,14 +215,14 @@ impl Sender for VerbsSender {
             (Some(manager), Some(doorway)) => {
                 let (terms, connection) =
                     manager.connect([self.pair.number, peer.number], doorway, self.patience)?;
-                (self.mtu, self.path) = route.make_ready_on(&self.pair, peer, &terms)?;
+                (self.mtu, self.path) = route.make_ready_on(&self.pair, peer, &terms, self.retry)?;
                 self.connection = connection;
                 return Ok(());
             }
             _ => return Err(Error::invalid("could not connect: only one of the two ends uses rdma_cm")),
         }
         let path = route.path(peer)?;
-        route.make_ready(&self.pair, self.kind, self.first_psn, peer, &path)?;
+        route.make_ready(&self.pair, self.kind, self.first_psn, peer, &path, self.retry)?;
         (self.mtu, self.path) = (route.path_mtu(peer), path.description);
         if self.kind == QueuePairType::Ud {
             self.add_destination(address)?;
@@ -244,6 +248,10 @@ impl Sender for VerbsSender {
 
     fn inline_limit(&self) -> usize {
         self.inline_limit
+    }
+
+    fn keeps_data_in_order(&self) -> bool {
+        self.pair.keeps_data_in_order()
     }
 
     #[inline]
