@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::time::Duration;
 
-use railgauge_transfer::{Job, Port, Result};
+use railgauge_transfer::{Job, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::cli::values::Device;
+use crate::director::Order;
 use crate::results::{Finding, Severity};
-use crate::site::{Site, Station, sysfs};
+use crate::site::{Site, Station, name_ranks, sysfs};
 
 /// The kernel answers from a copy of `hw_counters` that may be this old.
 const CACHED_FOR: Duration = Duration::from_millis(15);
@@ -103,16 +105,16 @@ const STOPS: [(&str, u64); 5] = [
 
 /// One port's, at one moment. Empty where sysfs has none.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Counters(BTreeMap<String, u64>);
+pub struct Counters(pub BTreeMap<String, u64>);
 
 impl Counters {
     /// Takes some milliseconds, so that the figures are those of now.
-    pub fn of(sysfs: &Path, port: &Port) -> Self {
-        let folder = sysfs::port_folder(sysfs, &port.device, port.number);
-        if folder.join("hw_counters").exists() {
+    pub fn of_each(sysfs: &Path, ports: &[Device]) -> Vec<Self> {
+        let folder = |port: &Device| sysfs::port_folder(sysfs, &port.name, port.port.unwrap_or(1));
+        if ports.iter().any(|port| folder(port).join("hw_counters").exists()) {
             std::thread::sleep(CACHED_FOR);
         }
-        Self::read(&folder, &TROUBLES)
+        ports.iter().map(|port| Self::read(&folder(port), &TROUBLES)).collect()
     }
 
     /// Only those that tell of a bad cable, however long ago they were reset.
@@ -158,27 +160,54 @@ impl Counters {
     }
 }
 
-/// Collective. Rank 0 gets the counters of each rank that `reads` them.
-pub fn gather(job: &mut Job, station: &Station, reads: bool) -> Result<Vec<Counters>> {
-    job.gather(if reads { own(station) } else { Counters::default() })
+/// The counters of the ports that some rows use, as rank 0 had them read before those rows.
+pub struct Baseline<'a> {
+    site: &'a Site,
+    sysfs: &'a Path,
+    /// For each rank, the ports of which it is the first user.
+    ports: Vec<Vec<Device>>,
+    counters: Vec<Vec<Counters>>,
 }
 
-pub fn own(station: &Station) -> Counters {
-    station.verbs.as_ref().map(|verbs| Counters::of(&station.flags.sysfs, verbs.port())).unwrap_or_default()
-}
+impl<'a> Baseline<'a> {
+    pub fn read(
+        job: &mut Job,
+        site: &'a Site,
+        station: &'a Station,
+        used_by: impl Fn(usize) -> Vec<Device>,
+    ) -> Result<Self> {
+        let mut seen = HashSet::new();
+        let first_used_by = |rank: usize| {
+            let mut ports = used_by(rank);
+            ports.retain(|port| seen.insert((&site.facts[rank].machine, port.clone())));
+            ports
+        };
+        let ports = (0..site.facts.len()).map(first_used_by).collect();
+        let baseline = Self { site, sysfs: &station.flags.sysfs, ports, counters: Vec::new() };
+        Ok(Self { counters: baseline.gather(job)?, ..baseline })
+    }
 
-/// For each rank, whether it is the first on its port.
-pub fn readers(site: &Site) -> Vec<bool> {
-    let mut seen = HashSet::new();
-    (0..site.facts.len()).map(|rank| site.port_of(rank).is_some_and(|port| seen.insert(port))).collect()
-}
+    fn gather(&self, job: &mut Job) -> Result<Vec<Vec<Counters>>> {
+        job.scatter(self.ports.iter().cloned().map(Order::Count).collect())?;
+        job.gather(Counters::of_each(self.sysfs, &self.ports[0]))
+    }
 
-/// `before` and `after` are by rank.
-pub fn findings(site: &Site, before: &[Counters], after: &[Counters]) -> Vec<Finding> {
-    let of_rank = |(rank, (before, after)): (usize, (_, &Counters))| {
-        after.findings_since(before, &site.name_port(rank)).into_iter().map(move |finding| finding.on([rank]))
-    };
-    before.iter().zip(after).enumerate().flat_map(of_rank).collect()
+    /// What has risen since, with the rows' `outcome` or a failure to read. Once the job has failed only rank 0's
+    /// ports can be read, and those may well tell why.
+    pub fn findings(self, job: &mut Job, outcome: Result<()>) -> (Vec<Finding>, Result<()>) {
+        let (after, outcome) = match outcome.and_then(|()| self.gather(job)) {
+            Ok(after) => (after, Ok(())),
+            Err(error) => (vec![Counters::of_each(self.sysfs, &self.ports[0])], Err(error)),
+        };
+        let mut findings = Vec::new();
+        for (rank, after) in after.iter().enumerate() {
+            for ((port, before), after) in self.ports[rank].iter().zip(&self.counters[rank]).zip(after) {
+                let name = format!("{port} on {}", name_ranks(&[rank], &self.site.facts));
+                findings.extend(after.findings_since(before, &name).into_iter().map(|it| it.on([rank])));
+            }
+        }
+        (findings, outcome)
+    }
 }
 
 #[cfg(test)]

@@ -6,12 +6,13 @@ use railgauge_transfer::{Error, ErrorKind, Job, JobOptions, Result, Shm, Transpo
 
 use crate::cli::suite::{self, Suite};
 use crate::cli::{Invocation, Work};
+use crate::counters::Counters;
 use crate::director::{self, Order};
 use crate::plan::Mem;
 use crate::report::{self, Reporter};
 use crate::results::{Document, Finding, Severity};
 use crate::site::{Needs, Station};
-use crate::{WRONG_RESULT, bench, coll, counters, doctor, nicmem, scan, signals, site, status_of};
+use crate::{WRONG_RESULT, bench, coll, doctor, nicmem, scan, signals, site, status_of};
 
 pub fn run(invocation: &Invocation) -> Result<ExitCode> {
     signals::die_if_stalled(invocation.job.timeout);
@@ -76,12 +77,18 @@ fn lead(job: &mut Job, invocation: &Invocation) -> Result<u8, ExitCode> {
             .chain(suite.collectives.iter().map(coll::Benchmark::mem))
             .chain(uses_nic.then_some(Mem::Nic));
         let spreads = suite.pairs.is_empty() && study.is_none();
-        let (station, site) =
-            site::survey(job, &invocation.job, &invocation.adapter, Needs { spreads, ..kinds.collect() })?;
-        let site = site.expect("rank 0 has the site");
+        let needs = Needs { spreads, ..kinds.collect() };
+        let (station, site) = site::survey(job, &invocation.job, &invocation.adapter, needs)?;
+        let mut site = site.expect("rank 0 has the site");
         match station.verbs.as_ref().zip(study) {
             Some((verbs, settings)) => nicmem::direct(job, verbs, &site, settings, &mut reporter),
-            None => director::direct(job, invocation, (&site, &station), (&suite, keepers), &mut reporter),
+            None => director::direct(
+                job,
+                invocation,
+                (&mut site, &station, needs),
+                (&suite, keepers),
+                &mut reporter,
+            ),
         }
     };
     let failure = direct().err().map(|error| job.fail(error));
@@ -92,8 +99,7 @@ fn lead(job: &mut Job, invocation: &Invocation) -> Result<u8, ExitCode> {
     if let Some(error) = failure {
         return Err(if status == 0 { status_of(&error) } else { status.into() });
     }
-    job.scatter((0..job.size()).map(|_| Order::End { status }).collect())
-        .map_err(|error| give_up(job, error))?;
+    director::tell_all(job, || Order::End { status }).map_err(|error| give_up(job, error))?;
     Ok(status)
 }
 
@@ -143,19 +149,27 @@ fn serve(job: &mut Job, invocation: &Invocation, backup: &mut Document) -> Resul
     match invocation.work {
         Work::Scan(_) => scan::follow(job, invocation)?,
         Work::Doctor => doctor::follow(job, invocation)?,
-        _ => {
-            let (station, _) = site::survey(job, &invocation.job, &invocation.adapter, Needs::default())?;
-            return match &station.verbs {
-                Some(verbs) => obey(job, verbs, &station, backup),
-                None => obey(job, &Shm::new(), &station, backup),
-            };
-        }
+        _ => return survey_and_obey(job, invocation, backup),
     }
     let Order::End { status } = job.scatter(Vec::new())? else { unreachable!("that was the whole job") };
     Ok(status)
 }
 
-fn obey(job: &mut Job, transport: &impl Transport, station: &Station, backup: &mut Document) -> Result<u8> {
+fn survey_and_obey(job: &mut Job, invocation: &Invocation, backup: &mut Document) -> Result<u8> {
+    let (station, _) = site::survey(job, &invocation.job, &invocation.adapter, Needs::default())?;
+    match &station.verbs {
+        Some(verbs) => obey(job, invocation, verbs, &station, backup),
+        None => obey(job, invocation, &Shm::new(), &station, backup),
+    }
+}
+
+fn obey(
+    job: &mut Job,
+    invocation: &Invocation,
+    transport: &impl Transport,
+    station: &Station,
+    backup: &mut Document,
+) -> Result<u8> {
     loop {
         match job.scatter(Vec::new())? {
             Order::Measure { task, news } => {
@@ -167,7 +181,8 @@ fn obey(job: &mut Job, transport: &impl Transport, station: &Station, backup: &m
                 nicmem::measure(job, transport, &task)?;
             }
             Order::Collectives(task) => coll::follow(job, station, &task, backup)?,
-            Order::Count { reads } => _ = counters::gather(job, station, reads)?,
+            Order::Count(ports) => _ = job.gather(Counters::of_each(&station.flags.sysfs, &ports))?,
+            Order::Pass => _ = survey_and_obey(job, invocation, backup)?,
             Order::End { status } => return Ok(status),
         }
     }

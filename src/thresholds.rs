@@ -5,8 +5,9 @@ use std::fmt::Display;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
+use crate::director::shares::{self, PairShare};
 use crate::report::significant;
-use crate::results::{Finding, PairRow, Severity, StreamRecord};
+use crate::results::{Finding, PairRow, Severity};
 use crate::site::{Site, name_ranks};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Args, Serialize, Deserialize)]
@@ -54,17 +55,15 @@ impl Thresholds {
 
     /// Each pair by itself, since a total would hide a slow one.
     pub fn judge_pairs(&self, site: &Site, case: impl Display, row: &PairRow) -> Vec<Finding> {
-        let pair_of =
-            |&StreamRecord { peers: [one, other], .. }: &StreamRecord| [one.min(other), one.max(other)];
-        let mut streams = Vec::from_iter(row.streams.iter().filter(|_| self.is_any_set()));
-        streams.sort_by_key(|stream| pair_of(stream));
-        let of_pair = |streams: &[&StreamRecord]| {
-            let latency = streams.iter().filter_map(|stream| Some(stream.latency_us?.p50)).reduce(f64::max);
-            let rate = latency.is_none().then(|| streams.iter().map(|stream| stream.gbit_per_s).sum());
-            let pair = pair_of(streams[0]);
-            let what = format!("{case} between {}", name_ranks(&pair, &site.facts));
-            self.judge(what, rate, latency).into_iter().map(move |finding| finding.on(pair))
+        let of_pair = |PairShare { peers, gbit_per_s, p50_us }| {
+            let device = site.device_of(peers[0]).map(|device| format!(" on {}", device.short_name()));
+            let what =
+                format!("{case} between {}{}", name_ranks(&peers, &site.facts), device.unwrap_or_default());
+            let findings = self.judge(what, p50_us.is_none().then_some(gbit_per_s), p50_us);
+            let [one, other] = peers;
+            findings.into_iter().map(move |finding| finding.on([one.min(other), one.max(other)]))
         };
-        streams.chunk_by(|one, other| pair_of(one) == pair_of(other)).flat_map(of_pair).collect()
+        let pairs = &site.pairs[..if self.is_any_set() { row.pairs } else { 0 }];
+        shares::of_pairs(pairs, &row.streams).into_iter().flat_map(of_pair).collect()
     }
 }

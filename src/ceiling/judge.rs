@@ -6,7 +6,7 @@ use railgauge_transfer::{Error, ErrorKind, Result};
 
 use super::{Bound, Ceiling, crossed, of_row, sharing};
 use crate::plan::{Case, Mem, Op, Test};
-use crate::results::{Finding, PairRow, Severity, Sharing, human_size};
+use crate::results::{Finding, PairRow, Path, Severity, Sharing, human_size};
 use crate::site::{Placement, Site, name_ranks};
 use crate::stats::Sets;
 
@@ -22,6 +22,10 @@ const ENOUGH_IN_FLIGHT: usize = 1 << 20;
 
 fn is_judged(case: &Case) -> bool {
     case.test == Test::Bw && case.bytes >= LEAST_JUDGED_BYTES
+}
+
+pub fn holds_to_a_share(case: &Case) -> bool {
+    case.min_share.is_some() && is_judged(case)
 }
 
 /// A threshold that no row is held against would pass any hardware.
@@ -52,6 +56,9 @@ const COUNTED: Cause = Cause {
     remedy: "the remedies of the counters' findings",
 };
 
+/// Some pairs' rate, their ceiling and their ranks.
+type Group = (f64, Ceiling, Vec<usize>);
+
 /// The low rows that have one cause.
 struct Shortfall {
     cause: Cause,
@@ -77,33 +84,36 @@ impl<'a> Judge<'a> {
         }
         row.ceiling_by = Some(Bound::Unknown);
         let threshold = case.min_share.filter(|_| is_judged(case));
-        let of_pairs = match of_row(self.site, case, row.mtu.unwrap_or_default()) {
+        let mut findings = Vec::new();
+        let of_pairs = match self.believable_ceilings(case, row, &mut findings) {
             Ok(ceilings) => ceilings,
-            Err(why) if threshold.is_some() => {
+            Err(why) => {
                 let message = format!("--min-share cannot be met, because no ceiling is known: {why}");
-                let remedy = "ranks on two nodes with real adapters; or leave --min-share out";
-                return vec![Finding::new(Severity::Error, message).remedy(remedy)];
+                let remedy =
+                    "ranks on two nodes with real adapters; or leave --min-share out, and use --min-gbit";
+                findings.extend(threshold.map(|_| Finding::new(Severity::Error, message).remedy(remedy)));
+                return findings;
             }
-            Err(_) => return Vec::new(),
         };
         let ceiling = sharing::total(of_pairs.iter().copied());
         let percent = 100.0 * row.gbit_per_s / ceiling.gbit_per_s;
-        if percent > IMPOSSIBLE_PERCENT {
-            let message = format!("rows that are faster than {} allows have no ceiling", self.name(ceiling));
-            let remedy = "look for bonded ports, or a virtual machine that shows made-up hardware";
-            return vec![Finding::new(Severity::Warning, message).on([ceiling.rank]).remedy(remedy)];
-        }
         (row.ceiling_gbit_per_s, row.ceiling_percent) = (Some(ceiling.gbit_per_s), Some(percent));
         row.ceiling_by = Some(ceiling.by);
         if !is_judged(case) {
-            return Vec::new();
+            return findings;
         }
-        let mut findings = Vec::from_iter(self.lowered(case, ceiling));
+        findings.extend(self.lowered(case, ceiling));
         let (rate, ceiling, peers) = self.weakest(row, &of_pairs);
         let percent = 100.0 * rate / ceiling.gbit_per_s;
         let (cause, shown) = (self.cause(case, placement, row), (percent * 10.0).floor() / 10.0);
-        let among = if case.pairs > 1 {
-            format!(" between {}", name_ranks(&peers, &self.site.facts))
+        let among = if case.pairs > 1 || self.site.path == Path::InterNode {
+            let first =
+                self.site.pairs.iter().find(|pair| peers.contains(&pair[0])).expect("a group has a pair");
+            format!(
+                " between {}, from {},",
+                name_ranks(&peers, &self.site.facts),
+                self.site.name_pair(if case.op == Op::Read { [first[1], first[0]] } else { *first })
+            )
         } else {
             String::new()
         };
@@ -121,9 +131,39 @@ impl<'a> Judge<'a> {
         findings
     }
 
-    /// The pairs with the lowest share: their rate, their ceiling and their ranks. A total would hide them. Pairs that
-    /// share a port count together, since an adapter need not divide it evenly.
-    fn weakest(&self, row: &PairRow, ceilings: &[Ceiling]) -> (f64, Ceiling, Vec<usize>) {
+    /// Each pair's ceiling. A row that is faster than its PCIe allows has shown that link to be made up, as a
+    /// virtual machine's is, and so the ports' links alone bound it.
+    fn believable_ceilings(
+        &self,
+        case: &Case,
+        row: &PairRow,
+        findings: &mut Vec<Finding>,
+    ) -> Result<Vec<Ceiling>, &'static str> {
+        for counts_pcie in [true, false] {
+            let ceilings = of_row(self.site, case, row.mtu.unwrap_or_default(), counts_pcie)?;
+            let is_beaten =
+                |(rate, ceiling, _): &Group| 100.0 * rate / ceiling.gbit_per_s > IMPOSSIBLE_PERCENT;
+            let Some((_, beaten, _)) = self.groups(row, &ceilings).into_iter().find(is_beaten) else {
+                return Ok(ceilings);
+            };
+            let sequel =
+                if beaten.by == Bound::Pcie { "are compared with the link" } else { "have no ceiling" };
+            let message = format!("rows that are faster than {} allows {sequel}", self.name(beaten));
+            let remedy = "look for bonded ports, or a virtual machine that shows made-up hardware";
+            findings.push(Finding::new(Severity::Warning, message).on([beaten.rank]).remedy(remedy));
+        }
+        Err("the row is faster than the rate that its link states")
+    }
+
+    /// The pairs with the lowest share, which a total would hide.
+    fn weakest(&self, row: &PairRow, ceilings: &[Ceiling]) -> Group {
+        let share = |(rate, ceiling, _): &Group| rate / ceiling.gbit_per_s;
+        let groups = self.groups(row, ceilings).into_iter();
+        groups.min_by(|a, b| share(a).total_cmp(&share(b))).expect("a row has a pair")
+    }
+
+    /// Pairs that share a port count together, since an adapter need not divide it evenly.
+    fn groups(&self, row: &PairRow, ceilings: &[Ceiling]) -> Vec<Group> {
         let pairs = &self.site.pairs[..ceilings.len()];
         let (mut sets, mut firsts, mut rates) =
             (Sets::new(pairs.len()), HashMap::new(), HashMap::<_, f64>::new());
@@ -143,8 +183,7 @@ impl<'a> Judge<'a> {
             let own = ranks.iter().filter_map(|rank| rates.get(rank)).sum::<f64>();
             (own.min(row.gbit_per_s), sharing::total(group.iter().map(|&index| ceilings[index])), ranks)
         };
-        let share = |(rate, ceiling, _): &(f64, Ceiling, _)| rate / ceiling.gbit_per_s;
-        groups.values().map(figures).min_by(|a, b| share(a).total_cmp(&share(b))).expect("a row has a pair")
+        groups.values().map(figures).collect()
     }
 
     fn note(&mut self, cause: Cause, percent: f64, finding: Finding) {

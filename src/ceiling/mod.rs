@@ -6,7 +6,7 @@ mod sharing;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::judge::{Judge, LEAST_JUDGED_BYTES, LOW_PERCENT_OF_PCIE, check_threshold};
+pub use self::judge::{Judge, LEAST_JUDGED_BYTES, LOW_PERCENT_OF_PCIE, check_threshold, holds_to_a_share};
 use self::packets::{Message, Way};
 use self::sharing::Flow;
 use crate::plan::{Case, Mem, Op, QpType};
@@ -53,7 +53,7 @@ pub fn of_port(wire: &Wire, uplink: &Uplink, mtu: usize, bytes: usize) -> (f64, 
 }
 
 /// For each pair of a row, or why it is not known.
-fn of_row(site: &Site, case: &Case, mtu: usize) -> Result<Vec<Ceiling>, &'static str> {
+fn of_row(site: &Site, case: &Case, mtu: usize, counts_pcie: bool) -> Result<Vec<Ceiling>, &'static str> {
     match site.link(case.pairs) {
         Link::SharedMemory => return Err("shared memory has no link"),
         Link::SoftRoce => return Err("Soft-RoCE is as fast as its CPU, whatever rate it states"),
@@ -70,6 +70,7 @@ fn of_row(site: &Site, case: &Case, mtu: usize) -> Result<Vec<Ceiling>, &'static
         for (from, to) in [(from, to), (to, from)].into_iter().take(1 + usize::from(case.is_both_ways())) {
             let mut flow = channels(site, from, message, Way::Sent)?;
             flow.extend(channels(site, to, message, Way::Received)?);
+            flow.retain(|(_, ceiling)| counts_pcie || ceiling.by != Bound::Pcie);
             flows.push(flow);
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use railgauge_transfer::{GpuDirect, Job, VerbsOptions, Watch};
 
-use super::values::{self, Device};
+use super::{DeviceList, values};
 use crate::report::Format;
 
 #[derive(Args)]
@@ -73,9 +73,10 @@ pub struct AdapterFlags {
     /// The path that the data takes
     #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     pub transport: TransportChoice,
-    /// Devices, which the ranks take in turn [default: the active port nearest to the rank's cores or GPU]
-    #[arg(long, value_name = "NAME[:PORT],...", value_delimiter = ',')]
-    pub device: Vec<Device>,
+    /// `all` or a list such as `mlx5_[0,3-6]`, to measure each of those rails; or names, which the ranks take in
+    /// turn [default: the compute rails nearest to each rank's cores or GPU]
+    #[arg(long, value_name = "NAME[:PORT],...")]
+    device: Vec<DeviceList>,
     /// GPUs, by their number among the visible ones, which the ranks take in turn
     /// [default: for each rank one of its own, as near as can be to an adapter and to its cores]
     #[arg(long, value_name = "N,...", value_delimiter = ',', value_parser = values::gpu_ordinal)]
@@ -95,9 +96,16 @@ pub struct AdapterFlags {
     /// The traffic class: on RoCE, DSCP times 4 plus ECN [default: 0]
     #[arg(long, value_name = "CLASS")]
     pub tclass: Option<u8>,
-    /// The partition key, such as 0x8001 [default: the port's first]
+    /// The partition key, such as 0x8001 [default: one of which the port is a full member]
     #[arg(long, value_name = "KEY", value_parser = values::partition_key)]
     pkey: Option<u16>,
+    /// Send again after 4.096 µs times 2 to this power [default: the longest that reports a silent port within
+    /// --timeout; 14 for a scan's pairs]
+    #[arg(long, value_name = "EXPONENT", value_parser = clap::value_parser!(u8).range(1..32))]
+    pub ack_timeout: Option<u8>,
+    /// Send again so many times before a transfer fails [default: 7; 3 for a scan's pairs]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(0..8))]
+    pub retry_count: Option<u8>,
     /// Connect queue pairs through rdma_cm, by the ports' IP addresses. RC only
     #[arg(long, conflicts_with_all = ["gid_index", "pkey"])]
     pub rdma_cm: bool,
@@ -108,21 +116,26 @@ pub struct AdapterFlags {
 
 impl AdapterFlags {
     /// With all else left to be chosen.
-    pub fn plain(device: Vec<Device>, sysfs: PathBuf) -> Self {
-        let (gpu, gpu_direct, gid_index, mtu, sl, tclass, pkey, rdma_cm) = Default::default();
+    pub fn plain(device: Vec<DeviceList>, sysfs: PathBuf) -> Self {
         Self {
             transport: TransportChoice::Auto,
             device,
-            gpu,
-            gpu_direct,
-            gid_index,
-            mtu,
-            sl,
-            tclass,
-            pkey,
-            rdma_cm,
+            gpu: Vec::new(),
+            gpu_direct: None,
+            gid_index: None,
+            mtu: None,
+            sl: None,
+            tclass: None,
+            pkey: None,
+            ack_timeout: None,
+            retry_count: None,
+            rdma_cm: false,
             sysfs,
         }
+    }
+
+    pub fn devices(&self) -> DeviceList {
+        DeviceList::joined(&self.device)
     }
 
     pub fn overrides(&self) -> VerbsOptions {
@@ -132,6 +145,8 @@ impl AdapterFlags {
         options.service_level = self.sl.unwrap_or(0);
         options.traffic_class = self.tclass.unwrap_or(0);
         options.partition_key = self.pkey;
+        options.ack_timeout = self.ack_timeout;
+        options.retry_count = self.retry_count;
         options.gpu_direct = self.gpu_direct;
         options.rdma_cm = self.rdma_cm;
         options.sysfs = Some(self.sysfs.clone());
@@ -143,6 +158,7 @@ impl AdapterFlags {
         let Self { device, gid_index, mtu, sl, tclass, pkey, gpu_direct, .. } = self;
         !device.is_empty()
             || gid_index.or(*sl).or(*tclass).is_some()
+            || self.ack_timeout.or(self.retry_count).is_some()
             || mtu.is_some()
             || pkey.is_some()
             || gpu_direct.is_some()

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod common;
+mod devices;
 mod effort;
 pub mod suite;
 mod sweep;
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
 pub use self::common::{AdapterFlags, JobFlags, OutputFlags, TransportChoice};
+pub use self::devices::DeviceList;
 pub use self::effort::EffortFlags;
 pub use self::sweep::Sweep;
 use crate::plan::Test;

@@ -245,6 +245,20 @@ pub struct Device {
     pub port: Option<u8>,
 }
 
+impl Device {
+    /// The name that users know, which has no number for a device's first port.
+    pub fn short_name(&self) -> String {
+        if self.port == Some(1) { self.name.clone() } else { self.to_string() }
+    }
+}
+
+impl std::fmt::Display for Device {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name)?;
+        self.port.iter().try_for_each(|port| write!(f, ":{port}"))
+    }
+}
+
 impl FromStr for Device {
     type Err = String;
 

@@ -1,28 +1,29 @@
 //! Rank 0's work: turning benchmarks into rows, and giving each rank its part in them.
 
 mod measure;
+mod pairs;
 mod row;
+pub mod shares;
 mod skipped;
 
-use railgauge_transfer::{Error, ErrorKind, Job, Result, Shm, Transport};
+use railgauge_transfer::{Job, Result};
 use serde::{Deserialize, Serialize};
 
 pub use self::measure::measure_row;
+use self::pairs::PairRun;
 pub use self::skipped::Skipped;
 use crate::bench::Task;
-use crate::ceiling::{self, Judge};
 use crate::cli::Invocation;
-use crate::cli::suite::{Benchmark, Suite};
-use crate::counters::{self, Counters};
-use crate::plan::{Case, Pinning, Shape};
-use crate::report::{Progress, Reporter};
-use crate::results::Row;
-use crate::site::{Site, Station};
-use crate::{coll, nicmem};
+use crate::cli::suite::Suite;
+use crate::cli::values::Device;
+use crate::counters::Baseline;
+use crate::plan::Pinning;
+use crate::report::Reporter;
+use crate::site::{self, Needs, Site, Station};
+use crate::{ceiling, coll, nicmem};
 
 /// Keeps a copy of the results, and writes it if rank 0 is lost.
 pub const DEPUTY: usize = 1;
-const MOST_ROWS: usize = 100_000;
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
@@ -36,10 +37,10 @@ pub enum Order {
         news: Option<String>,
     },
     Collectives(Box<coll::Task>),
-    /// For the port's counters.
-    Count {
-        reads: bool,
-    },
+    /// Read the counters of these ports.
+    Count(Vec<Device>),
+    /// Take the rails of another pass, and keep them until the next `End`.
+    Pass,
     End {
         status: u8,
     },
@@ -48,7 +49,7 @@ pub enum Order {
 pub fn direct(
     job: &mut Job,
     invocation: &Invocation,
-    (site, station): (&Site, &Station),
+    (site, station, needs): (&mut Site, &Station, Needs),
     (suite, mut keepers): (&Suite, coll::Keepers),
     reporter: &mut Reporter,
 ) -> Result<()> {
@@ -62,8 +63,8 @@ pub fn direct(
         .for_each(|finding| reporter.add_finding(finding));
 
     let mut skipped = Skipped::default();
-    let pairs = schedule(site, &suite.pairs, &mut skipped)?;
-    ceiling::check_threshold(pairs.iter().map(|(case, _)| case))?;
+    let pair_rows = pairs::schedule(site, &suite.pairs, &mut skipped)?;
+    ceiling::check_threshold(pair_rows.iter().map(|(case, _)| case))?;
     let venue = coll::Venue {
         site,
         paths: coll::paths(invocation.adapter.transport, station.verbs.is_some()),
@@ -77,91 +78,44 @@ pub fn direct(
         .iter()
         .map(|benchmark| venue.session(benchmark, &mut skipped))
         .collect::<Result<Vec<_>>>()?;
-    let rows = pairs.len()
+    let rows = site.passes * (pair_rows.len() + pairs::to_reverse(site, &pair_rows).len())
         + sessions.iter().flat_map(|session| &session.heats).map(|heat| heat.entries.len()).sum::<usize>();
     skipped.findings(rows)?.into_iter().for_each(|finding| reporter.add_finding(finding));
 
     let progress = reporter.start_progress(rows);
-    let (before, mut judge) = (count(job, site, station)?, Judge::new(site));
-    let measured = match &station.verbs {
-        Some(verbs) => measure_pairs(job, verbs, site, &pairs, &mut judge, reporter, &progress),
-        None => measure_pairs(job, &Shm::new(), site, &pairs, &mut judge, reporter, &progress),
-    };
-    let mut desk = coll::Desk {
-        site,
-        station,
-        placement: &everyone,
-        reporter,
-        progress: &progress,
-        keepers: &mut keepers,
-    };
-    let mut sessions = sessions.iter().filter(|session| !session.heats.is_empty());
-    let after = measured
-        .and_then(|()| sessions.try_for_each(|session| desk.lead(job, session)))
-        .and_then(|()| count(job, site, station));
-    // Once the job has failed only this rank's port can be read, and that may well tell why.
-    let counted =
-        counters::findings(site, &before, &after.clone().unwrap_or_else(|_| vec![counters::own(station)]));
-    let low = judge.finish(&counted);
-    counted.into_iter().chain(low).for_each(|finding| reporter.add_finding(finding));
-    after?;
+    let mut run = PairRun { job, reporter, progress: &progress };
+    run.pass(site, station, &pair_rows)?;
+    for pass in (1..site.passes).filter(|_| !pair_rows.is_empty()) {
+        tell_all(run.job, || Order::Pass)?;
+        let (station, site) = site::survey_pass(run.job, &invocation.job, &invocation.adapter, needs, pass)?;
+        let (mut site, mut skipped) = (site.expect("rank 0 has the site"), Skipped::default());
+        let pair_rows = pairs::schedule(&site, &suite.pairs, &mut skipped)?;
+        skipped.warnings().into_iter().for_each(|finding| run.reporter.add_finding(finding));
+        run.pass(&mut site, &station, &pair_rows)?;
+        tell_all(run.job, || Order::End { status: 0 })?;
+    }
+
+    let sessions = Vec::from_iter(sessions.iter().filter(|session| !session.heats.is_empty()));
+    if !sessions.is_empty() {
+        let baseline =
+            Baseline::read(job, site, station, |rank| site.rails.get(rank).cloned().unwrap_or_default())?;
+        let mut desk = coll::Desk {
+            site,
+            station,
+            placement: &everyone,
+            reporter,
+            progress: &progress,
+            keepers: &mut keepers,
+        };
+        let outcome = sessions.into_iter().try_for_each(|session| desk.lead(job, session));
+        let (counted, outcome) = baseline.findings(job, outcome);
+        counted.into_iter().for_each(|finding| reporter.add_finding(finding));
+        outcome?;
+    }
     keepers.finish()?.into_iter().for_each(|finding| reporter.add_finding(finding));
     Ok(())
 }
 
-/// Each port's counters, at the first of its ranks.
-fn count(job: &mut Job, site: &Site, station: &Station) -> Result<Vec<Counters>> {
-    job.scatter(counters::readers(site).into_iter().map(|reads| Order::Count { reads }).collect())?;
-    counters::gather(job, station, true)
-}
-
-fn measure_pairs(
-    job: &mut Job,
-    transport: &impl Transport,
-    site: &Site,
-    rows: &[(Case, Shape)],
-    judge: &mut Judge,
-    reporter: &mut Reporter,
-    progress: &Progress,
-) -> Result<()> {
-    for (case, shape) in rows {
-        progress.start_row(case);
-        let placement = site.place(case.pairs, case.threads, case.target_is_busy(), case.pinning);
-        site.judge(&placement, case.pinning)
-            .chain(site.judge_gpus(site.ends(case)))
-            .for_each(|finding| reporter.add_finding(finding));
-        let mut news = Some(reporter.take_news());
-        let order = |rank, task| Order::Measure { task, news: news.take_if(|_| rank == DEPUTY) };
-        let on_round = |iterations| progress.show_iterations(iterations);
-        let (mut row, mut findings, _) =
-            measure_row(job, transport, site, (case, shape), &placement, order, &on_round)?;
-        findings.extend(judge.assess(case, &placement, &mut row));
-        findings.extend(case.thresholds.judge_pairs(site, case, &row));
-        reporter.add_row(Row::Pair(row.into()), findings)?;
-    }
-    Ok(())
-}
-
-/// The rows that can run here.
-fn schedule(site: &Site, benchmarks: &[Benchmark], skipped: &mut Skipped) -> Result<Vec<(Case, Shape)>> {
-    let mut rows = Vec::new();
-    let max_threads = |pairs, target_is_busy| site.max_threads(pairs, target_is_busy);
-    let cases = benchmarks
-        .iter()
-        .flat_map(|benchmark| benchmark.sweep.cases(benchmark.test, site.pairs.len(), max_threads));
-    for (index, case) in cases.enumerate() {
-        if index == MOST_ROWS {
-            return Err(Error::new(
-                ErrorKind::InvalidInput,
-                format!("could not run more than {MOST_ROWS} rows in one job"),
-            ));
-        }
-        match site.fit(&case) {
-            Ok(shape) => rows.push((case, shape)),
-            Err(reason) => {
-                skipped.add_held(case, reason, case.thresholds.is_any_set() || case.min_share.is_some())
-            }
-        }
-    }
-    Ok(rows)
+pub fn tell_all(job: &mut Job, order: impl Fn() -> Order) -> Result<()> {
+    job.scatter((0..job.size()).map(|_| order()).collect()).map(drop)
 }

@@ -1,5 +1,6 @@
 //! From the ranks' reports to a row of the document.
 
+use super::shares;
 use crate::bench::{StreamReport, Verdict};
 use crate::plan::{Case, Op, Pinning, QpType, Shape, Test};
 use crate::results::{Finding, Link, PairRow, Severity, StreamRecord, TransportName};
@@ -66,6 +67,7 @@ pub fn assemble(
     findings.extend(caveats(case, overlap));
     let (link, ends) = (site.link(case.pairs), reports.iter().flatten());
     let is_verbs = link != Link::SharedMemory;
+    let shares = shares::of_pairs(pairs, &streams);
     let row = PairRow {
         test: case.test,
         op: case.op,
@@ -76,6 +78,8 @@ pub fn assemble(
         peers: pairs.concat(),
         path: site.path,
         link,
+        devices: site.name_devices(pairs.concat()),
+        reversed: None,
         qp_type: case.qp_type,
         qps: case.qps,
         depth: shape.depth,
@@ -108,6 +112,8 @@ pub fn assemble(
         overlap,
         cores: is_pinned.then_some(placement.cores),
         sharing: is_pinned.then_some(placement.sharing),
+        weakest: shares::weakest(site, &shares),
+        rails: shares::of_rails(site, &shares),
         streams,
     };
     (row, findings)

@@ -34,6 +34,11 @@ impl Skipped {
             let error = Error::new(ErrorKind::Unavailable, format!("could not run {row}: {reason}"));
             return Err(reason.remedy().into_iter().fold(error, Error::with_remedy));
         }
+        Ok(self.warnings())
+    }
+
+    /// One for each reason. It is an error if it stopped a row that has a threshold.
+    pub fn warnings(self) -> Vec<Finding> {
         let finding = |(reason, row): &(Error, String)| {
             let others = match self.rows[&reason.to_string()] - 1 {
                 0 => String::new(),
@@ -48,6 +53,6 @@ impl Skipped {
                 ..reason.into()
             }
         };
-        Ok(self.reasons.iter().map(finding).collect())
+        self.reasons.iter().map(finding).collect()
     }
 }

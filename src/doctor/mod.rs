@@ -15,8 +15,8 @@ use railgauge_transfer::{Job, Result};
 
 use self::node::Node;
 pub use self::row::DoctorRow;
-use crate::cli::values::{self, Device};
 use crate::cli::{AdapterFlags, Invocation, OutputFlags};
+use crate::cli::{DeviceList, values};
 use crate::report::{self, Destination, Reporter};
 use crate::results::{Document, Finding, RankRecord, Row, Severity, listed};
 
@@ -25,8 +25,8 @@ use crate::results::{Document, Finding, RankRecord, Row, Severity, listed};
 #[command(next_help_heading = "Adapter")]
 pub struct Flags {
     /// Check only these ports, each of which then has to be active [default: all]
-    #[arg(long, value_name = "NAME[:PORT],...", value_delimiter = ',')]
-    device: Vec<Device>,
+    #[arg(long, value_name = "NAME[:PORT],...")]
+    device: Vec<DeviceList>,
     /// Where to read the layout of cores, adapters and GPUs
     #[arg(long, value_name = "DIR", default_value = "/sys", value_parser = values::sysfs)]
     sysfs: PathBuf,
@@ -42,7 +42,7 @@ impl From<Flags> for AdapterFlags {
 pub fn run(adapter: &AdapterFlags, output: &OutputFlags) -> Result<ExitCode> {
     let out = output.out.as_deref().map(Destination::check).transpose()?;
     let host = nix::unistd::gethostname().unwrap_or_default();
-    let node = Node::read(&host.to_string_lossy(), &adapter.sysfs, &adapter.device)?;
+    let node = Node::read(&host.to_string_lossy(), &adapter.sysfs, &adapter.devices().names)?;
     report::publish(&[Nodes::new(vec![node], None).examine(adapter)], output, out)
 }
 
@@ -58,7 +58,7 @@ pub fn follow(job: &mut Job, invocation: &Invocation) -> Result<()> {
 }
 
 fn gather(job: &mut Job, Invocation { adapter, .. }: &Invocation) -> Result<Vec<Node>> {
-    job.gather(Node::read(job.host(), &adapter.sysfs, &adapter.device)?)
+    job.gather(Node::read(job.host(), &adapter.sysfs, &adapter.devices().names)?)
 }
 
 /// What each rank sees, and the name of its node.
@@ -96,7 +96,7 @@ impl Nodes {
             node.ports.iter().map(move |port| DoctorRow::of_port(&self.names[rank], rank, port))
         });
         document.results = nodes.chain(ports).map(|row| Row::Doctor(row.into())).collect();
-        document.findings = self.own_findings(!adapter.device.is_empty());
+        document.findings = self.own_findings(!adapter.devices().names.is_empty());
         document.findings.extend(peers::check(self));
         document.findings.sort_by_key(|finding| finding.severity);
         document

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::Ipv6Addr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use railgauge_transfer::{Error, Link, Port, Result, Verbs};
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::cli::values::Device;
 use crate::counters::Counters;
 use crate::site::pcie_link::{ConfigSpace, Uplink};
+use crate::site::rails::gpu_folders;
 use crate::site::sysfs::{adapter_folder, names_in, number, port_folder, text};
 use crate::site::wire::Wire;
 use crate::site::{Facts, parse_cpu_list};
@@ -102,7 +103,7 @@ impl Node {
             ports,
             missing,
             verbs_failure: verbs.err(),
-            gpus: gpus(sysfs).map(|folder| Card::read(&folder)).collect(),
+            gpus: gpu_folders(sysfs).map(|folder| Card::read(&folder)).collect(),
         })
     }
 
@@ -124,16 +125,6 @@ fn may_lock_any_memory() -> Option<bool> {
     let status = text("/proc/self/status")?;
     let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"))?;
     Some(u64::from_str_radix(effective.trim(), 16).ok()? >> CAP_IPC_LOCK & 1 == 1)
-}
-
-fn gpus(sysfs: &Path) -> impl Iterator<Item = PathBuf> {
-    const NVIDIA: &str = "0x10de";
-    const DISPLAY: &str = "0x03";
-    let devices = sysfs.join("bus/pci/devices");
-    names_in(&devices).into_iter().map(move |name| devices.join(name)).filter(|folder| {
-        text(folder.join("vendor")).is_some_and(|vendor| vendor == NVIDIA)
-            && text(folder.join("class")).is_some_and(|class| class.starts_with(DISPLAY))
-    })
 }
 
 /// Those of sysfs, and any more that libibverbs has.

@@ -20,7 +20,7 @@ const DEPTH: usize = 32;
 
 pub(super) fn study(lab: &mut Lab) -> Result<()> {
     let flags = &lab.flags.adapter;
-    let devices = if flags.device.is_empty() { adapter::best_ports()? } else { flags.device.clone() };
+    let devices = adapter::named_or_rails(flags);
     // With no active port, opening the default one says why.
     let devices = devices.iter().cloned().map(Some).chain(devices.is_empty().then_some(None));
     let adapters = devices

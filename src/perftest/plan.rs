@@ -7,9 +7,9 @@ use railgauge_transfer::{GpuDirect, Result, Verbs};
 
 use super::flags::{Flags, Tool};
 use crate::cli::values::Device;
-use crate::cli::{AdapterFlags, TransportChoice};
+use crate::cli::{AdapterFlags, DeviceList, TransportChoice};
 use crate::plan::{Case, Direction, Effort, Mem, Pinning, QpType, Test};
-use crate::site::adapter::{best_ports, open_port};
+use crate::site::adapter::{named_or_rails, open_port};
 
 const DEPTH: u16 = 128;
 const SECONDS_BETWEEN_ROWS: u32 = 5;
@@ -25,21 +25,21 @@ impl Flags {
 
     /// `address` is this end's on the way to the other. With -R, it picks the port, as it does in perftest.
     pub fn adapter(&self, address: IpAddr) -> Result<AdapterFlags> {
-        let mut flags = AdapterFlags::plain(Vec::new(), "/sys".into());
+        let unaided = AdapterFlags::plain(Vec::new(), "/sys".into());
         let device = match (&self.ib_dev, self.ib_port) {
             (Some(name), port) => Some(Device { name: name.clone(), port }),
             (None, _) if self.rdma_cm => Verbs::ports()?
                 .into_iter()
                 .map(|port| Device { name: port.device, port: Some(port.number) })
                 .find(|it| {
-                    open_port(&flags, Some(it.clone())).is_ok_and(|it| it.ip_addresses().contains(&address))
+                    open_port(&unaided, Some(it.clone())).is_ok_and(|it| it.ip_addresses().contains(&address))
                 }),
             (None, Some(port)) => {
-                best_ports()?.into_iter().next().map(|it| Device { port: Some(port), ..it })
+                named_or_rails(&unaided).into_iter().next().map(|it| Device { port: Some(port), ..it })
             }
             (None, None) => None,
         };
-        flags.device.extend(device);
+        let mut flags = AdapterFlags::plain(vec![DeviceList::of(device)], unaided.sysfs);
         flags.gpu.extend(self.use_cuda);
         flags.gpu_direct = self.use_cuda_dmabuf.then_some(GpuDirect::DmaBuf);
         (flags.transport, flags.rdma_cm) = (TransportChoice::Verbs, self.rdma_cm);

@@ -9,11 +9,17 @@ pub struct Cell {
     pub title: &'static str,
     width: usize,
     pub text: String,
+    is_remark: bool,
 }
 
 impl Cell {
     pub fn new(title: &'static str, width: usize, text: impl ToString) -> Self {
-        Self { title, width: width.max(title.chars().count()), text: text.to_string() }
+        Self { title, width: width.max(title.chars().count()), text: text.to_string(), is_remark: false }
+    }
+
+    /// A cell that is too long for a column of a terminal, and so gets a line of its own there.
+    pub fn remark(title: &'static str, text: String) -> Self {
+        Self { is_remark: true, ..Self::new(title, 0, text) }
     }
 
     pub fn figure(title: &'static str, value: f64) -> Self {
@@ -113,14 +119,15 @@ fn continuation(earlier: &[&dyn Tabular], row: &dyn Tabular) -> String {
     if row.grid_cell().is_some() {
         return closing;
     }
-    let cells = row.cells();
+    let (remarks, cells): (Vec<_>, Vec<_>) = row.cells().into_iter().partition(|cell| cell.is_remark);
     let line = |text: fn(&Cell) -> &str| {
         let padded = cells.iter().map(|cell| format!("{:>1$}", text(cell), cell.width));
         padded.collect::<Vec<_>>().join(" ") + "\n"
     };
     let opening =
         if goes_on { String::new() } else { format!("\n{}\n{}", row.heading(), line(|cell| cell.title)) };
-    closing + &opening + &line(|cell| &cell.text)
+    let remarks = String::from_iter(remarks.iter().map(|it| format!("{:>24}: {}\n", it.title, it.text)));
+    closing + &opening + &line(|cell| &cell.text) + &remarks
 }
 
 /// The matrix that `rows` end in, if they do. It can only be shown once it is whole.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::figures::Figures;
 pub use self::other::OtherRow;
-pub use self::pair::{PairRow, Sharing, StreamRecord};
+pub use self::pair::{PairRow, RailRecord, Sharing, StreamRecord, WeakestPair};
 pub use self::view::{SETTINGS, View};
 use crate::coll::{CollRow, ModelRow};
 use crate::gpu::GpuRow;

@@ -27,6 +27,11 @@ pub struct PairRow {
     pub peers: Vec<usize>,
     pub path: Path,
     pub link: Link,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<String>,
+    /// Whether the row repeats an earlier one, with initiators and targets swapped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reversed: Option<bool>,
     pub qp_type: QpType,
     pub qps: usize,
     pub depth: usize,
@@ -77,7 +82,39 @@ pub struct PairRow {
     pub cores: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sharing: Option<Sharing>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weakest: Option<WeakestPair>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rails: Vec<RailRecord>,
     pub streams: Vec<StreamRecord>,
+}
+
+/// Of several pairs, the one with the lowest rate, or in a latency row the highest median.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WeakestPair {
+    pub peers: [usize; 2],
+    /// Their hosts and devices.
+    pub ends: String,
+    pub gbit_per_s: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub p50_us: Option<f64>,
+}
+
+/// The pairs of one rail: the sum of their rates, and the highest of their medians.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RailRecord {
+    pub device: String,
+    pub pairs: usize,
+    pub gbit_per_s: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub p50_us: Option<f64>,
+}
+
+impl RailRecord {
+    /// The figure that the row is measured for.
+    pub fn figure(&self) -> f64 {
+        self.p50_us.unwrap_or(self.gbit_per_s)
+    }
 }
 
 /// One initiating thread's share of a row.
@@ -111,7 +148,10 @@ impl Tabular for PairRow {
         parts.extend(self.mtu.map(|mtu| format!("{}, MTU {mtu}", self.qp_type.to_string().to_uppercase())));
         parts.extend((self.srq == Some(true)).then(|| "shared receive queue".into()));
         parts.extend((self.pin != Pinning::Cores).then(|| format!("pin {}", self.pin)));
-        format!("{} {measure} ({})", self.op, parts.join(", "))
+        parts.extend((self.reversed == Some(true)).then(|| "reversed".into()));
+        let devices = Some(self.devices.join(", ")).filter(|names| !names.is_empty());
+        let devices = devices.map(|names| format!(" on {names}")).unwrap_or_default();
+        format!("{} {measure} ({}){devices}", self.op, parts.join(", "))
     }
 
     fn cells(&self) -> Vec<Cell> {
@@ -158,6 +198,16 @@ impl Tabular for PairRow {
             Cell::uncertainty(self.uncertainty_percent, self.steady),
             Cell::verified(self.verified),
         ]);
+        let unit = if self.test == Test::Lat { "µs" } else { "Gb/s" };
+        if let Some(WeakestPair { ends, gbit_per_s, p50_us, .. }) = &self.weakest {
+            let figure = significant(p50_us.unwrap_or(*gbit_per_s));
+            cells.push(Cell::remark("weakest pair", format!("{figure} {unit}, {ends}")));
+        }
+        if self.rails.len() > 1 {
+            let each =
+                self.rails.iter().map(|rail| format!("{} {}", rail.device, significant(rail.figure())));
+            cells.push(Cell::remark("by rail", format!("{} {unit}", Vec::from_iter(each).join(", "))));
+        }
         cells
     }
 

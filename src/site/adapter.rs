@@ -1,13 +1,13 @@
-//! Choosing a rank's adapter.
+//! Opening a rank's adapters, and what rank 0 is told of them.
 
-use std::collections::HashSet;
 use std::path::Path;
 
-use railgauge_transfer::{Result, Verbs};
+use railgauge_transfer::{Error, ErrorKind, Result, Verbs};
 use serde::{Deserialize, Serialize};
 
-use super::host::{Facts, parse_cpu_list};
+use super::host::parse_cpu_list;
 use super::pcie_link::Uplink;
+use super::rails::{CollectiveRails, NodePorts};
 use super::sysfs::adapter_folder;
 use super::wire::Wire;
 use crate::cli::AdapterFlags;
@@ -44,61 +44,49 @@ impl Offer {
     }
 }
 
-/// The device of this rank's `turn`, or else the best ports.
-pub fn candidates(flags: &AdapterFlags, turn: usize) -> Result<Vec<Device>> {
-    match turn.checked_rem(flags.device.len()) {
-        Some(index) => Ok(vec![flags.device[index].clone()]),
-        None => best_ports(),
+/// The devices that the user named, or else this node's compute rails.
+pub fn named_or_rails(flags: &AdapterFlags) -> Vec<Device> {
+    let named = flags.devices().names;
+    if !named.is_empty() {
+        return named;
     }
+    NodePorts::of_verbs(&flags.sysfs).rails().into_iter().map(|port| port.as_device()).collect()
 }
 
-/// A management port that happens to be near must not win over the fabric's.
-pub fn best_ports() -> Result<Vec<Device>> {
-    let ports = Verbs::ports()?;
-    let best = ports.iter().filter(|port| port.is_active && port.link == ports[0].link);
-    let fastest = best.clone().filter_map(|port| port.gbit_per_s).fold(0.0, f64::max);
-    let best = best.filter(|port| port.gbit_per_s.is_none_or(|rate| rate > fastest / 2.0));
-    Ok(best.map(|port| Device { name: port.device.clone(), port: Some(port.number) }).collect())
-}
-
-/// Where a rank stands among its node's ranks and adapters.
+/// A rank's adapters.
 pub struct Station<'a> {
     pub flags: &'a AdapterFlags,
-    pub turn: usize,
-    pub facts: Facts,
     /// None where the data goes through shared memory.
     pub verbs: Option<Verbs>,
+    pub(super) rails: CollectiveRails,
 }
 
 impl Station<'_> {
-    /// Opens the device of this rank's turn, or else the best that is near its cores. If it `spreads`, the ranks
-    /// take those that are equally near in turn.
-    pub fn open(&self, spreads: bool) -> Result<Verbs> {
-        let is_near = |device: &Device| {
-            let near = parse_cpu_list(&near_cpu_list(&self.flags.sysfs, &device.name));
-            self.facts.cpus.iter().any(|cpu| near.contains(&cpu.id))
-        };
-        let (near, far): (Vec<_>, _) = candidates(self.flags, self.turn)?.into_iter().partition(is_near);
-        let best = if near.is_empty() { far } else { near };
-        let turn = if spreads { self.turn % best.len().max(1) } else { 0 };
-        open_port(self.flags, best.into_iter().nth(turn))
-    }
-
     /// For collectives: the node's adapters in the order of the rails, and the index of the rank's own among them.
+    /// A rank whose buffers are on a GPU keeps the adapter that is nearest to that.
     pub fn rails(&self, is_on_gpu: bool) -> Result<(Vec<Verbs>, usize)> {
         let Some(surveyed) = &self.verbs else { return Ok((Vec::new(), 0)) };
-        let own = if is_on_gpu { surveyed.clone() } else { self.open(true)? };
-        let mut devices =
-            if self.flags.device.is_empty() { best_ports()? } else { self.flags.device.clone() };
-        let mut seen = HashSet::new();
-        devices.retain(|device| seen.insert(device.clone()));
-        let port = own.port();
-        let is_own =
-            |device: &Device| device.name == port.device && device.port.is_none_or(|it| it == port.number);
-        let position = devices.iter().position(is_own).unwrap_or(0);
-        let adapters = devices.into_iter().map(|device| open_port(self.flags, Some(device)));
-        Ok((adapters.collect::<Result<_>>()?, position))
+        let near_gpu = self.rails.devices.iter().position(|device| *device == device_of(surveyed));
+        let own = near_gpu.filter(|_| is_on_gpu).unwrap_or(self.rails.own);
+        let adapters = self.rails.devices.iter().map(|device| open_port(self.flags, Some(device.clone())));
+        Ok((adapters.collect::<Result<_>>()?, own))
     }
+}
+
+pub fn device_of(verbs: &Verbs) -> Device {
+    Device { name: verbs.port().device.clone(), port: Some(verbs.port().number) }
+}
+
+/// Opens the rail that rank 0 chose. With none, it says why the node has no rail.
+pub fn open_rail(flags: &AdapterFlags, node: &NodePorts, device: Option<Device>) -> Result<Verbs> {
+    if device.is_none()
+        && let Some(ports) = node.describe_left_out(|_| false)
+    {
+        let error =
+            Error::new(ErrorKind::NoAdapter, format!("has no port that reaches other nodes: {ports}"));
+        return Err(error.with_remedy("`railgauge doctor`; or name a port with --device"));
+    }
+    open_port(flags, device)
 }
 
 /// With no `device`, the library takes the best port, or says why there is none.

@@ -6,11 +6,11 @@ use railgauge_collectives::Paths;
 use railgauge_transfer::{Gpu, GpuDirect, Job, Memory, Result, Transport, Verbs};
 use serde::{Deserialize, Serialize};
 
+use super::Site;
 use super::host::Facts;
 use super::pcie::Slot;
-use super::{Site, adapter};
+use crate::cli::AdapterFlags;
 use crate::cli::values::Device;
-use crate::cli::{AdapterFlags, TransportChoice};
 use crate::plan::Mem;
 use crate::results::{Distance, Finding, GpuRecord, spelled};
 
@@ -34,14 +34,15 @@ struct Choice {
     port: Option<Device>,
 }
 
-/// Collective: this rank's GPU or why it has none, and the port to go with it. `facts` are rank 0's.
+/// Collective: this rank's GPU or why it has none, and the nearest to it of `ports`. `facts` are rank 0's.
 pub fn choose(
     job: &mut Job,
     flags: &AdapterFlags,
     turn: usize,
+    ports: Vec<Device>,
     facts: &[Facts],
 ) -> Result<(Result<Gpu>, Option<Device>)> {
-    let (menu, lack) = match menu(flags, turn) {
+    let (menu, lack) = match menu(flags, turn, ports) {
         Ok(menu) => (menu, None),
         Err(lack) => (Menu::default(), Some(lack)),
     };
@@ -54,7 +55,7 @@ pub fn choose(
     Ok(gpu)
 }
 
-fn menu(flags: &AdapterFlags, turn: usize) -> Result<Menu> {
+fn menu(flags: &AdapterFlags, turn: usize, ports: Vec<Device>) -> Result<Menu> {
     let mut gpus = Gpu::list()?;
     if let Some(ordinal) = turn.checked_rem(flags.gpu.len()).map(|index| flags.gpu[index]) {
         gpus = vec![Gpu::open(ordinal)?.info().clone()];
@@ -64,16 +65,11 @@ fn menu(flags: &AdapterFlags, turn: usize) -> Result<Menu> {
         uuid: info.uuid,
         slot: Slot::of_gpu(&flags.sysfs, &info.pci_address),
     });
-    // What is wrong with the adapters is told when one is opened.
-    let ports = (flags.transport != TransportChoice::Shm).then(|| adapter::candidates(flags, turn).ok());
     let with_slot = |port: Device| {
         let slot = Slot::of_adapter(&flags.sysfs, &port.name);
         (port, slot)
     };
-    Ok(Menu {
-        gpus: gpus.collect(),
-        ports: ports.flatten().unwrap_or_default().into_iter().map(with_slot).collect(),
-    })
+    Ok(Menu { gpus: gpus.collect(), ports: ports.into_iter().map(with_slot).collect() })
 }
 
 /// A GPU of its own matters most to a rank, then a short way to the adapter, then nearness to its cores.

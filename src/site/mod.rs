@@ -8,12 +8,14 @@ mod pairing;
 pub mod pcie;
 pub mod pcie_link;
 mod pinning;
+pub mod rails;
+mod survey;
 pub mod sysfs;
 pub mod wire;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use railgauge_transfer::{Error, ErrorKind, Job, Result, Shm, Verbs};
+use railgauge_transfer::{Error, ErrorKind, Result, Shm};
 
 use self::adapter::Offer;
 pub use self::adapter::Station;
@@ -22,7 +24,8 @@ use self::gpu::GpuOffer;
 pub use self::host::{Facts, parse_cpu_list, pin_to};
 use self::pinning::Demand;
 pub use self::pinning::Placement;
-use crate::cli::{AdapterFlags, JobFlags, TransportChoice};
+pub use self::survey::{Survey, survey, survey_by, survey_pass};
+use crate::cli::values::Device;
 use crate::plan::{Abilities, Case, Mem, Pinning};
 use crate::results::{Finding, Link, Path, RankRecord, Severity, listed};
 
@@ -38,74 +41,13 @@ pub struct Site {
     nic_memory: capacity::NicMemory,
     /// Initiator, then target.
     pub pairs: Vec<[usize; 2]>,
+    /// How many times the pairs run, each time on other rails.
+    pub passes: usize,
+    /// For each rank, the devices that its collectives use.
+    pub rails: Vec<Vec<Device>>,
     pub path: Path,
     pub abilities: Abilities,
     pub findings: Vec<Finding>,
-}
-
-/// This rank's part of the survey.
-pub struct Survey {
-    /// None where the data goes through shared memory.
-    pub verbs: Option<Verbs>,
-
-    /// On rank 0.
-    pub site: Option<Site>,
-}
-
-/// Collective: opens each rank's adapter and GPU, and settles the transport and the pairs. Rank 0's `needs` hold.
-/// Only rank 0 gets the site.
-pub fn survey<'a>(
-    job: &mut Job,
-    ranks: &JobFlags,
-    flags: &'a AdapterFlags,
-    needs: Needs,
-) -> Result<(Station<'a>, Option<Site>)> {
-    let needs = job.broadcast(Some(needs))?;
-    let own = Facts::read(job.host(), &flags.sysfs)?;
-    let facts = job.gather(own.clone())?;
-    let nodes: Vec<_> = match ranks.ranks_per_node {
-        Some(ranks) => (0..facts.len()).map(|rank| rank / ranks as usize).collect(),
-        None => numbered(facts.iter().map(Facts::node)),
-    };
-    let turn = job.scatter(pairing::positions(&nodes))?;
-    let (gpu, port) = needs.gpu.then(|| gpu::choose(job, flags, turn, &facts)).transpose()?.unzip();
-    let station = Station { flags, turn, facts: own, verbs: None };
-    let verbs = (flags.transport != TransportChoice::Shm).then(|| match port.flatten() {
-        None => station.open(needs.spreads),
-        near_gpu => adapter::open_port(flags, near_gpu),
-    });
-    let offer = verbs
-        .as_ref()
-        .map(|verbs| verbs.as_ref().map(|verbs| Offer::new(verbs, &flags.sysfs)).map_err(Error::clone));
-    // Without an adapter, `auto` falls back to shared memory. That is for rank 0 to decide.
-    if let Some(Err(error)) = &offer {
-        let may_do_without = flags.transport == TransportChoice::Auto && !flags.configures_adapter();
-        if !may_do_without || !matches!(error.kind(), ErrorKind::NoAdapter | ErrorKind::PortDown) {
-            return Err(error.clone());
-        }
-    }
-    let offers = job.gather(offer)?;
-    let mut site = (job.rank() == 0)
-        .then(|| Site::new(facts, &nodes, offers.into_iter().flatten().collect()))
-        .transpose()?;
-    let uses_verbs = job.broadcast(site.as_ref().map(|site| !site.adapters.is_empty()))?;
-    let verbs = verbs.and_then(Result::ok).filter(|_| uses_verbs);
-    let offer = gpu.map(|gpu| GpuOffer::new(gpu?, verbs.as_ref(), flags));
-    let gpus = offer.map(|offer| job.gather(offer)).transpose()?;
-    let nic_memory = verbs
-        .as_ref()
-        .filter(|_| needs.nic)
-        .map(|verbs| capacity::survey_nic_memory(job, site.as_ref(), verbs))
-        .transpose()?;
-    if let Some(site) = &mut site {
-        (site.gpus, site.nic_memory) = (gpus.unwrap_or_default(), nic_memory.unwrap_or_default());
-    }
-    Ok((Station { verbs, ..station }, site))
-}
-
-/// As [`survey`], for a command that needs only the rank's own adapter.
-pub fn survey_by(job: &mut Job, ranks: &JobFlags, flags: &AdapterFlags, needs: Needs) -> Result<Survey> {
-    survey(job, ranks, flags, needs).map(|(station, site)| Survey { verbs: station.verbs, site })
 }
 
 /// Numbers the distinct values in the order in which they first appear.
@@ -165,6 +107,8 @@ impl Site {
             gpus: Vec::new(),
             nic_memory: HashMap::new(),
             pairs,
+            passes: 1,
+            rails: Vec::new(),
             path: if crosses_nodes { Path::InterNode } else { Path::IntraNode },
             abilities: abilities.unwrap_or_else(|| Abilities::of(&Shm::new())),
             findings,
@@ -201,6 +145,27 @@ impl Site {
     pub fn port_of(&self, rank: usize) -> Option<(&str, &str, u8)> {
         let record = &self.adapters.get(rank)?.record;
         Some((&self.facts[rank].machine, &record.device, record.port))
+    }
+
+    /// The rank's own port. None on shared memory.
+    pub fn device_of(&self, rank: usize) -> Option<Device> {
+        self.port_of(rank).map(|(_, name, port)| Device { name: name.into(), port: Some(port) })
+    }
+
+    /// The distinct devices of these ranks.
+    pub fn name_devices(&self, ranks: impl IntoIterator<Item = usize>) -> Vec<String> {
+        let mut seen = HashSet::new();
+        let names = ranks.into_iter().filter_map(|rank| Some(self.device_of(rank)?.short_name()));
+        names.filter(|name| seen.insert(name.clone())).collect()
+    }
+
+    /// Such as `gpu01:mlx5_0 to gpu02:mlx5_0`.
+    pub fn name_pair(&self, pair: [usize; 2]) -> String {
+        let name = |rank: usize| match self.device_of(rank) {
+            Some(device) => format!("{}:{}", self.facts[rank].host, device.short_name()),
+            None => name_ranks(&[rank], &self.facts),
+        };
+        pair.map(name).join(" to ")
     }
 
     pub fn name_port(&self, rank: usize) -> String {

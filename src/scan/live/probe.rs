@@ -88,11 +88,7 @@ impl Probe {
     pub fn open(job: &mut Job, flags: &AdapterFlags) -> Result<(Self, Vec<Result<Equipment>>)> {
         job.outlive_losses();
         let facts = Facts::read(job.host(), &flags.sysfs)?;
-        let devices = if flags.device.is_empty() {
-            adapter::best_ports().unwrap_or_default()
-        } else {
-            flags.device.clone()
-        };
+        let devices = adapter::named_or_rails(flags);
         // With none, opening the default says why.
         let devices = if devices.is_empty() { vec![None] } else { devices.into_iter().map(Some).collect() };
         let wanted = devices.into_iter().filter(|_| flags.transport != TransportChoice::Shm);
@@ -124,8 +120,9 @@ impl Probe {
         match order {
             Order::Rest => Ok(Answer::Done),
             Order::Count(adapter) => {
-                let counters =
-                    self.adapters[adapter].as_ref().map(|(verbs, _)| Counters::of(&self.sysfs, verbs.port()));
+                let counters = self.adapters[adapter]
+                    .as_ref()
+                    .map(|(verbs, _)| Counters::of_each(&self.sysfs, &[adapter::device_of(verbs)]).remove(0));
                 Ok(Answer::Counters(counters.unwrap_or_default()))
             }
             Order::Open { adapter, payload: (seed, len), pairs } => {

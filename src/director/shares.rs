@@ -1,0 +1,59 @@
+//! Each pair's and each rail's share of a row, which its total would hide.
+
+use std::collections::HashMap;
+
+use crate::results::{RailRecord, StreamRecord, WeakestPair};
+use crate::site::Site;
+
+/// The streams of one pair together.
+pub struct PairShare {
+    /// Initiator, then target.
+    pub peers: [usize; 2],
+    pub gbit_per_s: f64,
+    /// The highest median of its streams.
+    pub p50_us: Option<f64>,
+}
+
+pub fn of_pairs(pairs: &[[usize; 2]], streams: &[StreamRecord]) -> Vec<PairShare> {
+    let mut by_sender = HashMap::<_, Vec<_>>::new();
+    streams.iter().for_each(|stream| by_sender.entry(stream.peers[0]).or_default().push(stream));
+    let share = |&peers: &[usize; 2]| {
+        let streams = peers.iter().filter_map(|rank| by_sender.get(rank)).flatten();
+        PairShare {
+            peers,
+            gbit_per_s: streams.clone().map(|stream| stream.gbit_per_s).sum(),
+            p50_us: streams.filter_map(|stream| Some(stream.latency_us?.p50)).reduce(f64::max),
+        }
+    };
+    pairs.iter().map(share).collect()
+}
+
+/// None where there is just one pair.
+pub fn weakest(site: &Site, shares: &[PairShare]) -> Option<WeakestPair> {
+    let badness = |share: &PairShare| share.p50_us.unwrap_or(-share.gbit_per_s);
+    let worst =
+        shares.iter().max_by(|a, b| badness(a).total_cmp(&badness(b))).filter(|_| shares.len() > 1)?;
+    Some(WeakestPair {
+        peers: worst.peers,
+        ends: site.name_pair(worst.peers),
+        gbit_per_s: worst.gbit_per_s,
+        p50_us: worst.p50_us,
+    })
+}
+
+/// A rail is named for its initiators' device. Shared memory has none.
+pub fn of_rails(site: &Site, shares: &[PairShare]) -> Vec<RailRecord> {
+    let mut rails = Vec::<RailRecord>::new();
+    for share in shares {
+        let Some(device) = site.device_of(share.peers[0]).map(|it| it.short_name()) else { continue };
+        let index = rails.iter().position(|rail| rail.device == device).unwrap_or_else(|| {
+            rails.push(RailRecord { device, pairs: 0, gbit_per_s: 0.0, p50_us: None });
+            rails.len() - 1
+        });
+        let rail = &mut rails[index];
+        rail.pairs += 1;
+        rail.gbit_per_s += share.gbit_per_s;
+        rail.p50_us = rail.p50_us.into_iter().chain(share.p50_us).reduce(f64::max);
+    }
+    rails
+}
