@@ -9,6 +9,8 @@ pub(super) enum Channel {
     Local,
     Pmi,
     Pmix,
+    /// `srun --mpi=pmix`.
+    SlurmPmix,
     /// Plain `srun` has none.
     Slurm,
 }
@@ -57,7 +59,7 @@ impl Launcher {
         } else if has("SLURM_STEP_NUM_TASKS") && number("SLURM_STEP_NUM_TASKS")? > 1 {
             // A step of one task is a shell, or a script that is to start its own ranks.
             let channel = match (has("PMIX_NAMESPACE"), has("PMI_FD")) {
-                (true, _) => Channel::Pmix,
+                (true, _) => Channel::SlurmPmix,
                 (_, true) => Channel::Pmi,
                 _ => Channel::Slurm,
             };

@@ -95,7 +95,10 @@ fn through_launcher(launcher: &Launcher, timeout: Duration) -> Result<(Place, St
         _ if super::mpi::connect(launcher)? => invite(launcher, super::mpi::share),
         Channel::Pmi => in_time(pmi::share),
         Channel::Pmix => in_time(pmix::share),
-        Channel::Slurm => Ok((slurm::meeting_place(launcher)?, launcher.identity.clone())),
+        Channel::SlurmPmix if pmix::is_available() => in_time(pmix::share),
+        Channel::Slurm | Channel::SlurmPmix => {
+            Ok((slurm::meeting_place(launcher)?, launcher.identity.clone()))
+        }
     }
 }
 

@@ -41,6 +41,13 @@ struct Client {
     prefix: &'static str,
 }
 
+/// Slurm often loads libpmix from a folder off the loader's path, and only root can see which, since the step daemon
+/// is root's. The tasks then meet as those of a plain `srun` do.
+pub(super) fn is_available() -> bool {
+    // It stays loaded, as in `share`.
+    Client::load().map(std::mem::forget).is_some()
+}
+
 /// Returns rank 0's `word` on every rank.
 pub(super) fn share(word: Option<String>) -> Result<String> {
     let client = Client::load().ok_or_else(|| {
