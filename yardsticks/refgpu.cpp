@@ -2,7 +2,8 @@
 //
 // The CPU faults on its device pointers. Their bytes lie in a memfd, which refwire can register as a dma-buf
 // or through refwire_peer_memory. A stream's work runs only when someone waits for it or has asked twice, so
-// a missing wait shows. A call fails without a current context, and IPC fails within one process.
+// a missing wait shows. A call fails without a current context, and IPC fails within one process. Freeing
+// memory that another process has open by IPC, which CUDA leaves undefined, ends the process.
 #include <array>
 #include <cstdint>
 #include <cstdio>
@@ -16,6 +17,7 @@
 #include <mutex>
 #include <sstream>
 #include <string>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 #include <vector>
@@ -72,6 +74,7 @@ static Status unmap(uint64_t address, bool imported) {
   auto found = allocations.find(address);
   if (found == allocations.end() || found->second.imported != imported) return INVALID_VALUE;
   Allocation &a = found->second;
+  if (!imported && flock(a.file, LOCK_EX | LOCK_NB)) fputs("refgpu: freed memory that a peer has open by IPC\n", stderr), abort();
   if (!imported) tell_refwire(address, nullptr, 0);
   munmap(a.bytes, a.length), munmap((void *)address, a.length + 4096), close(a.file);
   allocations.erase(found);
@@ -162,12 +165,15 @@ Status cuPointerGetAttribute(unsigned *value, int attribute, uint64_t address) {
 }
 
 // A memfd has no window onto a part of itself, so only a range from an allocation's first page can be exported.
-Status cuMemGetHandleForAddressRange(int *file, uint64_t address, size_t length, int, uint64_t) {
+Status cuMemGetHandleForAddressRange(int *file, uint64_t address, size_t length, int, uint64_t through_pcie) {
   ENTER();
   auto *found = find(address, length);
   if (dma_buf_is("no") || dma_buf_is("refused")) return NOT_SUPPORTED;
   if (!found || found->second.imported || address != found->first || length % 4096) return INVALID_VALUE;
-  return *file = dup(found->second.file), OK;
+  if (through_pcie && setting("REFGPU_VERSION", 12080) < 12080) return INVALID_VALUE;
+  // O_APPEND lets refwire tell the two kinds apart.
+  *file = open(("/proc/self/fd/" + std::to_string(found->second.file)).c_str(), O_RDWR | (through_pcie ? O_APPEND : 0));
+  return OK;
 }
 
 Status cuIpcGetMemHandle(Handle *handle, uint64_t address) {
@@ -182,7 +188,7 @@ Status cuIpcOpenMemHandle_v2(uint64_t *address, Handle handle, unsigned) {
   if (handle.process == getpid()) return INVALID_CONTEXT;
   if (handle.gpu != visible[context - 1] && setting("REFGPU_NO_PEERS")) return PEER_ACCESS_UNSUPPORTED;
   int file = open(("/proc/" + std::to_string(handle.process) + "/fd/" + std::to_string(handle.file)).c_str(), O_RDWR | O_CLOEXEC);
-  return file < 0 ? INVALID_HANDLE : (*address = map(file, handle.length, handle.gpu, true), OK);
+  return file < 0 || flock(file, LOCK_SH | LOCK_NB) ? INVALID_HANDLE : (*address = map(file, handle.length, handle.gpu, true), OK);
 }
 Status cuIpcCloseMemHandle(uint64_t address) { ENTER(); return unmap(address, true); }
 

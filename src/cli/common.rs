@@ -81,7 +81,7 @@ pub struct AdapterFlags {
     /// [default: for each rank one of its own, as near as can be to an adapter and to its cores]
     #[arg(long, value_name = "N,...", value_delimiter = ',', value_parser = values::gpu_ordinal)]
     pub gpu: Vec<usize>,
-    /// Register GPU memory only by dma-buf, or only by peermem [default: the first that works]
+    /// Register GPU memory in one way only: data-direct, dma-buf or peermem [default: the first that works]
     #[arg(long, value_name = "METHOD", value_parser = values::gpu_direct)]
     pub gpu_direct: Option<GpuDirect>,
     /// This host's GID [default: the best match for the peer's]

@@ -185,7 +185,8 @@ pub fn gpu_direct(text: &str) -> Result<GpuDirect, String> {
     match text.trim().to_lowercase().replace(['-', '_'], "").as_str() {
         "dmabuf" => Ok(GpuDirect::DmaBuf),
         "peermem" | "nvidiapeermem" => Ok(GpuDirect::Peermem),
-        _ => Err("the methods are dma-buf and peermem".into()),
+        "datadirect" => Ok(GpuDirect::DataDirect),
+        _ => Err("the methods are dma-buf, peermem and data-direct".into()),
     }
 }
 

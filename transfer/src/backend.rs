@@ -59,12 +59,15 @@ pub trait Sender: Send {
     ///
     /// # Safety
     /// This sender compiled `chain`. The chain and its region stay alive and in place, and no reference
-    /// to bytes that it changes exists, until `poll` has returned `serial` or more, or the sender and its
+    /// to bytes that it changes exists, until `serial` or a later one has completed, or the sender and its
     /// own receiver are dropped. That holds after an error too.
     unsafe fn post(&mut self, chain: &mut Self::Chain, serial: u64, signalled: bool) -> Result<()>;
 
     /// The serial of the last signalled chain that has completed.
     fn poll(&mut self) -> Result<u64>;
+
+    /// The same serial without polling. After an error it tells which chains completed before that.
+    fn completed(&self) -> u64;
 }
 
 pub trait Receiver: Send {

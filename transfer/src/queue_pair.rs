@@ -115,7 +115,8 @@ pub(crate) fn check_depth(queue: &str, depth: usize, most: usize) -> Result<()> 
 
 /// One end of a connection. Batches complete in the order in which they were posted.
 ///
-/// After a failed request the pair keeps what is in flight, and frees it when it is dropped.
+/// After a failed request the pair gives back the batches that had completed, and then the error. It keeps the rest,
+/// and frees them when it is dropped.
 pub struct QueuePair<T: Transport> {
     // These two drop first: the queues must be gone before the memory below them is freed.
     sender: T::Sender,
@@ -255,6 +256,17 @@ impl<T: Transport> QueuePair<T> {
         self.failure.get_or_insert(error).clone()
     }
 
+    /// The next batch that completed before the failure, or else the failure. The pair gains no room from it.
+    #[cold]
+    fn drain(&mut self, failure: Error) -> Result<Option<Batch<T>>> {
+        if self.returned == self.sender.completed() {
+            return Err(failure);
+        }
+        self.returned += 1;
+        self.completed = self.returned;
+        Ok(self.in_flight.pop_front())
+    }
+
     /// Gives back the oldest batch, if it has completed.
     ///
     /// # Errors
@@ -263,9 +275,15 @@ impl<T: Transport> QueuePair<T> {
     pub fn poll(&mut self) -> Result<Option<Batch<T>>> {
         if self.returned == self.completed {
             if let Some(failure) = &self.failure {
-                return Err(failure.clone());
+                return self.drain(failure.clone());
             }
-            self.completed = self.sender.poll().map_err(|error| self.fail(error))?;
+            match self.sender.poll() {
+                Ok(serial) => self.completed = serial,
+                Err(error) => {
+                    let failure = self.fail(error);
+                    return self.drain(failure);
+                }
+            }
             if self.returned == self.completed {
                 return Ok(None);
             }
@@ -323,8 +341,12 @@ impl<T: Transport> QueuePair<T> {
     /// As for [`poll_receive`](Self::poll_receive), or the pair's [`Watch`](crate::Watch) ends the wait.
     pub fn wait_receive(&mut self) -> Result<Received> {
         self.spin("a message", |pair| {
-            pair.drive()?;
-            pair.poll_receive()
+            let sending = pair.drive();
+            // A message that has arrived is given back even if a send has just failed.
+            match pair.poll_receive() {
+                Ok(Some(received)) => Ok(Some(received)),
+                nothing => sending.and(nothing),
+            }
         })
     }
 

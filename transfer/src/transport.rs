@@ -2,7 +2,9 @@
 
 use crate::backend::Backend;
 use crate::memory::Storage;
-use crate::{Buffer, Memory, QueuePairOptions, Result, SharedReceiveQueue, Unconnected, Window};
+use crate::{
+    Buffer, Memory, QueuePairOptions, QueuePairType, Result, SharedReceiveQueue, Unconnected, Window,
+};
 
 /// The most that a transport can do.
 #[derive(Clone, Copy, Debug)]
@@ -12,7 +14,7 @@ pub struct Limits {
     pub message: usize,
     /// Bytes in one datagram; 0 where there are none.
     pub datagram: usize,
-    /// Entries in a send or receive queue.
+    /// Entries in a send or receive queue. A send queue may [hold fewer requests](Self::send_depth).
     pub queue_depth: usize,
     /// Entries in a shared receive queue; 0 where there are none.
     pub shared_receive_depth: usize,
@@ -22,6 +24,20 @@ pub struct Limits {
     pub pieces: usize,
     /// Bytes of [`Memory::Nic`], for all processes together; 0 where there is none.
     pub nic_memory: usize,
+    pub(crate) counts_send_blocks: bool,
+}
+
+impl Limits {
+    /// Requests in a send queue of this `kind`, each with up to `pieces` ranges. On ConnectX one request takes several
+    /// entries, and more still with inline data, so a queue this deep may have no room for that.
+    #[doc(alias = "max_qp_wr")]
+    pub fn send_depth(&self, kind: QueuePairType, pieces: usize) -> usize {
+        if self.counts_send_blocks {
+            crate::verbs::requests_in(self.queue_depth, kind, pieces)
+        } else {
+            self.queue_depth
+        }
+    }
 }
 
 /// A way to move data: [`Verbs`](crate::Verbs) or [`Shm`](crate::Shm). Clones share their memory and device.
@@ -70,7 +86,8 @@ pub trait Transport: Backend + Clone + Send + Sync + 'static {
     ///
     /// # Safety
     /// The bytes stay allocated and writable until the window, its clones, its attachments and every queue that
-    /// holds one of them are dropped. Meanwhile there is no reference to them, other than atomic ones.
+    /// holds one of them are dropped, and, for GPU memory on shared memory, until the peers have dropped the queue
+    /// pairs and mappings through which they reached it. Meanwhile there is no reference to them, other than atomic ones.
     unsafe fn register(&self, start: *mut u8, len: usize, memory: Memory) -> Result<Window> {
         // SAFETY: the caller's promise.
         self.expose(unsafe { Storage::of_caller(start, len, memory)? }).map(Window::new)

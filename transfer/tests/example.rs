@@ -8,8 +8,8 @@ fn hello_moves_a_buffer_on_both_transports() {
     let built = build.args(["build", "--example", "hello", "--message-format=json"]).output().unwrap();
     let messages = String::from_utf8(built.stdout).unwrap();
     let program = messages.rsplit_once(r#""executable":""#).unwrap().1.split('"').next().unwrap();
-    let refwire = concat!(env!("CARGO_MANIFEST_DIR"), "/../yardsticks/refwire");
-    for prefix in [&["env"][..], &[refwire], &[refwire, "mpirun.mpich", "-np", "2"]] {
+    let refmlx5 = concat!(env!("CARGO_MANIFEST_DIR"), "/../yardsticks/refmlx5/run");
+    for prefix in [&["env"][..], &[refmlx5], &[refmlx5, "mpirun.mpich", "-np", "2"]] {
         let output = Command::new(prefix[0]).args(&prefix[1..]).arg(program).output().unwrap();
         assert!(output.status.success(), "{output:?}");
         assert_eq!(output.stdout, b"rank 1 received hello\n");

@@ -1,6 +1,8 @@
 //! Device memory, and the ways in which an adapter or another process is let into it.
 
+use std::fs::File;
 use std::os::fd::{FromRawFd, OwnedFd};
+use std::sync::{Mutex, PoisonError};
 
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED;
 use cudarc::driver::sys::CUpointer_attribute::*;
@@ -8,6 +10,7 @@ use cudarc::driver::sys::{self, CUpointer_attribute, CUresult};
 use nix::unistd::{SysconfVar, sysconf};
 use serde::{Deserialize, Serialize};
 
+use super::sharing::{self, Allocation};
 use super::{Gpu, attribute, driver, within};
 use crate::error::human;
 use crate::{Error, ErrorKind, Result};
@@ -26,9 +29,24 @@ pub(crate) struct DeviceMemory {
 
 #[derive(Debug)]
 enum Origin {
-    Allocated,
-    Imported { base: u64 },
+    Allocated {
+        exports: Mutex<Vec<File>>,
+    },
+    Imported {
+        base: u64,
+        /// Its lock keeps the owner from freeing the memory.
+        _export: File,
+    },
     Callers,
+}
+
+/// The way by which an adapter reaches the memory of a dma-buf.
+#[derive(Clone, Copy)]
+pub(crate) enum DmaBufPath {
+    /// The driver's choice. On Grace it leads through the CPU.
+    Default = 0,
+    /// `CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE`, from CUDA 12.8.
+    Pcie = 1,
 }
 
 /// What another process needs to map device memory.
@@ -44,6 +62,7 @@ impl DeviceMemory {
     pub(crate) fn allocate(gpu: Gpu, len: usize) -> Result<Self> {
         let whole = len.checked_next_multiple_of(PAGE).filter(|&whole| whole > 0);
         let whole = whole.ok_or_else(|| Error::invalid(format!("could not allocate {len} bytes")))?;
+        sharing::free_closed();
         let mut start = 0;
         // SAFETY: `start` is valid to write.
         gpu.call(format_args!("allocate {}", human(len)), || unsafe {
@@ -53,7 +72,7 @@ impl DeviceMemory {
             Ok(free) => error.with_remedy(format!("smaller or fewer buffers: {} is free", human(free))),
             Err(_) => error,
         })?;
-        let memory = Self { gpu, start, len, origin: Origin::Allocated };
+        let memory = Self { gpu, start, len, origin: Origin::Allocated { exports: Mutex::default() } };
         // SAFETY: the range was just allocated.
         gpu.errand("clear memory", |stream| unsafe { sys::cuMemsetD8Async(start, 0, whole, stream) })?;
         Ok(memory)
@@ -101,7 +120,7 @@ impl DeviceMemory {
     }
 
     /// A dma-buf of the host pages that hold the memory, and its offset in them; or why there is none.
-    pub(crate) fn dma_buf(&self) -> Result<(OwnedFd, u64), String> {
+    pub(crate) fn dma_buf(&self, path: DmaBufPath) -> Result<(OwnedFd, u64), String> {
         if attribute(self.gpu.0.handle, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) == 0 {
             return Err("the GPU or its kernel modules do not export it".into());
         }
@@ -116,7 +135,7 @@ impl DeviceMemory {
                 self.start - offset,
                 len,
                 kind,
-                0,
+                path as u64,
             )
         };
         match within(self.gpu.0.context, export) {
@@ -141,8 +160,16 @@ impl DeviceMemory {
         Ok(Export { handle, offset: self.start - base, len: self.len, uuid: self.gpu.info().uuid })
     }
 
+    /// Puts off freeing the memory for as long as a peer holds a lock on `file`, which publishes its [`Export`].
+    pub(crate) fn keep_while_locked(&self, file: File) {
+        if let Origin::Allocated { exports } = &self.origin {
+            exports.lock().unwrap_or_else(PoisonError::into_inner).push(file);
+        }
+    }
+
     /// Maps another process's memory into `gpu`: by default the one that holds it, if that is visible here.
-    pub(crate) fn import(export: &Export, gpu: Option<Gpu>) -> Result<Self> {
+    /// `locked` is the file that `export` came from.
+    pub(crate) fn import(export: &Export, locked: File, gpu: Option<Gpu>) -> Result<Self> {
         let holder = || Gpu::open(Gpu::list()?.iter().position(|info| info.uuid == export.uuid).unwrap_or(0));
         let (gpu, mut base) = (gpu.map_or_else(holder, Ok)?, 0);
         let reserved =
@@ -157,20 +184,28 @@ impl DeviceMemory {
                  --gpus-per-task hides each rank's GPU from the others; or --transport verbs",
             )
         })?;
-        Ok(Self { gpu, start: base + export.offset, len: export.len, origin: Origin::Imported { base } })
+        Ok(Self {
+            gpu,
+            start: base + export.offset,
+            len: export.len,
+            origin: Origin::Imported { base, _export: locked },
+        })
     }
 }
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
-        // SAFETY: released once, in the way that it was obtained. A failure only leaks it.
-        within(self.gpu.0.context, || unsafe {
-            match self.origin {
-                Origin::Allocated => sys::cuMemFree_v2(self.start),
-                Origin::Imported { base } => sys::cuIpcCloseMemHandle(base),
-                Origin::Callers => CUresult::CUDA_SUCCESS,
+        match &mut self.origin {
+            Origin::Allocated { exports } => {
+                let exports = std::mem::take(exports.get_mut().unwrap_or_else(PoisonError::into_inner));
+                Allocation { gpu: self.gpu, start: self.start, exports }.release();
             }
-        });
+            Origin::Imported { base, .. } => {
+                // SAFETY: closed once, and before its file is unlocked. A failure only leaks it.
+                within(self.gpu.0.context, || unsafe { sys::cuIpcCloseMemHandle(*base) });
+            }
+            Origin::Callers => {}
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod driver;
 mod memory;
+mod sharing;
 mod stream;
 
 use std::collections::HashMap;
@@ -14,7 +15,7 @@ use cudarc::driver::sys::CUdevice_attribute::*;
 use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
 
 use self::driver::check;
-pub(crate) use self::memory::{DeviceMemory, Export, Pin};
+pub(crate) use self::memory::{DeviceMemory, DmaBufPath, Export, Pin};
 pub use self::stream::{GpuStream, Kernel};
 use crate::{Error, ErrorKind, Result};
 
@@ -117,6 +118,7 @@ impl Gpu {
     /// # Errors
     /// The GPU has failed.
     pub fn free_bytes(&self) -> Result<usize> {
+        sharing::free_closed();
         let (mut free, mut total) = (0, 0);
         // SAFETY: both pointers are valid to write.
         self.call("query the memory", || unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) })?;

@@ -30,6 +30,7 @@ pub(crate) enum Key {
 
 #[derive(Debug)]
 pub struct Region {
+    // Drops first, so that no peer can find the storage while that is freed.
     pub(crate) registration: Registration,
     pub(crate) storage: Arc<Storage>,
     domain: u64,

@@ -1,5 +1,6 @@
 //! Bytes of any kind of memory, apart from the transports that they are registered with.
 
+use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, OnceLock};
 
 use super::{Mapping, checked_range, racy_copy};
@@ -129,7 +130,12 @@ impl Storage {
             match self.gpu() {
                 Some(gpu) if len > 0 => return gpu.copy_now(from, to, len),
                 Some(_) => {}
-                None => racy_copy(from, to, len),
+                None => {
+                    // A flag may be read or written with such a copy, and AArch64 reorders plain loads and stores.
+                    fence(Ordering::Release);
+                    racy_copy(from, to, len);
+                    fence(Ordering::Acquire);
+                }
             }
         }
         Ok(())

@@ -18,6 +18,7 @@ pub(super) fn export(storage: &Arc<Storage>, purpose: Purpose) -> Result<Option<
     let (segment, mapping) = Segment::create(handle.len(), storage.memory(), purpose)?;
     // SAFETY: the mapping was just made, with room for the handle.
     unsafe { racy_copy(handle.as_ptr(), mapping.start(), handle.len()) };
+    memory.keep_while_locked(segment.duplicate_file()?);
     let mut exported = EXPORTED.lock().expect("nothing here panics");
     exported.retain(|(_, storage)| storage.strong_count() > 0);
     exported.push((segment.id.nonce, Arc::downgrade(storage)));
@@ -43,5 +44,5 @@ pub(super) fn open(id: SegmentId, gpu: Option<Gpu>) -> Result<Arc<Storage>> {
     pages.read(0, &mut handle)?;
     let export: Export =
         postcard::from_bytes(&handle).map_err(|cause| Error::system("read a peer's GPU handle", cause))?;
-    Ok(Storage::on_gpu(DeviceMemory::import(&export, gpu)?))
+    Ok(Storage::on_gpu(DeviceMemory::import(&export, id.lock()?, gpu)?))
 }

@@ -42,6 +42,8 @@ pub(super) const FAILED: u64 = 4;
 struct Header {
     claims: AtomicU64,
     senders: AtomicU64,
+    /// Set before the inbox has an address. Senders trust this, since safe code can edit an address.
+    is_shared: AtomicU8,
 }
 
 const SLOT_LEN: usize = size_of::<Offer>() + size_of::<Delivery>();
@@ -52,24 +54,28 @@ pub(super) struct Inbox {
     mapping: Mapping,
     /// A power of two.
     slots: usize,
+    is_shared: bool,
 }
 
 impl Inbox {
-    pub(super) fn create(depth: usize) -> Result<(Segment, Self)> {
+    pub(super) fn create(depth: usize, is_shared: bool) -> Result<(Segment, Self)> {
         let slots = depth.next_power_of_two();
         let (segment, mapping) =
             Segment::create(size_of::<Header>() + slots * SLOT_LEN, Memory::Host, Purpose::Inbox)?;
-        Ok((segment, Self { mapping, slots }))
+        let inbox = Self { mapping, slots, is_shared };
+        inbox.header().is_shared.store(is_shared.into(), Ordering::Release);
+        Ok((segment, inbox))
     }
 
-    pub(super) fn open(id: SegmentId, is_shared: bool) -> Result<Self> {
+    pub(super) fn open(id: SegmentId) -> Result<Self> {
         let mapping = id.map()?;
         let slots = mapping.len().saturating_sub(size_of::<Header>()) / SLOT_LEN;
         if id.purpose != Purpose::Inbox || !slots.is_power_of_two() {
             return Err(Error::invalid("could not connect: the address is not a queue pair's"));
         }
-        let inbox = Self { mapping, slots };
-        if inbox.header().senders.fetch_add(1, Ordering::Relaxed) > 0 && !is_shared {
+        let mut inbox = Self { mapping, slots, is_shared: false };
+        inbox.is_shared = inbox.header().is_shared.load(Ordering::Acquire) != 0;
+        if inbox.header().senders.fetch_add(1, Ordering::Relaxed) > 0 && !inbox.is_shared {
             return Err(Error::invalid("could not connect: another queue pair is connected to that address"));
         }
         Ok(inbox)
@@ -79,6 +85,12 @@ impl Inbox {
     fn header(&self) -> &Header {
         // SAFETY: the mapping is page-aligned and starts with the header, and any bits are a valid atomic.
         unsafe { &*self.mapping.start().cast() }
+    }
+
+    /// Whether several senders may claim its receives.
+    #[inline]
+    pub(super) fn is_shared(&self) -> bool {
+        self.is_shared
     }
 
     pub(super) fn slots(&self) -> usize {

@@ -30,7 +30,8 @@ use crate::{
 /// queue holds one file descriptor. A request runs during its post; a send that finds no receive runs
 /// during a later post or poll. The last byte of a write to host memory lands last.
 ///
-/// GPU memory is shared by CUDA IPC, and copied by the GPU. It has no atomics.
+/// GPU memory is shared by CUDA IPC, and copied by the GPU. It has no atomics. If it is dropped while a peer has it
+/// open, it is freed later: when this process next allocates or drops GPU memory after the peer has closed it.
 #[derive(Clone, Debug, Default)]
 pub struct Shm {
     gpu: Option<Gpu>,
@@ -40,7 +41,6 @@ pub struct Shm {
 pub(crate) struct ShmAddress {
     pub(crate) number: u32,
     inbox: SegmentId,
-    inbox_is_shared: bool,
 }
 
 impl Shm {
@@ -95,6 +95,7 @@ impl Transport for Shm {
             atomics: true,
             pieces: depth,
             nic_memory: 0,
+            counts_send_blocks: false,
         }
     }
 
@@ -145,13 +146,13 @@ impl Backend for Shm {
             ));
         }
         if let Some(shared) = shared {
-            return Ok((ShmSender::new(shared.inbox_id(), true, self.gpu), None));
+            return Ok((ShmSender::new(shared.inbox_id(), self.gpu), None));
         }
-        let own = ShmReceiver::new(options.receive_depth)?;
-        Ok((ShmSender::new(own.inbox_id(), false, self.gpu), Some(own)))
+        let own = ShmReceiver::new(options.receive_depth, false)?;
+        Ok((ShmSender::new(own.inbox_id(), self.gpu), Some(own)))
     }
 
     fn create_shared_receiver(&self, depth: usize) -> Result<ShmReceiver> {
-        ShmReceiver::new(depth)
+        ShmReceiver::new(depth, true)
     }
 }

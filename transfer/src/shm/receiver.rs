@@ -30,8 +30,8 @@ pub struct ShmReceiver {
 unsafe impl Send for ShmReceiver {}
 
 impl ShmReceiver {
-    pub(super) fn new(depth: usize) -> Result<Self> {
-        let (segment, inbox) = Inbox::create(depth)?;
+    pub(super) fn new(depth: usize, is_shared: bool) -> Result<Self> {
+        let (segment, inbox) = Inbox::create(depth, is_shared)?;
         let offered =
             vec![Offered { id: 0, start: std::ptr::null_mut(), room: 0, is_on_gpu: false }; inbox.slots()];
         Ok(Self { segment, inbox, offered, offers: 0, arrivals: 0 })

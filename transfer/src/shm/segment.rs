@@ -38,7 +38,7 @@ pub(crate) struct SegmentId {
 #[derive(Debug)]
 pub(crate) struct Segment {
     pub(crate) id: SegmentId,
-    _file: File,
+    file: File,
 }
 
 impl Segment {
@@ -67,7 +67,12 @@ impl Segment {
             .map_err(|cause| Error::system("seal shared memory", cause))?;
         let mapping = Mapping::shared(&file, len, memory)?;
         id.descriptor = file.as_raw_fd();
-        Ok((Self { id, _file: file }, mapping))
+        Ok((Self { id, file }, mapping))
+    }
+
+    /// Another descriptor of the file, by which no peer can find it.
+    pub(super) fn duplicate_file(&self) -> Result<File> {
+        self.file.try_clone().map_err(|cause| Error::system("keep shared memory open", cause))
     }
 }
 
@@ -95,13 +100,26 @@ impl SegmentId {
     }
 
     pub(super) fn map(&self) -> Result<Mapping> {
-        let (file, len) = self.open().map_err(|cause| {
-            let message = format!("could not open the shared memory of process {}: {cause}", self.process);
-            Error::new(ErrorKind::Transfer, message).with_remedy(
-                "keep the peer and its memory alive; run both as one user, on one host and in one container",
-            )
-        })?;
+        let (file, len) = self.open().map_err(|cause| self.unreachable(cause))?;
         Mapping::shared(&file, len, Memory::Host)
+    }
+
+    /// The file with a shared lock on it, which its owner is sure to see before it frees what the file stands for.
+    pub(super) fn lock(&self) -> Result<File> {
+        let lock = || {
+            let (file, _) = self.open()?;
+            file.try_lock_shared()?;
+            // The owner closes this descriptor before it looks for locks.
+            self.is_at(&self.path()).map(|()| file)
+        };
+        lock().map_err(|cause| self.unreachable(cause))
+    }
+
+    fn unreachable(&self, cause: io::Error) -> Error {
+        let message = format!("could not open the shared memory of process {}: {cause}", self.process);
+        Error::new(ErrorKind::Transfer, message).with_remedy(
+            "keep the peer and its memory alive; run both as one user, on one host and in one container",
+        )
     }
 }
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU64, fence};
 
 use super::ShmAddress;
 use super::chain::{Kind, ShmChain, Step};
@@ -46,8 +46,8 @@ pub struct ShmSender {
 unsafe impl Send for ShmSender {}
 
 impl ShmSender {
-    pub(super) fn new(inbox: SegmentId, inbox_is_shared: bool, gpu: Option<Gpu>) -> Self {
-        let address = ShmAddress { number: unique_id() as u32, inbox, inbox_is_shared };
+    pub(super) fn new(inbox: SegmentId, gpu: Option<Gpu>) -> Self {
+        let address = ShmAddress { number: unique_id() as u32, inbox };
         Self {
             engine: Engine::default(),
             gpu,
@@ -93,6 +93,8 @@ impl ShmSender {
                 }
                 Kind::Read => {
                     racy_copy(step.remote, step.local, step.len);
+                    // As on an adapter, a later request sees memory that is at least as new as this read did.
+                    fence(Acquire);
                     return Ok(true);
                 }
                 Kind::GpuWrite(gpu) => {
@@ -130,7 +132,7 @@ impl ShmSender {
     ) -> Result<bool> {
         let Self { peer, segments, engine, gpu, .. } = self;
         let Peer { address, inbox, last_landing } = peer.as_mut().expect("only a connected pair can post");
-        let Some(number) = claim(inbox, address.inbox_is_shared) else { return Ok(false) };
+        let Some(number) = claim(inbox) else { return Ok(false) };
         let (offer, delivery) = (inbox.offer(number), inbox.delivery(number));
         let room = offer.room.load(Relaxed) as usize;
         // SAFETY: each landing place is checked to hold `len` bytes, and is mapped until the next step.
@@ -179,9 +181,9 @@ impl ShmSender {
 }
 
 #[inline]
-fn claim(inbox: &Inbox, is_shared: bool) -> Option<u64> {
+fn claim(inbox: &Inbox) -> Option<u64> {
     let is_offered = |number: u64| inbox.offer(number).turn.load(Acquire) == number + 1;
-    if is_shared {
+    if inbox.is_shared() {
         return inbox
             .claims()
             .fetch_update(AcqRel, Acquire, |number| is_offered(number).then_some(number + 1))
@@ -245,7 +247,7 @@ impl Sender for ShmSender {
         let Place::Shm(address) = &peer.0 else {
             return Err(Error::invalid("could not connect shared memory to a verbs queue pair"));
         };
-        let inbox = Inbox::open(address.inbox, address.inbox_is_shared)?;
+        let inbox = Inbox::open(address.inbox)?;
         self.peer = Some(Peer { address: address.clone(), inbox, last_landing: None });
         Ok(())
     }
@@ -298,5 +300,9 @@ impl Sender for ShmSender {
             self.run_held()?;
         }
         Ok(self.completed)
+    }
+
+    fn completed(&self) -> u64 {
+        self.completed
     }
 }

@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::handles::Domain;
 use super::memory_region::MemoryRegion;
+use super::mlx5;
 use crate::error::human;
-use crate::gpu::DeviceMemory;
+use crate::gpu::{DeviceMemory, DmaBufPath};
 use crate::{Error, ErrorKind, Result};
 
 /// How an adapter is let into GPU memory.
@@ -19,10 +20,13 @@ use crate::{Error, ErrorKind, Result};
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum GpuDirect {
-    /// The kernel's own way, which is tried first.
+    /// The kernel's own way, which is tried before the module.
     DmaBuf,
     /// The module nvidia-peermem.
     Peermem,
+    /// A dma-buf through the separate PCIe function that a ConnectX-8 has beside the GPU, as in GB300. It is tried
+    /// first where the adapter has one, since the other ways lead through the CPU there.
+    DataDirect,
 }
 
 impl fmt::Display for GpuDirect {
@@ -30,6 +34,7 @@ impl fmt::Display for GpuDirect {
         f.pad(match self {
             Self::DmaBuf => "dma-buf",
             Self::Peermem => "nvidia-peermem",
+            Self::DataDirect => "Data Direct",
         })
     }
 }
@@ -56,7 +61,7 @@ impl Obstacle {
         }
         Self::new(
             format!("the adapter's driver refused it ({})", cause.desc()),
-            "look in `dmesg`; turn ACS off on the PCIe switches, and boot with iommu=pt",
+            "look in `dmesg`, and at what `railgauge doctor` says of ACS; on bare metal, boot with iommu=pt",
         )
     }
 }
@@ -74,11 +79,14 @@ pub(super) unsafe fn register(
 ) -> Result<(MemoryRegion, GpuDirect)> {
     memory.synchronise_copies();
     let (mut causes, mut remedies, mut kind) = (Vec::new(), Vec::new(), ErrorKind::Unavailable);
-    for method in [GpuDirect::DmaBuf, GpuDirect::Peermem] {
+    let data_direct = mlx5::data_direct(&domain.context);
+    for method in [GpuDirect::DataDirect, GpuDirect::DmaBuf, GpuDirect::Peermem] {
         // SAFETY: the caller's promise.
         let attempt = unsafe {
             match method {
                 _ if only.is_some_and(|only| only != method) => continue,
+                GpuDirect::DataDirect if only.is_none() && data_direct.is_none() => continue,
+                GpuDirect::DataDirect => by_data_direct(domain, memory, access, data_direct),
                 GpuDirect::DmaBuf => by_dma_buf(domain, memory, access),
                 GpuDirect::Peermem => by_peermem(domain, memory, access, sysfs),
             }
@@ -98,6 +106,41 @@ pub(super) unsafe fn register(
 
 /// # Safety
 /// As for `register`.
+unsafe fn by_data_direct(
+    domain: &Arc<Domain>,
+    memory: &DeviceMemory,
+    access: u32,
+    register: Option<mlx5::RegisterDmaBuf>,
+) -> Result<MemoryRegion, Obstacle> {
+    let register = register.ok_or_else(|| {
+        Obstacle::new(
+            "the adapter has no such function",
+            "a ConnectX-8 that is set up for it, and rdma-core 54 or later",
+        )
+    })?;
+    let (descriptor, offset) = memory
+        .dma_buf(DmaBufPath::Pcie)
+        .map_err(|cause| Obstacle::new(cause, "NVIDIA's open kernel modules, with CUDA 12.8 or later"))?;
+    // The kernel wants such a region to start at a page, so it starts where the dma-buf does.
+    let (start, len) = (memory.start - offset, memory.len + offset as usize);
+    // SAFETY: as in `by_dma_buf`.
+    let registered = unsafe {
+        let raw = register(
+            domain.raw.get(),
+            0,
+            len,
+            start,
+            descriptor.as_raw_fd(),
+            access as i32,
+            mlx5::ACCESS_DATA_DIRECT,
+        );
+        MemoryRegion::adopt(domain, raw)
+    };
+    registered.map_err(Obstacle::refused)
+}
+
+/// # Safety
+/// As for `register`.
 unsafe fn by_dma_buf(
     domain: &Arc<Domain>,
     memory: &DeviceMemory,
@@ -105,7 +148,7 @@ unsafe fn by_dma_buf(
 ) -> Result<MemoryRegion, Obstacle> {
     let register = domain.context.library.ibv_reg_dmabuf_mr;
     let register = register.ok_or_else(|| Obstacle::new("libibverbs lacks it", "rdma-core 34 or later"))?;
-    let (descriptor, offset) = memory.dma_buf().map_err(|cause| {
+    let (descriptor, offset) = memory.dma_buf(DmaBufPath::Default).map_err(|cause| {
         Obstacle::new(cause, "NVIDIA's open kernel modules, a data-centre GPU, and Linux 5.12 or later")
     })?;
     // SAFETY: the caller's promise. The registration holds the dma-buf, so its descriptor may be closed.

@@ -33,6 +33,7 @@ use self::failure::creation_failed;
 pub use self::gpu_direct::GpuDirect;
 use self::handles::{Context, Domain};
 pub(crate) use self::memory_region::MemoryRegion;
+pub(crate) use self::mlx5::requests_in;
 pub(crate) use self::nic_memory::NicMemory;
 pub use self::port::{Link, Port};
 use self::receiver::VerbsReceiver;
@@ -71,7 +72,7 @@ pub struct VerbsOptions {
     /// The only way in which to register GPU memory. Default: the first that works.
     pub gpu_direct: Option<GpuDirect>,
     /// Connect queue pairs through rdma_cm, which then chooses the GIDs, the partition and the path from the ports'
-    /// IP addresses. Both ends need it. RC only.
+    /// IP addresses. Both ends need it. RC only. Two pairs of one `Verbs` are connected directly.
     pub rdma_cm: bool,
     /// Where to look for kernel modules, to explain a failure. Default: `/sys`.
     pub sysfs: Option<PathBuf>,

@@ -148,6 +148,7 @@ fn describe(context: &Context) -> Result<Vec<Port>> {
                 atomics: device.atomic_cap != IBV_ATOMIC_NONE,
                 pieces: device.max_sge as usize,
                 nic_memory: context.query_nic_memory(),
+                counts_send_blocks: super::mlx5::drives(context),
             },
             state: port.state,
         })

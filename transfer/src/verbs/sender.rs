@@ -15,6 +15,7 @@ use crate::address::Place;
 use crate::backend::Sender;
 use crate::error::human;
 use crate::memory::{Key, Region, Registration};
+use crate::queue_pair::check_depth;
 use crate::request::Action;
 use crate::{Address, Error, ErrorKind, QueuePairOptions, QueuePairType, Request, Result, random};
 
@@ -80,7 +81,11 @@ impl VerbsSender {
             received,
             shared: shared.cloned(),
         };
-        let (pair, inline_limit) = create_with_most_inline(&queues, options)?;
+        let (pair, inline_limit) = create_with_most_inline(&queues, options).map_err(|error| {
+            // The provider says no more than "Invalid argument" about a queue that is too deep.
+            let most = adapter.port.limits.send_depth(options.kind, options.pieces);
+            check_depth("send queue", options.send_depth, most).err().unwrap_or(error)
+        })?;
         adapter.route.initialise(&pair, options.kind)?;
         let operations = domain.context.operations();
         Ok(Self {
@@ -212,6 +217,8 @@ impl Sender for VerbsSender {
         let (route, peer) = (&self.adapter.route, verbs_address(address)?);
         match (&self.adapter.manager, &peer.doorway) {
             (None, None) => {}
+            // A port reaches itself with no route, and rdma_cm cannot connect a queue pair to itself.
+            (Some(manager), Some(doorway)) if manager.doorway == *doorway => {}
             (Some(manager), Some(doorway)) => {
                 let (terms, connection) =
                     manager.connect([self.pair.number, peer.number], doorway, self.patience)?;
@@ -328,5 +335,9 @@ impl Sender for VerbsSender {
             }
         }
         Ok(self.completed)
+    }
+
+    fn completed(&self) -> u64 {
+        self.completed
     }
 }

@@ -3,6 +3,7 @@
 mod any_gpu;
 #[path = "../operations/kit.rs"]
 mod kit;
+mod two_processes;
 mod with_adapter;
 #[path = "../operations/yardsticks.rs"]
 #[expect(dead_code, reason = "it serves other tests too")]
@@ -51,30 +52,35 @@ fn every_pairing_moves_exactly_its_bytes(transport: &impl Transport, kinds: &[Me
     }
 }
 
-fn run_on_stand_ins(settings: &[(&str, &str)], tests: &str) {
-    let mut refwire = yardsticks::yardstick("refwire");
-    refwire
-        .envs(settings.iter().copied())
-        .env("REFWIRE_SCATTER", "1")
-        .arg(yardsticks::yardstick("refgpu").get_program());
-    yardsticks::assert_tests_pass(refwire.arg(std::env::current_exe().unwrap()).args([
-        "--ignored",
-        "--test-threads=1",
-        tests,
-    ]));
+/// Runs the ignored `tests` on the stand-in GPU, and on the `adapter` of the yardsticks.
+fn run_on_stand_ins(adapter: &str, settings: &[(&str, &str)], tests: &str) {
+    let mut command = yardsticks::yardstick(adapter);
+    command.envs(settings.iter().copied()).arg(yardsticks::yardstick("refgpu").get_program());
+    command.arg(std::env::current_exe().unwrap()).args(["--ignored", "--test-threads=1", tests]);
+    yardsticks::assert_tests_pass(&mut command);
 }
 
 #[test]
 fn on_the_stand_in_gpu() {
-    run_on_stand_ins(&[], "any_gpu");
+    run_on_stand_ins("refmlx5/run", &[], "any_gpu");
+    run_on_stand_ins("refmlx5/run", &[], "the_owner_frees");
 }
 
 #[test]
 fn by_dma_buf() {
-    run_on_stand_ins(&[], "with_adapter");
+    for doorbell in ["trap", "poll"] {
+        run_on_stand_ins("refmlx5/run", &[("REFMLX5_DOORBELL", doorbell)], "with_adapter");
+    }
+}
+
+/// Only refwire has peer memory and Data Direct.
+#[test]
+fn by_peermem() {
+    let settings = [("REFWIRE_SCATTER", "1"), ("REFGPU_DMABUF", "no"), ("REFGPU_PEERMEM", "1")];
+    run_on_stand_ins("refwire", &settings, "with_adapter");
 }
 
 #[test]
-fn by_peermem() {
-    run_on_stand_ins(&[("REFGPU_DMABUF", "no"), ("REFGPU_PEERMEM", "1")], "with_adapter");
+fn by_data_direct() {
+    run_on_stand_ins("refwire", &[("REFWIRE_SCATTER", "1"), ("REFWIRE_DATA_DIRECT", "1")], "with_adapter");
 }

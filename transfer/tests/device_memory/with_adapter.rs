@@ -1,13 +1,13 @@
 use super::*;
 
 #[test]
-#[ignore = "needs an adapter and a GPU; `by_dma_buf` and `by_peermem` run it"]
+#[ignore = "needs an adapter and a GPU; `by_dma_buf` and its siblings run it"]
 fn the_adapter_moves_every_pairing() {
     every_pairing_moves_exactly_its_bytes(&adapter(), &[Memory::Host, Memory::Pinned(0), GPU, Memory::Nic]);
 }
 
 #[test]
-#[ignore = "needs an adapter and a GPU; `by_dma_buf` and `by_peermem` run it"]
+#[ignore = "needs an adapter and a GPU; `by_dma_buf` and its siblings run it"]
 fn the_callers_gpu_memory_is_registered_at_any_offset() {
     let (transport, start) = (adapter(), any_gpu::callers_memory(1 << 16, false));
     // SAFETY: the memory is never freed.
@@ -15,13 +15,18 @@ fn the_callers_gpu_memory_is_registered_at_any_offset() {
     let (mut near, _far) = pairs(&transport, QueuePairType::Rc);
     run(&mut near, filled(&transport, &pattern(9000)), Request::write(0..9000, window.remote()));
     assert_eq!(contents(&window), pattern(9000));
-    let expected =
-        if std::env::var_os("REFGPU_PEERMEM").is_some() { GpuDirect::Peermem } else { GpuDirect::DmaBuf };
+    let expected = if std::env::var_os("REFGPU_PEERMEM").is_some() {
+        GpuDirect::Peermem
+    } else if std::env::var_os("REFWIRE_DATA_DIRECT").is_some() {
+        GpuDirect::DataDirect
+    } else {
+        GpuDirect::DmaBuf
+    };
     assert_eq!(window.gpu_direct(), Some(expected));
 }
 
 #[test]
-#[ignore = "needs an adapter and a GPU; `by_dma_buf` and `by_peermem` run it"]
+#[ignore = "needs an adapter and a GPU; `by_dma_buf` and its siblings run it"]
 fn a_plain_pair_lands_nothing_outside_the_host() {
     let transport = adapter();
     let (mut near, _far) = pairs(&transport, QueuePairType::Rc);
@@ -38,7 +43,7 @@ fn a_plain_pair_lands_nothing_outside_the_host() {
 }
 
 #[test]
-#[ignore = "needs an adapter and a GPU; `by_dma_buf` and `by_peermem` run it"]
+#[ignore = "needs an adapter and a GPU; `by_dma_buf` and its siblings run it"]
 fn nic_memory_is_copied_off_the_grid_without_touching_its_neighbours() {
     let (window, mut model) = (adapter().window(13, Memory::Nic).unwrap(), vec![0; 13]);
     for (start, end) in (0..=13).flat_map(|start| (start..=13).map(move |end| (start, end))) {
@@ -50,7 +55,7 @@ fn nic_memory_is_copied_off_the_grid_without_touching_its_neighbours() {
 }
 
 #[test]
-#[ignore = "needs an adapter and a GPU; `by_dma_buf` and `by_peermem` run it"]
+#[ignore = "needs an adapter and a GPU; `by_dma_buf` and its siblings run it"]
 fn nic_memory_that_does_not_fit_is_refused_with_what_is_free() {
     let transport = adapter();
     assert_eq!([transport.limits().nic_memory, transport.free_nic_memory()], [128 << 10; 2]);

@@ -157,6 +157,25 @@ pub fn a_message_too_long_for_its_receive_fails_the_pair(transport: &impl Transp
     assert_refused(near.poll(), &error.to_string());
 }
 
+pub fn batches_that_completed_come_back_before_the_error(transport: &impl Transport) {
+    let (mut near, mut far) = pairs(transport, Rc);
+    let batches = [100, 100, 101].map(|len| {
+        far.receive(transport.buffer(100, Memory::Host).unwrap()).unwrap();
+        near.batch(filled(transport, &pattern(len)), [Request::send(0..len)]).unwrap()
+    });
+    // Shared memory fails during the post, and an adapter after it.
+    let posted = batches.map(|batch| near.post(batch).is_ok());
+    assert_eq!(posted[..2], [true, true]);
+    // Once the receiver has seen the failure, one poll of the sender is likely to meet all three completions.
+    assert_eq!([(); 3].map(|()| far.wait_receive().is_ok()), [true, true, false]);
+    for _ in 0..2 {
+        assert_eq!(near.wait().unwrap().memory().to_vec(0..100).unwrap(), pattern(100));
+    }
+    let error = near.wait().err().expect("the third is too long");
+    assert_eq!((error.kind(), near.room()), (ErrorKind::Transfer, 0), "{error}");
+    assert_refused(near.send(filled(transport, b"a")), &error.to_string());
+}
+
 pub fn a_wait_ends_at_its_timeout(transport: &impl Transport) {
     let mut options = QueuePairOptions::default();
     options.watch = Watch::new(Duration::from_millis(20));

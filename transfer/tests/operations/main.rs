@@ -1,8 +1,10 @@
-//! Every operation, on shared memory, on the reference adapter and on Soft-RoCE.
+//! Every operation, on shared memory, on the software ConnectX and on Soft-RoCE.
 
 mod connected;
+mod connectx;
 mod kit;
 mod soft_roce;
+mod unreliable;
 mod yardsticks;
 
 use railgauge_transfer::*;
@@ -15,7 +17,7 @@ macro_rules! on_every_transport {
             $(#[test] fn $scenario() { crate::connected::$scenario(&railgauge_transfer::Shm::new()) })*
         }
         mod any_adapter {
-            $(#[test] #[ignore = "needs an adapter; `on_refwire` and `on_soft_roce` run it"]
+            $(#[test] #[ignore = "needs an adapter; `on_refmlx5` and `on_soft_roce` run it"]
             fn $scenario() { crate::connected::$scenario(&crate::adapter()) })*
         }
     };
@@ -29,6 +31,7 @@ on_every_transport!(
     chains_share_a_source_and_one_completion,
     mistakes_are_refused_before_anything_is_posted,
     a_message_too_long_for_its_receive_fails_the_pair,
+    batches_that_completed_come_back_before_the_error,
     a_wait_ends_at_its_timeout,
     a_write_gathers_its_pieces,
     a_pair_may_be_its_own_peer,
@@ -64,6 +67,21 @@ fn shm_refuses_a_window_that_is_gone_and_a_second_peer() {
 }
 
 #[test]
+fn no_edit_of_an_address_lets_a_second_sender_in() {
+    let pair = || Shm::new().queue_pair(&QueuePairOptions::default()).unwrap();
+    let far = pair();
+    let _first = pair().connect(&far.address()).unwrap();
+    let bytes = postcard::to_stdvec(&far.address()).unwrap();
+    for bit in 0..8 * bytes.len() {
+        let mut edited = bytes.clone();
+        edited[bit / 8] ^= 1 << (bit % 8);
+        if let Ok(address) = postcard::from_bytes::<Address>(&edited) {
+            assert!(pair().connect(&address).is_err(), "{address:?}");
+        }
+    }
+}
+
+#[test]
 fn shm_maps_a_window_and_keeps_its_bytes() {
     let window = Shm::new().window(3, Memory::Host).unwrap();
     let mapped = Shm::new().map(&window.remote()).unwrap();
@@ -74,13 +92,12 @@ fn shm_maps_a_window_and_keeps_its_bytes() {
 }
 
 #[test]
-fn on_refwire() {
-    let mut refwire = yardsticks::yardstick("refwire");
-    yardsticks::assert_tests_pass(refwire.arg(std::env::current_exe().unwrap()).args([
-        "--ignored",
-        "--test-threads=1",
-        "any_adapter",
-    ]));
+fn on_refmlx5() {
+    for doorbell in ["trap", "poll"] {
+        let mut refmlx5 = yardsticks::yardstick("refmlx5/run");
+        refmlx5.env("REFMLX5_DOORBELL", doorbell).arg(std::env::current_exe().unwrap());
+        yardsticks::assert_tests_pass(refmlx5.args(["--ignored", "--test-threads=1", "--skip", "soft_roce"]));
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What only a whole verbs stack has. `on_soft_roce` runs these in its guest.
 
-use QueuePairType::{Rc, Uc, Ud};
+use QueuePairType::Rc;
 use railgauge_transfer::*;
 
 use crate::{adapter, assert_refused, connected, contents, filled, link, options, pairs, pattern, run};
@@ -13,57 +13,13 @@ fn open(set: impl FnOnce(&mut VerbsOptions)) -> Result<Verbs> {
 
 #[test]
 #[ignore = "needs Soft-RoCE"]
-fn unreliable_pairs_send_and_refuse_what_they_lack() {
-    let adapter = adapter();
-    let window = adapter.window(8192, Memory::Host).unwrap();
-    for kind in [Uc, Ud] {
-        connected::sends_and_immediates(&adapter, kind);
-        assert_refused(
-            pairs(&adapter, kind).0.batch(window.clone(), [Request::read(0..8, window.remote())]),
-            "need an RC",
-        );
-    }
-    let (datagrams, _) = pairs(&adapter, Ud);
-    assert_refused(datagrams.batch(window.clone(), [Request::write(0..8, window.remote())]), "can only send");
-    assert_refused(datagrams.batch(window, [Request::send(0..4097)]), "the most on rxe0:1 is 4 KiB");
-}
-
-#[test]
-#[ignore = "needs Soft-RoCE"]
-fn one_datagram_pair_reaches_several_peers() {
-    let adapter = adapter();
-    let [hub, first, second] = [(); 3].map(|()| adapter.queue_pair(&options(Ud)).unwrap());
-    let second_address = second.address();
-    let mut second = second.connect(&hub.address()).unwrap();
-    let (mut hub, mut first) = link(hub, first);
-    let destination = hub.destination(&second_address).unwrap();
-    for pair in [&mut first, &mut second] {
-        pair.receive(adapter.buffer(Ud.header_len() + 1, Memory::Host).unwrap()).unwrap();
-    }
-    let requests = [Request::send(0..1), Request::send(1..2).to(destination)];
-    hub.post(hub.batch(filled(&adapter, b"12"), requests).unwrap()).unwrap();
-    for (pair, expected) in [(&mut first, b"1"), (&mut second, b"2")] {
-        let received = pair.wait_receive().unwrap();
-        assert_eq!(received.memory.unwrap().to_vec(received.payload).unwrap(), expected);
-    }
-}
-
-#[test]
-#[ignore = "needs Soft-RoCE"]
-fn every_type_draws_on_a_shared_receive_queue() {
-    for kind in [Rc, Uc, Ud] {
-        connected::pairs_draw_on_a_shared_receive_queue(&adapter(), kind, 10);
-    }
-}
-
-#[test]
-#[ignore = "needs Soft-RoCE"]
 fn the_port_is_described_and_overrides_are_applied_or_refused() {
     let port = adapter().port().clone();
     assert_eq!(
         (port.to_string(), port.link, port.mtu, port.gbit_per_s),
         ("rxe0:1".into(), Link::SoftRoce, 4096, Some(2.5))
     );
+    assert_eq!((port.has_usable_gid, port.subnet_prefix, port.subnet_manager_lid), (true, None, None));
 
     let tuned = open(|options| {
         (options.mtu, options.gid_index, options.partition_key) = (Some(512), Some(1), Some(0x7fff));
@@ -115,4 +71,12 @@ fn huge_pages_are_used_or_refused_and_never_replaced() {
     assert_eq!(adapter().port().link, Link::SoftRoce, "this is not the guest");
     check(&Shm::new());
     check(&adapter());
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE"]
+fn with_rdma_cm_a_port_reaches_itself() {
+    let adapter = open(|options| options.rdma_cm = true).unwrap();
+    connected::a_pair_may_be_its_own_peer(&adapter);
+    connected::sends_and_immediates_arrive_in_order(&adapter);
 }

@@ -10,10 +10,10 @@ pub fn yardstick(name: &str) -> Command {
     )
 }
 
-/// Runs all the ignored tests in one boot of the Soft-RoCE guest.
+/// Runs the ignored tests, but for those of a module `connectx`, in one boot of the Soft-RoCE guest.
 pub fn run_ignored_on_soft_roce() {
     let program = std::env::current_exe().unwrap();
-    let tests = format!("'{}' --ignored --test-threads 1", program.display());
+    let tests = format!("'{}' --ignored --skip connectx:: --test-threads 1", program.display());
     assert_tests_pass(yardstick("softroce-vm").env("VM_SECONDS", "1200").arg(tests));
 }
 

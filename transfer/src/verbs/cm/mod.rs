@@ -110,7 +110,7 @@ impl Manager {
         Ok(Self { doorway, port: port.clone(), traffic_class, calling: Mutex::new(calling), accepted })
     }
 
-    /// For our queue pair and the peer's, by their `numbers`. The connection lasts as long as the identifier.
+    /// For our queue pair and the peer's, by their `numbers`, at another doorway. The connection lasts as long as the identifier.
     pub fn connect(
         &self,
         numbers: [u32; 2],
@@ -123,12 +123,10 @@ impl Manager {
             Error::new(ErrorKind::Unavailable, message)
                 .with_remedy("check that the two ports' addresses can ping each other")
         };
-        let (terms, id) = match self.doorway.cmp(peer) {
-            std::cmp::Ordering::Less => {
-                self.call(numbers, peer, patience).map(|(terms, id)| (terms, Some(id)))
-            }
-            std::cmp::Ordering::Greater => self.await_call(numbers[0], patience).map(|terms| (terms, None)),
-            std::cmp::Ordering::Equal => Err("both queue pairs are of one open port".into()),
+        let (terms, id) = if self.doorway < *peer {
+            self.call(numbers, peer, patience).map(|(terms, id)| (terms, Some(id)))
+        } else {
+            self.await_call(numbers[0], patience).map(|terms| (terms, None))
         }
         .map_err(failed)?;
         match &terms.device {
