@@ -82,6 +82,13 @@ impl Stock {
         self.case.uses_receives() && (self.side == Side::Target || self.case.echoes())
     }
 
+    /// The bytes that this end asks to have inside each request.
+    fn inline_len(&self) -> usize {
+        let is_in_host = self.source.as_ref().is_none_or(|source| source.memory().is_in_host());
+        let may_inline = !self.case.op.fetches() && is_in_host && self.case.bytes <= self.shape.inline;
+        if may_inline { self.case.bytes } else { 0 }
+    }
+
     fn local(&self) -> LocalMemory {
         self.source.clone().map_or_else(|| self.window().clone().into(), LocalMemory::from)
     }
@@ -125,10 +132,8 @@ impl<T: Transport> UnconnectedEnd<T> {
         options.kind = case.qp_type.into();
         options.send_depth = if stock.posts() { shape.batches * shape.chain } else { 1 };
         options.receive_depth = if stock.receives() && !case.srq { shape.receives } else { 1 };
-        let is_in_host = role.mem(case).is_in_host();
-        let may_inline = !case.op.fetches() && (is_in_host || !stock.posts());
-        options.inline = if case.bytes <= shape.inline && may_inline { case.bytes } else { 0 };
-        options.lands_outside_host = !is_in_host;
+        options.inline = stock.inline_len();
+        options.lands_outside_host = !role.mem(case).is_in_host();
         options.watch = watch.clone();
         let pair = || {
             shared
@@ -216,6 +221,12 @@ pub(super) struct End<T: Transport> {
 }
 
 impl<T: Transport> End<T> {
+    /// Whether the adapter granted less inline data than was asked for. Shared memory has no use for it.
+    pub(super) fn lacks_inline(&self) -> bool {
+        let pair = &self.queues[0].pair;
+        self.stock.posts() && pair.mtu().is_some() && pair.inline_limit() < self.stock.inline_len()
+    }
+
     pub(super) fn receive_queues(&self) -> usize {
         self.receives_posted.len()
     }

@@ -8,8 +8,8 @@ mod conductor;
 mod control;
 mod crew;
 mod end;
+mod fallbacks;
 mod latency;
-
 mod player;
 mod receiving;
 mod sending;
@@ -24,8 +24,9 @@ use serde::{Deserialize, Serialize};
 use self::bandwidth::BandwidthWorker;
 pub use self::conductor::{Conductor, Verdict};
 use self::end::{Card, End, Side, UnconnectedEnd};
+pub use self::fallbacks::Fallbacks;
 use self::latency::LatencyWorker;
-use crate::plan::{Case, Mem, QpType, Shape, Test};
+use crate::plan::{Case, Mem, Op, QpType, Shape, Test};
 use crate::results::human_size;
 use crate::site::pin_to;
 use crate::stats::PackedDistribution;
@@ -48,6 +49,10 @@ impl Task {
     /// Whether this rank's cores have work to do in a round.
     fn is_busy(&self) -> bool {
         self.role.as_ref().is_some_and(|role| role.is_first || self.case.target_is_busy())
+    }
+
+    fn polls_last_byte(&self) -> bool {
+        self.case.echoes() && self.case.op == Op::Write && !self.case.has_immediate()
     }
 
     /// What a wait on the data path is for, should it time out.
@@ -114,6 +119,7 @@ pub struct StreamReport {
     pub latency: Option<PackedDistribution>,
     pub mtu: Option<usize>,
     pub inline_limit: usize,
+    pub fallbacks: Fallbacks,
     /// What arrived wrong here.
     pub fault: Option<String>,
 }
@@ -156,7 +162,16 @@ fn measure_direct<T: Transport>(
     task: &Task,
     conductor: Option<&mut Conductor>,
 ) -> Result<Vec<StreamReport>> {
-    let workers = connect(job, transport, task)?.into_iter().map(|stream| -> Box<dyn Worker<T>> {
+    let mut task = task.clone();
+    let mut streams = connect(job, transport, &task)?;
+    let needs_immediate = task.polls_last_byte() && !all_keep_data_in_order(job, &streams)?;
+    if needs_immediate {
+        drop(streams);
+        task.case.op = Op::WriteImm;
+        streams = connect(job, transport, &task)?;
+    }
+    let task = &task;
+    let workers = streams.into_iter().map(|stream| -> Box<dyn Worker<T>> {
         match task.case.test {
             Test::Lat => Box::new(LatencyWorker::new(stream, task, job.watch())),
             Test::Bw => Box::new(BandwidthWorker::new(stream, task, job.watch())),
@@ -172,18 +187,28 @@ fn measure_direct<T: Transport>(
     for ((mut worker, total), fault) in workers.into_iter().zip(totals).zip(faults) {
         let (latency, Stream { outbound, inbound }) = (worker.latency(), worker.ends());
         let total = outbound.is_some().then_some(total);
-        let pair = &outbound.or(inbound).expect("a stream has a flow").queues[0].pair;
+        let end = outbound.or(inbound).expect("a stream has a flow");
+        let pair = &end.queues[0].pair;
         reports.push(StreamReport {
             total,
             latency,
             mtu: pair.mtu(),
             inline_limit: pair.inline_limit(),
+            fallbacks: Fallbacks { immediate: needs_immediate, no_inline: end.lacks_inline() },
             fault,
         });
         // Destroying a worker's queue pairs can take seconds.
         job.watch().note_progress();
     }
     Ok(reports)
+}
+
+/// Collective. Only a connected queue pair can tell, and all pairs of a row have to be timed alike.
+fn all_keep_data_in_order<T: Transport>(job: &mut Job, streams: &[Stream<End<T>>]) -> Result<bool> {
+    let ends = streams.iter().flat_map(|stream| stream.outbound.iter().chain(&stream.inbound));
+    let own = ends.flat_map(|end| &end.queues).all(|queue| queue.pair.keeps_data_in_order());
+    let all = job.gather(own)?.into_iter().all(|keeps_order| keeps_order);
+    job.broadcast(Some(all))
 }
 
 /// Set-up and checks can take longer than the timeout, so they tell the job of each step, and hear of Ctrl-C.

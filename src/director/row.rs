@@ -1,7 +1,7 @@
 //! From the ranks' reports to a row of the document.
 
 use super::shares;
-use crate::bench::{StreamReport, Verdict};
+use crate::bench::{Fallbacks, StreamReport, Verdict};
 use crate::plan::{Case, Op, Pinning, QpType, Shape, Test};
 use crate::results::{Finding, Link, PairRow, Severity, StreamRecord, TransportName};
 use crate::site::{Placement, Site};
@@ -64,7 +64,8 @@ pub fn assemble(
     let own_seconds = reports.iter().flatten().filter_map(|report| Some(report.total?.seconds));
     let overlap =
         (rates.len() > 1).then(|| (own_seconds.sum::<f64>() / rates.len() as f64 / verdict.seconds).min(1.0));
-    findings.extend(caveats(case, overlap));
+    let fallbacks = Fallbacks::of(reports);
+    findings.extend(caveats(case, overlap).chain(fallbacks.findings()));
     let (link, ends) = (site.link(case.pairs), reports.iter().flatten());
     let is_verbs = link != Link::SharedMemory;
     let shares = shares::of_pairs(pairs, &streams);
@@ -92,7 +93,7 @@ pub fn assemble(
         inline: (is_verbs && !case.op.fetches())
             .then(|| ends.clone().all(|report| report.inline_limit >= case.bytes)),
         chain: (case.test == Test::Bw).then_some(shape.chain),
-        immediate: (case.op == Op::Write && case.has_immediate()).then_some(true),
+        immediate: (case.op == Op::Write && (case.has_immediate() || fallbacks.immediate)).then_some(true),
         chunk_bytes: shape.chunk,
         gpu_access: site.gpu_access(site.ends(case)),
         iterations: streams.iter().map(|stream| stream.iterations).sum::<u64>() / streams.len() as u64,

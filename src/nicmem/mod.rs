@@ -103,8 +103,11 @@ fn fit(site: &Site, transport: &impl Transport, case: &Case) -> Result<()> {
     site.check_memory(on_nic.into_iter().chain(on_host))?;
     let lack = match case.variant {
         Variant::Counter | Variant::Lock if !limits.atomics => "the adapter has no atomics".into(),
-        Variant::Gather if strided::requests(case, &limits) > limits.queue_depth => {
-            format!("a queue holds at most {} requests, too few for so many blocks", limits.queue_depth)
+        Variant::Gather if strided::requests(case, &limits) > strided::max_requests(&limits) => {
+            format!(
+                "a queue holds at most {} requests, too few for so many blocks",
+                strided::max_requests(&limits)
+            )
         }
         _ if case.bytes > limits.message => format!("a message is at most {}", human_size(limits.message)),
         _ => return Ok(()),

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use railgauge_transfer::{Job, Limits, Memory, QueuePair, Request, Result, SharedBuffer, Transport, Window};
+use railgauge_transfer::{
+    Job, Limits, Memory, QueuePair, QueuePairType, Request, Result, SharedBuffer, Transport, Window,
+};
 
 use super::plan::Case;
 use super::trial::Trial;
@@ -29,6 +31,10 @@ fn pieces(limits: &Limits) -> usize {
 /// How many writes it takes to gather the message.
 pub(super) fn requests(case: &Case, limits: &Limits) -> usize {
     case.bytes.div_ceil(block_len(case)).div_ceil(pieces(limits))
+}
+
+pub(super) fn max_requests(limits: &Limits) -> usize {
+    limits.send_depth(QueuePairType::Rc, pieces(limits))
 }
 
 impl<T: Transport> Strided<T> {

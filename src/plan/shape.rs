@@ -28,6 +28,8 @@ pub struct Abilities {
     message: usize,
     datagram: usize,
     queue_depth: usize,
+    connected_send_depth: usize,
+    datagram_send_depth: usize,
     shared_receive_depth: usize,
     atomics: bool,
     uc: bool,
@@ -46,6 +48,8 @@ impl Abilities {
             message: limits.message,
             datagram: limits.datagram,
             queue_depth: limits.queue_depth,
+            connected_send_depth: limits.send_depth(QueuePairType::Rc, 1),
+            datagram_send_depth: limits.send_depth(QueuePairType::Ud, 1),
             shared_receive_depth: limits.shared_receive_depth,
             atomics: limits.atomics,
             uc: has(QueuePairType::Uc),
@@ -58,11 +62,17 @@ impl Abilities {
             message: self.message.min(other.message),
             datagram: self.datagram.min(other.datagram),
             queue_depth: self.queue_depth.min(other.queue_depth),
+            connected_send_depth: self.connected_send_depth.min(other.connected_send_depth),
+            datagram_send_depth: self.datagram_send_depth.min(other.datagram_send_depth),
             shared_receive_depth: self.shared_receive_depth.min(other.shared_receive_depth),
             atomics: self.atomics && other.atomics,
             uc: self.uc && other.uc,
             ud: self.ud && other.ud,
         }
+    }
+
+    fn send_depth(&self, qp_type: QpType) -> usize {
+        if qp_type == QpType::Ud { self.datagram_send_depth } else { self.connected_send_depth }
     }
 
     fn lack(&self, case: &Case) -> Option<String> {
@@ -109,6 +119,7 @@ impl Shape {
         }
         let margin = if case.qp_type == QpType::Ud { CACHE_LINE } else { 0 };
         let stride = margin + case.bytes.next_multiple_of(CACHE_LINE);
+        let send_depth = abilities.send_depth(case.qp_type);
         let (depth, chain, batches, slots, inline);
         if case.test == Test::Lat {
             (depth, chain, inline) = (case.depth.unwrap_or(1), 1, 220);
@@ -119,14 +130,16 @@ impl Shape {
             (depth, chain, batches, slots, inline) = (STAGING_SLOTS, 1, STAGING_SLOTS, 1, 0);
         } else {
             let fitting = 1 << (BYTES_IN_FLIGHT / case.bytes).clamp(4, 256).ilog2();
-            (depth, inline) = (case.depth.unwrap_or(abilities.queue_depth.min(fitting)), 64);
+            (depth, inline) = (case.depth.unwrap_or(send_depth.min(fitting)), 64);
             let longest = case.chain.unwrap_or((BYTES_IN_CHAIN / case.bytes).min(depth / 4).clamp(1, 64));
             chain = (1..=longest.min(depth)).rfind(|&chain| depth.is_multiple_of(chain)).unwrap_or(1);
             let spread = if case.mem.contains(&Mem::Nic) { NIC_LANDING_SPREAD } else { LANDING_SPREAD };
             (batches, slots) = (depth / chain, (spread / stride).clamp(1, depth));
         }
-        if batches * chain > abilities.queue_depth {
-            return Err(format!("a queue holds at most {} requests", abilities.queue_depth));
+        if batches * chain > send_depth {
+            let reserve =
+                if case.test == Test::Lat { ", and lat needs two for each message in flight" } else { "" };
+            return Err(format!("a queue holds at most {send_depth} requests{reserve}"));
         }
         let (sharers, most) =
             if case.srq { (case.qps, abilities.shared_receive_depth) } else { (1, abilities.queue_depth) };
@@ -134,7 +147,8 @@ impl Shape {
         if in_flight > most {
             return Err(format!("a shared receive queue holds at most {most} receives"));
         }
-        let receives = if !case.uses_receives() {
+        // A write that is answered needs them too, should it turn out to need an immediate.
+        let receives = if !case.uses_receives() && !case.echoes() {
             1
         } else if case.test == Test::Lat {
             in_flight

@@ -145,6 +145,7 @@ impl<T: Transport> StagedWorker<T> {
             latency: (self.initiates && self.case.test == Test::Lat).then(|| self.distribution.pack()),
             mtu: pair.and_then(|pair| pair.mtu()),
             inline_limit: 0,
+            fallbacks: Default::default(),
             fault,
         }
     }
