@@ -62,7 +62,9 @@ fn lead(job: &mut Job, invocation: &Invocation) -> Result<u8, ExitCode> {
         status_of(&error)
     };
     let (suite, keepers) = prepare(invocation).map_err(|error| give_up(job, error))?;
-    let mut reporter = Reporter::new(&invocation.output, job.watch()).map_err(|error| give_up(job, error))?;
+    let mut reporter = Reporter::new(&invocation.output, job.watch())
+        .map_err(|error| give_up(job, error))?
+        .with_service(&invocation.adapter);
     let direct = || {
         if let Work::Scan(flags) = &invocation.work {
             return scan::lead(job, invocation, flags, &mut reporter);
@@ -94,7 +96,7 @@ fn lead(job: &mut Job, invocation: &Invocation) -> Result<u8, ExitCode> {
     let failure = direct().err().map(|error| job.fail(error));
     // Wrong data is the worse news, whatever went wrong after it.
     let status = if reporter.has_errors() { WRONG_RESULT } else { 0 };
-    failure.iter().for_each(|error| reporter.add_finding(error.into()));
+    failure.iter().for_each(|error| reporter.add_failure(error.into()));
     reporter.finish().map_err(|error| give_up(job, error))?;
     if let Some(error) = failure {
         return Err(if status == 0 { status_of(&error) } else { status.into() });
@@ -147,7 +149,7 @@ fn follow(job: &mut Job, invocation: &Invocation) -> Result<u8, ExitCode> {
 
 fn serve(job: &mut Job, invocation: &Invocation, backup: &mut Document) -> Result<u8> {
     match invocation.work {
-        Work::Scan(_) => scan::follow(job, invocation)?,
+        Work::Scan(ref flags) => scan::follow(job, invocation, flags, backup)?,
         Work::Doctor => doctor::follow(job, invocation)?,
         _ => return survey_and_obey(job, invocation, backup),
     }

@@ -6,17 +6,25 @@ use nix::sys::signal::{SigEvent, SigevNotify, Signal};
 use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use nix::time::ClockId;
 use railgauge_transfer::{Error, ErrorKind, Result, Watch};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::system_error;
 
-/// Calls `react` on Ctrl-C, and on the signal with which launchers and schedulers end a job.
+/// Calls `react` on Ctrl-C, on the loss of the terminal, and on the signal with which launchers and schedulers end a job.
 pub fn on_interrupt(react: impl Fn() + Send + 'static) -> Result<()> {
-    let mut signals =
-        Signals::new([SIGINT, SIGTERM]).map_err(|cause| system_error("catch signals", cause))?;
+    let caught = [SIGINT, SIGTERM].into_iter().chain((!ignores_hangups()).then_some(SIGHUP));
+    let mut signals = Signals::new(caught).map_err(|cause| system_error("catch signals", cause))?;
     std::thread::spawn(move || signals.forever().for_each(|_| react()));
     Ok(())
+}
+
+/// A run under `nohup` has to outlive its terminal.
+fn ignores_hangups() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask =
+        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (SIGHUP - 1) & 1 == 1)
 }
 
 /// Ends every wait on `watch` then.

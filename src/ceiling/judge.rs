@@ -16,7 +16,7 @@ const LOW_PERCENT_OF_LINK: f64 = 85.0;
 /// PCIe also carries read requests, descriptors, completions and credits, which its ceiling leaves out.
 pub const LOW_PERCENT_OF_PCIE: f64 = 75.0;
 /// A payload size of 512 where 256 was assumed is worth 4.5%. Beyond that the ceiling is wrong.
-const IMPOSSIBLE_PERCENT: f64 = 105.0;
+pub const IMPOSSIBLE_PERCENT: f64 = 105.0;
 /// Twice what is in flight at 400 Gb/s over a round trip of 10 µs.
 const ENOUGH_IN_FLIGHT: usize = 1 << 20;
 

@@ -6,7 +6,9 @@ mod sharing;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::judge::{Judge, LEAST_JUDGED_BYTES, LOW_PERCENT_OF_PCIE, check_threshold, holds_to_a_share};
+pub use self::judge::{
+    IMPOSSIBLE_PERCENT, Judge, LEAST_JUDGED_BYTES, LOW_PERCENT_OF_PCIE, check_threshold, holds_to_a_share,
+};
 use self::packets::{Message, Way};
 use self::sharing::Flow;
 use crate::plan::{Case, Mem, Op, QpType};
@@ -50,6 +52,15 @@ pub fn of_port(wire: &Wire, uplink: &Uplink, mtu: usize, bytes: usize) -> (f64, 
     let pcie =
         uplink.narrowest().map(|hop| message.over_pcie(hop.current, uplink.max_payload, Way::Received));
     pcie.filter(|&pcie| pcie < link).map_or((link, Bound::Link), |pcie| (pcie, Bound::Pcie))
+}
+
+/// The share of each of its PCIe links that a port takes when it writes at the rate of its own link.
+pub fn pcie_shares(offer: &Offer, bytes: usize) -> impl Iterator<Item = (&str, f64)> {
+    let message = Message { op: Op::Write, qp_type: QpType::Rc, bytes, mtu: offer.record.mtu };
+    let link = offer.wire.as_ref().map_or(0.0, |wire| message.over_wire(wire));
+    offer.uplink.hops.iter().map(move |hop| {
+        (&hop.address[..], link / message.over_pcie(hop.current, offer.uplink.max_payload, Way::Received))
+    })
 }
 
 /// For each pair of a row, or why it is not known.

@@ -7,7 +7,8 @@ use crate::report::{Cell, Tabular, significant};
 use crate::results::{View, spelled};
 
 /// Defaults make them depend on the size, so in a heading they would split every table.
-const BY_SIZE: [&str; 7] = ["depth", "inline", "chain", "algorithm", "chunk_bytes", "node", "origin"];
+const BY_SIZE: [&str; 8] =
+    ["depth", "inline", "chain", "algorithm", "chunk_bytes", "node", "origin", "devices"];
 /// The 97.5th percentile of Student's t, by degrees of freedom.
 const STUDENT: [f64; 10] = [12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23];
 
@@ -53,6 +54,8 @@ pub struct Change {
 struct Estimate {
     value: f64,
     error: f64,
+    /// A median is one of the samples, so it can change only in steps of the clock.
+    step: f64,
 }
 
 impl Estimate {
@@ -65,7 +68,14 @@ impl Estimate {
             let variance = values.iter().map(|it| (it - value).powi(2)).sum::<f64>() / (count - 1.0);
             STUDENT[index.min(STUDENT.len() - 1)] * (variance / count).sqrt()
         });
-        Some(Self { value, error: among.max(own / count.sqrt()) })
+        let is_half_a_trip = subject.setting("test") == Some("lat")
+            && matches!(subject.setting("op"), Some("write" | "write-imm" | "send"));
+        let step = match figure {
+            "latency_us/p50" if is_half_a_trip => subject.clock_step_us / 2.0,
+            "latency_us/p50" | "latency_us" => subject.clock_step_us,
+            _ => 0.0,
+        };
+        Some(Self { value, error: among.max(own / count.sqrt()), step })
     }
 }
 
@@ -95,7 +105,7 @@ impl Change {
         let of_figure = |figure: &&str| {
             let [old, new] =
                 sides.map(|side| side.map(|subject| Estimate::of(subject, figure).ok_or(())).transpose());
-            Some(Self::new(subject, figure, [old.ok()?, new.ok()?], tolerance_percent))
+            Some(Self::new(subject, sides[0], figure, [old.ok()?, new.ok()?], tolerance_percent))
         };
         let of_kind = |alternatives: &&[&str]| alternatives.iter().find_map(of_figure);
         let changes = Vec::from_iter(figures_of(subject).iter().filter_map(of_kind));
@@ -110,12 +120,16 @@ impl Change {
 
     fn new(
         subject: &Subject,
+        baseline: Option<&Subject>,
         figure: &str,
         [old, new]: [Option<Estimate>; 2],
         tolerance_percent: f64,
     ) -> Self {
         let both = old.as_ref().zip(new.as_ref());
-        let spread = both.map(|(old, new)| (new.value - old.value, old.error.hypot(new.error), old.value));
+        // The histogram's rounding makes one step look a little longer, and half a step more allows for that.
+        let noise =
+            |old: &Estimate, new: &Estimate| old.error.hypot(new.error).max(1.5 * old.step.max(new.step));
+        let spread = both.map(|(old, new)| (new.value - old.value, noise(old, new), old.value));
         let verdict = match spread {
             None if old.is_some() => Verdict::OnlyOld,
             None => Verdict::OnlyNew,
@@ -137,10 +151,12 @@ impl Change {
             };
             Vec::from_iter(settings.map(word)).join(" ")
         };
+        let changes = baseline.into_iter().flat_map(|baseline| subject.changes_from(baseline));
+        let changes = String::from_iter(changes.map(|(name, old)| format!(" ({name} was {old})")));
         Self {
             test: Test::Compare,
             subject: Some(words(false)).filter(|words| !words.is_empty()).unwrap_or("scan".into()),
-            detail: words(true),
+            detail: (words(true) + &changes).trim_start().into(),
             bytes: subject.setting("bytes").and_then(|bytes| bytes.parse().ok()),
             figure: figure.replace('/', "_"),
             old: old.map(|it| it.value),

@@ -14,7 +14,7 @@ use std::path::Path;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use railgauge_transfer::{Error, ErrorKind, Result};
 
-use crate::results::{Document, SCHEMA, human_size};
+use crate::results::{Document, Finding, SCHEMA, Severity, UNFINISHED, human_size};
 use crate::scan::{self, Tolerance};
 
 /// The format is told from so much of the start, since a launcher may say a lot first.
@@ -53,9 +53,14 @@ fn parse(source: impl Read, name: &str, tolerance: Tolerance) -> Result<Vec<Docu
     {
         Err("of Railgauge's formats only JSON holds the whole result: save it with --out FILE.json".into())
     } else {
-        scan::read_all_pairs(whole, tolerance).map(|document| vec![document]).map_err(|cause| {
+        let mut document = scan::read_all_pairs(whole, tolerance).map_err(|cause| {
             format!("it is not Railgauge's JSON or a log of perftest, OSU or nccl-tests; as all-pairs CSV, {cause}")
-        })
+        })?;
+        if start.lines().next().is_some_and(|title| title.contains(UNFINISHED)) {
+            document.partial = true;
+            document.findings.push(Finding::new(Severity::Error, UNFINISHED));
+        }
+        Ok(vec![document])
     }
 }
 
@@ -85,11 +90,27 @@ fn saved(source: impl Read) -> Result<Vec<Document>, String> {
         }
         None => return Err("it is JSON, but has no `schema` as Railgauge's results do".into()),
     }
-    let documents = serde_json::from_value::<Document>(value).map_err(|cause| cause.to_string())?.split();
+    let mut documents = serde_json::from_value::<Document>(value).map_err(|cause| cause.to_string())?.split();
+    documents.iter_mut().for_each(warn_of_defects);
     let is_whole = |document: &Document| document.placement.as_ref().is_none_or(|it| it.is_consistent());
     if documents.iter().all(is_whole) {
         Ok(documents)
     } else {
         Err("its placement's lists do not agree".into())
+    }
+}
+
+fn warn_of_defects(document: &mut Document) {
+    let mut defects =
+        document.results.iter().enumerate().filter_map(|(index, row)| Some((index, row.defect()?)));
+    let Some((index, cause)) = defects.next() else { return };
+    let message = format!(
+        "rows that do not fit their `test` are shown with the fields that they have: {}, such as row {} ({cause})",
+        1 + defects.count(),
+        index + 1
+    );
+    let finding = Finding::new(Severity::Warning, message);
+    if !document.findings.contains(&finding) {
+        document.findings.push(finding);
     }
 }

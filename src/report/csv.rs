@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
+use serde::Deserialize;
 use serde_json::Value;
 
-use crate::results::{Document, Row};
+use crate::results::{Document, RailRecord, Row, plain};
 
-/// Fields of a row. Scripts may count on their places, so new columns go at the end of the line.
+/// A line has these fields of its row, then the context, then the added fields. Scripts count on their places.
 const FIELDS: &[&str] = &[
     "test",
     "op",
@@ -156,22 +157,32 @@ const FIELDS: &[&str] = &[
 ];
 const CONTEXT: [&str; 9] =
     ["hosts", "cpus", "devices", "firmware", "gpus", "command", "version", "schema", "file"];
+/// New columns go at the end of this list, and nowhere else.
+const ADDED: &[&str] =
+    &["partial", "sl", "tclass", "reversed", "weakest/ends", "weakest/gbit_per_s", "weakest/p50_us", "rails"];
 
 pub fn render(documents: &[Document]) -> String {
     if let [Document { placement: Some(placement), .. }] = documents {
         return crate::place::tables::csv(placement);
     }
-    let lines = documents.iter().flat_map(|document| document.results.iter().map(|row| line(document, row)));
+    let lines = documents.iter().flat_map(|document| {
+        let is_partial = document.is_partial();
+        document.results.iter().map(move |row| line(document, is_partial, row))
+    });
     let mut writer = ::csv::Writer::from_writer(Vec::new());
-    let titles = FIELDS.iter().chain(&CONTEXT).map(|field| field.replace('/', "_")).collect();
+    let titles = FIELDS.iter().chain(&CONTEXT).chain(ADDED).map(|field| field.replace('/', "_")).collect();
     for line in std::iter::once(titles).chain(lines) {
         writer.write_record(&line).expect("memory takes any line");
     }
     String::from_utf8(writer.into_inner().expect("memory takes any line")).expect("the cells are text")
 }
 
-fn line(document: &Document, row: &Row) -> Vec<String> {
-    let fields = serde_json::to_value(row).expect("a row is plain data");
+fn line(document: &Document, is_partial: bool, row: &Row) -> Vec<String> {
+    let mut fields = serde_json::to_value(row).expect("a row is plain data");
+    fields["partial"] = is_partial.into();
+    if let Ok(rails) = Vec::<RailRecord>::deserialize(&fields["rails"]) {
+        fields["rails"] = rails.iter().map(|rail| format!("{}={}", rail.device, rail.figure())).collect();
+    }
     let all = &document.environment.ranks;
     let ranks: Vec<_> = match row.tabular().ranks() {
         Some(ranks) => ranks.iter().filter_map(|&rank| all.get(rank)).collect(),
@@ -179,10 +190,16 @@ fn line(document: &Document, row: &Row) -> Vec<String> {
     };
     let ranks = ranks.into_iter();
     let adapters = ranks.clone().filter_map(|rank| rank.adapter.as_ref());
+    let with_port = |name: String| if name.contains(':') { name } else { name + ":1" };
+    // A rank's record names only the first adapter that it used.
+    let devices = match fields["devices"].as_array() {
+        Some(devices) => distinct(devices.iter().map(plain).map(with_port)),
+        None => distinct(adapters.clone().map(|adapter| format!("{}:{}", adapter.device, adapter.port))),
+    };
     let context = [
         distinct(ranks.clone().map(|rank| rank.host.clone())),
         distinct(row.tabular().cpus().iter().map(usize::to_string)),
-        distinct(adapters.clone().map(|adapter| format!("{}:{}", adapter.device, adapter.port))),
+        devices,
         distinct(adapters.map(|adapter| adapter.firmware.clone())),
         distinct(ranks.filter_map(|rank| Some(rank.gpu.as_ref()?.name.clone()))),
         document.environment.command.clone(),
@@ -190,20 +207,15 @@ fn line(document: &Document, row: &Row) -> Vec<String> {
         document.schema.to_string(),
         document.environment.file.clone().unwrap_or_default(),
     ];
-    FIELDS
-        .iter()
-        .map(|field| cell(fields.pointer(&format!("/{field}"))))
-        .chain(context.map(as_text))
-        .collect()
+    let of_field = |field: &&str| cell(fields.pointer(&format!("/{field}")));
+    FIELDS.iter().map(of_field).chain(context.map(as_text)).chain(ADDED.iter().map(of_field)).collect()
 }
 
 fn cell(value: Option<&Value>) -> String {
     match value {
         None | Some(Value::Null) => String::new(),
         Some(Value::String(text)) => as_text(text.clone()),
-        Some(Value::Array(items)) => {
-            as_text(items.iter().map(Value::to_string).collect::<Vec<_>>().join(" "))
-        }
+        Some(items @ Value::Array(_)) => as_text(plain(items)),
         Some(other) => other.to_string(),
     }
 }

@@ -10,6 +10,7 @@ use tempfile::NamedTempFile;
 
 use crate::system_error;
 
+#[derive(Clone)]
 pub struct Destination {
     path: PathBuf,
     /// A pipe or a device is written once, at the end.

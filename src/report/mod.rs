@@ -6,6 +6,7 @@ mod format;
 mod grid;
 pub mod html;
 mod markdown;
+mod pacing;
 mod progress;
 mod prometheus;
 mod table;
@@ -13,7 +14,6 @@ mod table;
 use std::collections::HashSet;
 use std::io::Write;
 use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::time::{Duration, Instant};
 
 use railgauge_transfer::{Error, Result, Watch};
 
@@ -22,12 +22,19 @@ pub use self::destination::Destination;
 pub use self::format::{Format, publish};
 pub use self::grid::GridCell;
 pub use self::markdown::literal;
+pub use self::pacing::Pacing;
 pub use self::progress::Progress;
 pub use self::table::{Cell, Tabular, significant};
-use crate::cli::OutputFlags;
-use crate::results::{Document, Environment, Finding, RankRecord, Row, Severity, spelled};
+use crate::cli::{AdapterFlags, OutputFlags};
+use crate::results::{
+    Document, Environment, Finding, RankRecord, Row, Service, Severity, UNFINISHED, View, fields_of, spelled,
+};
 use crate::scan::Summary;
+use crate::stats::Clock;
 use crate::system_error;
+
+/// The deputy's news has to fit one of a job's values.
+const MAX_ROWS_IN_NEWS: usize = 4096;
 
 /// Rank 0's document, with the places that it goes to.
 pub struct Reporter {
@@ -37,7 +44,10 @@ pub struct Reporter {
     progress: Progress,
     watch: Watch,
     messages: HashSet<String>,
-    next_save: Instant,
+    pacing: Pacing,
+    service: Option<Service>,
+    /// The summary of a scan that goes on. It is for drafts only, since a table would print it.
+    scan_so_far: Option<Summary>,
     /// How many rows and findings the deputy has, once it has any news.
     told: Option<(usize, usize)>,
 }
@@ -51,9 +61,26 @@ impl Reporter {
             progress: Progress::hidden(),
             watch: watch.clone(),
             messages: HashSet::new(),
-            next_save: Instant::now(),
+            pacing: Pacing::new(),
+            service: None,
+            scan_so_far: None,
             told: None,
         })
+    }
+
+    /// Has each row that uses an adapter record the service level and traffic class of `flags`.
+    pub fn with_service(self, flags: &AdapterFlags) -> Self {
+        Self {
+            service: Some(Service { sl: flags.sl.unwrap_or(0), tclass: flags.tclass.unwrap_or(0) }),
+            ..self
+        }
+    }
+
+    fn completed(&self, row: Row) -> Row {
+        match self.service.filter(|_| View::of(&row).uses_adapter()) {
+            Some(service) => row.with_fields(fields_of(&service)),
+            None => row,
+        }
     }
 
     fn shows_table(&self) -> bool {
@@ -61,9 +88,11 @@ impl Reporter {
     }
 
     pub fn describe(&mut self, ranks: Vec<RankRecord>) -> Result<()> {
+        let tick = || Clock::get().picoseconds_per_tick().round() / 1e3;
+        self.document.environment.clock_tick_ns = (!ranks.is_empty()).then(tick);
         self.document.environment.ranks = ranks;
         if self.shows_table() {
-            self.patiently(|| print(&table::preamble(&self.document.environment)))
+            patiently(&self.watch, || print(&table::preamble(&self.document.environment)))
         } else {
             Ok(())
         }
@@ -82,11 +111,28 @@ impl Reporter {
         }
     }
 
+    /// The failure that ended the run before all its rows were measured.
+    pub fn add_failure(&mut self, finding: Finding) {
+        self.document.partial = true;
+        self.add_finding(finding);
+    }
+
     pub fn add_row(&mut self, row: Row, findings: Vec<Finding>) -> Result<()> {
+        let row = self.completed(row);
         self.show(|document| document.results.push(row))?;
         findings.into_iter().for_each(|finding| self.add_finding(finding));
         self.progress.finish_row();
-        self.save_so_far()
+        if self.draft_file().is_some() {
+            self.save_draft(self.document.results.len(), || None);
+        }
+        Ok(())
+    }
+
+    /// Adds the rows of a scan that has measured so many `pairs`. It asks for the `summary` only when a draft is due.
+    pub fn add_scanned(&mut self, rows: Vec<Row>, pairs: usize, summary: impl FnOnce() -> Summary) {
+        let rows = Vec::from_iter(rows.into_iter().map(|row| self.completed(row)));
+        self.document.results.extend(rows);
+        self.save_draft(pairs, || Some(summary()));
     }
 
     pub fn add_all(
@@ -95,6 +141,7 @@ impl Reporter {
         summary: Option<Summary>,
         findings: Vec<Finding>,
     ) -> Result<()> {
+        let summary = summary.map(|summary| summary.with_service(self.service));
         let shown = self.show(|document| {
             document.results.extend(rows);
             document.scan = summary;
@@ -115,64 +162,68 @@ impl Reporter {
         let first = self.document.results[..known].iter().rposition(is_a_line).unwrap_or(0);
         let shown = self.document.shown_from(first);
         let lines = table::lines_from(&shown, shown.len() - self.document.shown_from(known).len());
-        self.patiently(|| self.progress.suspend(|| print(&lines)))
+        patiently(&self.watch, || self.progress.suspend(|| print(&lines)))
     }
 
-    /// Keeps the file current, for when the process is killed outright, in a tenth of the time at most.
-    fn save_so_far(&mut self) -> Result<()> {
-        let began = Instant::now();
-        // A collector would take the mark of an unfinished run for a fault, and raise an alarm.
-        let is_due = began >= self.next_save && self.format != Format::Prometheus;
-        let Some(file) = self.file.as_ref().filter(|file| file.is_file() && is_due) else {
-            return Ok(());
-        };
-        self.document
-            .findings
-            .push(Finding::new(Severity::Error, "the run had not finished when this was written"));
-        let text = self.format.render(&self.document);
-        self.document.findings.pop();
-        file.write(&text)?;
-        self.next_save = Instant::now() + (began.elapsed() * 9).saturating_sub(Duration::from_millis(200));
-        Ok(())
+    /// A collector would take the mark of an unfinished run for a fault, so metrics have no drafts.
+    fn draft_file(&self) -> Option<&Destination> {
+        self.file.as_ref().filter(|file| file.is_file() && self.format != Format::Prometheus)
+    }
+
+    /// Keeps the file current, for when the process is killed outright. The run goes on if that fails.
+    fn save_draft(&mut self, items: usize, scan: impl FnOnce() -> Option<Summary>) {
+        let (mut pacing, watch) = (std::mem::replace(&mut self.pacing, Pacing::new()), self.watch.clone());
+        let saved = pacing.draft(items, || {
+            patiently(&watch, || {
+                if let Some(summary) = scan() {
+                    self.scan_so_far = Some(summary.with_service(self.service));
+                }
+                self.write_draft()
+            })
+        });
+        self.pacing = pacing;
+        if let Err(error) = saved {
+            self.add_finding(Finding::new(Severity::Warning, format!("a draft was not saved: {error}")));
+        }
+    }
+
+    /// Returns its size.
+    fn write_draft(&mut self) -> Result<usize> {
+        let Some(file) = self.draft_file().cloned() else { return Ok(0) };
+        let document = &mut self.document;
+        let scan = std::mem::replace(&mut document.scan, self.scan_so_far.clone());
+        document.findings.push(Finding::new(Severity::Error, UNFINISHED));
+        document.partial = true;
+        let text = self.format.render(document);
+        document.findings.pop();
+        (document.partial, document.scan) = (false, scan);
+        file.write(&text).map(|()| text.len())
+    }
+
+    /// Whether the deputy would have to print rows that it does not have yet.
+    pub fn has_news(&self) -> bool {
+        self.file.is_none() && self.told.is_none_or(|(rows, _)| rows < self.document.results.len())
     }
 
     /// What the document has gained since the last call, for [`Document::absorb`].
     pub fn take_news(&mut self) -> String {
-        let Document { schema, environment, results, findings, .. } = &self.document;
-        let told = self.told.replace((results.len(), findings.len()));
-        let Environment { command, version, started, ranks, .. } = environment;
-        let ranks = if told.is_none() { ranks.clone() } else { Vec::new() };
-        let environment = Environment {
-            command: command.clone(),
-            version: version.clone(),
-            started: started.clone(),
-            ranks,
-            file: None,
-        };
-        let (rows_told, findings_told) = told.unwrap_or_default();
+        let Document { environment, results, findings, .. } = &self.document;
+        let (rows_told, findings_told) = self.told.unwrap_or_default();
+        let rows = results.len().min(rows_told + MAX_ROWS_IN_NEWS);
         let news = Document {
-            schema: *schema,
-            environment,
-            results: results[rows_told..].to_vec(),
+            environment: if self.told.is_none() { environment.clone() } else { Environment::default() },
+            results: results[rows_told..rows].to_vec(),
             findings: findings[findings_told..].to_vec(),
-            placement: None,
-            scan: None,
-            parts: Vec::new(),
+            ..Document::new()
         };
+        self.told = Some((rows, findings.len()));
         serde_json::to_string(&news).expect("a document is plain data")
     }
 
-    /// A pipe's reader may take its time, and the other ranks must not take rank 0 for stalled meanwhile.
-    fn patiently(&self, write: impl FnOnce() -> Result<()>) -> Result<()> {
-        let ((writing, is_writing), watch) = (channel::<()>(), self.watch.clone());
-        std::thread::spawn(move || {
-            while is_writing.recv_timeout(watch.timeout() / 8) == Err(RecvTimeoutError::Timeout) {
-                watch.note_progress();
-            }
-        });
-        let written = write();
-        drop(writing);
-        written
+    /// A scan's latest summary, as news, unless it has been told or goes to a file.
+    pub fn take_scan_news(&mut self) -> Option<String> {
+        let scan = Some(self.scan_so_far.take_if(|_| self.file.is_none())?);
+        Some(serde_json::to_string(&Document { scan, ..Document::new() }).expect("a document is plain data"))
     }
 
     pub fn has_errors(&self) -> bool {
@@ -183,7 +234,7 @@ impl Reporter {
         self.progress.clear();
         let closing = table::closing(&self.document.shown());
         let shown = if self.shows_table() && !closing.is_empty() {
-            self.patiently(|| print(&closing))
+            patiently(&self.watch, || print(&closing))
         } else {
             Ok(())
         };
@@ -195,21 +246,35 @@ impl Reporter {
                     "nothing was measured, so the file of --out is as it was",
                 ));
             }
-            Some(file) => self.patiently(|| file.write(&self.format.render(&self.document)))?,
+            Some(file) => patiently(&self.watch, || file.write(&self.format.render(&self.document)))?,
             None if self.shows_table() => {}
-            None => self.patiently(|| print(&self.format.render(&self.document)))?,
+            None => patiently(&self.watch, || print(&self.format.render(&self.document)))?,
         }
         shown
     }
 }
 
-/// Prints the deputy's copy in the place of rank 0. A table or a file already has the rows.
+/// Runs slow work, such as writing to a pipe, and keeps the other ranks from taking rank 0 for stalled meanwhile.
+pub fn patiently<R>(watch: &Watch, work: impl FnOnce() -> R) -> R {
+    let ((working, is_working), watch) = (channel::<()>(), watch.clone());
+    std::thread::spawn(move || {
+        while is_working.recv_timeout(watch.timeout() / 8) == Err(RecvTimeoutError::Timeout) {
+            watch.note_progress();
+        }
+    });
+    let outcome = work();
+    drop(working);
+    outcome
+}
+
+/// Prints the deputy's copy in the place of rank 0. A file already has the rows, and so does any table but a scan's.
 pub fn rescue(mut document: Document, flags: &OutputFlags, loss: &Error) {
     announce(&loss.into());
     document.findings.push(loss.into());
+    document.partial = true;
     let format = Format::of(flags);
     if flags.out.is_none()
-        && format != Format::Table
+        && (format != Format::Table || document.scan.is_some())
         && let Err(error) = print(&format.render(&document))
     {
         announce(&(&error).into());

@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
-use crate::results::{Document, Severity, View, spelled};
+use serde::Deserialize;
+
+use crate::results::{Document, RailRecord, Severity, View, spelled};
 
 /// A metric's name, its help, and its fields: each with the factor to its unit, and a label of its own.
 type Metric = (&'static str, &'static str, &'static [(&'static str, f64, &'static str)]);
 
-const METRICS: [Metric; 9] = [
+const METRICS: [Metric; 11] = [
     ("bandwidth_bits_per_second", "Payload bandwidth.", &[("gbit_per_s", 1e9, "")]),
     ("bus_bandwidth_bits_per_second", "A collective's bus bandwidth.", &[("bus_gbit_per_s", 1e9, "")]),
     ("messages_per_second", "Message rate.", &[("mmsg_per_s", 1e6, "")]),
@@ -25,6 +27,8 @@ const METRICS: [Metric; 9] = [
             ("latency_us/max", 1e-6, r#"statistic="max""#),
         ],
     ),
+    ("weakest_bandwidth_bits_per_second", "Of a row's weakest pair.", &[("weakest/gbit_per_s", 1e9, "")]),
+    ("weakest_latency_seconds", "The median of a row's weakest pair.", &[("weakest/p50_us", 1e-6, "")]),
     ("verified", "Whether the payload arrived right.", &[("verified", 1.0, "")]),
     (
         "endpoint_bandwidth_bits_per_second",
@@ -58,6 +62,17 @@ pub fn render(documents: &[Document]) -> String {
         });
         family(name, help, samples.collect());
     }
+    let rails = Vec::from_iter(rows.iter().flat_map(|(labels, row)| {
+        let rails = row.get("rails").and_then(|rails| Vec::<RailRecord>::deserialize(rails).ok());
+        rails
+            .into_iter()
+            .flatten()
+            .map(move |rail| (format!("{labels},{}", label("rail", &rail.device)), rail))
+    }));
+    let rates = rails.iter().map(|(labels, rail)| (labels.clone(), rail.gbit_per_s * 1e9));
+    family("rail_bandwidth_bits_per_second", "Payload bandwidth of one rail's pairs.", rates.collect());
+    let medians = rails.iter().filter_map(|(labels, rail)| Some((labels.clone(), rail.p50_us? * 1e-6)));
+    family("rail_latency_seconds", "The highest median latency of one rail's pairs.", medians.collect());
     let count = |severity| {
         let findings = documents.iter().flat_map(|document| &document.findings);
         (label("severity", &spelled(severity)), findings.filter(|it| it.severity == severity).count() as f64)

@@ -1,28 +1,36 @@
 //! The result document. Every format is a function of it; docs/results.md describes the fields.
 
 mod figures;
+mod latency;
 mod other;
 mod pair;
 mod parts;
+mod row;
+mod service;
 mod view;
 
 use railgauge_transfer::{Error, GpuDirect, GpuInfo, Port};
 use serde::{Deserialize, Serialize};
 
 pub use self::figures::Figures;
+pub use self::latency::Latency;
 pub use self::other::OtherRow;
 pub use self::pair::{PairRow, RailRecord, Sharing, StreamRecord, WeakestPair};
-pub use self::view::{SETTINGS, View};
-use crate::coll::{CollRow, ModelRow};
-use crate::gpu::GpuRow;
-use crate::nicmem::NicmemRow;
+pub use self::row::{Row, fields_of};
+pub use self::service::Service;
+pub use self::view::{DERIVED, SETTINGS, View, plain};
 use crate::report::Tabular;
 
 pub const SCHEMA: u32 = 1;
+/// The finding of a file that was written while its run went on.
+pub const UNFINISHED: &str = "the run had not finished when this was written";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Document {
     pub schema: u32,
+    /// Whether the run had not finished, or had failed, so that rows may be missing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub partial: bool,
     #[serde(default)]
     pub environment: Environment,
     pub results: Vec<Row>,
@@ -46,10 +54,12 @@ impl Document {
             version: env!("CARGO_PKG_VERSION").into(),
             started: jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
             ranks: Vec::new(),
+            clock_tick_ns: None,
             file: None,
         };
         Self {
             schema: SCHEMA,
+            partial: false,
             environment,
             results: Vec::new(),
             findings: Vec::new(),
@@ -80,19 +90,28 @@ impl Document {
 
     /// The same lines, as settings and figures.
     pub fn views(&self) -> impl Iterator<Item = View> {
-        self.unsummarised(0).map(View::of).chain(self.endpoints().map(View::of))
+        let service = Service::in_command(&self.environment.command);
+        let views = self.unsummarised(0).map(View::of).chain(self.endpoints().map(View::of));
+        views.map(move |view| view.with_default_service(service))
+    }
+
+    /// Older drafts have only the finding.
+    pub fn is_partial(&self) -> bool {
+        self.partial || self.findings.iter().any(|finding| finding.message == UNFINISHED)
     }
 
     pub fn has_errors(&self) -> bool {
         self.findings.iter().any(|finding| finding.severity == Severity::Error)
     }
 
-    /// Appends the rows and findings of `news`, a document in JSON, and takes its environment if it has one.
+    /// Appends the rows and findings of `news`, a document in JSON, and takes its environment and its scan if
+    /// it has them.
     pub fn absorb(&mut self, news: &str) {
         let Ok(news) = serde_json::from_str::<Self>(news) else { return };
         if !news.environment.ranks.is_empty() {
             self.environment = news.environment;
         }
+        self.scan = news.scan.or(self.scan.take());
         self.results.extend(news.results);
         self.findings.extend(news.findings);
     }
@@ -105,6 +124,9 @@ pub struct Environment {
     pub version: String,
     pub started: String,
     pub ranks: Vec<RankRecord>,
+    /// The period of the counter that timed the rows, on rank 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clock_tick_ns: Option<f64>,
     /// The one that `report` first read the document from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
@@ -233,51 +255,6 @@ pub enum TransportName {
 pub enum Path {
     InterNode,
     IntraNode,
-}
-
-/// Each kind has its own values of `test`, and the same names as the others for the same things.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum Row {
-    Pair(Box<PairRow>),
-    Coll(Box<CollRow>),
-    Model(Box<ModelRow>),
-    Gpuio(Box<crate::gpuio::GpuioRow>),
-    Nicmem(Box<NicmemRow>),
-    Gpu(Box<GpuRow>),
-    Scan(Box<crate::scan::ScanRow>),
-    Doctor(Box<crate::doctor::DoctorRow>),
-    Change(Box<crate::compare::Change>),
-    /// Last, since any row fits it.
-    Other(Box<OtherRow>),
-}
-
-impl Row {
-    pub fn tabular(&self) -> &dyn Tabular {
-        match self {
-            Self::Pair(row) => &**row,
-            Self::Coll(row) => &**row,
-            Self::Model(row) => &**row,
-            Self::Gpuio(row) => &**row,
-            Self::Nicmem(row) => &**row,
-            Self::Gpu(row) => &**row,
-            Self::Scan(row) => &**row,
-            Self::Doctor(row) => &**row,
-            Self::Change(row) => &**row,
-            Self::Other(row) => &**row,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Latency {
-    pub min: f64,
-    pub p50: f64,
-    pub mean: f64,
-    pub p99: f64,
-    pub p999: f64,
-    pub max: f64,
-    pub stdev: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -12,6 +12,9 @@ pub struct OtherRow {
     pub test: String,
     #[serde(flatten)]
     pub fields: Map<String, Value>,
+    /// Why it could not be read as the kind that its `test` names.
+    #[serde(skip)]
+    pub defect: Option<String>,
 }
 
 const COLUMNS: [(&str, &str); 15] = [
@@ -34,7 +37,7 @@ const COLUMNS: [(&str, &str); 15] = [
 
 impl OtherRow {
     pub fn new(test: &str) -> Self {
-        Self { test: test.into(), fields: Map::new() }
+        Self { test: test.into(), fields: Map::new(), defect: None }
     }
 
     /// `path` may lead into objects, as `latency_us/p50` does.

@@ -8,6 +8,8 @@ use super::{Document, Environment};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Part {
     environment: Environment,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    partial: bool,
     results: usize,
     findings: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -19,14 +21,17 @@ pub struct Part {
 impl Document {
     pub fn join(documents: &[Self]) -> Self {
         let mut whole = Self::new();
-        for Self { environment, results, findings, placement, scan, .. } in documents.iter().cloned() {
+        for Self { partial, environment, results, findings, placement, scan, .. } in documents.iter().cloned()
+        {
             whole.parts.push(Part {
                 environment,
+                partial,
                 results: results.len(),
                 findings: findings.len(),
                 placement,
                 scan,
             });
+            whole.partial |= partial;
             whole.results.extend(results);
             whole.findings.extend(findings);
         }
@@ -39,6 +44,7 @@ impl Document {
         let mut findings = std::mem::take(&mut self.findings).into_iter();
         let whole = |part: Part| Self {
             environment: part.environment,
+            partial: part.partial,
             results: results.by_ref().take(part.results).collect(),
             findings: findings.by_ref().take(part.findings).collect(),
             placement: part.placement,

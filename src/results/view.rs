@@ -3,6 +3,8 @@
 use serde::Serialize;
 use serde_json::Value;
 
+use super::{Service, fields_of};
+
 /// The fields that identify a row.
 pub const SETTINGS: &[&str] = &[
     "tool",
@@ -67,6 +69,28 @@ pub const SETTINGS: &[&str] = &[
     "leaders",
     "algorithm",
     "machine",
+    "devices",
+    "reversed",
+    "sl",
+    "tclass",
+];
+
+/// The settings that Railgauge chooses unless it is told, so that they may differ between two runs of one command.
+pub const DERIVED: &[&str] = &[
+    "device",
+    "devices",
+    "port",
+    "adapters",
+    "depth",
+    "mtu",
+    "inline",
+    "chain",
+    "immediate",
+    "chunk_bytes",
+    "gpu_access",
+    "algorithm",
+    "ports",
+    "leaders",
 ];
 
 #[derive(Clone)]
@@ -90,8 +114,24 @@ impl View {
         self.get(path).map(plain)
     }
 
+    /// A service level or traffic class of 0 is the default, and is left out.
     pub fn settings(&self) -> impl Iterator<Item = (&'static str, String)> {
-        SETTINGS.iter().filter_map(|&name| Some((name, self.text(name)?)))
+        let stated = SETTINGS.iter().filter_map(|&name| Some((name, self.text(name)?)));
+        stated.filter(|(name, value)| !matches!((*name, &value[..]), ("sl" | "tclass", "0")))
+    }
+
+    pub fn uses_adapter(&self) -> bool {
+        let link = self.get("link").and_then(Value::as_str);
+        matches!(link, Some("infiniband" | "roce" | "soft-roce" | "unknown"))
+    }
+
+    pub(super) fn with_default_service(mut self, service: Service) -> Self {
+        if self.uses_adapter()
+            && let Value::Object(fields) = &mut self.0
+        {
+            fields_of(&service).into_iter().for_each(|(name, value)| _ = fields.entry(name).or_insert(value));
+        }
+        self
     }
 
     /// The one latency that stands for the row.

@@ -20,6 +20,8 @@ pub struct Analysis<'a> {
     /// For each endpoint.
     pub latencies: Vec<Option<f32>>,
     pub laggards: Vec<Laggard>,
+    /// Whether the scan ended before its suspects were measured again.
+    pub is_cut_short: bool,
 }
 
 /// A finding, with the endpoints that a job had better avoid.
@@ -34,7 +36,8 @@ impl<'a> Analysis<'a> {
             (norms, faults, latencies.join().expect("medians do not panic"))
         });
         let faults = faults.into_iter().map(|fault| (fault, None)).collect();
-        let analysis = Self { matrix, norms, tolerance, faults, latencies, laggards: Vec::new() };
+        let analysis =
+            Self { matrix, norms, tolerance, faults, latencies, laggards: Vec::new(), is_cut_short: false };
         Self { laggards: analysis.find_laggards(), ..analysis }
     }
 
@@ -69,6 +72,13 @@ impl<'a> Analysis<'a> {
         }
         verdicts.extend(self.of_latencies());
         verdicts.extend(self.of_blank_endpoints().into_iter().chain(self.of_fast_pairs()));
+        for (finding, avoided) in verdicts.iter_mut().filter(|_| self.is_cut_short) {
+            if finding.severity == Severity::Error {
+                finding.severity = Severity::Warning;
+                finding.message += "; the scan ended before this was confirmed";
+                avoided.clear();
+            }
+        }
         verdicts
     }
 

@@ -10,7 +10,7 @@ use super::analysis::Analysis;
 use super::matrix::{Endpoint, Matrix, Sample};
 use super::row::MOST_ROWS;
 use super::{Summary, Tolerance};
-use crate::results::{Document, Finding, OtherRow, Row, Severity};
+use crate::results::{Document, Finding, OtherRow, Row, Severity, UNFINISHED};
 
 const MEGABYTES_IN_A_GIGABIT: f32 = 125.0;
 
@@ -75,10 +75,12 @@ fn row(matrix: &Matrix, sample: &Sample) -> Row {
     Row::Other(row.into())
 }
 
-pub(super) fn render(matrix: &Matrix) -> String {
+/// A title line marks the matrix of a scan that `is_partial`.
+pub(super) fn render(matrix: &Matrix, is_partial: bool) -> String {
     use std::fmt::Write;
     let names = Vec::from_iter(matrix.endpoints.iter().map(Endpoint::to_string));
-    let mut text = "source,destination,latency_us,bandwidth_MB/s\n".to_owned();
+    let mut text = if is_partial { format!("# {UNFINISHED}\n") } else { String::new() };
+    text += "source,destination,latency_us,bandwidth_MB/s\n";
     for sample in &matrix.samples {
         let ([from, to], rate) =
             (sample.ends().map(|end| &names[end]), sample.gbit_per_s * MEGABYTES_IN_A_GIGABIT);

@@ -32,6 +32,8 @@ pub struct ScanRow {
     /// The adapter of the pair's sender, or of the rail's first endpoint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<String>,
     /// Those that write at once.
     pub flows: usize,
     pub iterations: u64,

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::analysis::Analysis;
+use super::latency;
 use super::matrix::{Endpoint, Matrix};
 use crate::report::{Cell, Tabular, significant};
-use crate::results::{Finding, Link, Severity};
+use crate::results::{Finding, Link, Service, Severity};
 
 const MOST_CELLS: usize = 128;
 
@@ -26,6 +27,8 @@ pub struct EndpointRecord {
     pub endpoint: Endpoint,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub link: Option<Link>,
+    #[serde(flatten)]
+    pub service: Option<Service>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub send_gbit_per_s: Option<f32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -86,18 +89,36 @@ impl Summary {
             let word = if is_plain { hosts.into() } else { shlex::try_quote(hosts).ok()? };
             Some(Finding::new(Severity::Info, format!("to avoid these hosts: sbatch --exclude={word}")))
         }));
+        let mut summary = Self::of_figures(matrix, link, &analysis.latencies);
+        excluded.into_iter().for_each(|endpoint| summary.endpoints[endpoint].excluded = Some(true));
+        (Self { exclude, ..summary }, findings)
+    }
+
+    /// Of a scan that goes on, which blames nobody yet.
+    pub fn so_far(matrix: &Matrix, link: Link) -> Self {
+        Self::of_figures(matrix, Some(link), &latency::of_endpoints(matrix))
+    }
+
+    fn of_figures(matrix: &Matrix, link: Option<Link>, latencies: &[Option<f32>]) -> Self {
         let rates = matrix.medians(|sample| sample.gbit_per_s);
         let record = |(index, endpoint): (usize, &Endpoint)| EndpointRecord {
             endpoint: endpoint.clone(),
             link,
+            service: None,
             send_gbit_per_s: rates[index][0],
             receive_gbit_per_s: rates[index][1],
-            latency_us: analysis.latencies[index],
+            latency_us: latencies[index],
             ceiling_percent: None,
-            excluded: excluded.contains(&index).then_some(true),
+            excluded: None,
         };
         let endpoints = matrix.endpoints.iter().enumerate().map(record).collect();
-        (Self { endpoints, heat_map: HeatMap::of(matrix), exclude }, findings)
+        Self { endpoints, heat_map: HeatMap::of(matrix), exclude: None }
+    }
+
+    pub fn with_service(mut self, service: Option<Service>) -> Self {
+        let on_adapters = self.endpoints.iter_mut().filter(|it| it.link != Some(Link::SharedMemory));
+        on_adapters.for_each(|record| record.service = service);
+        self
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::roster::Roster;
-use crate::ceiling::{LEAST_JUDGED_BYTES, LOW_PERCENT_OF_PCIE};
+use super::roster::{Ceilings, Roster};
+use crate::ceiling::{IMPOSSIBLE_PERCENT, LEAST_JUDGED_BYTES, LOW_PERCENT_OF_PCIE};
 use crate::counters::Counters;
 use crate::results::{Finding, Severity};
 use crate::scan::{Summary, median};
@@ -29,9 +29,13 @@ pub fn counted(
 
 /// A rail on which all are equally slow has no outlier to blame.
 pub fn hold_against_ceilings(summary: &mut Summary, roster: &Roster, bytes: usize) -> Vec<Finding> {
-    for (record, ceiling) in summary.endpoints.iter_mut().zip(&roster.ceilings) {
+    for (record, ceilings) in summary.endpoints.iter_mut().zip(&roster.ceilings) {
         let rate = record.send_gbit_per_s.into_iter().chain(record.receive_gbit_per_s).reduce(f32::min);
-        record.ceiling_percent = rate.zip(*ceiling).map(|(rate, ceiling)| 100.0 * rate / ceiling as f32);
+        record.ceiling_percent = rate.zip(*ceilings).map(|(rate, Ceilings { lowest, link })| {
+            // An endpoint that is faster than its PCIe allows has shown that link to be made up.
+            let percent = |ceiling| 100.0 * f64::from(rate) / ceiling;
+            percent(if percent(lowest) > IMPOSSIBLE_PERCENT { link } else { lowest }) as f32
+        });
     }
     let of_rail = |rail: &Vec<usize>| {
         let typical =

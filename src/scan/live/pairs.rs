@@ -5,69 +5,85 @@ use std::time::Duration;
 
 use railgauge_transfer::Result;
 
-use super::heat::{Flow, Starter};
-use super::probe::{Length, Order};
-use super::roster::Roster;
-use super::rounds;
-use crate::report::{Progress, Reporter};
+use super::coordinator::{Flow, PairTest};
+use super::protocol::Length;
+use super::{Scanner, rounds};
+use crate::report::{Destination, Pacing, Progress, Reporter, patiently};
 use crate::results::{Finding, Row, Severity};
 use crate::scan::analysis::Analysis;
 use crate::scan::blame::{Culprit, Norms};
 use crate::scan::flags::Pattern;
 use crate::scan::matrix::{Matrix, Sample};
 use crate::scan::row::{MOST_ROWS, ScanRow};
+use crate::scan::{Summary, file};
 
 const LAP: Duration = Duration::from_millis(10);
 /// The median counts, so that neither the first nor one that the scheduler spoils does.
 const LAPS: usize = 3;
-/// A fabric with more has no few causes to confirm.
+/// With more suspects than this, the fault is widespread, so the rest are not measured again.
 const MOST_CONFIRMED: usize = 1000;
 
 pub struct Pairs {
     pub matrix: Matrix,
-    /// None of them, once there are too many.
-    pub rows: Vec<Row>,
+    /// That of `--matrix`.
+    file: Option<Destination>,
+    pacing: Pacing,
+    keeps_rows: bool,
 }
 
 impl Pairs {
-    pub fn new(roster: &Roster) -> Self {
-        Self { matrix: Matrix { endpoints: roster.endpoints.clone(), samples: Vec::new() }, rows: Vec::new() }
+    pub fn new(scanner: &Scanner, file: Option<Destination>) -> Self {
+        let matrix = Matrix { endpoints: scanner.roster.endpoints.clone(), samples: Vec::new() };
+        let flows = |rail: &Vec<usize>| rounds_of(scanner, rail) * (rail.len() / 2 * 2);
+        let keeps_rows = scanner.roster.rails.iter().map(flows).sum::<usize>() <= MOST_ROWS;
+        Self { matrix, file, pacing: Pacing::new(), keeps_rows }
     }
 
-    pub fn measure(&mut self, starter: &mut Starter, reporter: &mut Reporter) -> Result<()> {
-        let (rails, sample) = (&starter.roster.rails, starter.flags.sample.map_or(usize::MAX, usize::from));
-        let rounds_of = |rail: &Vec<usize>| rounds::count(rail.len()).min(sample);
-        let progress = reporter.start_progress(rails.iter().map(rounds_of).sum());
-        for (index, rail) in rails.iter().enumerate() {
-            let is_sampled = rounds_of(rail) < rounds::count(rail.len());
-            let members = if is_sampled { rounds::shuffled(rail, index as u64) } else { rail.clone() };
-            for round in 0..rounds_of(rail) {
-                progress.start_row(format_args!("round {} of rail {index}", round + 1));
-                self.both_ways(starter, &rounds::pairs(&members, round))?;
-                progress.finish_row();
-            }
-            if is_sampled {
-                self.widen(starter, rail, &progress)?;
+    pub fn measure(&mut self, scanner: &mut Scanner, reporter: &mut Reporter) -> Result<()> {
+        let roster = scanner.roster;
+        let rails_of = |group: &Vec<usize>| Vec::from_iter(group.iter().map(|&rail| &roster.rails[rail]));
+        let most_rounds =
+            |rails: Vec<&Vec<usize>>| rails.iter().map(|it| rounds_of(scanner, it)).max().unwrap_or(0);
+        let counts = Vec::from_iter(roster.rails_at_once.iter().map(rails_of).map(most_rounds));
+        let sample = scanner.flags.sample.map_or(usize::MAX, usize::from);
+        let is_sampled = |rail: &Vec<usize>| sample < rounds::count(rail.len());
+        let progress = reporter.start_progress(counts.iter().sum());
+        for (group, count) in roster.rails_at_once.iter().zip(counts) {
+            // With one seed, a node meets the same peer on all its rails.
+            let in_order =
+                |rail: &Vec<usize>| if is_sampled(rail) { rounds::shuffled(rail, 0) } else { rail.clone() };
+            let rails = Vec::from_iter(rails_of(group).into_iter().map(in_order));
+            progress.start_row("rounds of pairs");
+            for batch in rounds::batches(&rails, count, scanner.flags.sizes) {
+                self.both_ways(scanner, &batch, reporter)?;
+                batch.iter().for_each(|_| progress.finish_row());
             }
         }
-        Ok(())
+        let mut sampled = roster.rails.iter().filter(|rail| is_sampled(rail));
+        sampled.try_for_each(|rail| self.widen(scanner, rail, &progress, reporter))
     }
 
     /// A slow pair in a sample does not say which end is slow, or whether a switch is. So each suspect also meets
     /// two healthy endpoints, and the suspects next to it in the job, which are the likeliest to share its switch.
-    fn widen(&mut self, starter: &mut Starter, rail: &[usize], progress: &Progress) -> Result<()> {
+    fn widen(
+        &mut self,
+        scanner: &mut Scanner,
+        rail: &[usize],
+        progress: &Progress,
+        reporter: &mut Reporter,
+    ) -> Result<()> {
         progress.start_row("suspects");
-        let norms = Norms::of(&self.matrix, starter.flags.tolerance.share());
+        let norms = Norms::of(&self.matrix, scanner.flags.tolerance.share());
         let mut tallies = vec![[0, 0]; self.matrix.endpoints.len()];
         for sample in &self.matrix.samples {
             sample.ends().into_iter().for_each(|end| tallies[end][usize::from(norms.is_slow(sample))] += 1);
         }
         let (healthy, suspects): (Vec<_>, Vec<_>) =
-            rail.iter().filter(|&&it| starter.is_alive(it)).partition(|&&it| tallies[it][1] == 0);
+            rail.iter().filter(|&&it| scanner.coordinator.is_alive(it)).partition(|&&it| tallies[it][1] == 0);
         let mut met = BTreeSet::from_iter(self.matrix.samples.iter().map(Sample::ends));
         let mut meet = |pairs: &mut Self, mut ends: Vec<[usize; 2]>| {
             ends.retain(|&[one, other]| met.insert([one, other]) & met.insert([other, one]));
-            pairs.both_ways(starter, &ends)
+            if ends.is_empty() { Ok(()) } else { pairs.both_ways(scanner, &[ends], reporter) }
         };
         for turn in 0..healthy.len().min(2) {
             for suspects in suspects.chunks(healthy.len()) {
@@ -79,53 +95,80 @@ impl Pairs {
         (0..likely.len().min(2)).try_for_each(|first| meet(self, likely[first..].as_chunks().0.to_vec()))
     }
 
-    fn both_ways(&mut self, starter: &mut Starter, ends: &[[usize; 2]]) -> Result<()> {
-        for ends in [ends, &rounds::reversed(ends)] {
-            for flow in time(starter, ends)? {
-                self.matrix.samples.push(sample(starter, &flow));
-                if self.matrix.samples.len() > MOST_ROWS {
-                    self.rows = Vec::new();
-                } else if !flow.has_failed {
-                    let row =
-                        starter.row(Pattern::Pairs, flow.ends[0], std::slice::from_ref(&flow), flow.seconds);
-                    self.rows.push(Row::Scan(
-                        ScanRow { peers: starter.ranks_of(&flow), latency_us: flow.latency, ..row }.into(),
-                    ));
-                }
-            }
+    /// Measures the rounds, and keeps what is known so far wherever the results go.
+    fn both_ways(
+        &mut self,
+        scanner: &mut Scanner,
+        rounds: &[Vec<[usize; 2]>],
+        reporter: &mut Reporter,
+    ) -> Result<()> {
+        let flows = time(scanner, rounds, [true; 2])?;
+        self.matrix.samples.extend(flows.iter().map(|flow| sample(scanner, flow)));
+        let row = |flow: &Flow| {
+            let row = scanner.row(Pattern::Pairs, flow.ends[0], std::slice::from_ref(flow), flow.seconds);
+            Row::Scan(ScanRow { peers: scanner.ranks_of(flow), latency_us: flow.latency, ..row }.into())
+        };
+        let rows = flows.iter().filter(|flow| self.keeps_rows && !flow.has_failed).map(row).collect();
+        let (matrix, pairs) = (&self.matrix, self.matrix.samples.len());
+        reporter.add_scanned(rows, pairs, || Summary::so_far(matrix, scanner.roster.link));
+        if let Some(file) = self.file.as_ref().filter(|file| file.is_file()) {
+            let write = || {
+                let text = file::render(matrix, true);
+                file.write(&text).map(|()| text.len())
+            };
+            // The last write tells of a failure that lasts.
+            _ = self.pacing.draft(pairs, || patiently(scanner.coordinator.watch(), write));
         }
-        Ok(())
+        scanner.tell_deputy(reporter)
+    }
+
+    pub fn write_matrix(&self, is_partial: bool) -> Result<()> {
+        match &self.file {
+            Some(file) if !self.matrix.samples.is_empty() => {
+                file.write(&file::render(&self.matrix, is_partial))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn note(&self) -> Option<Finding> {
         let message =
-            format!("more than {MOST_ROWS} pairs were measured, so the results have no row for each");
-        (self.matrix.samples.len() > MOST_ROWS)
+            format!("the scan has more than {MOST_ROWS} pairs, so the results have no row for each");
+        (!self.keeps_rows && !self.matrix.samples.is_empty())
             .then(|| Finding::new(Severity::Info, message).remedy("--matrix FILE"))
     }
 }
 
-fn time(starter: &mut Starter, ends: &[[usize; 2]]) -> Result<Vec<Flow>> {
-    let ends =
-        Vec::from_iter(ends.iter().copied().filter(|ends| ends.iter().all(|&end| starter.is_alive(end))));
-    let length = |time| starter.flags.iters.map_or(Length::Time(time), Length::Count);
-    let (reads, length) = (length(LAP / 5), length(LAP));
-    Ok(starter.run(&ends, &[&|_| Order::Read(reads), &|_| Order::Write { length, laps: LAPS }])?.0)
+fn rounds_of(scanner: &Scanner, rail: &[usize]) -> usize {
+    rounds::count(rail.len()).min(scanner.flags.sample.map_or(usize::MAX, usize::from))
+}
+
+/// `ways` says whether each pair is measured from its first end, and from its second.
+fn time(scanner: &mut Scanner, rounds: &[Vec<[usize; 2]>], ways: [bool; 2]) -> Result<Vec<Flow>> {
+    let length = |time| scanner.flags.iters.map_or(Length::Time(time), Length::Count);
+    let test = PairTest {
+        setup: scanner.setup(true),
+        reads: length(LAP / 5),
+        writes: length(LAP),
+        laps: LAPS,
+        ways,
+    };
+    scanner.coordinator.pairs(rounds, &test)
 }
 
 /// Bytes that arrive wrong have not arrived.
-fn sample(starter: &Starter, flow: &Flow) -> Sample {
+fn sample(scanner: &Scanner, flow: &Flow) -> Sample {
     let is_good = !flow.has_failed && flow.verified != Some(false);
     Sample {
         from: flow.ends[0] as u16,
         to: flow.ends[1] as u16,
         latency_us: flow.latency.map_or(f32::NAN, |latency| latency.p50 as f32),
-        gbit_per_s: if is_good { starter.gbit_per_s(flow.messages, flow.seconds) as f32 } else { 0.0 },
+        gbit_per_s: if is_good { scanner.gbit_per_s(flow.messages, flow.seconds) as f32 } else { 0.0 },
     }
 }
 
 /// Measures each suspect again, with nothing else running, against the best endpoints that nothing blames.
-pub fn confirm(analysis: &mut Analysis, starter: &mut Starter) -> Result<()> {
+pub fn confirm(analysis: &mut Analysis, scanner: &mut Scanner) -> Result<()> {
     let mut doubtful = analysis.blamed();
     doubtful.extend(analysis.laggards.iter().map(|(endpoint, _)| endpoint));
     let rates = analysis.matrix.medians(|sample| sample.gbit_per_s);
@@ -135,19 +178,18 @@ pub fn confirm(analysis: &mut Analysis, starter: &mut Starter) -> Result<()> {
     });
     let norms = &analysis.norms;
     // All at once, since an uplink that has lost cables still carries one flow at its full rate.
-    let with_good_peers = |starter: &Starter, suspects: &[usize]| {
-        let is_fit =
-            |&&peer: &&usize| norms.rails[peer] == norms.rails[suspects[0]] && starter.is_alive(peer);
+    let with_good_peers = |scanner: &Scanner, suspects: &[usize]| {
+        let is_fit = |&&peer: &&usize| {
+            norms.rails[peer] == norms.rails[suspects[0]] && scanner.coordinator.is_alive(peer)
+        };
         Vec::from_iter(
             suspects.iter().zip(good.iter().filter(is_fit)).map(|(&suspect, &peer)| [suspect, peer]),
         )
     };
-    let again = |starter: &mut Starter, ends: Vec<[usize; 2]>, ways: [bool; 2]| {
-        let mut samples = Vec::new();
-        for (ends, _) in [&ends[..], &rounds::reversed(&ends)].into_iter().zip(ways).filter(|it| it.1) {
-            samples.extend(time(starter, ends)?.iter().map(|flow| sample(starter, flow)));
-        }
-        Result::Ok(samples)
+    let again = |scanner: &mut Scanner, ends: Vec<[usize; 2]>, ways: [bool; 2]| {
+        scanner.coordinator.forget_failures();
+        let flows = time(scanner, &[ends], ways)?;
+        Result::Ok(Vec::from_iter(flows.iter().map(|flow| sample(scanner, flow))))
     };
     for (fault, share) in analysis.faults.iter_mut().take(MOST_CONFIRMED) {
         let ends = match &fault.culprit {
@@ -155,13 +197,13 @@ pub fn confirm(analysis: &mut Analysis, starter: &mut Starter) -> Result<()> {
             Culprit::Spine(groups) => {
                 groups[0].iter().zip(&groups[1]).map(|(&one, &other)| [one, other]).collect()
             }
-            culprit => with_good_peers(starter, &culprit.members()),
+            culprit => with_good_peers(scanner, &culprit.members()),
         };
-        *share = again(starter, ends, fault.ways)?.iter().map(|sample| norms.share(sample)).reduce(f32::min);
+        *share = again(scanner, ends, fault.ways)?.iter().map(|sample| norms.share(sample)).reduce(f32::min);
     }
     let mut laggards = std::mem::take(&mut analysis.laggards);
     for (endpoint, [latency, _]) in laggards.iter_mut().take(MOST_CONFIRMED) {
-        let samples = again(starter, with_good_peers(starter, &[*endpoint]), [true; 2])?;
+        let samples = again(scanner, with_good_peers(scanner, &[*endpoint]), [true; 2])?;
         *latency = samples.iter().map(|sample| sample.latency_us).fold(f32::NAN, f32::max).min(*latency);
     }
     laggards.retain(|&(_, [latency, typical])| analysis.lags(latency, typical));

@@ -1,198 +1,210 @@
-//! A rank's part in a heat. All transfers are one-sided, so a receiver's cores take no part.
+//! A rank's part in a scan. All transfers are one-sided, so a receiver's cores take no part.
 
-use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use railgauge_transfer::{
-    Address, Batch, Error, Job, Memory, QueuePair, QueuePairOptions, RemoteWindow, Request, Result, Shm,
-    Transport, Unconnected, Verbs, Watch, Window,
+    Error, ErrorKind, Memory, QueuePair, QueuePairOptions, RemoteWindow, Request, Result, Shm, Transport,
+    Unconnected, Verbs, Watch, Window,
 };
-use serde::{Deserialize, Serialize};
 
-use crate::cli::{AdapterFlags, TransportChoice};
+use super::protocol::{Action, Answer, Answers, ConnectionInfo, Item, Length, Setup, Work};
+use super::writes::{self, Stream};
+use crate::cli::AdapterFlags;
+use crate::cli::values::Device;
 use crate::counters::Counters;
 use crate::payload::Payload;
-use crate::results::Latency;
-use crate::site::adapter::{self, Offer};
+use crate::site::adapter::{Offer, device_of};
 use crate::site::{Facts, pin_to};
 use crate::stats::{Distribution, Stopwatch};
 
-/// Several times what a link of 400 Gb/s has under way.
-const BYTES_IN_FLIGHT: usize = 1 << 20;
 const READ_BYTES: usize = 8;
+/// With these, a silent peer costs a pair a quarter of a second. One pair at a time congests nothing.
+const PAIRS_ACK_TIMEOUT: u8 = 14;
+const PAIRS_RETRY_COUNT: u8 = 3;
 
-/// What a rank has to scan with.
-#[derive(Serialize, Deserialize)]
-pub struct Equipment {
-    pub facts: Facts,
-    /// Empty under `--transport shm`.
-    pub adapters: Vec<Result<Offer>>,
+/// What a rank does with each of rank 0's orders.
+pub type Worker<'a> = Box<dyn FnMut(Work) -> Answers + 'a>;
+
+/// `opened` has the rank's adapters that could be opened. With none, it works through shared memory.
+pub fn worker<'a>(
+    opened: Vec<(Verbs, &Offer)>,
+    facts: &Facts,
+    flags: &'a AdapterFlags,
+    watch: &Watch,
+) -> Worker<'a> {
+    let cpus = Vec::from_iter(facts.cpus.iter().map(|cpu| cpu.id));
+    if opened.is_empty() {
+        let memory = Adapter { transport: Shm::new(), device: None, cpus: cpus.clone(), endpoint: None };
+        return Probe { adapters: vec![memory], cpus: cpus.len(), flags, watch: watch.clone() }.into_worker();
+    }
+    let adapter = |(verbs, offer): (Verbs, &Offer)| {
+        let near = Vec::from_iter(cpus.iter().copied().filter(|cpu| offer.near_cpus.contains(cpu)));
+        Adapter {
+            device: Some(device_of(&verbs)),
+            transport: verbs.with_relaxed_ordering(),
+            cpus: if near.is_empty() { cpus.clone() } else { near },
+            endpoint: None,
+        }
+    };
+    let adapters = opened.into_iter().map(adapter).collect();
+    Probe { adapters, cpus: cpus.len(), flags, watch: watch.clone() }.into_worker()
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Length {
-    Count(u64),
-    Time(Duration),
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub enum Order {
-    Rest,
-    /// None stands for shared memory.
-    Open {
-        adapter: Option<usize>,
-        payload: (u64, usize),
-        pairs: usize,
-    },
-    /// For each pair, its peer.
-    Connect(Vec<Option<Card>>),
-    /// Both on the first pair.
-    Read(Length),
-    Write {
-        length: Length,
-        laps: usize,
-    },
-    Check,
-    /// For that adapter's counters.
-    Count(usize),
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Card(Address, RemoteWindow);
-
-#[derive(Serialize, Deserialize)]
-pub enum Answer {
-    Done,
-    Cards(Vec<Card>),
-    Latency(Latency),
-    /// The median lap.
-    Lap {
-        messages: u64,
-        seconds: f64,
-    },
-    Wrong(String),
-    Counters(Counters),
-}
-
-pub struct Probe {
-    /// Each adapter that opened, with the rank's cores that are near it.
-    adapters: Vec<Option<(Verbs, Vec<usize>)>>,
-    cpus: Vec<usize>,
-    sysfs: PathBuf,
+struct Probe<'a, T: Transport> {
+    adapters: Vec<Adapter<T>>,
+    /// How many the rank may use.
+    cpus: usize,
+    flags: &'a AdapterFlags,
     watch: Watch,
-    ends: Option<Box<dyn Obeys>>,
 }
 
-impl Probe {
-    /// Collective, and from then on the job outlives all ranks but 0, which gets each one's equipment.
-    pub fn open(job: &mut Job, flags: &AdapterFlags) -> Result<(Self, Vec<Result<Equipment>>)> {
-        job.outlive_losses();
-        let facts = Facts::read(job.host(), &flags.sysfs)?;
-        let devices = adapter::named_or_rails(flags);
-        // With none, opening the default says why.
-        let devices = if devices.is_empty() { vec![None] } else { devices.into_iter().map(Some).collect() };
-        let wanted = devices.into_iter().filter(|_| flags.transport != TransportChoice::Shm);
-        let opened = Vec::from_iter(wanted.map(|device| adapter::open_port(flags, device)));
-        let offer = |verbs: &Result<Verbs>| {
-            verbs.as_ref().map(|verbs| Offer::new(verbs, &flags.sysfs)).map_err(Error::clone)
-        };
-        let (offers, cpus) =
-            (Vec::from_iter(opened.iter().map(offer)), Vec::from_iter(facts.cpus.iter().map(|cpu| cpu.id)));
-        let adapters = opened.into_iter().zip(&offers).map(|(verbs, offer)| {
-            let near = &offer.as_ref().ok()?.near_cpus;
-            Some((
-                verbs.ok()?.with_relaxed_ordering(),
-                cpus.iter().copied().filter(|cpu| near.contains(cpu)).collect(),
-            ))
-        });
-        let probe = Self {
-            adapters: adapters.collect(),
-            cpus,
-            sysfs: flags.sysfs.clone(),
-            watch: job.watch().clone(),
-            ends: None,
-        };
-        Ok((probe, job.gather_each(Equipment { facts, adapters: offers })?))
+struct Adapter<T: Transport> {
+    transport: T,
+    device: Option<Device>,
+    /// The rank's CPUs that are near it, or else all of them.
+    cpus: Vec<usize>,
+    endpoint: Option<Endpoint<T>>,
+}
+
+/// An adapter's buffers and queue pairs, for one batch of connections.
+struct Endpoint<T: Transport> {
+    unconnected: Vec<Option<Unconnected<T>>>,
+    /// Each with the place where its writes land.
+    connected: Vec<Option<(QueuePair<T>, RemoteWindow)>>,
+    source: Window,
+    /// It has room for one message of each queue pair, or for one that all share, and then for reads.
+    landing: Window,
+    landings: usize,
+    payload: Payload,
+}
+
+impl<'a, T: Transport> Probe<'a, T> {
+    fn into_worker(mut self) -> Worker<'a> {
+        Box::new(move |work| self.obey(work))
     }
 
-    pub fn obey(&mut self, order: Order) -> Result<Answer> {
+    fn obey(&mut self, Work { action, items }: Work) -> Answers {
         self.watch.note_progress();
-        match order {
-            Order::Rest => Ok(Answer::Done),
-            Order::Count(adapter) => {
-                let counters = self.adapters[adapter]
-                    .as_ref()
-                    .map(|(verbs, _)| Counters::of_each(&self.sysfs, &[adapter::device_of(verbs)]).remove(0));
-                Ok(Answer::Counters(counters.unwrap_or_default()))
+        match action {
+            Action::Open(setup) => self.open(setup, &items),
+            Action::Connect => self.each(items, |endpoint, item, _| endpoint.connect(item)),
+            Action::Read(length) => {
+                self.each(items, |endpoint, item, watch| endpoint.read(&item, length, watch))
             }
-            Order::Open { adapter, payload: (seed, len), pairs } => {
-                self.ends = None;
-                let (payload, adapter) =
-                    (Payload { seed, len }, adapter.and_then(|index| self.adapters[index].as_ref()));
-                // Memory and queues come to lie near the core that allocates them.
-                pin_to(adapter.map(|(_, near)| near).filter(|near| !near.is_empty()).unwrap_or(&self.cpus))?;
-                let (ends, cards) = match adapter {
-                    Some((verbs, _)) => Ends::open(verbs, payload, pairs, &self.watch),
-                    None => Ends::open(&Shm::new(), payload, pairs, &self.watch),
-                }?;
-                self.ends = Some(ends);
-                Ok(Answer::Cards(cards))
+            Action::Write { length, laps } => self.write(&items, length, laps),
+            Action::Check => self.each(items, |endpoint, item, watch| endpoint.check(&item, watch)),
+            Action::Count => {
+                let devices =
+                    Vec::from_iter(items.iter().flat_map(|it| self.adapters[it.adapter].device.clone()));
+                let counters = Counters::of_each(&self.flags.sysfs, &devices);
+                counters.into_iter().map(|counters| Ok(Answer::Counters(counters.0))).collect()
             }
-            order => self.ends.as_mut().expect("only an open rank gets orders").obey(order),
         }
     }
-}
 
-trait Obeys {
-    fn obey(&mut self, order: Order) -> Result<Answer>;
-}
-
-struct Ends<T: Transport> {
-    unconnected: Vec<Unconnected<T>>,
-    pairs: Vec<Option<(QueuePair<T>, RemoteWindow)>>,
-    source: Window,
-    /// All senders write the same payload here. The bytes after it are for reads.
-    landing: Window,
-    payload: Payload,
-    depth: usize,
-    watch: Watch,
-}
-
-impl<T: Transport> Ends<T> {
-    fn open(
-        transport: &T,
-        payload: Payload,
-        pairs: usize,
-        watch: &Watch,
-    ) -> Result<(Box<dyn Obeys>, Vec<Card>)> {
-        let (source, landing) = (
-            transport.window(payload.len, Memory::Host)?,
-            transport.window(payload.len + READ_BYTES, Memory::Host)?,
-        );
-        payload.fill(&source, watch)?;
-        let (mut options, depth) =
-            (QueuePairOptions::default(), (BYTES_IN_FLIGHT / payload.len).clamp(4, 128));
-        (options.send_depth, options.receive_depth, options.watch) = (depth, 1, watch.clone());
-        let unconnected = (0..pairs).map(|_| transport.queue_pair(&options)).collect::<Result<Vec<_>>>()?;
-        let cards = unconnected.iter().map(|pair| Card(pair.address(), landing.remote())).collect();
-        Ok((
-            Box::new(Self {
-                unconnected,
-                pairs: Vec::new(),
-                source,
-                landing,
-                payload,
-                depth,
-                watch: watch.clone(),
-            }),
-            cards,
-        ))
+    /// Does the items one by one, each on a CPU near its adapter.
+    fn each(
+        &mut self,
+        items: Vec<Item>,
+        act: impl Fn(&mut Endpoint<T>, Item, &Watch) -> Result<Answer>,
+    ) -> Answers {
+        let one = |item: Item| {
+            let Adapter { cpus, endpoint, .. } = &mut self.adapters[item.adapter];
+            self.watch.note_progress();
+            pin_to(cpus)?;
+            act(endpoint.as_mut().ok_or_else(not_connected)?, item, &self.watch)
+        };
+        items.into_iter().map(one).collect()
     }
 
-    fn read(&mut self, length: Length) -> Result<Latency> {
+    fn open(&mut self, setup: Setup, items: &[Item]) -> Answers {
+        let mut options = QueuePairOptions::default();
+        options.send_depth = writes::depth(setup.bytes);
+        options.receive_depth = 1;
+        options.watch = self.watch.clone();
+        if setup.is_for_pairs {
+            options.ack_timeout = self.flags.ack_timeout.or(Some(PAIRS_ACK_TIMEOUT));
+            options.retry_count = self.flags.retry_count.or(Some(PAIRS_RETRY_COUNT));
+        }
+        let mut outcomes = Vec::new();
+        for (index, adapter) in self.adapters.iter_mut().enumerate() {
+            adapter.endpoint = None;
+            let queue_pairs = items.iter().filter(|item| item.adapter == index).count();
+            outcomes.push(if queue_pairs == 0 { Ok(()) } else { adapter.open(setup, queue_pairs, &options) });
+        }
+        let answer = |item: &Item| {
+            outcomes[item.adapter].clone()?;
+            self.adapters[item.adapter].endpoint.as_ref().ok_or_else(not_connected)?.describe(item)
+        };
+        items.iter().map(answer).collect()
+    }
+
+    /// Each adapter has at most one item. It gets a thread of its own, as far as the rank has CPUs.
+    fn write(&mut self, items: &[Item], length: Length, laps: usize) -> Answers {
+        let mut adapters = Vec::from_iter(self.adapters.iter_mut().map(Some));
+        let (mut streams, mut near_cpus) = (Vec::new(), Vec::new());
+        for item in items {
+            let Adapter { cpus, endpoint, .. } =
+                adapters[item.adapter].take().expect("a rail has one flow out");
+            streams.push(endpoint.as_mut().ok_or_else(not_connected).and_then(|it| it.stream(item, length)));
+            near_cpus.push(&*cpus);
+        }
+        let per_thread = items.len().div_ceil(self.cpus).max(1);
+        let watch = &self.watch;
+        std::thread::scope(|scope| {
+            for (streams, cpus) in
+                streams.chunks_mut(per_thread).zip(near_cpus.into_iter().step_by(per_thread))
+            {
+                scope.spawn(move || match pin_to(cpus) {
+                    Ok(()) => writes::run(streams, length, laps, watch),
+                    Err(error) => streams.fill_with(|| Err(error.clone())),
+                });
+            }
+        });
+        streams.into_iter().map(|stream| stream.map(Stream::median_lap)).collect()
+    }
+}
+
+impl<T: Transport> Adapter<T> {
+    fn open(&mut self, setup: Setup, queue_pairs: usize, options: &QueuePairOptions) -> Result<()> {
+        // Memory and queues come to lie near the core that allocates them.
+        pin_to(&self.cpus)?;
+        let payload = Payload { seed: setup.seed, len: setup.bytes };
+        let source = self.transport.window(payload.len, Memory::Host)?;
+        payload.fill(&source, &options.watch)?;
+        let landings = if setup.is_for_pairs { queue_pairs } else { 1 };
+        let landing = self.transport.window(landings * payload.len + READ_BYTES, Memory::Host)?;
+        let queue_pair =
+            |_| self.transport.queue_pair(options).inspect(|_| options.watch.note_progress()).map(Some);
+        let unconnected = (0..queue_pairs).map(queue_pair).collect::<Result<_>>()?;
+        let connected = (0..queue_pairs).map(|_| None).collect();
+        self.endpoint = Some(Endpoint { unconnected, connected, source, landing, landings, payload });
+        Ok(())
+    }
+}
+
+impl<T: Transport> Endpoint<T> {
+    fn landing_offset(&self, item: &Item) -> usize {
+        item.queue_pair % self.landings * self.payload.len
+    }
+
+    fn describe(&self, item: &Item) -> Result<Answer> {
+        let address = self.unconnected[item.queue_pair].as_ref().ok_or_else(not_connected)?.address();
+        let landing = self.landing.remote().at(self.landing_offset(item));
+        Ok(Answer::Opened(ConnectionInfo { address, landing }.into()))
+    }
+
+    fn connect(&mut self, item: Item) -> Result<Answer> {
+        let (pair, peer) =
+            self.unconnected[item.queue_pair].take().zip(item.peer).ok_or_else(not_connected)?;
+        self.connected[item.queue_pair] = Some((pair.connect(&peer.address)?, peer.landing));
+        Ok(Answer::Done)
+    }
+
+    fn read(&mut self, item: &Item, length: Length, watch: &Watch) -> Result<Answer> {
         const AT_A_TIME: u64 = 50;
-        let (pair, target) = self.pairs[0].as_mut().expect("only a connected rank reads");
-        let request = Request::read(self.payload.len..self.landing.len(), *target);
+        let (pair, target) = self.connected[item.queue_pair].as_mut().ok_or_else(not_connected)?;
+        let request = Request::read(self.landing.len() - READ_BYTES..self.landing.len(), *target);
         let mut batch = Some(pair.batch(self.landing.clone(), [request])?);
         let mut read = || {
             pair.post(batch.take().expect("each read is waited for"))?;
@@ -204,70 +216,24 @@ impl<T: Transport> Ends<T> {
         while let count @ 1.. = length.left(reads, start).min(AT_A_TIME) {
             stopwatch.time_each(count, &mut read)?;
             distribution.record(stopwatch.picoseconds());
-            self.watch.check()?;
+            watch.note_progress();
+            watch.check()?;
             reads += count;
         }
-        Ok(distribution.in_microseconds())
+        Ok(Answer::Latency(distribution.in_microseconds()))
     }
 
-    fn write(&mut self, length: Length, laps: usize) -> Result<Answer> {
-        let (pair, target) = self.pairs[0].as_mut().expect("only a connected rank writes");
-        let batch = |_| pair.batch(self.source.clone(), [Request::write(0..self.payload.len, *target)]);
-        let mut idle = (0..self.depth).map(batch).collect::<Result<Vec<_>>>()?;
-        let mut laps =
-            (0..laps).map(|_| lap(pair, &mut idle, length, &self.watch)).collect::<Result<Vec<_>>>()?;
-        laps.sort_by(|one, other| (one.0 as f64 / one.1).total_cmp(&(other.0 as f64 / other.1)));
-        let (messages, seconds) = laps[laps.len() / 2];
-        Ok(Answer::Lap { messages, seconds })
+    fn stream(&mut self, item: &Item, length: Length) -> Result<Stream<'_, T>> {
+        let (pair, target) = self.connected[item.queue_pair].as_mut().ok_or_else(not_connected)?;
+        Stream::new(pair, &self.source, *target, length)
+    }
+
+    fn check(&self, item: &Item, watch: &Watch) -> Result<Answer> {
+        let mismatch = self.payload.compare(&self.landing, self.landing_offset(item), 0, watch)?;
+        Ok(mismatch.map_or(Answer::Done, |mismatch| Answer::Wrong(mismatch.to_string())))
     }
 }
 
-/// The messages, and the seconds from the first post to the last completion.
-fn lap<T: Transport>(
-    pair: &mut QueuePair<T>,
-    idle: &mut Vec<Batch<T>>,
-    length: Length,
-    watch: &Watch,
-) -> Result<(u64, f64)> {
-    let (start, depth, mut posted) = (Instant::now(), idle.len(), 0);
-    while length.left(posted, start) > 0 {
-        let batch = idle.pop().map_or_else(|| pair.wait(), Ok)?;
-        pair.post(batch).and_then(|()| watch.check())?;
-        posted += 1;
-    }
-    while idle.len() < depth {
-        idle.push(pair.wait()?);
-    }
-    Ok((posted, start.elapsed().as_secs_f64()))
-}
-
-impl Length {
-    fn left(self, done: u64, start: Instant) -> u64 {
-        match self {
-            Self::Count(count) => count - done,
-            Self::Time(time) if done == 0 || start.elapsed() < time => u64::MAX,
-            Self::Time(_) => 0,
-        }
-    }
-}
-
-impl<T: Transport> Obeys for Ends<T> {
-    fn obey(&mut self, order: Order) -> Result<Answer> {
-        match order {
-            Order::Connect(cards) => {
-                let connect = |(pair, card): (Unconnected<T>, Option<Card>)| {
-                    card.map(|Card(address, window)| Ok((pair.connect(&address)?, window))).transpose()
-                };
-                self.pairs = self.unconnected.drain(..).zip(cards).map(connect).collect::<Result<_>>()?;
-                Ok(Answer::Done)
-            }
-            Order::Read(length) => self.read(length).map(Answer::Latency),
-            Order::Write { length, laps } => self.write(length, laps),
-            Order::Check => {
-                let mismatch = self.payload.compare(&self.landing, 0, 0, &self.watch)?;
-                Ok(mismatch.map_or(Answer::Done, |mismatch| Answer::Wrong(mismatch.to_string())))
-            }
-            Order::Rest | Order::Count(_) | Order::Open { .. } => unreachable!("the probe takes those"),
-        }
-    }
+fn not_connected() -> Error {
+    Error::new(ErrorKind::Transfer, "could not use a queue pair whose set-up had failed")
 }

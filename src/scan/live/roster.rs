@@ -1,25 +1,32 @@
 //! The job's endpoints, and the rails that they form.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
 
 use railgauge_transfer::{Error, ErrorKind, Result};
 
-use super::probe::Equipment;
+use super::coordinator::Driver;
+use super::setup::Node;
 use crate::ceiling;
+use crate::cli::values::Device;
 use crate::cli::{Invocation, TransportChoice};
 use crate::results::{Finding, Link, Path, RankRecord, Severity};
 use crate::scan::matrix::{Endpoint, Matrix};
+use crate::site::Facts;
 use crate::site::adapter::Offer;
+use crate::site::pcie_link::Uplink;
+use crate::site::rails::RailMap;
 
 pub struct Roster {
     /// Rail by rail.
     pub endpoints: Vec<Endpoint>,
-    /// For each endpoint, which of its rank's adapters it is. None in shared memory.
-    pub adapters: Vec<Option<usize>>,
-    /// For each endpoint, the Gb/s that its link and PCIe allow the scan's writes, if that is known.
-    pub ceilings: Vec<Option<f64>>,
+    /// For each endpoint.
+    pub drivers: Vec<Driver>,
+    /// For each endpoint, where they are known.
+    pub ceilings: Vec<Option<Ceilings>>,
     /// Each has at most one endpoint of a node.
     pub rails: Vec<Vec<usize>>,
+    /// The rails that run together. That is all of them, unless some would share a PCIe link that is too narrow.
+    pub rails_at_once: Vec<Vec<usize>>,
     pub records: Vec<RankRecord>,
     pub link: Link,
     pub path: Path,
@@ -27,91 +34,66 @@ pub struct Roster {
     pub bad_hosts: BTreeSet<String>,
 }
 
-/// An adapter of a node, with the rank that drives it.
+/// The Gb/s that the hardware allows the scan's writes.
 #[derive(Clone, Copy)]
-struct Seat<'a> {
-    rank: usize,
-    adapter: Option<(usize, &'a Offer)>,
+pub struct Ceilings {
+    /// Of the link and PCIe.
+    pub lowest: f64,
+    pub link: f64,
 }
 
-impl Seat<'_> {
-    fn device(&self) -> Option<String> {
-        let record = &self.adapter?.1.record;
-        Some(if record.port == 1 {
-            record.device.clone()
-        } else {
-            format!("{}:{}", record.device, record.port)
-        })
-    }
+/// A node's place on a rail.
+struct Member<'a> {
+    node: &'a Node,
+    driver: Driver,
+    /// None in shared memory.
+    offer: Option<&'a Offer>,
 }
 
 impl Roster {
-    pub fn new(equipment: Vec<Result<Equipment>>, invocation: &Invocation, bytes: usize) -> Result<Self> {
-        let ranks = equipment.into_iter().collect::<Result<Vec<_>>>()?;
-        let is_one_host = ranks.iter().all(|rank| rank.facts.node() == ranks[0].facts.node());
-        let offers = || ranks.iter().flat_map(|rank| rank.adapters.iter().flatten());
-        let uses_verbs = offers().next().is_some();
+    /// `offers` has, for each rank, what came of opening each of its devices.
+    pub fn new(
+        map: &RailMap,
+        nodes: &[Node],
+        offers: &[Vec<Result<Offer>>],
+        invocation: &Invocation,
+        bytes: usize,
+    ) -> Result<Self> {
+        let facts = map.facts;
+        let is_one_host = facts.iter().all(|rank| rank.node() == facts[0].node());
+        let link = offers.iter().flatten().flatten().map(|offer| offer.record.link).max();
+        let record = |(facts, offers): (&Facts, &Vec<Result<Offer>>)| {
+            RankRecord::new(facts.host.clone(), facts.cpus[0].id, offers.iter().flatten().next())
+        };
+        let crosses_nodes = link.is_some() && (!is_one_host || invocation.job.ranks_per_node.is_some());
         let mut roster = Self {
             endpoints: Vec::new(),
-            adapters: Vec::new(),
+            drivers: Vec::new(),
             ceilings: Vec::new(),
             rails: Vec::new(),
-            records: ranks.iter().map(record).collect(),
-            link: offers().map(|offer| offer.record.link).max().unwrap_or(Link::SharedMemory),
-            path: if uses_verbs && (!is_one_host || invocation.job.ranks_per_node.is_some()) {
-                Path::InterNode
-            } else {
-                Path::IntraNode
-            },
-            findings: if uses_verbs {
-                Vec::new()
-            } else {
-                do_without_adapters(&ranks[0], is_one_host, invocation)?
-            },
+            rails_at_once: Vec::new(),
+            records: facts.iter().zip(offers).map(record).collect(),
+            link: link.unwrap_or(Link::SharedMemory),
+            path: if crosses_nodes { Path::InterNode } else { Path::IntraNode },
+            findings: Vec::new(),
             bad_hosts: BTreeSet::new(),
         };
-        // On one host, each rank plays a node.
-        let split = invocation.job.ranks_per_node.map(|ranks| ranks as usize).or(is_one_host.then_some(1));
-        let mut firsts = BTreeMap::new();
-        let mut nodes = BTreeMap::<_, Vec<_>>::new();
-        for (rank, equipment) in ranks.iter().enumerate() {
-            let first =
-                *firsts.entry((equipment.facts.node(), split.map(|size| rank / size))).or_insert(rank);
-            nodes.entry(first).or_default().push(rank);
+        let rails = if link.is_some() {
+            roster.findings = [map.left_out(), map.gaps(Severity::Error), map.odd_ports()].concat();
+            roster.on_adapters(nodes, offers)
+        } else {
+            roster.findings = do_without_adapters(&facts[0], &offers[0], is_one_host, invocation)?;
+            let member =
+                |node| Member { node, driver: Driver { rank: node.first_rank, adapter: 0 }, offer: None };
+            vec![nodes.iter().map(|node: &Node| member(node)).collect()]
+        };
+        let rails = Vec::from_iter(rails.into_iter().filter(|rail| roster.add_rail(rail, facts, bytes)));
+        roster.rails_at_once = group_by_pcie(&rails, bytes);
+        let errors = roster.findings.iter().filter(|finding| finding.severity == Severity::Error);
+        roster.bad_hosts = errors.flat_map(|it| &it.ranks).map(|&rank| facts[rank].host.clone()).collect();
+        if rails.is_empty() {
+            roster.findings.push(Finding::new(Severity::Error, "no two nodes have a rail in common"));
         }
-        if nodes.len() < 2 {
-            let error = Error::new(ErrorKind::InvalidInput, "could not scan a job of one node");
-            return Err(error.with_remedy("a rank on each node: `srun -N 16 --ntasks-per-node=1`"));
-        }
-        let seats = Vec::from_iter(nodes.values().map(|members| seats(&ranks, members, uses_verbs)));
-        let mut censuses = BTreeMap::<_, usize>::new();
-        seats.iter().filter(|seats| !seats.is_empty()).for_each(|seats| {
-            *censuses.entry(Vec::from_iter(seats.iter().map(Seat::device))).or_default() += 1
-        });
-        let usual =
-            censuses.into_iter().max_by_key(|(devices, nodes)| (*nodes, devices.len())).unwrap_or_default().0;
-
-        let mut rails = vec![Vec::new(); seats.iter().map(Vec::len).max().unwrap_or(0)];
-        for (&first, seats) in nodes.keys().zip(seats) {
-            let host = &ranks[first].facts.host;
-            let node = if split.is_some() { format!("{host}/{first}") } else { host.clone() };
-            // A port that is down must not shift the node's other adapters to the wrong rails.
-            let by_name = seats.iter().map(|seat| usual.iter().position(|device| *device == seat.device()));
-            let places = by_name.collect::<Option<Vec<_>>>().unwrap_or_else(|| (0..seats.len()).collect());
-            let missing =
-                (0..usual.len()).filter(|rail| !places.contains(rail)).flat_map(|rail| usual[rail].clone());
-            roster.note_missing(&Vec::from_iter(missing), &node, first, &ranks[first]);
-            for (seat, rail) in seats.into_iter().zip(places) {
-                let endpoint = Endpoint {
-                    node: node.clone(),
-                    host: Some(host.clone()),
-                    device: seat.device(),
-                    rank: seat.rank,
-                };
-                rails[rail].push((endpoint, seat));
-            }
-        }
-        rails.into_iter().for_each(|rail| roster.add_rail(rail, &ranks, bytes));
         if roster.endpoints.len() > Matrix::MOST_ENDPOINTS {
             let message = format!("could not scan more than {} endpoints", Matrix::MOST_ENDPOINTS);
             return Err(Error::new(ErrorKind::InvalidInput, message)
@@ -120,84 +102,108 @@ impl Roster {
         Ok(roster)
     }
 
-    fn note_missing(&mut self, devices: &[String], node: &str, rank: usize, equipment: &Equipment) {
-        let refusal = equipment.adapters.iter().find_map(|adapter| adapter.as_ref().err());
-        let message = match (devices, refusal) {
-            ([], None) => return,
-            (_, Some(cause)) => format!("{node} {cause}"),
-            (_, None) => format!("{node} lacks {} at the rate that the other nodes have", devices.join(", ")),
-        };
-        let remedy = refusal.and_then(Error::remedy).unwrap_or("run `railgauge doctor` there");
-        self.findings.push(Finding::new(Severity::Error, message).on([rank]).remedy(remedy));
-        self.bad_hosts.insert(equipment.facts.host.clone());
+    /// The members of each rail. An adapter that did not open is an error.
+    fn on_adapters<'a>(
+        &mut self,
+        nodes: &'a [Node],
+        offers: &'a [Vec<Result<Offer>>],
+    ) -> Vec<Vec<Member<'a>>> {
+        let count = nodes.iter().map(|node| node.rails.len()).max().unwrap_or(0);
+        let mut rails = Vec::from_iter((0..count).map(|_| Vec::new()));
+        for node in nodes {
+            for (rail, driven) in rails.iter_mut().zip(&node.rails) {
+                let Some((rank, place)) = *driven else { continue };
+                match &offers[rank][place] {
+                    Ok(offer) => {
+                        let adapter = offers[rank][..place].iter().flatten().count();
+                        rail.push(Member { node, driver: Driver { rank, adapter }, offer: Some(offer) });
+                    }
+                    Err(cause) => {
+                        let finding = Finding::new(Severity::Error, format!("{} {cause}", node.name));
+                        let remedy = cause.remedy().unwrap_or("run `railgauge doctor` there");
+                        self.findings.push(finding.on([rank]).remedy(remedy));
+                    }
+                }
+            }
+        }
+        rails
     }
 
-    fn add_rail(&mut self, rail: Vec<(Endpoint, Seat)>, ranks: &[Equipment], bytes: usize) {
-        let is_far = |(_, seat): &&(Endpoint, Seat)| {
-            let near = seat.adapter.map_or(&[][..], |(_, offer)| &offer.near_cpus);
-            !near.is_empty() && !ranks[seat.rank].facts.cpus.iter().any(|cpu| near.contains(&cpu.id))
+    /// Returns whether the rail has a pair to measure.
+    fn add_rail(&mut self, rail: &[Member], facts: &[Facts], bytes: usize) -> bool {
+        let endpoint = |Member { node, driver, offer }: &Member| Endpoint {
+            node: node.name.clone(),
+            host: Some(facts[driver.rank].host.clone()),
+            device: offer
+                .map(|it| Device { name: it.record.device.clone(), port: Some(it.record.port) }.short_name()),
+            rank: driver.rank,
         };
-        if let Some((endpoint, _)) = rail.iter().find(is_far) {
-            let message = format!("ranks are bound far from adapters that they drive, such as {endpoint}");
+        let is_far = |member: &&Member| {
+            let near = member.offer.map_or(&[][..], |offer| &offer.near_cpus);
+            !near.is_empty() && !facts[member.driver.rank].cpus.iter().any(|cpu| near.contains(&cpu.id))
+        };
+        if let Some(far) = rail.iter().find(is_far).map(endpoint) {
+            let message = format!("ranks are bound far from adapters that they drive, such as {far}");
             let remedy = "leave them unbound: `mpirun --bind-to none`, `srun --cpu-bind=none`";
-            self.findings.push(
-                Finding::new(Severity::Warning, message)
-                    .on(rail.iter().filter(is_far).map(|it| it.1.rank))
-                    .remedy(remedy),
-            );
+            let ranks = rail.iter().filter(is_far).map(|member| member.driver.rank);
+            self.findings.push(Finding::new(Severity::Warning, message).on(ranks).remedy(remedy));
         }
-        if let [(endpoint, _)] = &rail[..] {
-            let message = format!("{endpoint} is left out, since no other node has an adapter to match");
-            return self.findings.push(Finding::new(Severity::Warning, message).on([endpoint.rank]));
+        if let [only] = rail {
+            let message =
+                format!("{} is left out, since no other node has an adapter to match", endpoint(only));
+            self.findings.push(Finding::new(Severity::Warning, message).on([only.driver.rank]));
+        }
+        if rail.len() < 2 {
+            return false;
         }
         self.rails.push((self.endpoints.len()..).take(rail.len()).collect());
-        for (endpoint, seat) in rail {
-            self.endpoints.push(endpoint);
-            self.ceilings.push(seat.adapter.and_then(|(_, offer)| {
-                Some(ceiling::of_port(offer.wire.as_ref()?, &offer.uplink, offer.record.mtu, bytes).0)
+        for member in rail {
+            self.endpoints.push(endpoint(member));
+            self.drivers.push(member.driver);
+            self.ceilings.push(member.offer.and_then(|offer| {
+                let behind =
+                    |uplink| Some(ceiling::of_port(offer.wire.as_ref()?, uplink, offer.record.mtu, bytes).0);
+                Some(Ceilings { lowest: behind(&offer.uplink)?, link: behind(&Uplink::default())? })
             }));
-            self.adapters.push(seat.adapter.map(|(index, _)| index));
         }
+        true
     }
 }
 
-/// A node's adapters, each with a rank that is near it if there is one. The ranks take turns.
-fn seats<'a>(ranks: &'a [Equipment], members: &[usize], uses_verbs: bool) -> Vec<Seat<'a>> {
-    if !uses_verbs {
-        return vec![Seat { rank: members[0], adapter: None }];
+/// Rails that overfill a PCIe link together would hide a slow one among them, so they take turns.
+fn group_by_pcie(rails: &[Vec<Member>], bytes: usize) -> Vec<Vec<usize>> {
+    let mut groups = Vec::<(Vec<usize>, HashMap<_, f64>)>::new();
+    for (index, rail) in rails.iter().enumerate() {
+        let shares = Vec::from_iter(rail.iter().flat_map(|Member { node, offer, .. }| {
+            let shares = offer.iter().flat_map(|offer| ceiling::pcie_shares(offer, bytes));
+            shares.map(|(address, share)| ((node.first_rank, address), share))
+        }));
+        let has_room = |(_, used): &(_, HashMap<_, f64>)| {
+            shares.iter().all(|(link, share)| used.get(link).is_none_or(|used| used + share <= 1.0))
+        };
+        let place = groups.iter().position(has_room).unwrap_or_else(|| {
+            groups.push(Default::default());
+            groups.len() - 1
+        });
+        let (members, used) = &mut groups[place];
+        members.push(index);
+        shares.into_iter().for_each(|(link, share)| *used.entry(link).or_default() += share);
     }
-    let mut by_device = BTreeMap::<_, Vec<_>>::new();
-    for &rank in members {
-        for (index, offer) in ranks[rank]
-            .adapters
-            .iter()
-            .enumerate()
-            .filter_map(|(index, offer)| Some((index, offer.as_ref().ok()?)))
-        {
-            let device = (offer.record.device.len(), &offer.record.device, offer.record.port);
-            let is_far = !ranks[rank].facts.cpus.iter().any(|cpu| offer.near_cpus.contains(&cpu.id));
-            by_device.entry(device).or_default().push((is_far, Seat { rank, adapter: Some((index, offer)) }));
-        }
-    }
-    let seat = |(turn, mut seats): (usize, Vec<(bool, Seat<'a>)>)| {
-        let all_are_far = seats.iter().all(|(is_far, _)| *is_far);
-        seats.retain(|(is_far, _)| all_are_far || !is_far);
-        seats[turn % seats.len()].1
-    };
-    by_device.into_values().enumerate().map(seat).collect()
+    groups.into_iter().map(|(members, _)| members).collect()
 }
 
 fn do_without_adapters(
-    first: &Equipment,
+    facts: &Facts,
+    offers: &[Result<Offer>],
     is_one_host: bool,
     invocation: &Invocation,
 ) -> Result<Vec<Finding>> {
     let may = is_one_host
         && invocation.adapter.transport != TransportChoice::Verbs
         && !invocation.adapter.configures_adapter();
-    match first.adapters.first().and_then(|adapter| adapter.as_ref().err()) {
+    match offers.first().and_then(|offer| offer.as_ref().err()) {
         Some(cause) if may => {
-            let message = format!("the scan uses shared memory, because {} {cause}", first.facts.host);
+            let message = format!("the scan uses shared memory, because {} {cause}", facts.host);
             Ok(vec![Finding { severity: Severity::Info, message, ..cause.into() }])
         }
         Some(cause) => Err(cause.clone()),
@@ -207,8 +213,4 @@ fn do_without_adapters(
             "could not use shared memory: the ranks are on several hosts",
         )),
     }
-}
-
-fn record(Equipment { facts, adapters }: &Equipment) -> RankRecord {
-    RankRecord::new(facts.host.clone(), facts.cpus[0].id, adapters.iter().flatten().next())
 }

@@ -17,6 +17,27 @@ pub fn pairs(members: &[usize], round: usize) -> Vec<[usize; 2]> {
         .collect()
 }
 
+/// The first `rounds` rounds, each on all the `rails` at once, in batches that are connected together. Connecting
+/// for many rounds at a time saves a large job most of its messages, and a small one would only lose more to an
+/// interruption.
+pub fn batches(
+    rails: &[Vec<usize>],
+    rounds: usize,
+    bytes: usize,
+) -> impl Iterator<Item = Vec<Vec<[usize; 2]>>> {
+    const MAX_ROUNDS: usize = 16;
+    const ENDPOINTS_FOR_EACH_ROUND: usize = 128;
+    /// Each connection of an endpoint has its own place for a message to land.
+    const MAX_LANDING_BYTES: usize = 8 << 20;
+    let endpoints: usize = rails.iter().map(Vec::len).sum();
+    let size = (endpoints / ENDPOINTS_FOR_EACH_ROUND).min(MAX_LANDING_BYTES / bytes).clamp(1, MAX_ROUNDS);
+    let on_all_rails = move |round: usize| {
+        let unfinished = rails.iter().filter(|rail| round < count(rail.len()));
+        Vec::from_iter(unfinished.flat_map(|rail| pairs(rail, round)))
+    };
+    (0..rounds).step_by(size).map(move |first| (first..rounds.min(first + size)).map(on_all_rails).collect())
+}
+
 pub fn shuffled(members: &[usize], seed: u64) -> Vec<usize> {
     let mut members = members.to_vec();
     fastrand::Rng::with_seed(seed).shuffle(&mut members);
