@@ -1,5 +1,6 @@
 //! A job that loses a rank, or is interrupted, ends soon, says why, keeps its rows and leaves nothing behind.
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 use std::process::Child;
@@ -113,7 +114,7 @@ fn assert_keeps_rows(document: &Value) {
 
 #[test]
 fn a_killed_or_stalled_rank_is_named_even_if_it_is_rank_0() {
-    for (launcher, transport) in [("", "shm"), ("refwire", "verbs")] {
+    for (launcher, transport) in [("", "shm"), ("$REFMLX5/run", "verbs")] {
         for (signal, how) in [(Signal::SIGKILL, "ended unexpectedly"), (Signal::SIGSTOP, "stalled")] {
             for rank in [1, 0] {
                 let job = Running::start(launcher, &format!("--transport {transport} --format json"));
@@ -159,6 +160,28 @@ fn the_file_has_the_rows_even_if_every_rank_is_killed() {
 }
 
 #[test]
+fn the_csv_of_a_run_that_did_not_finish_says_so() {
+    for signal in [Signal::SIGKILL, Signal::SIGHUP] {
+        let job = Running::start("", "--format csv --out r.csv");
+        let file = job.folder.path().join("r.csv");
+        job.processes().into_iter().for_each(|pid| _ = kill(pid, signal));
+        wait_until(TIMEOUT + SLACK, || job.processes().is_empty());
+        let rows = csv::Reader::from_path(file).unwrap().into_deserialize::<HashMap<String, String>>();
+        assert_eq!(Vec::from_iter(rows.map(|row| row.unwrap()["partial"].clone())), ["true"; 2]);
+    }
+}
+
+#[test]
+fn a_run_under_nohup_outlives_a_hangup() {
+    let job = Running::start("nohup", "--format json");
+    job.processes().into_iter().for_each(|pid| _ = kill(pid, Signal::SIGHUP));
+    sleep(Duration::from_millis(500));
+    assert_eq!(job.processes().len(), 3);
+    job.processes().into_iter().for_each(|pid| _ = kill(pid, Signal::SIGINT));
+    assert_keeps_rows(&job.end().0.document());
+}
+
+#[test]
 fn ctrl_c_keeps_the_rows() {
     let job = Running::start("", "--format json");
     job.processes().into_iter().for_each(|pid| _ = kill(pid, Signal::SIGINT));
@@ -178,7 +201,7 @@ fn the_ranks_follow_the_process_that_started_them() {
 fn a_collective_ends_on_every_rank_when_one_is_lost() {
     let suite = "[defaults]\ntest = 'allgather'\n[[benchmark]]\nsizes = '8,16'\niters = 10\n[[benchmark]]\nsizes = '8K'\niters = 1000000000000";
     for (rank, signal) in [(3, Signal::SIGKILL), (0, Signal::SIGKILL), (2, Signal::SIGSTOP)] {
-        let running = Running::start_suite(suite, "refwire", "--np 4 --ranks-per-node 2 --format json");
+        let running = Running::start_suite(suite, "$REFMLX5/run", "--np 4 --ranks-per-node 2 --format json");
         running.signal_rank(rank, signal);
         let (ended, _) = running.end();
         assert_eq!(column(&ended.expect(1, &format!("rank {rank} ")).rows(), "bytes"), "8 16");

@@ -19,8 +19,8 @@ fn csv_has_each_row_with_its_context_and_no_formula() {
         reader.deserialize().map(Result::unwrap).collect();
     assert_eq!(rows.len(), 4);
     assert_eq!(
-        ["bytes", "mem", "peers", "verified", "mtu"].map(|field| &rows[3][field]),
-        ["64", "host,host", "0 1", "true", ""]
+        ["bytes", "mem", "peers", "verified", "mtu", "partial"].map(|field| &rows[3][field]),
+        ["64", "host,host", "0 1", "true", "", "false"]
     );
     assert!(rows[3]["latency_us_p999"].parse::<f64>().unwrap() > 0.0 && !rows[3]["hosts"].is_empty());
     assert!(rows[3]["command"].starts_with('\''), "{rows:?}");
@@ -75,4 +75,16 @@ fn a_full_disk_is_an_error() {
 fn progress_is_drawn_on_a_terminal() {
     let ended = run(&format!("TERM=xterm script -qec 'stty cols 100; {SWEEP}' /dev/null"));
     assert!(ended.expect(0, "").stdout.contains("0/4 lat write of 8 B"), "{ended:?}");
+}
+
+#[test]
+fn drafts_of_a_file_take_a_linear_number_of_bytes() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("r.json");
+    let sizes = Vec::from_iter((1..=600).map(|bytes| bytes.to_string())).join(",");
+    // The shell's count takes in that of each child that has ended.
+    let job = format!("railgauge coll allgather --model 2x2 --sizes {sizes} --out {}", file.display());
+    let ended = run(&format!("{job} >/dev/null; sed -n 's/^wchar: //p' /proc/$$/io; true"));
+    let (written, size) = (ended.stdout.trim().parse::<u64>().unwrap(), file.metadata().unwrap().len());
+    assert!((size..40 * size).contains(&written), "{written} bytes for a file of {size}");
 }

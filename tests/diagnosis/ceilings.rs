@@ -50,6 +50,18 @@ fn an_unknown_ceiling_says_so_and_meets_no_threshold() {
     run("railgauge bw --sizes 8 --min-share 1").expect(2, "rows of 64 KiB and more");
 }
 
+#[test]
+fn a_row_that_is_faster_than_its_pcie_is_judged_by_its_link() {
+    let server = Server::healthy();
+    let line = slow_bw(server.set(CARD, "current_link_speed=2.5 GT/s PCIe;current_link_width=1"));
+    let line = line.replace("REFWIRE_GBIT=2 ", "REFWIRE_GBIT=20 ");
+    let ended = run(&format!("{line} --min-share 90"));
+    let row = &ended.expect(3, "are compared with the link").expect(3, "--min-share is 90").rows()[0];
+    assert_eq!(row["ceiling_by"], "link");
+    server.set(PORT, "rate=1 Gb/sec (4X EDR)");
+    run(&format!("{line} --min-share 90")).expect(3, "--min-share cannot be met");
+}
+
 /// Shell that keeps a counter rising while `job` runs.
 fn with_rising(server: &Server, counter: &str, job: &str) -> String {
     let file = server.set(PORT, &format!("{counter}=0")).path(PORT).join(counter);

@@ -110,3 +110,57 @@ fn a_logs_adapters_are_not_averaged() {
         |rate: &str| on("mlx5_0") + &on("mlx5_1").replace("8192.00", "8190.00").replace("11000.00", rate);
     compare(&both("11001.00"), &both("300.00"), "").expect(3, "device=mlx5_1").expect(3, "1 worse");
 }
+
+fn with(mut row: Value, fields: Value) -> Value {
+    row.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    row
+}
+
+#[test]
+fn a_halved_rate_is_a_regression_whatever_railgauge_chose() {
+    for (name, old, new) in [
+        ("chain", json!(4), json!(8)),
+        ("depth", json!(256), json!(128)),
+        ("mtu", json!(4096), json!(1024)),
+        ("algorithm", json!("ring"), json!("bruck")),
+        ("devices", json!(["mlx5_0"]), json!(["mlx5_3"])),
+    ] {
+        let [old, new] = [(100.0, old), (50.0, new)]
+            .map(|(rate, chosen)| document(json!([with(bw(1, rate, 1.0), json!({name: chosen})), lat(1.0)])));
+        compare(&old, &new, "").expect(3, "1 worse").expect(3, &format!("({name} was "));
+    }
+}
+
+#[test]
+fn a_sweep_of_depths_keeps_its_partners_when_the_chain_changes() {
+    let sweep = |chain: u32, rates: [f64; 2]| {
+        let row = |(depth, rate)| with(bw(1, rate, 1.0), json!({"depth": depth, "chain": chain}));
+        document(Value::from_iter([1, 64].into_iter().zip(rates).map(row)))
+    };
+    let ended = compare(&sweep(1, [10.0, 100.0]), &sweep(2, [10.0, 50.0]), "");
+    assert_eq!(column(&ended.rows(), "verdict"), "same regression");
+}
+
+#[test]
+fn service_levels_and_traffic_classes_are_not_averaged() {
+    for setting in ["sl", "tclass"] {
+        let runs = |rate| document(json!([bw(1, 100.0, 1.0), with(bw(1, rate, 1.0), json!({setting: 3}))]));
+        assert_eq!(column(&compare(&runs(20.0), &runs(10.0), "").rows(), "verdict"), "same regression");
+        // A released run has the setting in its command alone.
+        let on_adapter = |rate| with(bw(1, rate, 1.0), json!({"link": "roce"}));
+        let command = format!("railgauge bw --{setting}=3");
+        let released =
+            json!({"schema": 1, "environment": {"command": command}, "results": [on_adapter(20.0)]});
+        let today = document(json!([on_adapter(100.0), with(on_adapter(20.0), json!({setting: 3}))]));
+        assert_eq!(column(&compare(&released.to_string(), &today, "").rows(), "verdict"), "only-new same");
+    }
+}
+
+#[test]
+fn one_step_of_the_clock_is_noise_and_two_are_not() {
+    let median = |p50| document(json!([lat(p50)]));
+    assert_eq!(compare(&median(0.06), &median(0.06504), "").expect(0, "").rows()[0]["verdict"], "noise");
+    compare(&median(0.06), &median(0.07), "").expect(3, "1 worse");
+    let coarse = json!({"schema": 1, "environment": {"clock_tick_ns": 40.0}, "results": [lat(0.08)]});
+    compare(&median(0.06), &coarse.to_string(), "").expect(0, "0 worse");
+}

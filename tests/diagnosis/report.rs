@@ -9,11 +9,11 @@ use crate::{Folder, logs, scan};
 fn every_kind_of_result_opens_whole_and_renders_as_it_did() {
     let folder = Folder::with(&[]);
     for command in [
-        "refwire railgauge run --iters 3",
-        "refwire railgauge scan --np 4 --pattern all --sample 3 --iters 2",
-        "refwire railgauge doctor",
-        "refwire railgauge nicmem copy --sizes 64 --iters 3",
-        "refwire refgpu railgauge gpu copy --sizes 4K --iters 3",
+        "$REFMLX5/run railgauge run --iters 3",
+        "$REFMLX5/run railgauge scan --np 4 --pattern all --sample 3 --iters 2",
+        "$REFMLX5/run railgauge doctor",
+        "$REFMLX5/run railgauge nicmem copy --sizes 64 --iters 3",
+        "$REFMLX5/run refgpu railgauge gpu copy --sizes 4K --iters 3",
         "railgauge coll allgather --model 4x2 --sizes 8",
         "railgauge place --pattern stencil --shape 2x4",
     ] {

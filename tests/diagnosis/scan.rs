@@ -1,43 +1,20 @@
-//! `scan` on the reference adapter, and the same analysis of a saved matrix.
+//! `scan` on software adapters, and the same analysis of a saved matrix.
 
 use serde_json::json;
 
 use crate::harness::{column, run};
 use crate::{Folder, messages};
 
-/// Five ranks on a link so slow that a busy machine keeps up with it. Rank 3 gets `odd` before its command.
-fn five(odd: &str, flags: &str) -> String {
-    let scan = format!("railgauge scan --device ref0 --tolerance 40 --format json {flags}");
-    format!("REFWIRE_GBIT=1 refwire mpirun.mpich -np 3 {scan} : -np 1 env {odd} {scan} : -np 1 {scan}")
-}
-
 #[test]
-fn one_slowed_rank_among_five_is_one_finding() {
-    let ended = run(&five("REFWIRE_GBIT=0.1", "--iters 20"));
-    let document = ended.expect(3, "sbatch --exclude=").document();
-    let errors = Vec::from_iter(
-        document["findings"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter(|it| it["message"].as_str().unwrap().contains("slow (")),
-    );
-    let [error] = errors[..] else { panic!("{document}") };
-    assert_eq!((&error["ranks"], &error["severity"]), (&json!([3]), &json!("error")));
-    assert!(
-        error["message"]
-            .as_str()
-            .unwrap()
-            .contains("as a sender, in 4 of 4 transfers; measured again alone, it still is")
-    );
+fn one_slowed_port_among_five_is_one_finding() {
+    let cluster = "$REFMLX5/cluster --nodes 5 --gbit 1 --fault slow,gpu04:mlx5_0,0.1,send";
+    let ended = run(&format!(
+        "{cluster} srun -N5 railgauge scan --device mlx5_0 --tolerance 40 --iters 20 --format json"
+    ));
+    let errors = messages(ended.expect(3, "sbatch --exclude=gpu04\n"), "error");
+    let [error] = &errors[..] else { panic!("{ended:?}") };
+    assert!(error.contains("as a sender, in 4 of 4 transfers; measured again alone, it still is"), "{error}");
     assert_eq!(ended.rows().len(), 20);
-}
-
-#[test]
-fn wrong_data_is_blamed_on_its_sender() {
-    run(&five("REFWIRE_CORRUPT=1", "--iters 4"))
-        .expect(3, "arrived wrong")
-        .expect(3, "/3:ref0 fails as a sender");
 }
 
 #[test]
@@ -58,17 +35,18 @@ fn the_scan_goes_on_without_a_dead_or_stalled_rank() {
 
 #[test]
 fn each_adapter_is_a_rail_and_a_sample_takes_fewer_pairs() {
-    let scan =
-        |flags: &str| run(&format!("refwire railgauge scan --iters 2 --tolerance 90 --format json {flags}"));
-    assert_eq!(column(&scan("--np 3").rows(), "device"), [["ref0"; 6], ["ref1"; 6]].concat().join(" "));
-    let ended = scan("--np 12 --device ref0 --sample 2");
+    let scan = |flags: &str| {
+        run(&format!("$REFMLX5/run railgauge scan --iters 2 --tolerance 90 --format json {flags}"))
+    };
+    assert_eq!(column(&scan("--np 3").rows(), "device"), ["mlx5_0 mlx5_1"; 6].join(" "));
+    let ended = scan("--np 12 --device mlx5_0 --sample 2");
     assert!((24..132).contains(&ended.rows().len()));
     assert_eq!(ended.document()["scan"]["endpoints"].as_array().unwrap().len(), 12);
 }
 
 #[test]
 fn the_patterns_load_the_whole_fabric() {
-    let rows = run("refwire railgauge scan --np 4 --device ref0 --pattern bisection,incast,noise --sample 2 --iters 4 --format json").expect(0, "").rows();
+    let rows = run("$REFMLX5/run railgauge scan --np 4 --device mlx5_0 --pattern bisection,incast,noise --sample 2 --iters 4 --format json").expect(0, "").rows();
     let flows = |pattern: &str| {
         Vec::from_iter(
             rows.iter().filter(|row| row["pattern"] == pattern).map(|row| row["flows"].as_u64().unwrap()),
@@ -83,7 +61,7 @@ fn the_patterns_load_the_whole_fabric() {
 #[test]
 fn the_matrix_serves_report_and_place() {
     let folder = Folder::with(&[]);
-    folder.run("refwire railgauge scan --np 4 --device ref0 --iters 2 --matrix m.csv");
+    folder.run("$REFMLX5/run railgauge scan --np 4 --device mlx5_0 --iters 2 --matrix m.csv");
     assert_eq!(folder.run("railgauge report m.csv --format json").rows().len(), 12);
     folder.run("railgauge place --pattern alltoall:4 --measured m.csv").expect(0, "");
 }

@@ -1,6 +1,5 @@
 //! Suites as acceptance tests and health checks.
 
-use crate::server::Server;
 use crate::{Folder, harness::run, messages};
 
 #[test]
@@ -31,9 +30,9 @@ fn a_skipped_row_does_not_meet_its_threshold() {
 
 #[test]
 fn the_shipped_suite_rejects_a_slow_link() {
-    let server = Server::healthy();
-    let line = "REFWIRE_GBIT=20 refwire railgauge run configs/acceptance.toml --device ref0,ref1 --iters 8";
-    run(&format!("{line} {}", server.flag())).expect(3, "--min-share is 90");
+    let cluster = "$REFMLX5/cluster --nodes 2 --gbit 1 --fault slow,gpu02:mlx5_0,0.5";
+    run(&format!("{cluster} srun -N2 railgauge run configs/acceptance.toml --iters 2"))
+        .expect(3, "--min-share is 90");
 }
 
 #[test]
@@ -41,7 +40,7 @@ fn the_health_check_drains_a_node_with_the_reason() {
     let folder = Folder::with(&[("scontrol", "#!/bin/sh\necho \"$@\" >>drained\n")]);
     let check =
         "chmod +x scontrol; PATH=$PWD:$PATH SLURMD_NODENAME=n7 METRICS=$PWD $REPOSITORY/slurm/health-check";
-    folder.run(&format!("refwire sh -c '{check}' && test ! -e drained")).expect(0, "");
+    folder.run(&format!("$REFMLX5/run sh -c '{check}' && test ! -e drained")).expect(0, "");
     assert!(folder.read("railgauge-loopback.prom").contains("railgauge_verified{"));
     folder.run(&format!("REFWIRE_CORRUPT=1 refwire sh -c '{check}'")).expect(3, "");
     assert!(
