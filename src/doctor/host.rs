@@ -21,8 +21,9 @@ pub fn check(node: &Node) -> Vec<Finding> {
 }
 
 fn locked_memory(node: &Node) -> Option<Finding> {
-    let limit = node.locked_memory?;
-    let is_exempt = node.may_exceed_locked_memory;
+    let live = node.live.as_ref()?;
+    let limit = live.locked_memory?;
+    let is_exempt = live.may_exceed_locked_memory;
     let exemption = if is_exempt { "; this process may exceed that, but a user's would not" } else { "" };
     let message = format!("locked memory is limited to {}{exemption}", human_size(limit));
     let remedy = "`ulimit -l unlimited`; under Slurm, also LimitMEMLOCK=infinity for slurmd";
@@ -36,18 +37,20 @@ fn governor(node: &Node) -> Option<Finding> {
 }
 
 fn binding(node: &Node) -> Option<Finding> {
-    let port = node
-        .active_ports()
-        .next()
-        .filter(|_| node.active_ports().all(|port| port.is_far_from(&node.facts)))?;
+    let is_far = node.live.is_some() && node.rails().all(|port| port.is_far_from(&node.facts));
+    let port = node.rails().next().filter(|_| is_far)?;
     let remedy = format!(
         "bind it to CPUs {}, or leave it unbound: `mpirun --bind-to none`, `srun --cpu-bind=none`",
-        port.near_cpus
+        port.info.near_cpu_list
     );
     Some(warning(format!("a rank is bound far from {port}, so its data crosses between sockets"), &remedy))
 }
 
 fn iommu(node: &Node) -> Option<Finding> {
+    // Grace is meant to run with translation.
+    if node.has_data_direct || node.gpus.iter().any(|gpu| gpu.is_coherent_gpu) {
+        return None;
+    }
     let (finding, harm): (fn(String, &str) -> Finding, _) = match node.gpus.is_empty() {
         true => (info, "can lower the rate"),
         false => (warning, "slows or breaks GPUDirect"),
@@ -63,11 +66,19 @@ fn gpu_modules(node: &Node) -> Option<Finding> {
             "`modprobe nvidia`, and read `dmesg`",
         ));
     }
-    let version =
-        Vec::from_iter(node.kernel.split(['.', '-']).take(2).filter_map(|part| part.parse::<u32>().ok()));
+    if node.is_dgx_spark() {
+        return Some(info(
+            "a DGX Spark has no GPUDirect, since its GPU uses the host's memory",
+            "--mem host or gpu-staged",
+        ));
+    }
+    let is_kernel_too_old = node.live.as_ref().is_some_and(|live| {
+        let version = live.kernel.split(['.', '-']).take(2).filter_map(|part| part.parse::<u32>().ok());
+        version.lt([5, 12])
+    });
     let obstacle = match node.has_open_gpu_module {
         _ if node.has_module("nvidia_peermem") || node.has_module("nv_peer_mem") => return None,
-        true if version[..] >= [5, 12][..] => {
+        true if !is_kernel_too_old => {
             let message =
                 "nvidia-peermem is not loaded, so GPUDirect works only in programs that use dma-buf";
             return Some(info(message, "`modprobe nvidia-peermem`, if others need it"));
@@ -80,19 +91,26 @@ fn gpu_modules(node: &Node) -> Option<Finding> {
     Some(error(message, &format!("`modprobe nvidia-peermem`, or {obstacle}")))
 }
 
+/// ACS matters only at the switch ports between a GPU and a rail.
 fn access_control(node: &Node) -> Option<Finding> {
-    let cards =
-        node.active_ports().map(|port| &port.card).chain(&node.gpus).filter(|card| !card.address.is_empty());
-    let Some(ports) = cards.map(|card| card.redirecting.as_ref()).collect::<Option<Vec<_>>>() else {
+    if node.has_data_direct {
+        let message = "ACS was not checked, since Data Direct needs bits set that other servers need cleared";
+        return Some(info(message, "rdma-core's `rdma_topo check`; do not turn ACS off"));
+    }
+    let between =
+        node.gpus.iter().flat_map(|gpu| node.rails().flat_map(|rail| gpu.ports_towards(&rail.card)));
+    let between = Vec::from_iter(between);
+    if between.iter().any(|port| port.redirects.is_none()) {
         return Some(info(
             "ACS on the PCIe switches was not checked, since only root can read it",
             "run this as root",
         ));
-    };
-    let ports = Vec::from_iter(BTreeSet::from_iter(ports.into_iter().flatten().map(String::as_str)));
+    }
+    let redirecting = between.iter().filter(|port| port.redirects == Some(true));
+    let ports = Vec::from_iter(BTreeSet::from_iter(redirecting.map(|port| port.address.as_str())));
     let message =
         format!("ACS sends traffic between GPU and adapter through the CPU, at {}", ports.join(", "));
-    let remedy = "turn ACS off in the BIOS, or `setpci -s ADDRESS ECAP_ACS+6.w=0`; a virtual machine needs it, with ATS";
+    let remedy = "turn ACS off in the BIOS, or `setpci -s ADDRESS ECAP_ACS+6.w=0`; a host of virtual machines needs it, with ATS";
     (!ports.is_empty()).then(|| warning(message, remedy))
 }
 

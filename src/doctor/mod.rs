@@ -1,8 +1,11 @@
 //! `doctor`: whether nodes are ready for RDMA, and what to do where they are not.
 
+mod card;
+mod chips;
 mod host;
 mod node;
 mod peers;
+mod port_state;
 mod ports;
 mod row;
 
@@ -27,7 +30,7 @@ pub struct Flags {
     /// Check only these ports, each of which then has to be active [default: all]
     #[arg(long, value_name = "NAME[:PORT],...")]
     device: Vec<DeviceList>,
-    /// Where to read the layout of cores, adapters and GPUs
+    /// Where to read the layout of cores, adapters and GPUs, such as a copy of another node's /sys
     #[arg(long, value_name = "DIR", default_value = "/sys", value_parser = values::sysfs)]
     sysfs: PathBuf,
 }
@@ -43,12 +46,12 @@ pub fn run(adapter: &AdapterFlags, output: &OutputFlags) -> Result<ExitCode> {
     let out = output.out.as_deref().map(Destination::check).transpose()?;
     let host = nix::unistd::gethostname().unwrap_or_default();
     let node = Node::read(&host.to_string_lossy(), &adapter.sysfs, &adapter.devices().names)?;
-    report::publish(&[Nodes::new(vec![node], None).examine(adapter)], output, out)
+    report::publish(&[Nodes::new(vec![node], None).examine()], output, out)
 }
 
 pub fn lead(job: &mut Job, invocation: &Invocation, reporter: &mut Reporter) -> Result<()> {
     let nodes = Nodes::new(gather(job, invocation)?, invocation.job.ranks_per_node);
-    let Document { environment, results, findings, .. } = nodes.examine(&invocation.adapter);
+    let Document { environment, results, findings, .. } = nodes.examine();
     reporter.describe(environment.ranks)?;
     reporter.add_all(results, None, findings)
 }
@@ -69,9 +72,15 @@ struct Nodes {
 
 impl Nodes {
     fn new(seen: Vec<Node>, ranks_per_node: Option<u32>) -> Self {
+        // Each host may have its own copy of sysfs under the same path.
+        let is_ambiguous = |node: &Node| {
+            node.live.is_none()
+                && seen.iter().any(|it| it.name == node.name && it.facts.host != node.facts.host)
+        };
         let name = |(rank, node): (usize, &Node)| match ranks_per_node {
-            Some(ranks) => format!("{}/{}", node.facts.host, rank / ranks as usize),
-            None => node.facts.host.clone(),
+            Some(ranks) => format!("{}/{}", node.name, rank / ranks as usize),
+            None if is_ambiguous(node) => format!("{} on {}", node.name, node.facts.host),
+            None => node.name.clone(),
         };
         Self { names: seen.iter().enumerate().map(name).collect(), seen }
     }
@@ -84,29 +93,31 @@ impl Nodes {
 
     fn name(&self, ranks: &BTreeSet<usize>) -> String {
         const NAMED: usize = 8;
-        listed(BTreeSet::from_iter(ranks.iter().map(|&rank| &self.names[rank])).into_iter(), NAMED)
+        let mut met = BTreeSet::new();
+        let names = ranks.iter().map(|&rank| &self.names[rank]).filter(|name| met.insert(*name));
+        listed(Vec::from_iter(names).into_iter(), NAMED)
     }
 
-    fn examine(&self, adapter: &AdapterFlags) -> Document {
+    fn examine(&self) -> Document {
         let mut document = Document::new();
-        let record = |node: &Node| RankRecord::new(node.facts.host.clone(), node.facts.cpus[0].id, None);
+        let record = |node: &Node| RankRecord::new(node.name.clone(), node.facts.cpus[0].id, None);
         document.environment.ranks = self.seen.iter().map(record).collect();
         let nodes = self.firsts().map(|(rank, node)| DoctorRow::of_node(&self.names[rank], rank, node));
         let ports = self.firsts().flat_map(|(rank, node)| {
             node.ports.iter().map(move |port| DoctorRow::of_port(&self.names[rank], rank, port))
         });
         document.results = nodes.chain(ports).map(|row| Row::Doctor(row.into())).collect();
-        document.findings = self.own_findings(!adapter.devices().names.is_empty());
+        document.findings = self.own_findings();
         document.findings.extend(peers::check(self));
         document.findings.sort_by_key(|finding| finding.severity);
         document
     }
 
     /// What many nodes have alike is said once.
-    fn own_findings(&self, are_ports_named: bool) -> Vec<Finding> {
+    fn own_findings(&self) -> Vec<Finding> {
         let (mut findings, mut places) = (Vec::<(Finding, BTreeSet<usize>)>::new(), HashMap::new());
         for (rank, node) in self.seen.iter().enumerate() {
-            for finding in ports::check(node, are_ports_named).into_iter().chain(host::check(node)) {
+            for finding in ports::check(node).into_iter().chain(host::check(node)) {
                 let place =
                     *places.entry((finding.severity, finding.message.clone())).or_insert(findings.len());
                 findings.extend((place == findings.len()).then(|| (finding, BTreeSet::new())));

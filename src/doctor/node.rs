@@ -1,33 +1,37 @@
-//! What a rank sees of its node. Reading it changes nothing, and needs no adapter to be opened.
+//! What a rank sees of its node. Reading it changes nothing.
 
 use std::collections::BTreeSet;
-use std::net::Ipv6Addr;
 use std::path::Path;
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
-use railgauge_transfer::{Error, Link, Port, Result, Verbs};
+use nix::sys::statfs::{SYSFS_MAGIC, statfs};
+use railgauge_transfer::{Error, Result, Verbs};
 use serde::{Deserialize, Serialize};
 
+use super::card::Card;
+use super::port_state::{self, PortState};
 use crate::cli::values::Device;
-use crate::counters::Counters;
-use crate::site::pcie_link::{ConfigSpace, Uplink};
-use crate::site::rails::gpu_folders;
-use crate::site::sysfs::{adapter_folder, names_in, number, port_folder, text};
-use crate::site::wire::Wire;
-use crate::site::{Facts, parse_cpu_list};
+use crate::site::Facts;
+use crate::site::rails::{Role, gpu_folders};
+use crate::site::sysfs::{names_in, text};
 
 #[derive(Serialize, Deserialize)]
 pub struct Node {
+    /// The host's name, or the name of the folder that holds a copy of its sysfs.
+    pub name: String,
+    /// Those of the process that read it.
     pub facts: Facts,
-    pub kernel: String,
+    /// None for a copy of sysfs, since the reader's kernel and limits say nothing of that node.
+    pub live: Option<Live>,
     pub governors: BTreeSet<String>,
-    /// None if it has no limit.
-    pub locked_memory: Option<u64>,
-    pub may_exceed_locked_memory: bool,
     /// Each with its version, which is empty for one that came with the kernel.
     pub modules: Vec<(String, String)>,
     pub has_open_gpu_module: bool,
+    /// Whether a ConnectX-8 has a second PCIe function beside a GPU.
+    pub has_data_direct: bool,
     pub ports: Vec<PortState>,
+    /// Whether the user chose the ports, so that each is meant to work.
+    pub are_ports_named: bool,
     /// The devices that were asked for, and are not there.
     pub missing: Vec<String>,
     /// Why libibverbs has no port.
@@ -35,38 +39,13 @@ pub struct Node {
     pub gpus: Vec<Card>,
 }
 
-/// A device's place on PCIe.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Card {
-    pub address: String,
-    pub uplink: Uplink,
-    pub is_translated: bool,
-    /// The switch ports above it that send peer-to-peer traffic up to the root. None if that cannot be read.
-    pub redirecting: Option<Vec<String>>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub struct PortState {
-    pub device: String,
-    pub number: u8,
-    /// In the kernel's words, such as `ACTIVE` and `Polling`.
-    pub state: String,
-    pub physical_state: String,
-    pub is_ethernet: bool,
-    pub is_emulated: bool,
-    pub wire: Option<Wire>,
-    pub firmware: String,
-    pub board: String,
-    /// Its PCI vendor and device numbers.
-    pub chip: [String; 2],
-    pub mtu: Option<usize>,
-    pub interface: Option<String>,
-    /// On RoCE, those of version 2, each with its index. None if the table cannot be read.
-    pub gids: Option<Vec<(u32, Ipv6Addr)>>,
-    pub link_errors: Option<String>,
-    pub numa_node: Option<u32>,
-    pub near_cpus: String,
-    pub card: Card,
+/// What only a process on the node itself can know.
+#[derive(Serialize, Deserialize)]
+pub struct Live {
+    pub kernel: String,
+    /// None if it has no limit.
+    pub locked_memory: Option<u64>,
+    pub may_exceed_locked_memory: bool,
 }
 
 const MODULES: [&str; 4] = ["mlx5_core", "nvidia", "nvidia_peermem", "nv_peer_mem"];
@@ -74,33 +53,33 @@ const MODULES: [&str; 4] = ["mlx5_core", "nvidia", "nvidia_peermem", "nv_peer_me
 impl Node {
     /// With no `devices`, it has them all.
     pub fn read(host: &str, sysfs: &Path, devices: &[Device]) -> Result<Self> {
-        // Another tree than the kernel's own is not what libibverbs would see.
-        let verbs = if sysfs == Path::new("/sys") { Verbs::ports() } else { Ok(Vec::new()) };
-        let mut ports = ports(sysfs, verbs.as_deref().unwrap_or_default());
-        let is_named = |device: &Device, port: &PortState| {
-            device.name == port.device && device.port.is_none_or(|number| number == port.number)
-        };
-        let missing = devices.iter().filter(|device| !ports.iter().any(|port| is_named(device, port)));
+        let is_default = sysfs == Path::new("/sys");
+        // A container may have the host's sysfs mounted elsewhere, which is no copy.
+        let is_live = is_default || statfs(sysfs).is_ok_and(|found| found.filesystem_type() == SYSFS_MAGIC);
+        // Another tree than /sys is not what libibverbs would see.
+        let verbs = if is_default { Verbs::ports() } else { Ok(Vec::new()) };
+        let mut ports = port_state::read_all(sysfs, verbs.as_deref().unwrap_or_default());
+        let missing = devices.iter().filter(|device| !ports.iter().any(|port| port.is_named_by(device)));
         let missing =
             missing.map(|it| it.port.map_or(it.name.clone(), |port| format!("{}:{port}", it.name))).collect();
-        ports.retain(|port| devices.is_empty() || devices.iter().any(|device| is_named(device, port)));
+        ports.retain(|port| devices.is_empty() || devices.iter().any(|device| port.is_named_by(device)));
         let cpus = sysfs.join("devices/system/cpu");
         let governor = |cpu: String| text(cpus.join(cpu).join("cpufreq/scaling_governor"));
         let module = |name: &&str| {
             let folder = Some(sysfs.join("module").join(name)).filter(|folder| folder.exists())?;
             Some((name.to_string(), text(folder.join("version")).unwrap_or_default()))
         };
-        let limit = getrlimit(Resource::RLIMIT_MEMLOCK).map(|(soft, _)| soft);
         Ok(Self {
+            name: if is_live { host.into() } else { name_of_copy(sysfs) },
             facts: Facts::read(host, sysfs)?,
-            kernel: text("/proc/sys/kernel/osrelease").unwrap_or_default(),
+            live: is_live.then(Live::read),
             governors: names_in(&cpus).into_iter().filter_map(governor).collect(),
-            locked_memory: limit.ok().filter(|&limit| limit != RLIM_INFINITY),
-            may_exceed_locked_memory: may_lock_any_memory().unwrap_or(false),
             modules: MODULES.iter().filter_map(module).collect(),
             has_open_gpu_module: text(sysfs.join("module/nvidia/taint"))
                 .is_none_or(|taint| !taint.contains('P')),
+            has_data_direct: has_data_direct(sysfs),
             ports,
+            are_ports_named: !devices.is_empty(),
             missing,
             verbs_failure: verbs.err(),
             gpus: gpu_folders(sysfs).map(|folder| Card::read(&folder)).collect(),
@@ -111,13 +90,50 @@ impl Node {
         self.ports.iter().filter(|port| port.is_active())
     }
 
+    /// The active ports that a job would use.
+    pub fn rails(&self) -> impl Iterator<Item = &PortState> + Clone {
+        self.active_ports().filter(|port| self.are_ports_named || port.role == Role::Rail)
+    }
+
     pub fn has_module(&self, name: &str) -> bool {
         self.modules.iter().any(|module| module.0 == name)
     }
 
     pub fn is_translated(&self) -> bool {
-        self.active_ports().map(|port| &port.card).chain(&self.gpus).any(|card| card.is_translated)
+        self.rails().map(|port| &port.card).chain(&self.gpus).any(|card| card.is_translated)
     }
+
+    /// Its GPU shares the CPU's memory and has no GPUDirect, and its adapter is two PCIe devices of four lanes.
+    pub fn is_dgx_spark(&self) -> bool {
+        const GB10: [&str; 2] = ["0x10de", "0x2e12"];
+        self.gpus.iter().any(|gpu| gpu.chip == GB10)
+    }
+}
+
+impl Live {
+    fn read() -> Self {
+        let limit = getrlimit(Resource::RLIMIT_MEMLOCK).map(|(soft, _)| soft);
+        Self {
+            kernel: text("/proc/sys/kernel/osrelease").unwrap_or_default(),
+            locked_memory: limit.ok().filter(|&limit| limit != RLIM_INFINITY),
+            may_exceed_locked_memory: may_lock_any_memory().unwrap_or(false),
+        }
+    }
+}
+
+/// Support bundles keep the tree as `NODE/sys`.
+fn name_of_copy(sysfs: &Path) -> String {
+    let folder = sysfs.canonicalize().unwrap_or_else(|_| sysfs.into());
+    folder.iter().rfind(|name| *name != "sys").unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn has_data_direct(sysfs: &Path) -> bool {
+    const DATA_DIRECT: [(&str, &str); 2] = [("device", "0x2100"), ("vendor", "0x15b3")];
+    let devices = sysfs.join("bus/pci/devices");
+    let has = |address: &str, (file, id): (&str, &str)| {
+        text(devices.join(address).join(file)).is_some_and(|it| it == id)
+    };
+    names_in(&devices).iter().any(|address| DATA_DIRECT.into_iter().all(|id| has(address, id)))
 }
 
 fn may_lock_any_memory() -> Option<bool> {
@@ -125,107 +141,4 @@ fn may_lock_any_memory() -> Option<bool> {
     let status = text("/proc/self/status")?;
     let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"))?;
     Some(u64::from_str_radix(effective.trim(), 16).ok()? >> CAP_IPC_LOCK & 1 == 1)
-}
-
-/// Those of sysfs, and any more that libibverbs has.
-fn ports(sysfs: &Path, opened: &[Port]) -> Vec<PortState> {
-    let mut ports = Vec::new();
-    for device in names_in(sysfs.join("class/infiniband")) {
-        let numbers = names_in(adapter_folder(sysfs, &device).join("ports"));
-        ports.extend(numbers.iter().filter_map(|it| Some(PortState::read(sysfs, &device, it.parse().ok()?))));
-    }
-    for port in opened {
-        match ports.iter_mut().find(|known| (&known.device, known.number) == (&port.device, port.number)) {
-            Some(known) => (known.mtu, known.is_emulated) = (Some(port.mtu), port.link == Link::SoftRoce),
-            None => ports.push(PortState {
-                device: port.device.clone(),
-                number: port.number,
-                state: if port.is_active { "ACTIVE" } else { "DOWN" }.into(),
-                is_ethernet: matches!(port.link, Link::Roce | Link::SoftRoce),
-                wire: Wire::of(port, sysfs),
-                firmware: port.firmware.clone(),
-                mtu: Some(port.mtu),
-                ..PortState::default()
-            }),
-        }
-    }
-    ports
-}
-
-impl PortState {
-    fn read(sysfs: &Path, device: &str, port: u8) -> Self {
-        /// What RoCE's own headers take of an interface's MTU, at most.
-        const HEADERS: usize = 96;
-        let (adapter, folder) = (adapter_folder(sysfs, device), port_folder(sysfs, device, port));
-        let of_adapter = |name: &str| text(adapter.join(name)).unwrap_or_default();
-        let state = |name| text(folder.join(name)).and_then(|it| Some(it.split_once(": ")?.1.to_owned()));
-        let is_ethernet = text(folder.join("link_layer")).is_some_and(|layer| layer == "Ethernet");
-        let gid = |index: &String| {
-            let address = text(folder.join("gids").join(index))?
-                .parse()
-                .ok()
-                .filter(|it: &Ipv6Addr| !it.is_unspecified())?;
-            text(folder.join("gid_attrs/types").join(index)).filter(|kind| kind.ends_with("v2"))?;
-            Some((index.parse().ok()?, address))
-        };
-        let indexes = if is_ethernet { names_in(folder.join("gids")) } else { Vec::new() };
-        let gids = (!indexes.is_empty()).then(|| Vec::from_iter(indexes.iter().filter_map(gid)));
-        let index = gids.iter().flatten().next_back().map_or(0, |gid| gid.0);
-        let interface = text(folder.join(format!("gid_attrs/ndevs/{index}"))).filter(|_| is_ethernet);
-        let frame =
-            interface.as_ref().and_then(|it| number::<usize>(sysfs.join("class/net").join(it).join("mtu")));
-        Self {
-            device: device.into(),
-            number: port,
-            state: state("state").unwrap_or("unknown".into()),
-            physical_state: state("phys_state").unwrap_or_default(),
-            is_ethernet,
-            is_emulated: false,
-            wire: Wire::read(sysfs, device, port),
-            firmware: of_adapter("fw_ver"),
-            board: of_adapter("board_id"),
-            chip: ["device/vendor", "device/device"].map(of_adapter),
-            mtu: frame.map(|frame| 1 << frame.saturating_sub(HEADERS).clamp(256, 4096).ilog2()),
-            interface,
-            gids,
-            link_errors: Counters::of_link(&folder).above_zero(),
-            numa_node: number(adapter.join("device/numa_node")),
-            near_cpus: of_adapter("device/local_cpulist"),
-            card: Card::read(&adapter.join("device")),
-        }
-    }
-
-    pub fn is_active(&self) -> bool {
-        self.state == "ACTIVE"
-    }
-
-    pub fn is_far_from(&self, facts: &Facts) -> bool {
-        let near = parse_cpu_list(&self.near_cpus);
-        !near.is_empty() && !facts.cpus.iter().any(|cpu| near.contains(&cpu.id))
-    }
-}
-
-impl std::fmt::Display for PortState {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}:{}", self.device, self.number)
-    }
-}
-
-impl Card {
-    fn read(link: &Path) -> Self {
-        let Ok(folder) = link.canonicalize() else { return Self::default() };
-        let name = |folder: &Path| folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        // The last of the ports above is the root's, where such traffic has nowhere else to go.
-        let mut switches =
-            Vec::from_iter(folder.ancestors().skip(1).take_while(|it| it.join("config").exists()));
-        switches.pop();
-        let redirects = |port: &Path| Some(ConfigSpace::read(port).redirects_peers()?.then(|| name(port)));
-        let redirecting = switches.into_iter().map(redirects).collect::<Option<Vec<_>>>();
-        Self {
-            address: name(&folder),
-            uplink: Uplink::read(&folder),
-            is_translated: text(folder.join("iommu_group/type")).is_some_and(|kind| kind.starts_with("DMA")),
-            redirecting: redirecting.map(|ports| ports.into_iter().flatten().collect()),
-        }
-    }
 }

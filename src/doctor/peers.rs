@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::node::Node;
-use super::{Nodes, row};
+use super::port_state::PortState;
+use super::{Nodes, ports, row};
 use crate::results::{Finding, Severity};
 
 struct Setting {
@@ -20,7 +21,7 @@ fn settings(node: &Node) -> Vec<Setting> {
         |name: &str, value: String, remedy| Setting { name: name.into(), value, is_capacity: false, remedy };
     let capacity = |name: &str, value, remedy| Setting { is_capacity: true, ..setting(name, value, remedy) };
     let mut all = vec![
-        setting("the kernel", node.kernel.clone(), CONFIGURE),
+        setting("the kernel", row::kernel(node), CONFIGURE),
         setting("the CPU governor", row::governor(node), CONFIGURE),
         setting("the limit on locked memory", row::locked_memory(node), CONFIGURE),
         setting("the IOMMU", row::iommu(node), CONFIGURE),
@@ -29,17 +30,12 @@ fn settings(node: &Node) -> Vec<Setting> {
             node.gpus.len().to_string(),
             "`lspci` and `dmesg`, for one that fell off the bus",
         ),
-        capacity(
-            "the number of active ports",
-            node.active_ports().count().to_string(),
-            "check the cables, and `lspci`",
-        ),
     ];
     let modules = Vec::from_iter(
         node.modules.iter().map(|(name, version)| format!("{name} {version}").trim().to_owned()),
     );
     all.push(setting("the set of drivers", modules.join(" + "), CONFIGURE));
-    for port in node.active_ports() {
+    for port in node.active_ports().filter(|port| port.role.is_usable()) {
         let of_port = |what: &str| format!("the {what} of {port}");
         all.push(setting(
             &of_port("firmware"),
@@ -70,8 +66,64 @@ fn settings(node: &Node) -> Vec<Setting> {
     all
 }
 
-/// One finding for each value that is not the best, or else the commonest.
 pub fn check(nodes: &Nodes) -> Vec<Finding> {
+    absent_ports(nodes).into_iter().chain(odd_settings(nodes)).collect()
+}
+
+/// One finding for each port that is down or missing on some nodes, and active on others.
+fn absent_ports(nodes: &Nodes) -> Vec<Finding> {
+    let all = Vec::from_iter(nodes.firsts());
+    let identity = identity_of_ports(&all);
+    let mut active = BTreeMap::<_, (&PortState, BTreeSet<usize>)>::new();
+    for &(rank, node) in &all {
+        for port in node.active_ports() {
+            active.entry(identity(port)).or_insert((port, BTreeSet::new())).1.insert(rank);
+        }
+    }
+    let most_ports = all.iter().map(|(_, node)| node.active_ports().count()).max();
+    let mut findings = Vec::new();
+    for (id, (model, having)) in &active {
+        // A node of another design has as many ports, in other places.
+        let has_a_substitute = |node: &Node| {
+            Some(node.active_ports().count()) == most_ports
+                && node.active_ports().any(|port| 2 * active[&identity(port)].1.len() <= all.len())
+        };
+        let mut lacking = BTreeMap::<_, BTreeSet<usize>>::new();
+        for &(rank, node) in
+            all.iter().filter(|(rank, node)| !having.contains(rank) && !has_a_substitute(node))
+        {
+            match node.ports.iter().find(|port| identity(port) == *id) {
+                None => _ = lacking.entry("missing").or_default().insert(rank),
+                // The node's own findings name it already.
+                Some(port) if ports::severity_of_down_port(node, port) == Some(Severity::Error) => {}
+                Some(_) => _ = lacking.entry("down").or_default().insert(rank),
+            }
+        }
+        let severity = if 2 * having.len() >= all.len() { Severity::Error } else { Severity::Warning };
+        findings.extend(lacking.into_iter().map(|(state, ranks)| {
+            let message =
+                format!("{}: {model} is {state}, and active on {}", nodes.name(&ranks), nodes.name(having));
+            Finding::new(severity, message).on(ranks).remedy("check its cable, `lspci` and `dmesg`")
+        }));
+    }
+    findings
+}
+
+/// The kernel renumbers the other adapters when one is missing, so ports are matched by PCI address, unless the
+/// nodes agree better on their names, as guests do.
+fn identity_of_ports(nodes: &[(usize, &Node)]) -> fn(&PortState) -> String {
+    let by_address: fn(&PortState) -> String = |port| match &port.info.pci_address {
+        Some(address) => format!("{address}:{}", port.info.number),
+        None => port.to_string(),
+    };
+    let distinct = |identity: &fn(&PortState) -> String| {
+        BTreeSet::from_iter(nodes.iter().flat_map(|(_, node)| &node.ports).map(identity)).len()
+    };
+    std::cmp::min_by_key(by_address, PortState::to_string, distinct)
+}
+
+/// One finding for each value that is not the best, or else the commonest.
+fn odd_settings(nodes: &Nodes) -> Vec<Finding> {
     let mut by_name = BTreeMap::<_, BTreeMap<String, BTreeSet<usize>>>::new();
     for (rank, node) in nodes.firsts() {
         for Setting { name, value, is_capacity, remedy } in settings(node) {

@@ -2,10 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::node::{Node, PortState};
+use super::node::Node;
+use super::port_state::PortState;
 use crate::ceiling::{self, Bound};
 use crate::report::{Cell, Tabular};
 use crate::results::{human_size, spelled};
+use crate::site::rails::{Kind, Role};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -51,6 +53,8 @@ enum Subject {
         ceiling_gbit_per_s: Option<f64>,
         #[serde(skip_serializing_if = "Option::is_none")]
         ceiling_by: Option<Bound>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        role: Option<Role>,
     },
 }
 
@@ -60,8 +64,14 @@ pub fn governor(node: &Node) -> String {
         .unwrap_or("none".into())
 }
 
+pub fn kernel(node: &Node) -> String {
+    node.live.as_ref().map_or("unknown".into(), |live| live.kernel.clone())
+}
+
 pub fn locked_memory(node: &Node) -> String {
-    node.locked_memory.map_or("unlimited".into(), human_size)
+    node.live
+        .as_ref()
+        .map_or("unknown".into(), |live| live.locked_memory.map_or("unlimited".into(), human_size))
 }
 
 pub fn iommu(node: &Node) -> String {
@@ -71,7 +81,7 @@ pub fn iommu(node: &Node) -> String {
 impl DoctorRow {
     pub fn of_node(name: &str, rank: usize, node: &Node) -> Self {
         let subject = Subject::Node {
-            kernel: node.kernel.clone(),
+            kernel: kernel(node),
             governor: governor(node),
             locked_memory: locked_memory(node),
             iommu: iommu(node),
@@ -81,17 +91,18 @@ impl DoctorRow {
     }
 
     pub fn of_port(name: &str, rank: usize, port: &PortState) -> Self {
-        let wire = port.wire.as_ref().filter(|_| port.is_active() && !port.is_emulated);
-        let ceiling =
-            wire.map(|wire| ceiling::of_port(wire, &port.card.uplink, port.mtu.unwrap_or(4096), 1 << 20));
+        let wire = port.wire.as_ref().filter(|_| port.is_active() && !port.is_emulated());
+        let ceiling = wire
+            .filter(|_| port.role != Role::Unsupported)
+            .map(|wire| ceiling::of_port(wire, &port.card.uplink, port.mtu.unwrap_or(4096), 1 << 20));
         let subject = Subject::Port {
-            device: port.device.clone(),
-            port: port.number,
+            device: port.info.device.clone(),
+            port: port.info.number,
             state: port.state.to_lowercase(),
-            link_layer: match (port.is_ethernet, &port.wire) {
-                (true, _) => "ethernet",
-                (false, Some(_)) => "infiniband",
-                (false, None) => "unknown",
+            link_layer: match port.info.fabric.kind {
+                _ if port.is_ethernet => "ethernet",
+                Kind::InfiniBand => "infiniband",
+                _ => "unknown",
             }
             .into(),
             firmware: port.firmware.clone(),
@@ -101,6 +112,7 @@ impl DoctorRow {
             numa_node: port.numa_node,
             ceiling_gbit_per_s: ceiling.map(|it| it.0),
             ceiling_by: ceiling.map(|it| it.1),
+            role: Some(port.role),
         };
         Self { test: Test::Doctor, node: name.into(), peers: [rank], subject }
     }
@@ -136,6 +148,7 @@ impl Tabular for DoctorRow {
                 numa_node,
                 ceiling_gbit_per_s,
                 ceiling_by,
+                role,
             } => vec![
                 Cell::new("port", 10, format!("{device}:{port}")),
                 Cell::new("state", 7, state),
@@ -154,6 +167,7 @@ impl Tabular for DoctorRow {
                             .map(|(rate, by)| format!("{rate:.1} {}", spelled(by))),
                     ),
                 ),
+                Cell::new("role", 19, or_dash(role.map(spelled))),
             ],
         };
         [Cell::new("node", 16, &self.node)].into_iter().chain(own).collect()

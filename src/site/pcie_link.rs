@@ -71,7 +71,7 @@ impl Hop {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Uplink {
-    /// The device's own link first. Empty where that is not known.
+    /// The device's own link first. Empty where that is not known. Links that exist only in name are left out.
     pub hops: Vec<Hop>,
     /// The most bytes in one packet. Only root can read it.
     pub max_payload: Option<usize>,
@@ -84,16 +84,20 @@ impl Uplink {
         let Ok(folder) = folder else { return Self::default() };
         let hop = |lower: &Path| {
             let name = lower.file_name()?.to_string_lossy();
+            let (current, port) = (Lanes::read(lower, "current")?, lower.parent()?);
             Some(Hop {
                 address: name.rsplit_once('.').map_or(&*name, |(slot, _)| slot).to_owned(),
-                current: Lanes::read(lower, "current")?,
+                current,
                 device_max: Lanes::read(lower, "max"),
-                port_max: Lanes::read(lower.parent()?, "max"),
+                // A guest sees the real link of a card that is passed through, but not what its slot could do.
+                port_max: if is_emulated_port(port) { Some(current) } else { Lanes::read(port, "max") },
             })
         };
         // Every other folder is the port at a link's upper end.
+        let lower_ends =
+            folder.ancestors().step_by(2).take_while(|it| !is_emulated_port(it) && !is_coherent_gpu(it));
         Self {
-            hops: folder.ancestors().step_by(2).map_while(hop).collect(),
+            hops: lower_ends.map_while(hop).collect(),
             max_payload: ConfigSpace::read(&folder).max_payload(),
         }
     }
@@ -101,6 +105,28 @@ impl Uplink {
     pub fn narrowest(&self) -> Option<&Hop> {
         self.hops.iter().min_by(|a, b| a.current.gbit_per_s().total_cmp(&b.current.gbit_per_s()))
     }
+}
+
+fn id(folder: &Path, file: &str) -> String {
+    sysfs::text(folder.join(file)).unwrap_or_default()
+}
+
+/// Whether a hypervisor makes up this root port or switch port, with its speed and its ACS.
+pub fn is_emulated_port(folder: &Path) -> bool {
+    const RED_HAT: &str = "0x1b36";
+    const VMWARE: &str = "0x15ad";
+    /// QEMU plays these two ports of a switch by Texas Instruments.
+    const XIO3130: [[&str; 2]; 2] = [["0x104c", "0x8232"], ["0x104c", "0x8233"]];
+    let (vendor, device) = (id(folder, "vendor"), id(folder, "device"));
+    vendor == RED_HAT || vendor == VMWARE || XIO3130.contains(&[&vendor, &device])
+}
+
+/// Whether this is the GPU of a Grace superchip or a DGX Spark. Its data takes NVLink-C2C, and its one lane of PCIe
+/// to a root port of NVIDIA's own carries none.
+pub fn is_coherent_gpu(folder: &Path) -> bool {
+    const NVIDIA: &str = "0x10de";
+    let is_gpu = id(folder, "vendor") == NVIDIA && id(folder, "class").starts_with("0x03");
+    is_gpu && id(folder, "current_link_width") == "1" && id(&folder.join(".."), "vendor") == NVIDIA
 }
 
 /// A function's registers. Users other than root get the first 64 bytes, which hold no capability.

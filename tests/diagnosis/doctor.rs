@@ -1,13 +1,13 @@
 //! `doctor` on a healthy server, and on one with each fault.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::harness::{Ended, column, run};
 use crate::server::{CARD, GPU, PORT, Server};
 use crate::{assert_near, messages};
 
 /// Each as `severity: message`. The limit on locked memory is this machine's own, and has a test of its own.
-fn findings(ended: &Ended) -> Vec<String> {
+pub fn findings(ended: &Ended) -> Vec<String> {
     let document = ended.document();
     let line = |finding: &Value| {
         assert!(finding["remedy"].is_string(), "{finding}");
@@ -22,7 +22,7 @@ fn findings(ended: &Ended) -> Vec<String> {
         .collect()
 }
 
-fn examine(server: &Server) -> Ended {
+pub fn examine(server: &Server) -> Ended {
     run(&format!("railgauge doctor {} --format json", server.flag()))
 }
 
@@ -76,12 +76,7 @@ fn each_fault_is_one_finding_with_a_remedy() {
             "4 PCIe lanes in place of 16",
         ),
         ("devices/system/cpu", "cpu7/cpufreq/scaling_governor=powersave", "warning", "governor is powersave"),
-        (
-            "class/infiniband",
-            "ref0/device/local_cpulist=1022;ref1/device/local_cpulist=1023",
-            "warning",
-            "bound far from ref0:1",
-        ),
+        (PORT, "counters/link_downed=1", "warning", "link_downed is 1"),
         ("class", "infiniband", "error", "no RDMA adapter"),
         ("module", "nvidia_peermem;nvidia/taint=POE", "error", "dma-buf needs NVIDIA's open kernel modules"),
         ("module", "nvidia", "error", "the module nvidia is not loaded"),
@@ -112,6 +107,45 @@ fn acs_is_read_from_the_switch_or_said_to_be_unreadable() {
 }
 
 #[test]
+fn acs_is_no_fault_off_the_way_to_an_adapter_or_with_data_direct() {
+    let mut config = [0; 4096];
+    (config[0x100], config[0x106]) = (0x0d, 0b1_1101);
+    let server = Server::healthy();
+    server.write(&format!("{GPU}/../config"), &config);
+    assert_eq!(
+        findings(&run(&format!("railgauge doctor {} --device ref1 --format json", server.flag()))),
+        [""; 0]
+    );
+    server.set("bus/pci/devices/0009:03:00.0", "vendor=0x15b3;device=0x2100");
+    assert_finds(server.set(CARD, "iommu_group/type=DMA"), "info", "Data Direct needs bits set");
+}
+
+#[test]
+fn a_copy_of_sysfs_is_not_described_with_the_facts_of_the_host_that_reads_it() {
+    let server = Server::healthy();
+    server.set("class/infiniband", "ref0/device/local_cpulist=1022;ref1/device/local_cpulist=1023");
+    let ended = run(&format!("prlimit --memlock=65536 railgauge doctor {} --format json", server.flag()));
+    let (document, node) = (ended.expect(0, "").document(), &ended.rows()[..1]);
+    assert_eq!(
+        ["node", "kernel", "locked_memory"].map(|field| column(node, field)),
+        [&server.name(), "unknown", "unknown"]
+    );
+    assert_eq!(
+        (&document["environment"]["ranks"][0]["host"], &document["findings"]),
+        (&server.name().into(), &json!([]))
+    );
+}
+
+#[test]
+fn a_port_that_verbs_cannot_open_and_a_rank_far_from_the_rails_are_found() {
+    let doctor_after =
+        |change: &str| run(&format!("$REFMLX5/run sh -c 'cd $REFMLX5_ROOT && {change} && railgauge doctor'"));
+    doctor_after("rm dev/infiniband/uverbs1").expect(3, "libibverbs cannot open mlx5_1:1");
+    doctor_after("echo 1023 | tee sys/class/infiniband/*/device/local_cpulist")
+        .expect(0, "bound far from mlx5_0:1");
+}
+
+#[test]
 fn a_named_port_has_to_work() {
     let server = Server::healthy();
     let flag = server.set(PORT, "state=1: DOWN").flag();
@@ -122,8 +156,7 @@ fn a_named_port_has_to_work() {
 
 #[test]
 fn a_low_limit_on_locked_memory_is_an_error_for_a_user() {
-    let server = Server::healthy();
-    let line = format!("railgauge doctor {}", server.flag());
+    let line = "$REFMLX5/run railgauge doctor";
     run(&format!("prlimit --memlock=65536 setpriv --bounding-set -ipc_lock --inh-caps -ipc_lock {line}"))
         .expect(3, "locked memory is limited to 64 KiB\n  try: `ulimit -l unlimited`");
 }
@@ -138,9 +171,10 @@ fn under_a_launcher_the_odd_node_is_named_and_a_common_fault_is_said_once() {
         .each_ref()
         .map(|it| format!("-np 1 railgauge doctor --ranks-per-node 1 --format json {}", it.flag()));
     let ended = run(&format!("mpirun.mpich {}", ranks.join(" : ")));
-    let host = ended.expect(3, "").document()["environment"]["ranks"][0]["host"].as_str().unwrap().to_owned();
-    let found =
-        Vec::from_iter(findings(&ended).iter().map(|finding| finding.replace(&format!("{host}/"), "n")));
+    let shorten = |finding: &String| {
+        servers.iter().fold(finding.clone(), |text, server| text.replace(&format!("{}/", server.name()), "n"))
+    };
+    let found = Vec::from_iter(findings(ended.expect(3, "")).iter().map(shorten));
     assert_eq!(
         found[1..],
         [

@@ -6,6 +6,7 @@ mod doctor;
 #[path = "../cli/harness.rs"]
 #[expect(dead_code, reason = "it serves other tests too")]
 mod harness;
+mod known_servers;
 mod logs;
 mod perftest;
 mod report;

@@ -11,8 +11,14 @@ const SWITCH: &str = "devices/pci0000:10/0000:10:01.0/0000:11:00.0";
 pub struct Server(tempfile::TempDir);
 
 impl Server {
-    pub fn healthy() -> Self {
+    pub fn empty() -> Self {
         let server = Self(tempfile::tempdir().unwrap());
+        std::fs::create_dir_all(server.path("devices/system/cpu")).unwrap();
+        server
+    }
+
+    pub fn healthy() -> Self {
+        let server = Self::empty();
         for (folder, link) in [
             (format!("{SWITCH}/0000:12:00.0/0000:13:00.0"), CARD),
             (format!("{SWITCH}/0000:12:01.0/0000:14:00.0"), GPU),
@@ -25,8 +31,7 @@ impl Server {
                     .set(function.to_str().unwrap(), lanes)
                     .write(&format!("{}/config", function.display()), &[0; 4096]);
             }
-            std::fs::create_dir_all(server.path(link).parent().unwrap()).unwrap();
-            symlink(server.path(&folder), server.path(link)).unwrap();
+            server.link(link, &folder);
             server.set(link, "local_cpulist=0-1023;numa_node=0;iommu_group/type=identity");
         }
         for adapter in ["class/infiniband/ref0", "class/infiniband/ref1"] {
@@ -42,6 +47,16 @@ impl Server {
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
+    }
+
+    pub fn link(&self, name: &str, target: &str) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        symlink(self.path(target), self.path(name)).unwrap();
+    }
+
+    /// What `doctor` calls the node.
+    pub fn name(&self) -> String {
+        self.0.path().file_name().unwrap().to_string_lossy().into_owned()
     }
 
     pub fn write(&self, name: &str, bytes: &[u8]) -> &Self {

@@ -12,4 +12,5 @@ mod tests;
 
 pub use self::choice::{Choices, CollectiveRails};
 pub use self::map::{Inventory, RailMap};
-pub use self::ports::{NodePorts, gpu_folders};
+pub use self::ports::{Kind, NodePorts, PortInfo, gpu_folders};
+pub use self::roles::Role;

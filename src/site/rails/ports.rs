@@ -68,7 +68,6 @@ impl NodePorts {
     }
 
     /// The ports of a sysfs tree, which may be a copy of another node's.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn of_sysfs(sysfs: &Path) -> Self {
         let mut ports = Vec::new();
         for device in names_in(sysfs.join("class/infiniband")) {

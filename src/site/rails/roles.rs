@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::ports::{Kind, NodePorts, PortInfo};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Role {
     Rail,
     /// It is down, and sits where a GPU that lacks a rail would have one.
@@ -12,6 +15,7 @@ pub enum Role {
     OtherFabric,
     FarFromGpus,
     Slower,
+    #[serde(rename = "nvswitch-management")]
     NvSwitchManagement,
     Unsupported,
     Hidden,
