@@ -4,6 +4,7 @@ use railgauge_transfer::{ErrorKind, Gpu, GpuStream, Memory, Result, Shm, Transpo
 
 use super::row::{GpuRow, Measure, Route};
 use super::{Lab, Study};
+use crate::bench::step;
 use crate::director::Skipped;
 use crate::payload::Payload;
 use crate::results::{Figures, human_size};
@@ -17,7 +18,7 @@ pub(super) fn study(lab: &mut Lab) -> Result<()> {
     let routes: Vec<_> =
         with_host.chain(ends().flat_map(|from| ends().map(move |to| [from, to]))).map(Route).collect();
     let (sizes, mut skipped, mut rows) = (lab.sizes(&SIZES), Skipped::default(), 0);
-    let progress = lab.reporter.start_progress(2 * routes.len() * sizes.len());
+    let progress = lab.output.start_progress(2 * routes.len() * sizes.len());
     for measure in [Measure::Bw, Measure::Lat] {
         for (route, &bytes) in routes.iter().flat_map(|route| sizes.iter().map(move |bytes| (route, bytes))) {
             let name = format!("a copy of {} {route}", human_size(bytes));
@@ -49,7 +50,7 @@ pub(super) fn study(lab: &mut Lab) -> Result<()> {
             rows += 1;
         }
     }
-    skipped.findings(rows)?.into_iter().for_each(|finding| lab.reporter.add_finding(finding));
+    skipped.findings(rows)?.into_iter().for_each(|finding| lab.output.add_finding(finding));
     Ok(())
 }
 
@@ -69,7 +70,7 @@ fn time(lab: &Lab, measure: Measure, stream: &mut GpuStream, [from, to]: &[Windo
         (Pace::new(lab.flags.effort.effort()), Stopwatch::new(), Distribution::new());
     let bytes = from.len();
     while let Some(lap) = pace.next_lap() {
-        lab.watch.check()?;
+        step(&lab.watch)?;
         let seconds = match measure {
             Measure::Lat => stopwatch
                 .time_each(lap.count, || stream.copy(from, 0..bytes, to, 0).and_then(|()| stream.wait()))?,

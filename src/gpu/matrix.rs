@@ -9,6 +9,7 @@ use railgauge_transfer::{
 
 use super::row::{GpuRow, Measure, Route};
 use super::{Lab, Study};
+use crate::bench::step;
 use crate::director::Skipped;
 use crate::payload::{self, Payload};
 use crate::results::{AdapterRecord, Figures, human_size, spelled};
@@ -28,7 +29,7 @@ pub(super) fn study(lab: &mut Lab) -> Result<()> {
         .collect::<Result<Vec<_>>>()?;
     let ends: Vec<_> = lab.gpus.iter().copied().map(Some).chain([None]).collect();
     let (sizes, mut skipped, mut rows) = (lab.sizes(&[4 << 20]), Skipped::default(), 0);
-    let progress = lab.reporter.start_progress(2 * sizes.len() * ends.len() * adapters.len());
+    let progress = lab.output.start_progress(2 * sizes.len() * ends.len() * adapters.len());
     for (bytes, reads_gpu) in sizes.into_iter().flat_map(|bytes| [(bytes, true), (bytes, false)]) {
         for (&gpu, verbs) in ends.iter().flat_map(|gpu| adapters.iter().map(move |verbs| (gpu, verbs))) {
             // Host memory is there to be compared with. Alone, it would pass for a result.
@@ -43,11 +44,11 @@ pub(super) fn study(lab: &mut Lab) -> Result<()> {
                     lab.add_row(GpuRow { reads_gpu: Some(reads_gpu), ..row }, fault).map(|()| rows += 1)?
                 }
                 // One pairing that does not work is a result, and the others are still wanted.
-                Err(error) => lab.watch.check().map(|()| skipped.add(name, error))?,
+                Err(error) => step(&lab.watch).map(|()| skipped.add(name, error))?,
             }
         }
     }
-    skipped.findings(rows)?.into_iter().for_each(|finding| lab.reporter.add_finding(finding));
+    skipped.findings(rows)?.into_iter().for_each(|finding| lab.output.add_finding(finding));
     Ok(())
 }
 
@@ -70,7 +71,7 @@ fn cell(lab: &mut Lab, verbs: &Verbs, route: &Route, bytes: usize) -> Result<(Gp
         .collect::<Result<_>>()?;
     let mut pace = Pace::new(lab.flags.effort.effort());
     while let Some(lap) = pace.next_lap() {
-        let start = lab.watch.check().map(|()| host_time())?;
+        let start = step(&lab.watch).map(|()| host_time())?;
         write(&mut pair, &mut idle, lap.count)?;
         pace.record(lap, (host_time() - start).as_secs_f64());
     }

@@ -1,7 +1,10 @@
-//! `gpu`: what the GPUs of this host can do by themselves, and with each of its adapters. It has no ranks.
+//! `gpu`: what the GPUs of this host can do by themselves, and with each of its adapters. Under a launcher,
+//! each node is measured on its own.
 
 mod copy;
 mod matrix;
+mod nodes;
+mod output;
 mod reduce;
 mod row;
 
@@ -9,15 +12,17 @@ use std::process::ExitCode;
 
 use clap::{Args, ValueEnum};
 use railgauge_collectives::{Datatype, Operator};
-use railgauge_transfer::{Gpu, Job, Result, Watch, Window};
+use railgauge_transfer::{Error, Gpu, Job, Result, Watch, Window};
 use serde::{Deserialize, Serialize};
 
+use self::output::Output;
 pub use self::row::GpuRow;
+use crate::bench::step;
 use crate::cli::values::{Names, Sizes, names};
 use crate::cli::{AdapterFlags, EffortFlags, OutputFlags, TransportChoice};
 use crate::payload::{self, Payload};
 use crate::report::Reporter;
-use crate::results::{Finding, GpuRecord, RankRecord, Row, Severity};
+use crate::results::{Finding, GpuRecord, RankRecord, Severity};
 use crate::site::pcie::Slot;
 use crate::site::{Facts, pin_to};
 use crate::{WRONG_RESULT, signals, status_of};
@@ -75,77 +80,104 @@ impl Flags {
     }
 }
 
+/// A node's GPUs, open and ready for a study.
+struct Opened {
+    gpus: Vec<Gpu>,
+    facts: Facts,
+    watch: Watch,
+    record: RankRecord,
+}
+
 /// What a study works with.
-struct Lab<'a> {
+struct Lab<'a, 'r> {
     flags: &'a Flags,
     gpus: Vec<Gpu>,
     facts: Facts,
     watch: Watch,
-    reporter: &'a mut Reporter,
+    output: &'a mut Output<'r>,
 }
 
 pub fn run(flags: &Flags) -> Result<ExitCode> {
-    if Job::launched_rank().is_some_and(|rank| rank > 0) {
-        return Ok(ExitCode::SUCCESS);
+    if Job::launched_rank().is_some() {
+        return nodes::run(flags);
     }
     let watch = Watch::default();
     signals::raise_on_interrupt(&watch)?;
     let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
     let mut reporter = Reporter::new(&flags.output, &watch)?;
-    let failure = Lab::open(flags, &host, watch, &mut reporter).and_then(|mut lab| match flags.study {
-        Study::Copy => copy::study(&mut lab),
-        Study::Reduce => reduce::study(&mut lab),
-        Study::Matrix => matrix::study(&mut lab),
+    let outcome = Opened::new(flags, &host, watch).and_then(|opened| {
+        reporter.describe(vec![opened.record.clone()])?;
+        opened.study(flags, &mut Output::new(Some(&mut reporter), None))
     });
-    let status = match &failure {
+    finish(reporter, Vec::from_iter(outcome.err().map(|error| on_host(&host, &error))))
+}
+
+fn on_host(host: &str, error: &Error) -> Error {
+    error.remedy().into_iter().fold(Error::new(error.kind(), format!("{host} {error}")), Error::with_remedy)
+}
+
+fn finish(mut reporter: Reporter, failures: Vec<Error>) -> Result<ExitCode> {
+    let status = match failures.first() {
         _ if reporter.has_errors() => ExitCode::from(WRONG_RESULT),
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => status_of(error),
+        None => ExitCode::SUCCESS,
+        Some(error) => status_of(error),
     };
-    if let Err(error) = failure {
-        reporter.add_finding(Finding { message: format!("{host} {error}"), ..Finding::from(&error) });
-    }
+    failures.iter().for_each(|error| reporter.add_finding(error.into()));
     reporter.finish().map(|()| status)
 }
 
-impl<'a> Lab<'a> {
-    fn open(flags: &'a Flags, host: &str, watch: Watch, reporter: &'a mut Reporter) -> Result<Self> {
+/// The first allowed CPU that is near `slot`, if there is one.
+fn cpu_near(facts: &Facts, slot: &Slot) -> Option<usize> {
+    facts.cpus.iter().map(|cpu| cpu.id).find(|id| slot.near_cpus.contains(id))
+}
+
+impl Opened {
+    fn new(flags: &Flags, host: &str, watch: Watch) -> Result<Self> {
         let mut ordinals = flags.adapter.gpu.clone();
         if ordinals.is_empty() {
             ordinals.extend(0..Gpu::list()?.len());
         }
         ordinals.sort_unstable();
         ordinals.dedup();
-        let gpus = ordinals.into_iter().map(Gpu::open).collect::<Result<Vec<_>>>()?;
+        let open = |ordinal| step(&watch).and_then(|()| Gpu::open(ordinal));
+        let gpus = ordinals.into_iter().map(open).collect::<Result<Vec<_>>>()?;
         let facts = Facts::read(host, &flags.adapter.sysfs)?;
-        let mut lab = Self { flags, gpus, facts, watch, reporter };
+        let slot = Slot::of_gpu(&flags.adapter.sysfs, &gpus[0].info().pci_address);
+        let cpu = cpu_near(&facts, &slot).unwrap_or(facts.cpus[0].id);
         let record = RankRecord {
-            host: host.into(),
-            cpu: lab.move_near(&lab.slot(lab.gpus[0]))?,
-            adapter: None,
-            link_gbit_per_s: None,
-            gpu: Some(GpuRecord::from(lab.gpus[0].info())),
+            gpu: Some(GpuRecord::from(gpus[0].info())),
+            ..RankRecord::new(host.into(), cpu, None)
         };
-        lab.reporter.describe(vec![record])?;
-        Ok(lab)
+        Ok(Self { gpus, facts, watch, record })
     }
 
+    fn study(self, flags: &Flags, output: &mut Output) -> Result<()> {
+        let mut lab = Lab { flags, gpus: self.gpus, facts: self.facts, watch: self.watch, output };
+        match flags.study {
+            Study::Copy => copy::study(&mut lab),
+            Study::Reduce => reduce::study(&mut lab),
+            Study::Matrix => matrix::study(&mut lab),
+        }
+    }
+}
+
+impl Lab<'_, '_> {
     fn slot(&self, gpu: Gpu) -> Slot {
         Slot::of_gpu(&self.flags.adapter.sysfs, &gpu.info().pci_address)
     }
 
     /// Host memory comes to lie near the core that allocates it. Returns that core.
     fn move_near(&mut self, slot: &Slot) -> Result<usize> {
-        let near = self.facts.cpus.iter().find(|cpu| slot.near_cpus.contains(&cpu.id));
+        let near = cpu_near(&self.facts, slot);
         if near.is_none() && !slot.near_cpus.is_empty() {
             let message =
                 "this process may not run near every device, so some rows' host memory is far from theirs";
-            self.reporter.add_finding(
+            self.output.add_finding(
                 Finding::new(Severity::Warning, message)
                     .remedy("all of the host's CPUs: `srun --cpu-bind=none --exclusive`"),
             );
         }
-        let cpu = near.unwrap_or(&self.facts.cpus[0]).id;
+        let cpu = near.unwrap_or(self.facts.cpus[0].id);
         pin_to(&[cpu]).map(|()| cpu)
     }
 
@@ -174,6 +206,7 @@ impl<'a> Lab<'a> {
             Finding::new(Severity::Error, format!("data arrived wrong in {row}: {fault}"))
                 .remedy("look for Xid and PCIe errors in `dmesg`, and at `nvidia-smi -q -d ECC`")
         });
-        self.reporter.add_row(Row::Gpu(row.into()), Vec::from_iter(finding))
+        finding.into_iter().for_each(|finding| self.output.add_finding(finding));
+        self.output.add_row(row)
     }
 }

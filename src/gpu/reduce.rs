@@ -5,6 +5,7 @@ use railgauge_transfer::{ErrorKind, Gpu, Memory, Result, Shm, Transport, Window}
 
 use super::row::{GpuRow, Measure, Route};
 use super::{Lab, Study};
+use crate::bench::step;
 use crate::director::Skipped;
 use crate::payload::{Bytes, Payload, Terms};
 use crate::results::{Figures, human_size};
@@ -23,7 +24,7 @@ pub(super) fn study(lab: &mut Lab) -> Result<()> {
         datatypes.iter().flat_map(|&it| operators.iter().map(move |&operator| (it, operator))),
     );
     let (sizes, mut skipped, mut rows) = (lab.sizes(&SIZES), Skipped::default(), 0);
-    let progress = lab.reporter.start_progress(lab.gpus.len() * sizes.len() * reductions.len());
+    let progress = lab.output.start_progress(lab.gpus.len() * sizes.len() * reductions.len());
     for (gpu, &bytes) in
         lab.gpus.clone().into_iter().flat_map(|gpu| sizes.iter().map(move |bytes| (gpu, bytes)))
     {
@@ -42,7 +43,7 @@ pub(super) fn study(lab: &mut Lab) -> Result<()> {
             rows += 1;
         }
     }
-    skipped.findings(rows)?.into_iter().for_each(|finding| lab.reporter.add_finding(finding));
+    skipped.findings(rows)?.into_iter().for_each(|finding| lab.output.add_finding(finding));
     Ok(())
 }
 
@@ -64,7 +65,7 @@ fn measure(
     let ([one, other, to], mut pace) =
         (windows.each_ref().map(Window::as_ptr), Pace::new(lab.flags.effort.effort()));
     while let Some(lap) = pace.next_lap() {
-        lab.watch.check()?;
+        step(&lab.watch)?;
         let start = host_time();
         // SAFETY: the windows are this GPU's, apart, and outlive the stream.
         (0..lap.count).try_for_each(|_| unsafe { kernel.launch(&mut stream, [one, other], to, bytes) })?;

@@ -41,6 +41,9 @@ pub(super) enum Measure {
 pub struct GpuRow {
     pub(super) test: Test,
     pub(super) study: Study,
+    /// The host, in a job of several nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) node: Option<String>,
     pub(super) measure: Measure,
     pub(super) mem: String,
     pub(super) bytes: usize,
@@ -94,6 +97,7 @@ impl GpuRow {
         Self {
             test: Test::Gpu,
             study,
+            node: None,
             measure,
             mem: route.0.map(|end| if end.is_some() { "gpu" } else { "host" }).join(","),
             bytes,
@@ -126,16 +130,20 @@ impl fmt::Display for GpuRow {
 
 impl Tabular for GpuRow {
     fn heading(&self) -> String {
-        match (self.study, self.measure) {
+        let heading: String = match (self.study, self.measure) {
             (Study::Copy, Measure::Bw) => "GPU copy bandwidth (one stream, pinned host memory)".into(),
             (Study::Copy, Measure::Lat) => "GPU copy latency, from the call to the end of the wait".into(),
             (Study::Reduce, _) => "GPU reductions: the bytes that they read and write, and their share of the memory's nominal bandwidth".into(),
-(Study::Matrix, _) => format!(
+            (Study::Matrix, _) => format!(
                 "Gb/s at which each adapter {} each GPU ({}, loopback, {}), with their distance",
                 if self.reads_gpu == Some(true) { "reads" } else { "writes" },
                 self.link.map_or("", Link::name),
                 human_size(self.bytes),
             ),
+        };
+        match &self.node {
+            Some(node) => format!("{node}: {heading}"),
+            None => heading,
         }
     }
 

@@ -38,10 +38,11 @@ fn reduce_counts_three_passes_and_rates_only_what_is_past_the_cache() {
 
 #[test]
 fn the_matrix_is_shown_as_one() {
-    let line = "refwire refgpu railgauge gpu matrix --sizes 64K --iters 5";
-    for (format, header) in
-        [("table", ["ref0:1", "ref1:1"].as_slice()), ("markdown", &["|", "|", "ref0:1", "|", "ref1:1", "|"])]
-    {
+    let line = "$REFMLX5/run refgpu railgauge gpu matrix --sizes 64K --iters 5";
+    for (format, header) in [
+        ("table", ["mlx5_0:1", "mlx5_1:1"].as_slice()),
+        ("markdown", &["|", "|", "mlx5_0:1", "|", "mlx5_1:1", "|"]),
+    ] {
         let ended = run(&format!("{line} --format {format}"));
         let lines: Vec<_> = ended.expect(0, "").stdout.lines().collect();
         assert_eq!(
@@ -55,8 +56,29 @@ fn the_matrix_is_shown_as_one() {
             "{ended:?}"
         );
     }
-    run(&format!("REFWIRE_CORRUPT=1 {line}")).expect(3, "through ref1:1: byte");
+    run("REFWIRE_CORRUPT=1 refwire refgpu railgauge gpu matrix --sizes 64K --iters 5")
+        .expect(3, "through ref1:1: byte");
     run(&format!("REFGPU_DMABUF=no {line}")).expect(1, "modprobe nvidia-peermem");
+}
+
+#[test]
+fn under_srun_the_file_has_each_nodes_rows_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("matrix.json");
+    let job = format!("railgauge gpu matrix --sizes 64K --iters 5 --out {}", file.display());
+    let cluster = "refgpu $REFMLX5/cluster --nodes 2";
+    let nodes_in_file = || {
+        let document: serde_json::Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+        column(document["results"].as_array().unwrap(), "node")
+    };
+    let ended = run(&format!("{cluster} srun -N2 -n4 {job}"));
+    assert!(ended.expect(0, "").stdout.contains("gpu02: Gb/s at which each adapter reads"), "{ended:?}");
+    assert_eq!(nodes_in_file(), [["gpu01"; 12], ["gpu02"; 12]].concat().join(" "));
+
+    let without_gpus_on_gpu01 = "[ $SLURM_PROCID = 0 ] && export CUDA_VISIBLE_DEVICES=";
+    run(&format!("{cluster} srun -N2 sh -c '{without_gpus_on_gpu01}; exec {job}'"))
+        .expect(1, "gpu01 has no GPU");
+    assert_eq!(nodes_in_file(), ["gpu02"; 12].join(" "));
 }
 
 #[test]
