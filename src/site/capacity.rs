@@ -6,6 +6,7 @@ use railgauge_transfer::{Error, ErrorKind, Job, Result, Transport, Verbs};
 use serde::{Deserialize, Serialize};
 
 use super::Site;
+use super::memory_limits::{MemoryLimit, Scope};
 use crate::plan::{Case, Mem, Shape};
 use crate::results::human_size;
 
@@ -44,10 +45,23 @@ pub(super) fn survey_nic_memory(job: &mut Job, site: Option<&Site>, verbs: &Verb
 /// Memory that several ranks may draw on.
 #[derive(PartialEq, Eq, Hash)]
 enum Pool<'a> {
-    Host(&'a str),
+    /// A machine, or a control group on it.
+    Host(&'a str, Scope),
+    /// That of one rank.
+    AddressSpace(usize),
     Huge(&'a str),
     Gpu(&'a str, [u8; 16]),
     Nic((String, String)),
+}
+
+/// A pool that an allocation draws on.
+struct Supply<'a> {
+    pool: Pool<'a>,
+    free: u64,
+    /// The size in which it is handed out.
+    granule: u128,
+    /// For host memory, the limit that it stands for.
+    limit: Option<&'a MemoryLimit>,
 }
 
 /// One allocation, as many times as `count`.
@@ -101,12 +115,19 @@ impl Site {
     ) -> Result<()> {
         let mut needs = HashMap::<_, u128>::new();
         for Allocation { rank, mem, bytes, count } in allocations {
-            let (pool, free, granule) =
-                self.pool(rank, mem, are_registered).map_err(|error| self.blame(rank, error))?;
-            let needed = needs.entry(pool).or_default();
-            *needed += bytes.next_multiple_of(granule) * count as u128;
-            if *needed > free.into() {
-                return Err(self.shortage(rank, mem, free));
+            for supply in self.supplies(rank, mem, are_registered).map_err(|error| self.blame(rank, error))? {
+                // On shared memory, a rank maps its peer's buffers as well as its own.
+                let is_doubled = matches!(supply.pool, Pool::AddressSpace(_)) && self.adapters.is_empty();
+                let copies = count as u128 * if is_doubled { 2 } else { 1 };
+                let needed = needs.entry(supply.pool).or_default();
+                *needed += bytes.next_multiple_of(supply.granule) * copies;
+                if *needed > supply.free.into() {
+                    let room = match supply.limit {
+                        Some(limit) => limit.describe(&self.facts[rank].host),
+                        None => self.describe_free(rank, mem, supply.free),
+                    };
+                    return Err(lack(format!("buffers and queues need more than {room}")));
+                }
             }
         }
         Ok(())
@@ -120,12 +141,24 @@ impl Site {
         }
     }
 
-    /// With its free bytes, and the size in which it is handed out.
-    fn pool(&self, rank: usize, mem: Mem, is_registered: bool) -> Result<(Pool<'_>, u64, u128)> {
+    fn supplies(&self, rank: usize, mem: Mem, is_registered: bool) -> Result<Vec<Supply<'_>>> {
         let facts = &self.facts[rank];
-        Ok(match mem {
-            Mem::Host => (Pool::Host(&facts.machine), facts.free_bytes, 1),
-            Mem::Huge => (Pool::Huge(&facts.machine), facts.free_huge_bytes, 1),
+        let (pool, free, granule) = match mem {
+            Mem::Host => {
+                let supply = |limit| {
+                    let &MemoryLimit { scope, free_bytes } = limit;
+                    let pool = if scope == Scope::Process {
+                        Pool::AddressSpace(rank)
+                    } else {
+                        Pool::Host(&facts.machine, scope)
+                    };
+                    Supply { pool, free: free_bytes, granule: 1, limit: Some(limit) }
+                };
+                return Ok(facts.memory_limits.iter().map(supply).collect());
+            }
+            Mem::Huge => {
+                (Pool::Huge(&facts.machine), facts.free_huge_bytes, facts.huge_page_bytes.max(1).into())
+            }
             Mem::Gpu | Mem::GpuStaged => {
                 let gpu = self.gpus[rank].as_ref().map_err(Error::clone)?;
                 if let (Mem::Gpu, Some(Err(error)), true) = (mem, &gpu.direct, is_registered) {
@@ -146,10 +179,11 @@ impl Site {
                 }
                 [free, _] => (Pool::Nic(self.adapter_key(rank)), free as u64, 64),
             },
-        })
+        };
+        Ok(vec![Supply { pool, free, granule, limit: None }])
     }
 
-    fn shortage(&self, rank: usize, mem: Mem, free: u64) -> Error {
+    fn describe_free(&self, rank: usize, mem: Mem, free: u64) -> String {
         let kind = match mem {
             Mem::Host => "memory".into(),
             Mem::Huge => "huge pages (reserve more with `sysctl vm.nr_hugepages=N`)".into(),
@@ -160,10 +194,6 @@ impl Site {
                 human_size(self.nic_memory[&self.adapter_key(rank)][1])
             ),
         };
-        lack(format!(
-            "buffers and queues need more than the {} that {} has free of {kind}",
-            human_size(free),
-            self.facts[rank].host
-        ))
+        format!("the {} that {} has free of {kind}", human_size(free), self.facts[rank].host)
     }
 }

@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 use railgauge_transfer::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::results::human_size;
+use super::memory_limits::{MemoryLimit, bytes_in, value_in};
 use crate::system_error;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
@@ -27,8 +27,12 @@ pub struct Facts {
     pub machine: String,
     /// Those that the launcher allows this rank. Never empty.
     pub cpus: Vec<Cpu>,
+    /// What the tightest of `memory_limits` leaves.
     pub free_bytes: u64,
+    pub memory_limits: Vec<MemoryLimit>,
     pub free_huge_bytes: u64,
+    /// 2 MiB on x86-64, and often 512 MiB on AArch64.
+    pub huge_page_bytes: u64,
 }
 
 impl Facts {
@@ -39,13 +43,13 @@ impl Facts {
 
     /// Pinning more memory than there is would not fail, but call up the out-of-memory killer.
     pub fn check_free(&self, bytes: usize) -> Result<()> {
-        if bytes as u64 <= self.free_bytes {
-            return Ok(());
+        match self.memory_limits.iter().find(|limit| limit.free_bytes < bytes as u64) {
+            None => Ok(()),
+            Some(limit) => Err(Error::new(
+                ErrorKind::OutOfResources,
+                format!("it needs more than {}", limit.describe(&self.host)),
+            )),
         }
-        Err(Error::new(
-            ErrorKind::OutOfResources,
-            format!("the host has {} of memory free", human_size(self.free_bytes)),
-        ))
     }
 
     pub fn read(host: &str, sysfs: &Path) -> Result<Self> {
@@ -59,19 +63,18 @@ impl Facts {
         };
         let proc = |name| read_to_string(format!("/proc/{name}")).unwrap_or_default();
         let meminfo = proc("meminfo");
-        let number = |key| {
-            meminfo
-                .lines()
-                .find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok())
-        };
         let on_demand = proc("sys/vm/nr_overcommit_hugepages").trim().parse::<u64>().unwrap_or(0);
-        let huge_pages = number("HugePages_Free:").unwrap_or(0).saturating_add(on_demand);
+        let huge_pages = value_in(&meminfo, "HugePages_Free:").unwrap_or(0).saturating_add(on_demand);
+        let huge_page_bytes = bytes_in(&meminfo, "Hugepagesize:").unwrap_or(0);
+        let memory_limits = MemoryLimit::read_all(sysfs);
         Ok(Self {
             host: host.to_owned(),
             machine: read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or(host.to_owned()),
             cpus: (0..CpuSet::count()).filter(|&id| allowed.is_set(id) == Ok(true)).map(cpu).collect(),
-            free_bytes: number("MemAvailable:").map_or(u64::MAX, |kibibytes| kibibytes << 10),
-            free_huge_bytes: huge_pages.saturating_mul(number("Hugepagesize:").unwrap_or(0) << 10),
+            free_bytes: memory_limits.iter().map(|limit| limit.free_bytes).min().unwrap_or(u64::MAX),
+            memory_limits,
+            free_huge_bytes: huge_pages.saturating_mul(huge_page_bytes),
+            huge_page_bytes,
         })
     }
 }

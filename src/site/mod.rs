@@ -4,6 +4,7 @@ pub mod adapter;
 mod capacity;
 mod gpu;
 mod host;
+mod memory_limits;
 mod pairing;
 pub mod pcie;
 pub mod pcie_link;
