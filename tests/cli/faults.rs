@@ -10,18 +10,23 @@ use crate::harness::{column, run, verified_rows};
 fn corrupted_data_exits_3_for_every_operation() {
     for test in ["lat", "bw"] {
         let line = format!(
-            "REFWIRE_CORRUPT=1 refwire railgauge {test} --op write,write-imm,read,send --sizes 8,6000 --iters 20 --format json"
+            "$REFMLX5/cluster --nodes 2 --fault 'corrupt,*:*,1' srun -N2 railgauge {test} --op write,write-imm,read,send --sizes 8,6000 --iters 20 --format json"
         );
         let ended = run(&line);
-        assert_eq!(column(&ended.expect(3, "byte 2000 is").rows(), "verified"), ["true false"; 4].join(" "));
-        let finding = &ended.document()["findings"][0];
-        assert_eq!((&finding["severity"], &finding["ranks"]), (&json!("error"), &json!([0, 1])));
+        assert_eq!(
+            column(&ended.expect(3, "data arrived wrong").rows(), "verified"),
+            ["true false"; 4].join(" ")
+        );
+        let document = ended.document();
+        let finding =
+            document["findings"].as_array().unwrap().iter().find(|it| it["severity"] == "error").unwrap();
+        assert_eq!(finding["ranks"], json!([0, 1]));
     }
 }
 
 #[test]
 fn data_that_never_moves_exits_3() {
-    run("REFWIRE_DISCARD=1 refwire railgauge bw --sizes 1 --iters 20").expect(3, "byte 0 is 0x00");
+    run("REFMLX5_DISCARD=1 $REFMLX5/run railgauge bw --sizes 1 --iters 20").expect(3, "byte 0 is 0x00");
 }
 
 #[test]
@@ -52,9 +57,10 @@ fn a_write_that_never_arrives_ends_at_the_timeout() {
 
 #[test]
 fn one_gibibyte_is_one_gibibyte() {
-    let rows = run("REFWIRE_DISCARD=1 refwire railgauge bw --sizes 1G --iters 5 --no-verify --format json")
-        .expect(0, "")
-        .rows();
+    let rows =
+        run("REFMLX5_DISCARD=1 $REFMLX5/run railgauge bw --sizes 1G --iters 5 --no-verify --format json")
+            .expect(0, "")
+            .rows();
     let bits = rows[0]["gbit_per_s"].as_f64().unwrap() * 1e9 * rows[0]["seconds"].as_f64().unwrap();
     assert_eq!(column(&rows, "bytes"), "1073741824");
     assert!((bits / (5.0 * 8.0 * 1_073_741_824.0) - 1.0).abs() < 1e-6, "{}", rows[0]);
@@ -62,14 +68,27 @@ fn one_gibibyte_is_one_gibibyte() {
 
 #[test]
 fn a_size_that_the_adapter_or_the_host_cannot_take_is_refused_or_skipped() {
-    run("refwire railgauge bw --sizes 5G")
+    run("$REFMLX5/run railgauge bw --sizes 5G")
         .expect(1, "could not run bw write of 5 GiB: on the adapter, a message is at most 1 GiB");
-    let ended = run("refwire railgauge bw --sizes 8,4G..8G --iters 10 --format json");
+    let ended = run("$REFMLX5/run railgauge bw --sizes 8,4G..8G --iters 10 --format json");
     assert_eq!(column(&ended.expect(0, "skipped bw write of 4 GiB and 1 more row").rows(), "bytes"), "8");
     run("railgauge bw --transport shm --sizes 8 --depth 1000000 --qps 1024 --threads 64")
         .expect(1, "has free of memory");
     run("railgauge bw --transport shm --sizes 64G --qps 1024").expect(1, "has free of memory");
     run("railgauge bw --transport shm --sizes 64G --qps 1024 --mem huge,host").expect(1, "vm.nr_hugepages");
+}
+
+#[test]
+fn a_size_beyond_the_cgroup_or_the_address_space_is_skipped() {
+    let job = "railgauge bw --transport shm --sizes 8,1G --iters 5 --format json";
+    let limited = sysfs(&[("fs/cgroup/memory.max", "1500000000"), ("fs/cgroup/memory.current", "1000")]);
+    for (line, words) in [
+        // Each rank's buffer would fit the group, and both together do not.
+        (format!("{job} --sysfs {}", limited.path().display()), "in the job's cgroup"),
+        (format!("ulimit -v 2000000; {job}"), "under `ulimit -v`"),
+    ] {
+        assert_eq!(column(&run(&line).expect(0, words).rows(), "bytes"), "8");
+    }
 }
 
 #[test]
@@ -97,9 +116,9 @@ fn a_missing_adapter_is_an_error_wherever_one_was_asked_for() {
             .expect(1, "has no RDMA adapter")
             .expect(1, "try: install rdma-core");
     }
-    run("refwire railgauge lat --device ref0,mlx5_0")
+    run("$REFMLX5/run railgauge lat --device mlx5_0,mlx5_9")
         .expect(1, "rank 1 (")
-        .expect(1, "try: one of ref0:1, ref1:1");
+        .expect(1, "try: one of mlx5_0:1, mlx5_1:1");
     run("refwire railgauge lat --qp-type ud").expect(1, "on the adapter, it has no UD queue pairs");
 }
 
@@ -116,20 +135,20 @@ fn sysfs(files: &[(&str, &str)]) -> tempfile::TempDir {
 #[test]
 fn each_rank_takes_its_nearest_adapter_and_a_far_one_is_named() {
     let root = sysfs(&[
-        ("class/infiniband/ref0/device/local_cpulist", "1"),
-        ("class/infiniband/ref1/device/local_cpulist", "0,8-11"),
+        ("class/infiniband/mlx5_0/device/local_cpulist", "1"),
+        ("class/infiniband/mlx5_1/device/local_cpulist", "0,8-11"),
     ]);
-    let bound = "refwire mpirun.mpich -np 2 -bind-to user:0,1";
+    let bound = "$REFMLX5/run mpirun.mpich -np 2 -bind-to user:0,1";
     let job = format!("railgauge bw --sizes 8 --iters 10 --format json --sysfs {}", root.path().display());
 
     let near = run(&format!("{bound} {job}")).document();
     assert_eq!(
         (column(near["environment"]["ranks"].as_array().unwrap(), "device").as_str(), &near["findings"]),
-        ("ref1 ref0", &json!([]))
+        ("mlx5_1 mlx5_0", &json!([]))
     );
 
-    let far = run(&format!("{bound} {job} --device ref1"));
-    far.expect(0, "far from their adapter").expect(0, "try: bind the rank to CPUs near ref1 (0,8-11)");
+    let far = run(&format!("{bound} {job} --device mlx5_1"));
+    far.expect(0, "far from their adapter").expect(0, "try: bind the rank to CPUs near mlx5_1 (0,8-11)");
     assert_eq!(far.document()["findings"][0]["ranks"], json!([1]));
 }
 

@@ -2,9 +2,21 @@
 
 use serde_json::Value;
 
-use crate::harness::{Ended, column, free_port, run, shell, take_turn};
+use crate::harness::{BINARY, Ended, column, free_port, run, shell, take_turn};
 
 const JOB: &str = "railgauge bw --sizes 4K --iters 100 --format json";
+
+const AS_USER: &str = "setpriv --reuid nobody --regid nogroup --clear-groups";
+
+/// Runs `line` in a folder that any user may write to. The binary and the batch scripts are copied there, since the
+/// repository may be closed to others. Root could read the launcher's `/proc` entries, and a user cannot.
+fn run_in_public_folder(line: &str) -> Ended {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().display();
+    let prepare =
+        format!("mkdir {path}/bin && cp -r {BINARY} slurm {path}/bin && chmod -R a+rwX {path} && cd {path}");
+    run(&format!("{prepare} && export HOME=$PWD PATH=$PWD/bin:$PATH && {line}"))
+}
 
 #[track_caller]
 fn assert_ran(ended: &Ended, hosts: Option<&str>, path: &str, peers: &str) -> Value {
@@ -24,7 +36,12 @@ fn mpirun_on_one_host() {
     for launcher in
         ["mpirun.openmpi -np 4", "mpirun.mpich -np 4", "mpirun.openmpi -np 4 sh -c '\"$@\"; exit' sh"]
     {
-        assert_ran(&run(&format!("{launcher} {JOB}")), None, "intra-node", "[0,2,1,3]");
+        assert_ran(
+            &run_in_public_folder(&format!("{AS_USER} {launcher} {JOB}")),
+            None,
+            "intra-node",
+            "[0,2,1,3]",
+        );
     }
 }
 
@@ -34,7 +51,7 @@ fn mpirun_on_two_hosts() {
         "mpirun.openmpi --mca plm_rsh_agent $REMOTE_SHELL --bind-to none -host alpha:2,beta:2",
         "mpirun.mpich -launcher ssh -launcher-exec $REMOTE_SHELL -hosts alpha:2,beta:2 -np 4",
     ] {
-        let ended = run(&format!("two-hosts refwire sh -c '{launcher} {JOB}'"));
+        let ended = run(&format!("$REFMLX5/run two-hosts sh -c '{launcher} {JOB}'"));
         assert_ran(&ended, Some("alpha alpha beta beta"), "inter-node", "[0,2,1,3]");
     }
 }
@@ -50,19 +67,25 @@ fn hosts_cannot_fall_back_to_shared_memory() {
 fn srun_with_and_without_pmi() {
     for flags in ["-N2 -n4", "-N2 -n4 --mpi=pmi2", "-N1 -n4 --overcommit", "-N1 -n4 --overcommit --mpi=pmix"]
     {
-        assert_ran(&run(&format!("slurm-cluster srun {flags} {JOB}")), None, "intra-node", "[0,2,1,3]");
+        let ended = run_in_public_folder(&format!("slurm-cluster {AS_USER} srun {flags} {JOB}"));
+        assert_ran(&ended, None, "intra-node", "[0,2,1,3]");
     }
 }
 
 #[test]
+fn srun_with_a_pmix_that_the_loader_cannot_find() {
+    // An empty file of that name ends the loader's search.
+    let srun = "srun -N1 -n4 --overcommit --mpi=pmix env LD_LIBRARY_PATH=$PWD";
+    let ended = run_in_public_folder(&format!("touch libpmix.so.2; slurm-cluster {AS_USER} {srun} {JOB}"));
+    assert_ran(&ended, None, "intra-node", "[0,2,1,3]");
+}
+
+#[test]
 fn the_batch_scripts_run() {
-    let folder = tempfile::tempdir().unwrap();
     for (script, flags) in [("multicore", ""), ("pairs", "--ntasks-per-node=2")] {
-        let script = format!("{}/slurm/{script}.sbatch", env!("CARGO_MANIFEST_DIR"));
-        let submit = format!("sbatch --wait {flags} {script} --iters 10 --sizes 8");
-        let ended = run(&format!(
-            "cd {}; rm -f *; slurm-cluster {submit} >&2; s=$?; cat *.out >&2; cat *.json; exit $s",
-            folder.path().display()
+        let submit = format!("sbatch --wait {flags} bin/slurm/{script}.sbatch --iters 10 --sizes 8");
+        let ended = run_in_public_folder(&format!(
+            "slurm-cluster {AS_USER} {submit} >&2; s=$?; cat *.out >&2; cat *.json; exit $s"
         ));
         assert!(ended.expect(0, "yes").rows().iter().all(|row| row["verified"] == true));
     }
@@ -70,11 +93,8 @@ fn the_batch_scripts_run() {
 
 #[test]
 fn the_acceptance_job_takes_every_step_and_rejects_nodes_with_no_adapter() {
-    let (folder, script) =
-        (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/slurm/accept.sbatch"));
-    let submit = format!("slurm-cluster sbatch --wait {script} --iters 10");
-    let ended =
-        run(&format!("cd {}; {submit} >&2; s=$?; cat *.out >&2; ls; exit $s", folder.path().display()));
+    let submit = format!("slurm-cluster {AS_USER} sbatch --wait bin/slurm/accept.sbatch --iters 10");
+    let ended = run_in_public_folder(&format!("{submit} >&2; s=$?; cat *.out >&2; ls; exit $s"));
     let files = &ended.expect(3, "no RDMA adapter").expect(3, "no ceiling is known").stdout;
     assert!(
         ["-doctor.json", "-scan.json", "-pairs.csv", "-run.json", ".html"]
@@ -93,7 +113,7 @@ fn a_rendezvous_under_a_launcher() {
 #[test]
 fn hosts_started_by_hand() {
     let job = format!("{JOB} --rendezvous alpha:18515 --np 2 --ranks 4");
-    let ended = run(&format!("two-hosts refwire sh -c '$REMOTE_SHELL beta {job} & {job} && wait $!'"));
+    let ended = run(&format!("$REFMLX5/run two-hosts sh -c '$REMOTE_SHELL beta {job} & {job} && wait $!'"));
     assert_ran(&ended, Some("alpha alpha beta beta"), "inter-node", "[0,2,1,3]");
 }
 
@@ -131,8 +151,9 @@ fn a_rank_that_leaves_the_meeting_point_can_be_started_again() {
 
 #[test]
 fn a_rank_that_dies_before_it_arrives_is_named() {
-    let ended =
-        run(&format!("slurm-cluster srun -N2 -n3 sh -c '[ $SLURM_PROCID = 1 ] || exec {JOB} --timeout 2'"));
+    let ended = run_in_public_folder(&format!(
+        "slurm-cluster {AS_USER} srun -N2 -n3 sh -c '[ $SLURM_PROCID = 1 ] || exec {JOB} --timeout 2'"
+    ));
     assert_eq!(
         ended.expect(1, "rank 1 did not arrive").stderr.matches("did not arrive").count(),
         1,

@@ -1,5 +1,6 @@
 //! The `railgauge` binary, run as its users run it.
 
+mod connectx;
 mod faults;
 mod harness;
 mod input;

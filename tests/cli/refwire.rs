@@ -1,39 +1,6 @@
-//! The benchmarks on the reference adapter. Only bounds that hold on a busy machine are checked here.
+//! The benchmarks against the known latency and rate of refwire. Only bounds that hold on a busy machine are checked here.
 
-use serde_json::json;
-
-use crate::harness::{column, run, verified_rows};
-
-#[test]
-fn every_operation_runs_between_two_devices() {
-    for test in ["lat", "bw"] {
-        let line = "--device ref0,ref1 --ranks-per-node 1 --op all --direction all --sizes 3,5000 --qps 2 --depth 1,8 --iters 45";
-        let rows = verified_rows(&format!("refwire railgauge {test} {line}"));
-        assert_eq!(rows.len(), (4 * 2 + 2) * 2 * 2);
-        for row in rows {
-            let path = [&row["transport"], &row["link"], &row["path"], &row["mtu"], &row["iterations"]];
-            assert_eq!(json!(path), json!(["verbs", "unknown", "inter-node", 4096, 45]));
-        }
-    }
-}
-
-#[test]
-fn the_environment_is_recorded() {
-    let document =
-        run("refwire railgauge lat --sizes 8 --iters 10 --device ref1,ref0:1 --mtu 1K --format json")
-            .document();
-    let environment = &document["environment"];
-    assert!(
-        environment["command"].as_str().unwrap().starts_with("railgauge lat --sizes 8 --iters 10 --device")
-    );
-    let ranks = environment["ranks"].as_array().unwrap();
-    assert_eq!(
-        [column(ranks, "device"), column(ranks, "firmware"), column(ranks, "link_gbit_per_s")],
-        ["ref1 ref0", "1.0 1.0", "100.0 100.0"]
-    );
-    assert_eq!(json!([ranks[0]["cpu"], ranks[1]["cpu"]]), document["results"][0]["streams"][0]["cpus"]);
-    assert_eq!((&document["schema"], &document["results"][0]["mtu"]), (&json!(1), &json!(1024)));
-}
+use crate::harness::verified_rows;
 
 #[test]
 fn no_latency_sample_is_under_the_truth() {
@@ -85,22 +52,4 @@ fn streams_that_take_turns_on_a_link_do_not_add_up_to_more_than_it() {
             rows[0]
         );
     }
-}
-
-#[test]
-fn pairs_cross_nodes_and_a_rank_without_partner_is_named() {
-    let ended = run("refwire railgauge bw --np 7 --ranks-per-node 3 --sizes 4K --iters 50 --format json");
-    let rows = ended.expect(0, "no partner is left for rank 6").rows();
-    assert_eq!(
-        [column(&rows, "peers"), column(&rows, "path"), column(&rows, "verified")],
-        ["[0,3,1,4,2,5]", "inter-node", "true"]
-    );
-}
-
-#[test]
-fn no_verify_leaves_the_field_out() {
-    let rows = run("REFWIRE_DISCARD=1 refwire railgauge bw --sizes 8 --no-verify --iters 1000 --format json")
-        .expect(0, "")
-        .rows();
-    assert!(rows[0].get("verified").is_none());
 }

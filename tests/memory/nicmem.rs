@@ -5,14 +5,14 @@ use serde_json::Value;
 use crate::harness::{column, run, verified_rows};
 
 fn study(words: &str) -> Vec<Value> {
-    let rows = verified_rows(&format!("REFWIRE_SCATTER=1 refwire railgauge nicmem {words} --iters 20"));
+    let rows = verified_rows(&format!("$REFMLX5/run railgauge nicmem {words} --iters 20"));
     let mut host_mean = 0.0;
     for row in &rows {
         let mean = row["seconds"].as_f64().unwrap();
         host_mean = if row["mem"] == "host,host" && row["variant"] != "gather" { mean } else { host_mean };
         assert!((row["speedup_over_host"].as_f64().unwrap() * mean / host_mean - 1.0).abs() < 1e-9, "{row}");
         assert!(
-            row["pcie_bytes_basis"] == "counted" && row["link"] == "unknown" && row["iterations"] == 20,
+            row["pcie_bytes_basis"] == "counted" && row["link"] == "infiniband" && row["iterations"] == 20,
             "{row}"
         );
     }
@@ -43,7 +43,8 @@ fn fanout_fetches_once_from_the_host_or_once_for_each_peer() {
 fn strided_blocks_arrive_packed_whatever_their_size() {
     let rows = study("strided --np 3 --sizes 1001 --block 3,64,4K");
     assert_eq!(column(&rows, "variant"), ["pack pack gather"; 3].join(" "));
-    run("refwire railgauge nicmem strided --sizes 64K --block 1").expect(1, "too few for so many blocks");
+    run("$REFMLX5/run railgauge nicmem strided --sizes 128K --block 1")
+        .expect(1, "too few for so many blocks");
 }
 
 #[test]
@@ -79,9 +80,9 @@ fn every_study_finds_wrong_and_missing_data() {
 
 #[test]
 fn what_cannot_run_is_refused_or_skipped() {
-    let sweep = run("refwire railgauge nicmem fanout --sizes 128K,129K --iters 3 --format json");
+    let sweep = run("$REFMLX5/run railgauge nicmem fanout --sizes 128K,129K --iters 3 --format json");
     assert_eq!(column(&sweep.expect(0, "skipped nicmem fanout of 129 KiB").rows(), "bytes"), "131072 131072");
-    run("refwire railgauge nicmem copy --sizes 1M").expect(1, "128 KiB");
+    run("$REFMLX5/run railgauge nicmem copy --sizes 1M").expect(1, "128 KiB");
     run("REFWIRE_NIC_MEMORY=0 refwire railgauge nicmem copy").expect(1, "has no NIC memory on ref0");
     run("railgauge nicmem copy --device none0").expect(1, "has no RDMA");
     run("railgauge nicmem copy --block 8").expect(2, "for the study strided");

@@ -23,13 +23,15 @@ fn suite(mems: &[String], settings: &str) -> tempfile::NamedTempFile {
 }
 
 #[test]
-fn every_operation_runs_on_every_pairing_by_either_registration() {
+fn every_operation_runs_on_every_pairing_by_each_registration() {
     let suite = suite(&pairings(&["host", "gpu", "nic"]), "op = 'all'");
-    for (settings, method) in [("", "dma-buf"), ("REFGPU_DMABUF=no REFGPU_PEERMEM=1", "peermem")] {
-        let rows = verified_rows(&format!(
-            "{settings} REFWIRE_SCATTER=1 refwire refgpu railgauge run {} {BRIEF}",
-            suite.path().display()
-        ));
+    for (adapter, method) in [
+        ("$REFMLX5/run", "dma-buf"),
+        ("REFMLX5_DOORBELL=poll $REFMLX5/run", "dma-buf"),
+        ("REFGPU_DMABUF=no REFGPU_PEERMEM=1 REFWIRE_SCATTER=1 refwire", "peermem"),
+    ] {
+        let rows =
+            verified_rows(&format!("{adapter} refgpu railgauge run {} {BRIEF}", suite.path().display()));
         assert_eq!(rows.len(), 8 * 2 * (4 * 2 + 2));
         for row in rows {
             let mem = row["mem"].as_str().unwrap();
@@ -38,6 +40,22 @@ fn every_operation_runs_on_every_pairing_by_either_registration() {
             assert!(row["inline"] != true || row["test"] == "bw" && mem.starts_with("host"), "{row}");
         }
     }
+}
+
+#[test]
+fn data_direct_comes_first_where_the_adapter_and_the_driver_have_it() {
+    for (settings, flags, method) in [
+        ("", "", "data-direct"),
+        ("", "--gpu-direct dma-buf", "dma-buf"),
+        ("REFGPU_VERSION=12040", "", "dma-buf"),
+    ] {
+        let line = format!(
+            "{settings} REFWIRE_DATA_DIRECT=1 refwire refgpu railgauge bw --mem gpu --sizes 4099 --iters 9"
+        );
+        assert_eq!(column(&verified_rows(&format!("{line} {flags}")), "gpu_access"), method);
+    }
+    run("$REFMLX5/run refgpu railgauge bw --mem gpu --gpu-direct data-direct")
+        .expect(1, "has no such function");
 }
 
 #[test]
@@ -56,12 +74,14 @@ fn ranks_of_one_host_share_gpu_memory_by_ipc() {
 fn staging_is_named_and_needs_no_gpudirect() {
     let mems = ["gpu-staged,gpu-staged", "host,gpu-staged", "gpu-staged,host"].map(String::from);
     let suite = suite(&mems, "sizes = '1,300001,17M'\niters = 3");
-    let rows =
-        verified_rows(&format!("REFGPU_DMABUF=no refwire refgpu railgauge run {}", suite.path().display()));
+    let rows = verified_rows(&format!(
+        "REFGPU_DMABUF=no $REFMLX5/run refgpu railgauge run {}",
+        suite.path().display()
+    ));
     assert!(rows.iter().all(|row| row["gpu_access"] == "staging" && row["iterations"] == 3));
     assert_eq!(column(&rows[..3], "chunk_bytes"), "1 131072 1048576");
     let mixed = verified_rows(
-        "refwire refgpu railgauge bw --mem gpu,gpu-staged --direction both-ways --threads 2 --sizes 1M --iters 40",
+        "$REFMLX5/run refgpu railgauge bw --mem gpu,gpu-staged --direction both-ways --threads 2 --sizes 1M --iters 40",
     );
     assert_eq!(column(&mixed, "gpu_access"), "dma-buf,staging");
     verified_rows("refgpu railgauge lat --mem gpu-staged --sizes 8 --budget 0.05");
@@ -131,16 +151,17 @@ fn a_suite_skips_the_memory_that_is_missing_and_says_why() {
 #[test]
 fn a_sweep_skips_what_nic_memory_cannot_hold() {
     let sweep =
-        |flags| run(&format!("refwire railgauge bw --sizes 64K..256K --iters 9 --format json {flags}"));
+        |flags| run(&format!("$REFMLX5/run railgauge bw --sizes 64K..256K --iters 9 --format json {flags}"));
     let shared = sweep("--mem nic");
     assert_eq!(column(&shared.expect(0, "128 KiB that").rows(), "bytes"), "65536");
-    assert_eq!(column(&sweep("--mem nic --device ref0,ref1").rows(), "bytes"), "65536 131072");
-    run("refwire railgauge bw --mem host,nic --sizes 129K").expect(1, "all users of ref0 share 128 KiB");
+    assert_eq!(column(&sweep("--mem nic --device mlx5_0,mlx5_1").rows(), "bytes"), "65536 131072");
+    run("$REFMLX5/run railgauge bw --mem host,nic --sizes 129K")
+        .expect(1, "all users of mlx5_0 share 128 KiB");
 }
 
 #[test]
 fn the_shipped_gpu_suite_runs() {
-    let rows = verified_rows("refwire refgpu railgauge run configs/gpu.toml --iters 3 --sizes 4K");
+    let rows = verified_rows("$REFMLX5/run refgpu railgauge run configs/gpu.toml --iters 3 --sizes 4K");
     assert!(
         ["gpu,gpu", "gpu,host", "host,gpu", "gpu-staged,gpu-staged"]
             .iter()
