@@ -183,7 +183,7 @@ impl<'a> Choices<'a> {
                 && !ports.iter().all(|port| port.is_slower);
             (is_sound || !self.map.is_unaided(0)) && seen.insert(&ports[0].device)
         };
-        (0..ranks[0].len()).filter(is_common).collect()
+        (0..ranks.first().map_or(0, Vec::len)).filter(is_common).collect()
     }
 
     /// Says where pairs on different hosts join two rails, or leave some of their rails unmeasured.
