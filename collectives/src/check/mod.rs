@@ -4,6 +4,9 @@
 //! timing. One run therefore shows whether any run deadlocks. Vector clocks then show that every two accesses
 //! to a byte, of which one writes, are ordered by messages alone: so whichever rank or adapter lags, and by
 //! however many calls, each read sees the same value.
+//!
+//! RDMA writes are in no order with each other. Only a message that is [ordered](Opcode::is_ordered) tells its
+//! receiver that the earlier writes of its link have landed.
 
 mod memory;
 #[cfg(test)]
@@ -16,7 +19,7 @@ use railgauge_transfer::{Error, ErrorKind, Result};
 
 use self::memory::{Clock, Ledger, Moment};
 use self::value::{Data, Value};
-use crate::schedule::{Address, Link, Place, Program, Space, Span, Step};
+use crate::schedule::{Address, Link, Opcode, Place, Program, Space, Span, Step};
 use crate::thresholds::{CREDIT_EVERY, EAGER_MOST, SLOTS};
 use crate::{Algorithm, Call, Collective, Layout, invalid};
 
@@ -40,18 +43,19 @@ pub fn check(layout: &Layout, calls: &[Call]) -> Result<()> {
         Ok((0..layout.ranks()).map(|rank| algorithm.program(call, layout, rank)).collect())
     };
     let programs = calls.iter().map(programs).collect::<Result<Vec<_>>>()?;
-    prove(layout, calls, &programs).map_err(|fault| Error::new(ErrorKind::Transfer, fault))
+    prove(layout, calls, &programs, Opcode::MESSAGE).map_err(|fault| Error::new(ErrorKind::Transfer, fault))
 }
 
 type Proof<T = ()> = Result<T, String>;
 
-/// `programs` has one for each call and rank.
-fn prove(layout: &Layout, calls: &[Call], programs: &[Vec<Program>]) -> Proof {
+/// `programs` has one for each call and rank. Between nodes, `signal` carries their messages.
+fn prove(layout: &Layout, calls: &[Call], programs: &[Vec<Program>], signal: Opcode) -> Proof {
     let ranks = layout.ranks();
     let mut world = World {
         layout,
         calls,
         programs,
+        signal,
         progress: vec![(0, 0); ranks],
         clocks: vec![Clock::default(); ranks],
         ledgers: (0..ranks * Space::COUNT).map(|_| Ledger::default()).collect(),
@@ -75,7 +79,7 @@ fn prove(layout: &Layout, calls: &[Call], programs: &[Vec<Program>]) -> Proof {
 struct Wire {
     ring: VecDeque<Letter>,
     /// An adapter is two threads. One reads sources, and a flush waits for it. The other writes, and only the
-    /// peer that takes a later message knows that it has.
+    /// peer that takes a later, ordered message knows that it has.
     reader: usize,
     writer: usize,
     writes: u32,
@@ -91,6 +95,7 @@ struct World<'a> {
     layout: &'a Layout,
     calls: &'a [Call],
     programs: &'a [Vec<Program>],
+    signal: Opcode,
     /// Each rank's call, and its turn: entering, each step, leaving.
     progress: Vec<(usize, usize)>,
     clocks: Vec<Clock>,
@@ -226,11 +231,17 @@ impl World<'_> {
         if data.len() > EAGER_MOST {
             return Err("the message does not fit a slot".into());
         }
+        let is_ordered = self.layout.are_near(rank, link.peer) || self.signal.is_ordered();
+        if !is_ordered && data.len() > 0 {
+            return Err("race: the peer may see the message before all of its bytes have landed".into());
+        }
         let mut clock = self.clocks[rank].clone();
         let wire = self.wire(rank, link);
-        [wire.reader, wire.writer]
-            .into_iter()
-            .for_each(|thread| clock.learn(Moment { thread, time: wire.writes }));
+        if is_ordered {
+            for thread in [wire.reader, wire.writer] {
+                clock.learn(Moment { thread, time: wire.writes });
+            }
+        }
         wire.ring.push_back(Letter { call, data, clock });
         Ok(true)
     }

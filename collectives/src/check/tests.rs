@@ -98,7 +98,7 @@ fn fault_after(layout: &Layout, call: Call, damage: impl Fn(usize, &mut Vec<Step
         program
     };
     let programs: Vec<_> = (0..layout.ranks()).map(program).collect();
-    prove(layout, &[call.clone(), call], &[programs.clone(), programs]).err()
+    prove(layout, &[call.clone(), call], &[programs.clone(), programs], Opcode::MESSAGE).err()
 }
 
 #[track_caller]
@@ -154,6 +154,23 @@ fn each_kind_of_fault_is_caught() {
     });
     let barrier = Call::barrier().with_algorithm(Algorithm::Dissemination);
     assert_caught("before all have entered", &three, barrier, |_, steps| steps.truncate(2));
+}
+
+#[test]
+fn a_plain_write_is_rejected_as_a_signal_between_nodes() {
+    let fault = |layout: &Layout, bytes, signal| {
+        let call = Call::allgather(bytes).with_algorithm(Algorithm::Ring);
+        let programs = Vec::from_iter((0..3).map(|rank| Algorithm::Ring.program(&call, layout, rank)));
+        prove(layout, &[call], &[programs], signal).err()
+    };
+    let (one_node, three_nodes) = (Layout::regular(1, 3).unwrap(), Layout::regular(3, 1).unwrap());
+    for (bytes, expected) in [(8, "before all of its bytes have landed"), (2 * EAGER_MOST, "may be written")]
+    {
+        assert_eq!(fault(&three_nodes, bytes, Opcode::WriteWithImmediate), None);
+        assert_eq!(fault(&one_node, bytes, Opcode::Write), None);
+        let found = fault(&three_nodes, bytes, Opcode::Write).expect("the plain write was accepted");
+        assert!(found.contains(expected), "{found}");
+    }
 }
 
 #[test]

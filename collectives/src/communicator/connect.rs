@@ -202,7 +202,8 @@ impl Network {
         let lendable = Lendable::new(self.shm.window(rings * RING_LEN, Memory::Host)?);
         let ring = |number| Ring::new(&lendable.window, number).expect("the window has room for all");
         let mut options = QueuePairOptions::default();
-        (options.send_depth, options.receive_depth, options.watch) = (SEND_DEPTH, 1, job.watch().clone());
+        (options.send_depth, options.receive_depth) = (SEND_DEPTH, Wire::RECEIVE_DEPTH);
+        options.watch = job.watch().clone();
         let mut inbox = 0;
         for &link in new {
             let far = is_far(&link).then(|| {

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use railgauge_transfer::{Error, ErrorKind, Memory, RemoteWindow, Request, Result, Window};
+use railgauge_transfer::{Error, ErrorKind, Memory, RemoteWindow, Result, Window};
 
 use super::mover::Reduction;
 use super::{Channel, Op, Plan, Pointer, Work};
 use crate::Call;
-use crate::schedule::{Address, Link, Place, Space, Span, Step};
+use crate::schedule::{Address, Link, Opcode, Place, Space, Span, Step};
 use crate::thresholds::{CACHED_MOST, EAGER_MOST, FUSE_FROM, LONGEST_CHAIN};
 
 /// What stands behind one of this rank's spaces.
@@ -162,8 +162,8 @@ impl Compiler<'_> {
             let key = reach.keys.get(&(link, to.space)).ok_or_else(|| out_of_reach(to))?;
             for start in (0..len).step_by(reach.longest_message) {
                 let end = len.min(start + reach.longest_message);
-                requests
-                    .push(Request::write(from.offset + start..from.offset + end, key.at(to.offset + start)));
+                let source = from.offset + start..from.offset + end;
+                requests.push(Opcode::PAYLOAD.request(source, key.at(to.offset + start)));
             }
         }
         let source = &reach.sides[space as usize].attached[&(link.port % reach.adapters)];

@@ -1,5 +1,6 @@
 //! Runs a compiled call. It allocates, hashes and locks nothing, and reads the clock only once it has stalled.
 
+mod channel;
 mod compile;
 mod gpu;
 mod mover;
@@ -14,22 +15,14 @@ use std::sync::Arc;
 
 use railgauge_transfer::{Result, Window};
 
+pub(crate) use self::channel::Channel;
 pub(crate) use self::compile::Reach;
 pub(crate) use self::mover::Mover;
 use self::mover::Reduction;
 pub(crate) use self::ring::{Mailbox, RING_LEN, Ring};
 pub(crate) use self::wire::Wire;
 use self::wire::{Shelf, SlotShelves};
-use crate::schedule::Link;
 use crate::thresholds::{CACHED_MOST, CHUNK, PREFETCH_AHEAD};
-
-/// A link that is connected.
-pub(crate) struct Channel {
-    pub link: Link,
-    pub mailbox: Mailbox,
-    /// None in shared memory.
-    pub wire: Option<Box<Wire>>,
-}
 
 /// An offset from nothing, from the caller's input slice or from its output slice.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -181,8 +174,9 @@ impl Plan {
     ) -> Result<bool> {
         match op {
             Op::Post { channel, spans, len, shelves } => {
-                let Channel { mailbox, wire, .. } = &mut channels[*channel];
-                let Some(slot) = mailbox.free_slot() else { return Ok(false) };
+                let channel = &mut channels[*channel];
+                let Some(slot) = channel.free_slot()? else { return Ok(false) };
+                let Channel { mailbox, wire, .. } = channel;
                 if !mover.finish()? {
                     return Ok(false);
                 } else if let (Some(wire), Some(shelves)) = (&mut *wire, shelves)
@@ -208,11 +202,13 @@ impl Plan {
                 }
             }
             Op::Take { channel, spans, len, with } => {
-                let Channel { mailbox, wire, .. } = &mut channels[*channel];
-                let mut reporter = wire.as_mut().filter(|_| mailbox.will_owe_credit());
-                if !mailbox.has_arrived(*len, cursor.stamp, polls) {
+                let channel = &mut channels[*channel];
+                if !channel.has_arrived(*len, cursor.stamp, polls)? {
                     return Ok(false);
-                } else if let Some(wire) = &mut reporter
+                }
+                let Channel { mailbox, wire, .. } = channel;
+                let mut reporter = wire.as_mut().filter(|_| mailbox.will_owe_credit());
+                if let Some(wire) = &mut reporter
                     && !wire.is_ready(Wire::CREDIT)?
                 {
                     return Ok(false);

@@ -1,11 +1,20 @@
 //! A link's queue pair, with the batches that it posts again and again.
+//!
+//! A message is one write with immediate, and a credit is a send of no bytes. Each completes one of the peer's
+//! receives, in order, which is the only sign of arrival that holds on a fabric that reorders writes.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use railgauge_transfer::{Batch, QueuePair, RemoteWindow, Request, Result, Verbs, Window};
 
-use super::ring::{FLAG, bulk_offset, flag_offset};
-use crate::thresholds::{SEND_DEPTH, SLOTS};
+use super::ring::{Mailbox, message_range};
+use crate::schedule::Opcode;
+use crate::thresholds::{CREDIT_EVERY, SEND_DEPTH, SLOTS};
+
+/// The messages and credits that a peer can send before it has to hear from this rank.
+const MAX_ARRIVALS: usize = SLOTS + SLOTS / CREDIT_EVERY;
+/// Used receives are posted again this many at a time, so that few messages pay for it.
+const RECEIVE_CHAIN: usize = 5;
 
 /// Where a batch is kept while it is not in flight.
 pub(crate) type Shelf = usize;
@@ -22,25 +31,51 @@ pub(crate) struct Wire {
     outbox: (Window, usize),
     peers_inbox: RemoteWindow,
     by_size: BTreeMap<usize, SlotShelves>,
+    used_receives: usize,
 }
 
 impl Wire {
-    /// The batch that copies the credit to the peer.
+    /// The batch that sends a credit.
     pub(super) const CREDIT: Shelf = 0;
+    /// So many receives that a peer never finds none.
+    pub const RECEIVE_DEPTH: usize = MAX_ARRIVALS + RECEIVE_CHAIN;
 
     pub fn new(pair: QueuePair<Verbs>, outbox: (Window, usize), peers_inbox: RemoteWindow) -> Result<Self> {
         let (shelves, unused, by_size) = Default::default();
         let in_flight = VecDeque::with_capacity(SEND_DEPTH);
-        let mut wire = Self { pair, shelves, unused, in_flight, outbox, peers_inbox, by_size };
-        wire.mirror([(0, FLAG)])?;
+        let mut wire =
+            Self { pair, shelves, unused, in_flight, outbox, peers_inbox, by_size, used_receives: 0 };
+        wire.build(wire.outbox.0.clone(), [Request::send(0..0)])?;
+        wire.post_receives(Self::RECEIVE_DEPTH)?;
         Ok(wire)
     }
 
-    /// A batch that copies some `(offset, len)` of the outbox to the peer's inbox, in order.
-    fn mirror(&mut self, parts: impl IntoIterator<Item = (usize, usize)>) -> Result<Shelf> {
-        let ((window, start), inbox) = (self.outbox.clone(), self.peers_inbox);
-        let write = |(offset, len)| Request::write(start + offset..start + offset + len, inbox.at(offset));
-        self.build(window, parts.into_iter().filter(|&(_, len)| len > 0).map(write))
+    fn post_receives(&mut self, count: usize) -> Result<()> {
+        self.pair.receive_each(self.outbox.0.clone(), std::iter::repeat_n(0..0, count))
+    }
+
+    /// Hands the next message or credit to `mailbox`, and says whether one had arrived.
+    #[inline(never)]
+    pub(super) fn receive(&mut self, mailbox: &mut Mailbox) -> Result<bool> {
+        let Some(received) = self.pair.poll_receive()? else { return Ok(false) };
+        match received.immediate {
+            Some(_) => mailbox.deliver_message(),
+            None => mailbox.deliver_credit(),
+        }
+        self.used_receives += 1;
+        if self.used_receives == RECEIVE_CHAIN {
+            self.used_receives = 0;
+            self.post_receives(RECEIVE_CHAIN)?;
+        }
+        Ok(true)
+    }
+
+    /// A batch that copies a message of `len` bytes from a slot of the outbox to that of the peer's inbox.
+    fn build_message(&mut self, slot: usize, len: usize) -> Result<Shelf> {
+        let (window, outbox) = self.outbox.clone();
+        let message = message_range(slot, len);
+        let source = outbox + message.start..outbox + message.end;
+        self.build(window, [Opcode::MESSAGE.request(source, self.peers_inbox.at(message.start))])
     }
 
     /// Sizes are rounded up, so that a wire has few of these batches.
@@ -49,7 +84,7 @@ impl Wire {
         if !self.by_size.contains_key(&len) {
             let mut shelves = [0; SLOTS];
             for (slot, shelf) in shelves.iter_mut().enumerate() {
-                *shelf = self.mirror([(bulk_offset(slot), len), (flag_offset(slot, 0), FLAG)])?;
+                *shelf = self.build_message(slot, len)?;
             }
             self.by_size.insert(len, shelves);
         }

@@ -241,8 +241,8 @@ impl RankPricer<'_> {
             load.near_latency_us = load.near_latency_us.max(signals * machine.line_us);
             return;
         }
-        // The payload, then the flag.
-        let requests = 1.0 + if protocol == Protocol::Eager { pieces.min(1.0) } else { pieces };
+        // A short payload travels in the message, and a long one ahead of it.
+        let requests = if protocol == Protocol::Eager { 1.0 } else { pieces + 1.0 };
         load.wire_us.resize(self.layout.adapters(), [0.0; 2]);
         load.wire_us[message.port % self.layout.adapters()][usize::from(!is_send)] +=
             weight * microseconds(bytes, machine.adapter_gbit_per_s).max(requests * machine.gap_us);

@@ -36,7 +36,7 @@ pub(crate) struct Address {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
-    /// Waits for room in the peer's ring, and puts a message there. It arrives after the link's earlier writes.
+    /// Waits for room in the peer's ring, and puts a message there. It announces the link's earlier writes.
     Post {
         link: Link,
         from: Vec<Span>,

@@ -9,6 +9,7 @@
 
 mod builder;
 mod lower;
+mod opcode;
 
 use std::ops::Range;
 
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::builder::{Builder, Detail};
 pub(crate) use self::lower::{Address, Link, Program, Span, Step};
+pub(crate) use self::opcode::Opcode;
 use crate::Layout;
 use crate::thresholds::{EAGER_BEFORE_PUSH, EAGER_MOST};
 

@@ -3,9 +3,16 @@
 //! A ring lies in its receiver's memory. A message has arrived when its flag reads as expected. The flag holds
 //! the message's number, a stamp of the call that it belongs to, and how many messages its sender has taken
 //! the other way: so ranks that talk both ways never wait for credit, and ranks that disagree take nothing.
+//!
+//! An adapter may place bytes in any order, so it never writes a flag. It writes a header with the payload behind
+//! it, and the receiver copies the header to the flag when a completion has said that both are there.
+
+#[cfg(test)]
+mod tests;
 
 use std::hint::spin_loop;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::ptr::copy_nonoverlapping;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -16,26 +23,38 @@ use super::{prefetch, short};
 use crate::thresholds::{CREDIT_EVERY, EAGER_MOST, FLAGGED_LINES, SLOTS};
 
 const LINE: usize = 64;
-pub(super) const FLAG: usize = 8;
+const FLAG: usize = 8;
 /// The payload of a line, which ends with its flag.
 const CARGO: usize = LINE - FLAG;
-pub(super) const FLAGGED_MOST: usize = FLAGGED_LINES * CARGO;
+const FLAGGED_MOST: usize = FLAGGED_LINES * CARGO;
 /// The credit comes first, with the line that the CPU fetches along with it.
 const LINES_START: usize = 2 * LINE;
 const BULK_START: usize = (LINES_START + SLOTS * FLAGGED_LINES * LINE).next_multiple_of(4096);
+const BULK_LEN: usize = EAGER_MOST.next_multiple_of(512);
 /// The bytes of one ring.
-pub(crate) const RING_LEN: usize = BULK_START + SLOTS * EAGER_MOST.next_multiple_of(512);
+pub(crate) const RING_LEN: usize = BULK_START + SLOTS * BULK_LEN;
 
 const ACKNOWLEDGED_BITS: u32 = 16;
 
 /// Where the flag of one of a slot's lines lies in a ring.
-pub(super) const fn flag_offset(slot: usize, line: usize) -> usize {
+const fn flag_offset(slot: usize, line: usize) -> usize {
     LINES_START + (slot * FLAGGED_LINES + line) * LINE + CARGO
 }
 
-/// Where a slot's payload lies, if it is not in the lines.
-pub(super) const fn bulk_offset(slot: usize) -> usize {
-    BULK_START + slot * EAGER_MOST.next_multiple_of(512)
+/// Where a slot's payload lies in shared memory, if it is not in the lines.
+const fn bulk_offset(slot: usize) -> usize {
+    BULK_START + slot * BULK_LEN
+}
+
+/// Where a slot's header lies on a link through an adapter. The payload follows it, at the start of a line.
+const fn header_offset(slot: usize) -> usize {
+    RING_LEN - (SLOTS - slot) * (LINE + BULK_LEN) + CARGO
+}
+const _: () = assert!(header_offset(0) > flag_offset(SLOTS - 1, FLAGGED_LINES - 1));
+
+/// The bytes of a ring that an adapter copies for a message of `len` bytes.
+pub(super) const fn message_range(slot: usize, len: usize) -> Range<usize> {
+    header_offset(slot)..header_offset(slot) + FLAG + len
 }
 
 /// A ring's memory.
@@ -80,11 +99,13 @@ pub(crate) struct Mailbox {
     taken: u64,
     /// How many of those the peer has been told of.
     reported: u64,
+    /// The messages that an adapter has completed, whether or not they are taken.
+    delivered: u64,
 }
 
 impl Mailbox {
     pub fn new(inbox: Ring, outbox: Ring, is_near: bool) -> Self {
-        Self { inbox, outbox, is_near, sent: 0, credited: 0, taken: 0, reported: 0 }
+        Self { inbox, outbox, is_near, sent: 0, credited: 0, taken: 0, reported: 0, delivered: 0 }
     }
 
     /// The part of a flag that the receiver can foresee. The number is written last.
@@ -97,6 +118,35 @@ impl Mailbox {
     #[inline(always)]
     fn lines(&self, len: usize) -> Option<usize> {
         (self.is_near && len <= FLAGGED_MOST).then_some(len.div_ceil(CARGO).max(1))
+    }
+
+    /// Where a slot's payload lies, if it is not in the lines.
+    #[inline(always)]
+    fn payload_offset(&self, slot: usize) -> usize {
+        if self.is_near { bulk_offset(slot) } else { header_offset(slot) + FLAG }
+    }
+
+    /// Lets the next message be taken, now that its receive has completed.
+    #[inline]
+    pub(super) fn deliver_message(&mut self) {
+        let slot = self.delivered as usize % SLOTS;
+        let flag = self.inbox.word(header_offset(slot)).load(Relaxed);
+        self.inbox.word(flag_offset(slot, 0)).store(flag, Relaxed);
+        self.accept_credit(flag);
+        self.delivered += 1;
+    }
+
+    /// Whether a message has been delivered and not yet taken.
+    #[inline(always)]
+    pub(super) fn has_delivered(&self) -> bool {
+        self.delivered > self.taken
+    }
+
+    /// A credit from an adapter needs no count: the peer sends one when it has taken just so many messages since
+    /// its last message or credit, and those arrive in order.
+    #[inline]
+    pub(super) fn deliver_credit(&mut self) {
+        self.credited += CREDIT_EVERY as u64;
     }
 
     /// The slot for the next message, if it is free.
@@ -171,8 +221,9 @@ impl Mailbox {
     #[inline(always)]
     unsafe fn post_bulk(&mut self, stamp: u32, fill: impl FnOnce(*mut u8)) {
         let (slot, flag) = self.count_post(stamp);
-        fill(self.outbox.at(bulk_offset(slot)));
-        self.outbox.word(flag_offset(slot, 0)).store(flag, Release);
+        fill(self.outbox.at(self.payload_offset(slot)));
+        let place = if self.is_near { flag_offset(slot, 0) } else { header_offset(slot) };
+        self.outbox.word(place).store(flag, Release);
     }
 
     /// The next message's slot and flag.
@@ -225,7 +276,7 @@ impl Mailbox {
         // SAFETY: the peer leaves the slot alone until it is freed.
         unsafe {
             match self.lines(len) {
-                None => copy_nonoverlapping(self.inbox.at(bulk_offset(slot)), to, len),
+                None => copy_nonoverlapping(self.inbox.at(self.payload_offset(slot)), to, len),
                 Some(lines) => {
                     let (first, last) = (self.inbox.at(flag_offset(slot, 0) - CARGO), lines - 1);
                     let fetch =
@@ -246,7 +297,7 @@ impl Mailbox {
     pub unsafe fn take_with(&mut self, len: usize, drain: impl FnOnce(*const u8)) {
         let slot = self.taken as usize % SLOTS;
         match self.lines(len) {
-            None => drain(self.inbox.at(bulk_offset(slot))),
+            None => drain(self.inbox.at(self.payload_offset(slot))),
             Some(1) => drain(self.inbox.at(flag_offset(slot, 0) - CARGO)),
             Some(_) => {
                 let mut cargo = MaybeUninit::<[u8; FLAGGED_MOST]>::uninit();
@@ -267,60 +318,5 @@ impl Mailbox {
             self.outbox.word(0).store(self.taken, Release);
             self.reported = self.taken;
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use railgauge_transfer::{Memory, Shm, Transport};
-
-    use super::*;
-
-    fn link() -> [Mailbox; 2] {
-        let window = Shm::new().window(2 * RING_LEN, Memory::Host).unwrap();
-        let ring = |index| Ring::new(&window, index).unwrap();
-        [Mailbox::new(ring(0), ring(1), true), Mailbox::new(ring(1), ring(0), true)]
-    }
-
-    #[test]
-    fn messages_of_every_size_stay_in_order_past_the_wrap_of_their_numbers() {
-        let (mut ends, mut random) = (link(), fastrand::Rng::with_seed(4));
-        let mut under_way = [(); 2].map(|()| std::collections::VecDeque::new());
-        let pattern = Vec::from_iter((0..2 * EAGER_MOST).map(|_| random.u8(..)));
-        while ends.iter().any(|end| end.taken < 70_000) {
-            let (me, longest) = (random.usize(..2), [CARGO, FLAGGED_MOST + 2, EAGER_MOST][random.usize(..3)]);
-            if random.bool() && ends[me].free_slot().is_some() {
-                let bytes = &pattern[random.usize(..EAGER_MOST)..][..random.usize(..=longest)];
-                // SAFETY: a slot is free, and just the message is written.
-                unsafe {
-                    match random.bool() {
-                        true => ends[me].post(bytes.len(), 7, bytes.as_ptr()),
-                        false => ends[me]
-                            .post_gathered(bytes.len(), 7, |to| to.copy_from(bytes.as_ptr(), bytes.len())),
-                    }
-                };
-                under_way[1 - me].push_back(bytes);
-            } else if let Some(bytes) = under_way[me].pop_front() {
-                assert!(ends[me].has_arrived(bytes.len(), 7, 1));
-                // SAFETY: it has arrived, and just the message is read.
-                unsafe {
-                    ends[me].take_with(bytes.len(), |at| {
-                        assert_eq!(std::slice::from_raw_parts(at, bytes.len()), bytes)
-                    })
-                };
-            } else {
-                assert!(!ends[me].has_arrived(0, 7, 1) && !ends[me].holds_stranger(8));
-            }
-            // The room that the checker counts on.
-            assert!(ends[me].free_slot().is_some() || under_way[1 - me].len() > SLOTS - CREDIT_EVERY);
-        }
-    }
-
-    #[test]
-    fn a_message_of_another_call_is_not_taken() {
-        let [mut sender, receiver] = link();
-        // SAFETY: the ring is empty, and nothing is written.
-        unsafe { sender.post(0, 7, [].as_ptr()) };
-        assert!(!receiver.has_arrived(0, 8, 1) && receiver.holds_stranger(8) && !receiver.holds_stranger(7));
     }
 }
