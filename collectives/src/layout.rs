@@ -32,6 +32,8 @@ pub struct Layout {
     largest: usize,
     paths: Paths,
     adapters: usize,
+    /// Each rank's own rail. Empty where all ranks have the first.
+    own_rails: Vec<usize>,
     memory: Memory,
 }
 
@@ -60,7 +62,7 @@ impl Layout {
         let sizes = starts.windows(2).map(|pair| pair[1] - pair[0]);
         let (smallest, largest) = (sizes.clone().min().unwrap_or(1), sizes.max().unwrap_or(1));
         let (paths, adapters, memory) = (Paths::Mixed, 1, Memory::Host);
-        Ok(Self { node_of, order, starts, smallest, largest, paths, adapters, memory })
+        Ok(Self { node_of, order, starts, smallest, largest, paths, adapters, own_rails: Vec::new(), memory })
     }
 
     /// `nodes` nodes of `ranks_per_node` consecutive ranks each.
@@ -81,6 +83,11 @@ impl Layout {
     #[must_use]
     pub fn with_adapters(self, adapters: usize) -> Self {
         Self { adapters: adapters.max(1), ..self }
+    }
+
+    /// One for each rank.
+    pub(crate) fn with_own_rails(self, own_rails: Vec<usize>) -> Self {
+        Self { own_rails, ..self }
     }
 
     /// Where the payload lives. Default: the host.
@@ -165,8 +172,70 @@ impl Layout {
         }
     }
 
+    /// The rail of the connection on `port` between two ranks. Both ends work out the same one, because different
+    /// rails may not reach each other. Port 0 is on the own rail of one of them, and the other ports follow it.
+    pub(crate) fn rail(&self, one: usize, other: usize, port: usize) -> usize {
+        (self.own_rail(self.rail_owner(one, other)) + port) % self.adapters
+    }
+
+    /// The rail whose adapters lend their memory. Data goes from one such memory straight to another, so it is the
+    /// same on all nodes.
+    pub(crate) fn nic_memory_rail(&self) -> usize {
+        self.own_rail(0)
+    }
+
+    /// The first port between two ranks that is on `rail`.
+    pub(crate) fn port_on_rail(&self, one: usize, other: usize, rail: usize) -> usize {
+        (rail + self.adapters - self.rail(one, other, 0)) % self.adapters
+    }
+
+    fn own_rail(&self, rank: usize) -> usize {
+        self.own_rails.get(rank).map_or(0, |rail| rail % self.adapters)
+    }
+
+    /// The one of two ranks whose rail they use: that from which the other's node is the shorter way forward round
+    /// a ring. So each rank has its own rail to half of its peers, and the senders of one round differ in rail.
+    fn rail_owner(&self, one: usize, other: usize) -> usize {
+        let (here, there, count) = if self.node_of[one] == self.node_of[other] {
+            (self.seat_of(one), self.seat_of(other), self.members(self.node_of[one]).len())
+        } else {
+            (self.node_of[one], self.node_of[other], self.nodes())
+        };
+        let forward = (there + count - here) % count;
+        let backward = count - forward;
+        if forward < backward || (forward == backward && here < there) { one } else { other }
+    }
+
     /// Whether the CPU can copy payload, and so put it beside a flag.
     pub(crate) fn is_on_host(&self) -> bool {
         self.memory.is_in_host()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_ends_agree_on_a_rail_and_each_rail_has_as_many_connections_between_two_nodes() {
+        for nodes in 2..=5 {
+            let own_rails = Vec::from_iter((0..nodes * 4).map(|rank| rank % 4));
+            let layout = Layout::regular(nodes, 4).unwrap().with_adapters(4).with_own_rails(own_rails);
+            for (one, other) in (0..layout.ranks()).flat_map(|one| (0..one).map(move |other| (one, other))) {
+                assert_eq!(layout.rail(one, other, 3), layout.rail(other, one, 3));
+                assert!([one % 4, other % 4].contains(&layout.rail(one, other, 0)));
+                assert_eq!(layout.rail(one, other, layout.port_on_rail(one, other, 2)), 2);
+            }
+            for node in 1..nodes {
+                let mut connections = [0; 4];
+                for &one in layout.members(0) {
+                    layout
+                        .members(node)
+                        .iter()
+                        .for_each(|&other| connections[layout.rail(one, other, 0)] += 1);
+                }
+                assert_eq!(connections, [4; 4]);
+            }
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! The rows of `coll` and `tune`: measured, or modelled.
 
+use std::collections::BTreeSet;
+
 use railgauge_collectives::{
     Algorithm, Buffers, Call, Chooser, Collective, Datatype, Layout, Operator, Paths,
 };
@@ -126,9 +128,13 @@ pub struct CollRow {
     pub setting: Setting,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_access: Option<String>,
+    /// The adapters that carried the calls, on any node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    devices: Vec<String>,
     #[serde(flatten)]
     pub figures: Figures,
     bus_gbit_per_s: f64,
+    /// The rank that waited longest. The cause is often a rank that it waited for.
     slowest_rank: usize,
     slowest_us: f64,
     #[serde(flatten)]
@@ -158,6 +164,15 @@ fn averaged(finish: &Finish) -> Latency {
         max: each(|it| it.max).fold(0.0, f64::max),
         stdev: mean(|it| it.stdev),
     }
+}
+
+/// Each name once, with `mlx5_9` before `mlx5_10`.
+fn devices_used(finish: &Finish) -> Vec<String> {
+    let names = finish.reports.iter().flat_map(|report| &report.devices);
+    BTreeSet::from_iter(names.map(|name| (name.len(), name)))
+        .into_iter()
+        .map(|(_, name)| name.clone())
+        .collect()
 }
 
 /// The first rank that got wrong data.
@@ -199,7 +214,18 @@ impl CollRow {
             speedup_over_mpi: theirs.p50 / latency.p50,
         });
         let bus_gbit_per_s = figures.gbit_per_s * bus_factor;
-        Self { setting, gpu_access: None, figures, bus_gbit_per_s, slowest_rank, slowest_us, mpi, best: None }
+        let devices = devices_used(finish);
+        Self {
+            setting,
+            gpu_access: None,
+            devices,
+            figures,
+            bus_gbit_per_s,
+            slowest_rank,
+            slowest_us,
+            mpi,
+            best: None,
+        }
     }
 
     pub fn judge(&self, case: &Case, thresholds: &Thresholds) -> Vec<Finding> {
@@ -219,7 +245,7 @@ impl Tabular for CollRow {
     fn cells(&self) -> Vec<Cell> {
         let mut more = self.setting.bandwidth_cells(self.figures.gbit_per_s, self.bus_gbit_per_s);
         more.extend([
-            Cell::new("slowest", 7, format!("rank {}", self.slowest_rank)),
+            Cell::new("waited longest", 14, format!("rank {}", self.slowest_rank)),
             Cell::figure("its mean", self.slowest_us),
         ]);
         if let Some(MpiFigures { mpi_latency_us, speedup_over_mpi, .. }) = &self.mpi {

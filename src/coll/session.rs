@@ -53,9 +53,7 @@ impl<'job> Stage<'job> {
         let mut options = Options::default();
         (options.memory, options.paths) = (task.mem.memory(task.gpu), task.paths);
         (options.ranks_per_node, options.tuning) = (task.ranks_per_node, Some(tuning));
-        let (mut adapters, own) = station.rails(task.mem.is_on_gpu())?;
-        adapters.rotate_left(own);
-        options.adapters = adapters;
+        (options.adapters, options.own_rail) = station.rails(task.mem.is_on_gpu())?;
         let mut communicator = Communicator::new(job, &options)?;
         let operands =
             task.room.iter().map(|(&kind, &lens)| Ok((kind, Operands::new(&mut communicator, kind, lens)?)));

@@ -29,6 +29,8 @@ pub struct Report {
     pub latency: Latency,
     /// With the rank that the wrong data came from, if that is known.
     pub fault: Option<(String, Option<usize>)>,
+    /// The adapters that carried its calls.
+    pub devices: Vec<String>,
 }
 
 /// What rank 0 knows of one contender.
@@ -57,7 +59,12 @@ pub fn run(communicator: &mut Communicator, operands: &mut Operands, heat: &Heat
     let contenders =
         Vec::from_iter(heat.entries.iter().map(|entry| Contender::Ours(entry.apply(&call))).chain(mpi));
     let mut trial = Trial { communicator, operands, case: heat.case, lens, calls_made: 0 };
-    let choices = contenders.iter().map(|contender| trial.call(contender)).collect::<Result<Vec<_>>>()?;
+    let first_call = |contender| {
+        let choice = trial.call(contender)?;
+        let adapters = trial.communicator.adapters_used().filter(|_| choice.is_some());
+        Ok((choice, Vec::from_iter(adapters.map(|adapter| adapter.port().device.clone()))))
+    };
+    let choices = contenders.iter().map(first_call).collect::<Result<Vec<_>>>()?;
 
     let effort = Effort { budget: heat.effort.budget * contenders.len() as u32, ..heat.effort };
     let mut paces = Vec::from_iter(contenders.iter().map(|_| Pace::new(effort)));
@@ -77,12 +84,12 @@ pub fn run(communicator: &mut Communicator, operands: &mut Operands, heat: &Heat
     }
 
     let mut finishes = Vec::new();
-    for (((contender, choice), pace), distribution) in
+    for (((contender, (choice, devices)), pace), distribution) in
         contenders.iter().zip(choices).zip(paces).zip(distributions)
     {
         let fault = if heat.verify { trial.find_fault(contender)? } else { None };
-        let reports =
-            trial.communicator.job().gather(Report { latency: distribution.in_microseconds(), fault })?;
+        let report = Report { latency: distribution.in_microseconds(), fault, devices };
+        let reports = trial.communicator.job().gather(report)?;
         finishes.push(Finish { choice, pace, reports });
     }
     Ok(finishes)

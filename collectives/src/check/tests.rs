@@ -16,7 +16,8 @@ fn random_layout(random: &mut Rng, ranks: usize) -> Layout {
     let paths =
         [Paths::Mixed, Paths::Mixed, Paths::Mixed, Paths::SharedMemory, Paths::Adapters][random.usize(..5)];
     let memory = if random.u8(..5) == 0 { Memory::Gpu(0) } else { Memory::Host };
-    layout.unwrap().with_paths(paths).with_adapters(random.usize(1..=3)).with_memory(memory)
+    let layout = layout.unwrap().with_paths(paths).with_adapters(random.usize(1..=3)).with_memory(memory);
+    layout.with_own_rails((0..ranks).map(|_| random.usize(..3)).collect())
 }
 
 fn random_size(random: &mut Rng) -> usize {

@@ -5,12 +5,12 @@ use std::sync::{Arc, Weak};
 
 use railgauge_transfer::{
     Address, Error, ErrorKind, Job, Memory, QueuePairOptions, RemoteWindow, Result, Shm, Transport,
-    Unconnected, Verbs, Window,
+    Unconnected, Verbs, Watch, Window,
 };
 use serde::{Deserialize, Serialize};
 
 use super::buffer::{Lendable, Operand};
-use crate::executor::{Channel, Mailbox, Plan, RING_LEN, Reach, Ring, Wire};
+use crate::executor::{Channel, Mailbox, Plan, RING_LEN, Reach, Ring, Wire, rings_per_link};
 use crate::schedule::{Link, Program, Space, Step};
 use crate::thresholds::SEND_DEPTH;
 use crate::{Call, Layout};
@@ -21,7 +21,8 @@ pub(super) struct Network {
     pub layout: Layout,
     pub shm: Shm,
     pub channels: Vec<Channel>,
-    adapters: Vec<Verbs>,
+    /// One for each rail.
+    pub adapters: Vec<Verbs>,
     index: HashMap<Link, usize>,
     /// For each space, the window that calls use where the caller gives none.
     spares: [Option<Arc<Lendable>>; Space::COUNT],
@@ -64,7 +65,7 @@ impl Network {
     ) -> Result<Plan> {
         let own = self.memory_for(program, operands)?;
         let mut offers = BTreeMap::<usize, Offer>::new();
-        let mut halves = self.begin_links(job, program, &mut offers)?;
+        let mut halves = self.begin_links(job.watch(), program, &mut offers)?;
         let mut reach = self.own_reach(program, &own, operands)?;
         for &(link, space) in &program.lent {
             let lendable = own[space as usize].as_ref().expect("an exposed space has a window");
@@ -78,6 +79,7 @@ impl Network {
             reach.lent.push(window);
         }
         for (peer, Offer { links, windows }) in job.exchange(offers.into_iter().collect())? {
+            report_progress(job.watch())?;
             for (port, address, window, ring) in links {
                 let link = Link { peer, port };
                 self.finish_link(
@@ -131,7 +133,8 @@ impl Network {
         if held < len {
             let len = len.max(2 * held);
             *spare = Some(Lendable::new(match space {
-                Space::Nic => self.adapters[0].window(len.next_power_of_two(), Memory::Nic)?,
+                Space::Nic => self.adapters[self.layout.nic_memory_rail()]
+                    .window(len.next_power_of_two(), Memory::Nic)?,
                 _ => self.shm.window(len, self.layout.memory())?,
             }));
         }
@@ -146,7 +149,6 @@ impl Network {
     ) -> Result<Reach> {
         let mut reach = Reach {
             rank: self.rank,
-            adapters: self.layout.adapters(),
             longest_message: self.adapters.iter().map(|adapter| adapter.limits().message).min().unwrap_or(1),
             memory: self.layout.memory(),
             ..Reach::default()
@@ -161,10 +163,8 @@ impl Network {
             if let Step::Write { link, from, .. } = step
                 && let Some(lendable) = &own[from.space as usize]
             {
-                let adapter = link.port % reach.adapters;
-                reach.sides[from.space as usize]
-                    .attached
-                    .insert(adapter, lendable.on(&self.adapters, adapter)?);
+                let rail = self.rail(*link);
+                reach.sides[from.space as usize].attached.insert(rail, lendable.on(&self.adapters, rail)?);
             }
         }
         Ok(reach)
@@ -175,7 +175,16 @@ impl Network {
         if self.layout.are_near(self.rank, link.peer) {
             return Ok(Window::clone(&lendable.window));
         }
-        lendable.on(&self.adapters, link.port % self.adapters.len())
+        lendable.on(&self.adapters, self.rail(link))
+    }
+
+    fn rail(&self, link: Link) -> usize {
+        self.layout.rail(self.rank, link.peer, link.port)
+    }
+
+    /// None in shared memory.
+    pub fn rail_if_far(&self, link: Link) -> Option<usize> {
+        (!self.layout.are_near(self.rank, link.peer)).then(|| self.rail(link))
     }
 
     fn map(&mut self, peer: usize, id: u64, key: &RemoteWindow) -> Result<Arc<Window>> {
@@ -185,42 +194,35 @@ impl Network {
         Ok(window)
     }
 
-    /// One window holds the rings of all the new links.
+    /// Each rail's new links have their rings in one window, so that no ring is locked by several adapters.
     fn begin_links(
         &self,
-        job: &Job,
+        watch: &Watch,
         program: &Program,
         offers: &mut BTreeMap<usize, Offer>,
     ) -> Result<BTreeMap<Link, HalfLink>> {
-        let new: Vec<_> = program.links.iter().filter(|link| !self.index.contains_key(link)).collect();
-        let is_far = |link: &Link| !self.layout.are_near(self.rank, link.peer);
-        let rings: usize = new.iter().map(|link| 1 + usize::from(is_far(link))).sum();
-        let mut halves = BTreeMap::new();
-        if rings == 0 {
-            return Ok(halves);
+        let mut by_rail = BTreeMap::<_, Vec<Link>>::new();
+        for &link in program.links.iter().filter(|link| !self.index.contains_key(link)) {
+            by_rail.entry(self.rail_if_far(link)).or_default().push(link);
         }
-        let lendable = Lendable::new(self.shm.window(rings * RING_LEN, Memory::Host)?);
-        let ring = |number| Ring::new(&lendable.window, number).expect("the window has room for all");
         let mut options = QueuePairOptions::default();
         (options.send_depth, options.receive_depth) = (SEND_DEPTH, Wire::RECEIVE_DEPTH);
-        options.watch = job.watch().clone();
-        let mut inbox = 0;
-        for &link in new {
-            let far = is_far(&link).then(|| {
-                let adapter = link.port % self.adapters.len();
-                let outbox = (lendable.on(&self.adapters, adapter)?, (inbox + 1) * RING_LEN);
-                Result::<_>::Ok((self.adapters[adapter].queue_pair(&options)?, ring(inbox + 1), outbox))
-            });
-            let far = far.transpose()?;
-            let address = far.as_ref().map(|(pair, ..)| pair.address());
-            offers.entry(link.peer).or_default().links.push((
-                link.port,
-                address,
-                self.as_lent(&lendable, link)?.remote(),
-                inbox,
-            ));
-            halves.insert(link, HalfLink { inbox: ring(inbox), far });
-            inbox += 1 + usize::from(is_far(&link));
+        options.watch = watch.clone();
+        let mut halves = BTreeMap::new();
+        for (rail, links) in by_rail {
+            let adapter = rail.map(|rail| &self.adapters[rail]);
+            let rings_per_link = rings_per_link(adapter.is_none());
+            let window = self.shm.window(links.len() * rings_per_link * RING_LEN, Memory::Host)?;
+            let lent = adapter.map_or(Ok(window.clone()), |adapter| adapter.attach(&window))?;
+            let ring = |number| Ring::new(&window, number).expect("the window has room for all");
+            for (link, inbox) in links.into_iter().zip((0..).step_by(rings_per_link)) {
+                report_progress(watch)?;
+                let pair = adapter.map(|adapter| adapter.queue_pair(&options)).transpose()?;
+                let address = pair.as_ref().map(Unconnected::address);
+                offers.entry(link.peer).or_default().links.push((link.port, address, lent.remote(), inbox));
+                let far = pair.map(|pair| (pair, ring(inbox + 1), (lent.clone(), (inbox + 1) * RING_LEN)));
+                halves.insert(link, HalfLink { inbox: ring(inbox), far });
+            }
         }
         Ok(halves)
     }
@@ -241,9 +243,16 @@ impl Network {
             None => (Ring::new(&self.shm.map(&window)?, ring).ok_or_else(|| unmatched(link))?, None),
         };
         self.index.insert(link, self.channels.len());
-        self.channels.push(Channel { link, mailbox: Mailbox::new(half.inbox, outbox, wire.is_none()), wire });
+        let mailbox = Mailbox::new(half.inbox, outbox, wire.is_none());
+        self.channels.push(Channel { link, rail: self.rail(link), mailbox, wire });
         Ok(())
     }
+}
+
+/// Thousands of links take longer to make than the timeout, for which the other ranks would otherwise wait.
+fn report_progress(watch: &Watch) -> Result<()> {
+    watch.note_progress();
+    watch.check()
 }
 
 fn unmatched(Link { peer, port }: Link) -> Error {

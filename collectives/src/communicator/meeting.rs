@@ -19,8 +19,12 @@ pub struct Options {
     pub paths: Paths,
     /// Treats each so many consecutive ranks of a host as a node. Default: a host is a node.
     pub ranks_per_node: Option<usize>,
-    /// This rank's own adapter first, then those to stripe over. Default: the best one, if any is needed.
+    /// One adapter for each rail. Both ends of a connection use the same index, and large messages may be striped
+    /// over all. Default: the best one, if any is needed.
     pub adapters: Vec<Verbs>,
+    /// The index of this rank's own among `adapters`. Two ranks whose own rails differ use one of the two.
+    /// Default: 0.
+    pub own_rail: usize,
     /// Rank 0's holds for all. Default: its [file](Tuning::default_path), if there is one.
     pub tuning: Option<Tuning>,
     /// What the cost model assumes, where it has to choose. Rank 0's holds for all. Default: [`Machine::of_this_host`].
@@ -30,7 +34,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         let (memory, paths, machine) = (Memory::Host, Paths::Mixed, Machine::of_this_host());
-        Self { memory, paths, ranks_per_node: None, adapters: Vec::new(), tuning: None, machine }
+        Self { memory, paths, ranks_per_node: None, adapters: Vec::new(), own_rail: 0, tuning: None, machine }
     }
 }
 
@@ -41,8 +45,21 @@ struct Introduction {
     machine: String,
     cpus: Vec<usize>,
     adapters: usize,
+    own_rail: usize,
     /// What has to be the same on all ranks.
     settings: String,
+}
+
+/// What rank 0 decides for all.
+#[derive(Serialize, Deserialize)]
+struct Settlement {
+    /// Each rank's node.
+    nodes: Vec<usize>,
+    own_rails: Vec<usize>,
+    /// The adapters that all ranks have.
+    rails: usize,
+    tuning: Tuning,
+    machine: Machine,
 }
 
 pub(super) struct Meeting {
@@ -55,13 +72,16 @@ pub(super) struct Meeting {
 }
 
 pub(super) fn meet(job: &mut Job, options: &Options) -> Result<Meeting> {
+    if options.own_rail >= options.adapters.len().max(1) {
+        let (own_rail, count) = (options.own_rail, options.adapters.len());
+        return Err(invalid(format!("could not use rail {own_rail} as its own: it has {count} adapters")));
+    }
     let everyone = job.gather(introduce(job, options))?;
     let settled = (job.rank() == 0).then(|| settle(&everyone, options)).transpose()?;
-    let (nodes, rails, tuning): (Vec<usize>, usize, Tuning) = job.broadcast(settled)?;
-    let machine = job.broadcast(Some(options.machine))?;
+    let Settlement { nodes, own_rails, rails, tuning, machine } = job.broadcast(settled)?;
     let is_crowded = job.scatter(crowding(&everyone))?;
-    let layout =
-        Layout::new(nodes)?.with_paths(options.paths).with_adapters(rails).with_memory(options.memory);
+    let layout = Layout::new(nodes)?.with_paths(options.paths).with_memory(options.memory);
+    let layout = layout.with_adapters(rails).with_own_rails(own_rails);
     let adapters = match &options.adapters[..] {
         _ if layout.paths() == Paths::SharedMemory => Vec::new(),
         [] => vec![Verbs::open(&VerbsOptions::default())?],
@@ -79,6 +99,7 @@ fn introduce(job: &Job, options: &Options) -> Introduction {
         machine: std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or(job.host().into()),
         cpus: (0..CpuSet::count()).filter(is_allowed).collect(),
         adapters: options.adapters.len(),
+        own_rail: options.own_rail,
         settings: format!(
             "version {}, paths {paths}, ranks per node {ranks_per_node:?}, buffers on the {}",
             env!("CARGO_PKG_VERSION"),
@@ -87,8 +108,7 @@ fn introduce(job: &Job, options: &Options) -> Introduction {
     }
 }
 
-/// Each rank's node, the adapters that all have, and the tuning.
-fn settle(everyone: &[Introduction], options: &Options) -> Result<(Vec<usize>, usize, Tuning)> {
+fn settle(everyone: &[Introduction], options: &Options) -> Result<Settlement> {
     let first = &everyone[0];
     if let Some((rank, other)) =
         everyone.iter().enumerate().find(|(_, other)| other.settings != first.settings)
@@ -109,9 +129,13 @@ fn settle(everyone: &[Introduction], options: &Options) -> Result<(Vec<usize>, u
     let part = |rank: usize| options.ranks_per_node.map(|ranks| rank / ranks);
     let layout =
         Layout::new(everyone.iter().enumerate().map(|(rank, it)| (&it.host, &it.machine, part(rank))))?;
-    let rails = everyone.iter().map(|it| it.adapters).min().unwrap_or(0);
-    let tuning = options.tuning.clone().map_or_else(Tuning::load_default, Ok)?;
-    Ok(((0..everyone.len()).map(|rank| layout.node_of(rank)).collect(), rails, tuning))
+    Ok(Settlement {
+        nodes: (0..everyone.len()).map(|rank| layout.node_of(rank)).collect(),
+        own_rails: everyone.iter().map(|it| it.own_rail).collect(),
+        rails: everyone.iter().map(|it| it.adapters).min().unwrap_or(0),
+        tuning: options.tuning.clone().map_or_else(Tuning::load_default, Ok)?,
+        machine: options.machine,
+    })
 }
 
 fn crowding(everyone: &[Introduction]) -> Vec<bool> {
@@ -137,8 +161,15 @@ mod tests {
     fn ranks_are_crowded_where_they_outnumber_their_cpus() {
         let crowding = |ranks: &[(&str, &[usize])]| {
             let introduce = |&(machine, cpus): &(&str, &[usize])| {
-                let (host, settings) = Default::default();
-                Introduction { host, machine: machine.into(), cpus: cpus.into(), adapters: 0, settings }
+                let (host, settings, adapters, own_rail) = Default::default();
+                Introduction {
+                    host,
+                    machine: machine.into(),
+                    cpus: cpus.into(),
+                    adapters,
+                    own_rail,
+                    settings,
+                }
             };
             crowding(&Vec::from_iter(ranks.iter().map(introduce)))
         };

@@ -8,7 +8,7 @@ mod progress;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use railgauge_transfer::{Job, Result, Transport};
+use railgauge_transfer::{Job, Result, Transport, Verbs};
 
 use self::buffer::Lendable;
 pub use self::buffer::{Buffer, Buffers, Element, Input, Output};
@@ -39,7 +39,7 @@ pub struct Outcome {
 /// error the job has failed.
 ///
 /// The first call of each size on each pair of buffers compiles a schedule and connects to the peers that it
-/// uses, which takes a few exchanges through rank 0. The 128 that were used last are kept.
+/// uses, which takes a few of the job's own calls. The 128 that were used last are kept.
 pub struct Communicator<'job> {
     // Dropped first: a GPU may still be working on the memory below.
     mover: Mover,
@@ -108,8 +108,13 @@ impl<'job> Communicator<'job> {
         self.network.channels.len()
     }
 
+    /// The adapters on which this rank sent or received in its last call, in the order of the rails.
+    pub fn adapters_used(&self) -> impl Iterator<Item = &Verbs> {
+        self.plans.first().into_iter().flat_map(|plan| &plan.rails).map(|&rail| &self.network.adapters[rail])
+    }
+
     /// Allocates `len` zero bytes that peers can reach without a copy. A call uses as much of it as it needs,
-    /// from the start. Dropping it frees the memory when the next new call is compiled.
+    /// from the start. Dropping it frees the memory when the next new call is compiled, and ends the use of that buffer on all ranks.
     ///
     /// # Errors
     /// The memory has run out.
@@ -173,9 +178,9 @@ impl<'job> Communicator<'job> {
         self.check_idle()?;
         let left = self
             .agree(0, "finish".into())
-            .and_then(|()| self.run_aside(&Plan::flushes(&self.network.channels)));
+            .and_then(|_| self.run_aside(&Plan::flushes(&self.network.channels)));
         left.map_err(|error| self.job.fail(error))?;
-        let _still_mapped = self.forget_plans(0);
+        let _still_mapped = self.forget_plans(|_| true);
         self.job.barrier()
     }
 

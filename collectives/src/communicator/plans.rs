@@ -1,5 +1,6 @@
 //! The calls that a communicator has compiled, and how a new one is agreed on.
 
+use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Weak};
 
@@ -33,6 +34,8 @@ pub(super) struct Compiled {
     pub digest: u32,
     pub outcome: Outcome,
     pub plan: Plan,
+    /// The rails of its links.
+    pub rails: BTreeSet<usize>,
     buffers: Vec<Weak<Lendable>>,
 }
 
@@ -109,8 +112,9 @@ impl Communicator<'_> {
             numbers.map(|number| if number == 0 { "a slice".into() } else { format!("buffer {number}") });
         let description = format!("{} from {input} to {output}", call.clone().with_algorithm(algorithm));
 
-        let plan = self.agree(digest, description).and_then(|()| {
-            let _still_mapped = self.forget_plans(KEPT_PLANS - 1);
+        let plan = self.agree(digest, description).and_then(|orphans| {
+            let _still_mapped =
+                self.forget_plans(|index| index >= KEPT_PLANS - 1 || orphans.contains(&index));
             self.network.compile(self.job, call, &program, operands)
         });
         let compiled = Compiled {
@@ -120,6 +124,7 @@ impl Communicator<'_> {
             digest: digest as u32,
             outcome: Outcome { algorithm, chooser, buffers },
             plan: plan.map_err(|error| self.job.fail(error))?,
+            rails: program.links.iter().filter_map(|&link| self.network.rail_if_far(link)).collect(),
             buffers: operands
                 .iter()
                 .flat_map(|it| it.buffer)
@@ -130,20 +135,24 @@ impl Communicator<'_> {
         Ok(())
     }
 
-    /// Collective. Afterwards, all ranks have finished all earlier calls.
-    pub(super) fn agree(&mut self, digest: u64, description: String) -> Result<()> {
+    /// Collective. Afterwards, all ranks have finished all earlier calls. Returns the places of the plans whose
+    /// buffer any rank has dropped: all have to let go of such a plan, since they may have mapped that buffer.
+    pub(super) fn agree(&mut self, digest: u64, description: String) -> Result<BTreeSet<usize>> {
         // A peer that has found a plan, and so waits on a link, learns from this that it waits in vain.
         let notices = Plan::signals(&mut self.network.channels, false)?;
         self.run_aside(&notices)?;
-        let all = self.job.gather((digest, description))?;
-        if let Some((rank, (_, other))) = all.iter().enumerate().find(|(_, other)| other.0 != digest) {
+        let is_orphan = |&index: &usize| self.plans[index].buffers.iter().any(|it| it.strong_count() == 0);
+        let orphans = Vec::from_iter((0..self.plans.len()).filter(is_orphan));
+        let all = self.job.gather((digest, description, orphans))?;
+        if let Some((rank, (_, other, _))) = all.iter().enumerate().find(|(_, other)| other.0 != digest) {
             let detail = if *other == all[0].1 { ", with other sizes, ports or leaders" } else { "" };
             return Err(invalid(format!("called {}, and rank {rank} called {other}{detail}", all[0].1))
                 .with_remedy(SAME_CALLS));
         }
-        self.job.broadcast(Some(()))?;
+        let orphans =
+            self.job.broadcast(Some(all.into_iter().flat_map(|(.., orphans)| orphans).collect()))?;
         let notices = Plan::signals(&mut self.network.channels, true)?;
-        self.run_aside(&notices)
+        self.run_aside(&notices).map(|()| orphans)
     }
 
     /// Runs a plan that touches no payload.
@@ -160,16 +169,17 @@ impl Communicator<'_> {
         unsafe { progress.run(engine, true) }.map(drop)
     }
 
-    /// A plan whose buffer is gone keeps its place in the list, which has to stay the same on all ranks.
-    /// Returns the windows that peers may have mapped until the ranks next meet.
-    pub(super) fn forget_plans(&mut self, kept: usize) -> Vec<Window> {
+    /// Drops the plans at some places of the list, which have to be the same on all ranks. Returns the windows
+    /// that peers may have mapped until the ranks next meet.
+    pub(super) fn forget_plans(&mut self, is_forgotten: impl Fn(usize) -> bool) -> Vec<Window> {
         let mut windows = Vec::new();
-        for (index, compiled) in self.plans.iter_mut().enumerate() {
-            if index >= kept || compiled.buffers.iter().any(|buffer| buffer.strong_count() == 0) {
-                windows.extend(std::mem::take(&mut compiled.plan).release(&mut self.network.channels));
+        for (index, compiled) in std::mem::take(&mut self.plans).into_iter().enumerate() {
+            if is_forgotten(index) {
+                windows.extend(compiled.plan.release(&mut self.network.channels));
+            } else {
+                self.plans.push(compiled);
             }
         }
-        self.plans.truncate(kept);
         windows
     }
 }

@@ -10,6 +10,8 @@ const COMPLETION_POLL_COST: u32 = 8;
 
 pub(crate) struct Channel {
     pub link: Link,
+    /// The index of its adapter, if it has a wire.
+    pub rail: usize,
     pub mailbox: Mailbox,
     /// None in shared memory.
     pub wire: Option<Box<Wire>>,

@@ -32,7 +32,6 @@ pub(crate) struct Reach {
     /// The windows that peers have been given keys to.
     pub lent: Vec<Window>,
     pub keys: HashMap<(Link, Space), RemoteWindow>,
-    pub adapters: usize,
     pub longest_message: usize,
     pub memory: Memory,
 }
@@ -137,7 +136,7 @@ impl Compiler<'_> {
                 Op::Take { channel: self.index[&link], spans, len, with }
             }
             Step::Acquire { .. } if self.reach.memory.is_in_host() => return Ok(()),
-            Step::Acquire { link } => Op::Acquire { adapter: link.port % self.reach.adapters },
+            Step::Acquire { link } => Op::Acquire { adapter: self.channels[self.index[&link]].rail },
             Step::Copy { from, to, len } if to.place.space == Space::Nic => {
                 Op::Load { from: self.pointer(from, len)?, window: self.nic()?, offset: to.place.offset, len }
             }
@@ -166,7 +165,7 @@ impl Compiler<'_> {
                 requests.push(Opcode::PAYLOAD.request(source, key.at(to.offset + start)));
             }
         }
-        let source = &reach.sides[space as usize].attached[&(link.port % reach.adapters)];
+        let source = &reach.sides[space as usize].attached[&self.channels[channel].rail];
         let wire = self.channels[channel].wire.as_mut().expect("only a wire writes");
         for chain in requests.chunks(LONGEST_CHAIN) {
             self.plan.ops.push(Op::Write { channel, shelf: wire.build(source.clone(), chain.to_vec())? });

@@ -19,7 +19,7 @@ pub(crate) use self::channel::Channel;
 pub(crate) use self::compile::Reach;
 pub(crate) use self::mover::Mover;
 use self::mover::Reduction;
-pub(crate) use self::ring::{Mailbox, RING_LEN, Ring};
+pub(crate) use self::ring::{Mailbox, RING_LEN, Ring, rings_per_link};
 pub(crate) use self::wire::Wire;
 use self::wire::{Shelf, SlotShelves};
 use crate::thresholds::{CACHED_MOST, CHUNK, PREFETCH_AHEAD};

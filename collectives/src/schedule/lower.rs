@@ -136,7 +136,13 @@ impl Routed<'_> {
 impl Lowering<'_> {
     fn route<'t>(&self, transfers: &'t [Transfer]) -> Vec<Routed<'t>> {
         let route = |Transfer { peer, message, .. }: &'t Transfer| {
-            let port = if self.layout.are_near(self.rank, *peer) { 0 } else { message.port };
+            let port = if self.layout.are_near(self.rank, *peer) {
+                0
+            } else if message.lands_in_nic() {
+                self.layout.port_on_rail(self.rank, *peer, self.layout.nic_memory_rail())
+            } else {
+                message.port
+            };
             let protocol = message.protocol(self.layout, self.rank, *peer);
             Routed { link: Link { peer: *peer, port }, protocol, message }
         };

@@ -27,7 +27,7 @@ pub(crate) enum Space {
     Input,
     Output,
     Scratch,
-    /// On the rank's first adapter.
+    /// On the rank's adapter of [`Layout::nic_memory_rail`].
     Nic,
 }
 
@@ -118,13 +118,18 @@ impl Message {
         Self { pieces, fold, ..self }
     }
 
+    pub fn lands_in_nic(&self) -> bool {
+        self.pieces.first().is_some_and(|piece| piece.to.space == Space::Nic)
+    }
+
     pub fn protocol(&self, layout: &Layout, one: usize, other: usize) -> Protocol {
-        let in_nic = self.pieces.first().is_some_and(|piece| piece.to.space == Space::Nic);
         let can_push = layout.are_near(one, other) && !self.is_pulled;
         let eager_most = if can_push { EAGER_BEFORE_PUSH } else { EAGER_MOST };
         if one == other {
             Protocol::Local
-        } else if self.pieces.is_empty() || (layout.is_on_host() && !in_nic && self.len() <= eager_most) {
+        } else if self.pieces.is_empty()
+            || (layout.is_on_host() && !self.lands_in_nic() && self.len() <= eager_most)
+        {
             Protocol::Eager
         } else if !layout.are_near(one, other) {
             Protocol::Write

@@ -34,6 +34,11 @@ const BULK_LEN: usize = EAGER_MOST.next_multiple_of(512);
 /// The bytes of one ring.
 pub(crate) const RING_LEN: usize = BULK_START + SLOTS * BULK_LEN;
 
+/// The rings that a rank keeps for a link: its inbox, and for an adapter an outbox to send from.
+pub(crate) const fn rings_per_link(is_near: bool) -> usize {
+    if is_near { 1 } else { 2 }
+}
+
 const ACKNOWLEDGED_BITS: u32 = 16;
 
 /// Where the flag of one of a slot's lines lies in a ring.
