@@ -1,13 +1,11 @@
 //! Wrong data, wrong flags, and sizes that cannot run.
 
-use crate::UNEVEN;
 use crate::harness::{column, run};
+use crate::{CORRUPTING, UNEVEN};
 
 #[test]
 fn corruption_exits_3_in_every_collective_that_has_data() {
-    let line = format!(
-        "REFWIRE_CORRUPT=1 refwire railgauge coll all --sizes 8,64K --datatype i32 {UNEVEN} --format json"
-    );
+    let line = format!("{CORRUPTING} railgauge coll all --sizes 8,64K --datatype i32 {UNEVEN} --format json");
     let ended = run(&line);
     let rows = ended.expect(3, "in allgather of 64 KiB by").rows();
     assert_eq!(column(&rows, "verified"), ["true false"; 6].join(" ") + " true");
@@ -18,8 +16,9 @@ fn corruption_exits_3_in_every_collective_that_has_data() {
 }
 
 #[test]
-fn a_path_that_stops_moving_data_is_found() {
-    let line = "REFWIRE_DISCARD_AFTER=200 refwire railgauge coll allgather --sizes 64K --ranks-per-node 1 --timeout 1";
+fn a_path_that_moves_no_data_is_found() {
+    let line =
+        "REFMLX5_DISCARD=1 $REFMLX5/run railgauge coll allgather --sizes 64K --ranks-per-node 1 --timeout 1";
     run(line).expect(1, "waited 1s for rank");
 }
 

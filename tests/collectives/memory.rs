@@ -3,7 +3,7 @@
 use crate::UNEVEN;
 use crate::harness::{column, run, verified_rows};
 
-const GPUS: &str = "REFGPU_COUNT=8 REFWIRE_SCATTER=1 refwire refgpu railgauge coll";
+const GPUS: &str = "REFGPU_COUNT=8 $REFMLX5/run refgpu railgauge coll";
 
 #[test]
 fn every_algorithm_runs_on_gpu_buffers_within_and_between_nodes() {
@@ -32,14 +32,14 @@ fn what_goes_wrong_on_a_gpu_is_named() {
 
 #[test]
 fn small_messages_are_forwarded_from_nic_memory_at_any_size() {
-    let rows = verified_rows(&format!("refwire railgauge coll all --mem nic --sizes 1,7,1001 {UNEVEN}"));
+    let rows = verified_rows(&format!("$REFMLX5/run railgauge coll all --mem nic --sizes 1,7,1001 {UNEVEN}"));
     assert_eq!(
         column(&rows, "op"),
         ["allgather", "allgatherv", "broadcast"].map(|op| [op; 3].join(" ")).join(" ")
     );
     assert!(rows.iter().all(|row| row["algorithm"] == "nic-forward" && row["mem"] == "nic"));
     let rows = verified_rows(
-        "refwire railgauge coll broadcast --algo leader,nic-forward --sizes 8 --ranks-per-node 1 --iters 2",
+        "$REFMLX5/run railgauge coll broadcast --algo leader,nic-forward --sizes 8 --ranks-per-node 1 --iters 2",
     );
     assert_eq!(column(&rows, "mem"), "host nic");
 }
@@ -47,10 +47,10 @@ fn small_messages_are_forwarded_from_nic_memory_at_any_size() {
 #[test]
 fn nic_memory_that_is_short_or_missing_is_named() {
     let job = "railgauge coll allgather --mem nic --iters 2 --format json";
-    let ended = run(&format!("REFWIRE_NIC_MEMORY=16384 refwire {job} --sizes 8,8K,1M"));
+    let ended = run(&format!("REFMLX5_NIC_MEMORY=16384 $REFMLX5/run {job} --sizes 8,8K,1M"));
     ended
         .expect(0, "skipped allgather of 8 KiB by nic-forward: buffers and queues need more than the 16 KiB");
     assert_eq!(column(&ended.expect(0, "it forwards at most 32 KiB").rows(), "nodes"), "2");
-    run(&format!("REFWIRE_NIC_MEMORY=0 refwire {job}")).expect(1, "has no NIC memory");
+    run(&format!("REFMLX5_NIC_MEMORY=0 $REFMLX5/run {job}")).expect(1, "has no NIC memory");
     run(&format!("{job} --transport shm")).expect(1, "has no NIC memory");
 }

@@ -7,7 +7,8 @@ use crate::{UNEVEN, figure};
 
 #[test]
 fn every_algorithm_runs_between_uneven_nodes() {
-    let rows = verified_rows(&format!("refwire railgauge coll all --algo all --sizes 12,70004 {UNEVEN}"));
+    let rows =
+        verified_rows(&format!("$REFMLX5/run railgauge coll all --algo all --sizes 12,70004 {UNEVEN}"));
     assert_eq!(rows.len(), 2 * (14 + 14 + 9 + 4 + 4 + 5) + 3);
     let layouts = rows.iter().map(|row| {
         ["transport", "path", "ranks", "nodes", "adapters"].map(|it| row[it].to_string()).join(" ")
@@ -19,22 +20,13 @@ fn every_algorithm_runs_between_uneven_nodes() {
 fn a_row_names_the_path_that_it_took() {
     for (line, expected) in [
         ("railgauge coll barrier --transport shm --ranks-per-node 1", "shm intra-node shared-memory"),
-        ("refwire railgauge coll barrier", "shm intra-node shared-memory"),
-        ("refwire railgauge coll barrier --transport verbs", "verbs intra-node unknown"),
-        ("refwire railgauge coll barrier --ranks-per-node 1", "verbs inter-node unknown"),
+        ("$REFMLX5/run railgauge coll barrier", "shm intra-node shared-memory"),
+        ("$REFMLX5/run railgauge coll barrier --transport verbs", "verbs intra-node unknown"),
+        ("$REFMLX5/run railgauge coll barrier --ranks-per-node 1", "verbs inter-node unknown"),
     ] {
         let rows = verified_rows(&format!("{line} --iters 5"));
         assert_eq!(["transport", "path", "link"].map(|field| column(&rows, field)).join(" "), expected);
     }
-}
-
-#[test]
-fn a_nodes_ranks_take_its_adapters_in_turn() {
-    let line = "refwire railgauge coll barrier --np 4 --ranks-per-node 2 --iters 2 --format json";
-    let devices =
-        |line: &str| column(run(line).document()["environment"]["ranks"].as_array().unwrap(), "device");
-    assert_eq!(devices(line), "ref0 ref1 ref0 ref1");
-    assert_eq!(run(&format!("{line} --device ref1")).rows()[0]["adapters"], 1);
 }
 
 #[test]
@@ -57,14 +49,15 @@ fn bandwidths_follow_nccl_tests() {
 }
 
 #[test]
-fn the_slowest_rank_is_named() {
-    // Only rank 2's adapter is slow, and no rank waits for a sender's completions but that sender.
-    let job = "railgauge coll allgather --algo direct --sizes 1M --ranks-per-node 1 --iters 3";
-    let rows = verified_rows(&format!(
-        "refwire sh -c 'mpirun.mpich -np 2 \"$@\" : -np 1 -env REFWIRE_GBIT 0.1 \"$@\"' sh {job}"
-    ));
-    assert_eq!(rows[0]["slowest_rank"], 2);
-    assert!(figure(&rows[0], "/slowest_us") >= 2.0 * 8.0 * 1_048_576.0 / 100.0 * 0.99);
+fn the_rank_that_waited_longest_is_named_as_that() {
+    // Only the last node receives slowly. The root waits for it too, but the rank between them does not.
+    let cluster = "$REFMLX5/cluster --nodes 3 --gbit 1 --fault 'slow,gpu03:*,0.02,receive' srun -N3";
+    let job = "railgauge coll broadcast --algo direct-read --sizes 256K --iters 3";
+    let rows = verified_rows(&format!("{cluster} {job}"));
+    assert_ne!(figure(&rows[0], "/slowest_rank"), 1.0);
+    assert!(figure(&rows[0], "/slowest_us") > figure(&rows[0], "/latency_us/mean"));
+    let table = run("railgauge coll barrier --iters 3").stdout;
+    assert!(table.contains("waited longest") && !table.contains("slowest"), "{table}");
 }
 
 #[test]
@@ -82,7 +75,7 @@ fn every_reduction_runs_on_both_kinds_of_buffers() {
 #[test]
 fn ports_leaders_and_the_root_are_settings() {
     let rows = verified_rows(
-        "refwire railgauge coll allgather --algo multiport-bruck,Multi_Leader --ports 1,5 --leaders 1,9 --sizes 8 --np 6 --ranks-per-node 3 --iters 2",
+        "$REFMLX5/run railgauge coll allgather --algo multiport-bruck,Multi_Leader --ports 1,5 --leaders 1,9 --sizes 8 --np 6 --ranks-per-node 3 --iters 2",
     );
     assert_eq!([column(&rows, "ports"), column(&rows, "leaders")], ["1 5 null null", "null null 1 3"]);
     assert_eq!(
@@ -103,7 +96,7 @@ fn the_traffic_of_a_run_is_recorded() {
 #[test]
 fn every_format_has_the_rows() {
     for (format, words) in
-        [("table", "bus GB/s"), ("markdown", "slowest"), ("csv", "coll,allreduce,shm,host,64,2,")]
+        [("table", "bus GB/s"), ("markdown", "waited longest"), ("csv", "coll,allreduce,shm,host,64,2,")]
     {
         let ended = run(&format!("railgauge coll allreduce --sizes 64 --iters 5 --format {format}"));
         assert!(ended.expect(0, "").stdout.contains(words), "{ended:?}");

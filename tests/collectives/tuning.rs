@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use crate::CORRUPTING;
 use crate::harness::{column, run, verified_rows};
 
 #[test]
@@ -45,8 +46,7 @@ fn a_file_that_cannot_be_read_is_left_alone() {
 fn an_algorithm_that_gave_wrong_data_is_not_saved() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let job = "railgauge tune allgather --algo direct,ring --sizes 8,64K --ranks-per-node 1 --iters 2";
-    run(&format!("REFWIRE_CORRUPT=1 refwire {job} --tuning {}", file.path().display()))
-        .expect(3, "saved 1 choice in");
+    run(&format!("{CORRUPTING} {job} --tuning {}", file.path().display())).expect(3, "saved 1 choice in");
     let text = fs::read_to_string(&file).unwrap();
     assert!(text.contains("bytes = 8\n") && !text.contains("65536"), "{text}");
 }

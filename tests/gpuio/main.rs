@@ -1,4 +1,4 @@
-//! `railgauge gpuio`, with its kernels on CPU threads, against the real proxy, real files and `refwire`.
+//! `railgauge gpuio`, with its kernels on CPU threads, against the real proxy, real files and the software ConnectX.
 
 #[path = "../cli/harness.rs"]
 #[expect(dead_code, reason = "it serves other tests too")]

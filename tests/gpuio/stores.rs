@@ -38,8 +38,10 @@ fn a_file_that_exists_is_only_read_without_the_flag() {
 #[test]
 fn remote_rows_name_the_way_that_the_data_took() {
     for (launcher, flags, way) in [
-        ("refwire", "--proxies 2", ["verbs", "dma-buf"]),
-        ("refwire", "--staged", ["verbs", "staging"]),
+        ("$REFMLX5/run", "--proxies 2", ["verbs", "dma-buf"]),
+        ("REFMLX5_DOORBELL=poll $REFMLX5/run", "", ["verbs", "dma-buf"]),
+        ("$REFMLX5/cluster --nodes 1 --reorder", "--proxies 2", ["verbs", "dma-buf"]),
+        ("$REFMLX5/run", "--staged", ["verbs", "staging"]),
         ("", "--transport shm", ["shm", "staging"]),
     ] {
         let rows = verified_rows(&line(&folder(), launcher, &format!("{RANDOM} --remote {flags}")));
@@ -56,7 +58,7 @@ fn reads_notice_a_link_that_changes_a_bit() {
     ] {
         let ended = run(&line(
             &folder(),
-            "REFWIRE_CORRUPT=1 refwire",
+            "$REFMLX5/cluster --nodes 1 --fault 'corrupt,*:*,1'",
             &format!("{arguments} --remote --format json"),
         ));
         assert_eq!(column(&ended.expect(3, "the GPU's result is not the CPU's").rows(), "verified"), "false");
@@ -68,7 +70,7 @@ fn writes_and_graphs_notice_a_link_that_moves_nothing() {
     for arguments in
         [&format!("{RANDOM} --op write"), "bfs --scale 8 --threads 128", "spmv --scale 8 --threads 128"]
     {
-        let ended = run(&line(&folder(), "REFWIRE_DISCARD=1 refwire", &format!("{arguments} --remote")));
+        let ended = run(&line(&folder(), "REFMLX5_DISCARD=1 $REFMLX5/run", &format!("{arguments} --remote")));
         ended.expect(3, "the GPU's result is not the CPU's");
     }
 }
@@ -76,6 +78,12 @@ fn writes_and_graphs_notice_a_link_that_moves_nothing() {
 #[test]
 fn a_stalled_link_ends_the_run_at_the_timeout() {
     let arguments = "random --size 4K --depth 2 --remote --timeout 1";
-    run(&line(&folder(), "REFWIRE_GBIT=0.000001 refwire", arguments))
+    run(&line(&folder(), "$REFMLX5/cluster --nodes 1 --gbit 0.000001", arguments))
         .expect(1, "check the drive or the link");
+}
+
+#[test]
+fn staged_chunks_are_whole_when_writes_overtake_each_other() {
+    let job = "refgpu railgauge bw --mem gpu-staged --sizes 3000000 --iters 4";
+    verified_rows(&format!("$REFMLX5/cluster --nodes 2 --reorder srun -N2 {job}"));
 }

@@ -82,7 +82,10 @@ fn run(communicator: &mut Communicator, trial: &Trial, buffers: Option<&mut [Buf
 
 fn every_algorithm(ranks: usize, options: impl Fn() -> Options + Sync, sizes: &[usize]) {
     on_ranks(ranks, |mut job| {
-        let mut communicator = Communicator::new(&mut job, &options()).unwrap();
+        let mut options = options();
+        // In turn, so that the ends of many connections have different rails of their own.
+        options.own_rail = job.rank() % options.adapters.len().max(1);
+        let mut communicator = Communicator::new(&mut job, &options).unwrap();
         let (rank, layout) = (communicator.rank(), communicator.layout().clone());
         let room = sizes.iter().max().unwrap().next_multiple_of(4) * ranks;
         let mut buffers = [(); 2].map(|()| communicator.buffer(room).unwrap());
@@ -156,7 +159,7 @@ fn on_two_adapters(paths: Paths, ranks_per_node: usize) -> Options {
     };
     let mut options = untuned();
     (options.paths, options.ranks_per_node, options.adapters) =
-        (paths, Some(ranks_per_node), ["ref0", "ref1"].map(open).into());
+        (paths, Some(ranks_per_node), ["mlx5_0", "mlx5_1"].map(open).into());
     options
 }
 
@@ -181,14 +184,14 @@ fn copies_past_the_cache_are_right() {
 }
 
 #[test]
-#[ignore = "needs two adapters; `on_refwire` runs it"]
+#[ignore = "needs two adapters; `on_the_software_connectx` runs it"]
 fn every_algorithm_is_right_between_nodes() {
     every_algorithm(7, || on_two_adapters(Paths::Mixed, 3), &[3, 1000, 40_001]);
     every_algorithm(3, || on_two_adapters(Paths::Adapters, 2), &[0, 4096, 300_001]);
 }
 
 #[test]
-#[ignore = "needs two adapters; `on_refwire` runs it"]
+#[ignore = "needs two adapters; `on_the_software_connectx` runs it"]
 fn a_call_runs_again_after_larger_ones_and_after_it_was_forgotten() {
     on_ranks(3, |mut job| {
         let mut communicator = Communicator::new(&mut job, &on_two_adapters(Paths::Mixed, 2)).unwrap();
@@ -210,7 +213,7 @@ fn calls_stay_right_when_a_rank_lags_in_shared_memory() {
 }
 
 #[test]
-#[ignore = "needs two adapters; `on_refwire` runs it"]
+#[ignore = "needs two adapters; `on_the_software_connectx` runs it"]
 fn calls_stay_right_when_a_rank_lags_between_nodes() {
     with_a_lagging_rank(|| on_two_adapters(Paths::Mixed, 2));
 }
@@ -323,7 +326,7 @@ unsafe impl GlobalAlloc for Counting {
 }
 
 #[test]
-#[ignore = "needs two adapters; `on_refwire` runs it"]
+#[ignore = "needs two adapters; `on_the_software_connectx` runs it"]
 fn a_compiled_call_allocates_nothing() {
     let allocations = on_ranks(3, |mut job| {
         let mut communicator = Communicator::new(&mut job, &on_two_adapters(Paths::Mixed, 2)).unwrap();

@@ -80,6 +80,16 @@ fn ranks_with_other_options_are_told_so() {
 }
 
 #[test]
+fn a_rail_that_the_rank_lacks_is_refused() {
+    let errors = on_ranks(1, |mut job| {
+        let mut options = untuned();
+        options.own_rail = 1;
+        Communicator::new(&mut job, &options).err().unwrap()
+    });
+    assert!(errors[0].to_string().contains("could not use rail 1 as its own"), "{errors:?}");
+}
+
+#[test]
 fn a_lost_rank_fails_the_call_on_every_other() {
     let errors = on_ranks(4, |mut job| {
         let mut communicator = Communicator::new(&mut job, &untuned()).unwrap();
@@ -102,4 +112,32 @@ fn a_forgotten_call_fails_the_next() {
         communicator.job().barrier().unwrap_err()
     });
     assert!(errors.iter().all(|error| error.to_string().contains("left a call unfinished")), "{errors:?}");
+}
+
+#[test]
+fn a_buffer_that_one_rank_drops_is_unmapped_by_its_peers_before_it_is_freed() {
+    const LEN: usize = 123 << 16;
+    // The ranks are threads, so this counts a buffer once for its owner and once for each peer that has it mapped.
+    let mappings = || {
+        let length = |line: &str| {
+            let (start, end) = line.split(' ').next()?.split_once('-')?;
+            Some(usize::from_str_radix(end, 16).ok()? - usize::from_str_radix(start, 16).ok()?)
+        };
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        maps.lines().filter(|line| line.contains("memfd:railgauge") && length(line) == Some(LEN)).count()
+    };
+    let counts = on_ranks(2, |mut job| {
+        let mut communicator = Communicator::new(&mut job, &untuned()).unwrap();
+        let (input, mut output) = (communicator.buffer(9000).unwrap(), communicator.buffer(LEN).unwrap());
+        communicator
+            .run(&Call::allgather(9000).with_algorithm(Algorithm::Direct), &input, &mut output)
+            .unwrap();
+        let before = mappings();
+        let _kept = (communicator.rank() == 1).then_some(output);
+        communicator.barrier().and_then(|()| communicator.job().barrier()).unwrap();
+        let after = mappings();
+        communicator.finish().and_then(|()| job.finish()).unwrap();
+        [before, after]
+    });
+    assert_eq!(counts, [[4, 1]; 2]);
 }

@@ -1,4 +1,4 @@
-//! Ranks, as threads that meet on loopback, on shared memory and on the reference adapter.
+//! Ranks, as threads that meet on loopback, on shared memory and on the software ConnectX.
 
 mod calls;
 mod faults;
@@ -40,18 +40,19 @@ fn untuned() -> Options {
     options
 }
 
-const REFWIRE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../yardsticks/refwire");
-
 #[test]
-fn on_refwire() {
-    let mut refwire = Command::new(REFWIRE);
-    let output = refwire
-        .arg(std::env::current_exe().unwrap())
-        .args(["--ignored", "--test-threads=1"])
-        .output()
-        .unwrap();
-    let log = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && !log.contains("ok. 0 passed"), "{log}");
+fn on_the_software_connectx() {
+    // Only `trap` checks each doorbell, and only `poll` moves data after the post has returned.
+    for doorbell in ["trap", "poll"] {
+        let output = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../yardsticks/refmlx5/run"))
+            .arg(std::env::current_exe().unwrap())
+            .args(["--ignored", "--test-threads=1"])
+            .env("REFMLX5_DOORBELL", doorbell)
+            .output()
+            .unwrap();
+        let log = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success() && !log.contains("ok. 0 passed"), "with {doorbell}: {log}");
+    }
 }
 
 #[test]

@@ -1,5 +1,5 @@
 // As much of the CUDA driver as a session calls, with kernels that really run side by side. Device memory is a
-// memfd, which refwire registers as a dma-buf. While a kernel runs, the calls that would wait for it abort.
+// memfd, which an adapter registers as a dma-buf. While a kernel runs, the calls that would wait for it abort.
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>

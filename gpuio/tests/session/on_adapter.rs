@@ -19,7 +19,7 @@ struct Peer {
 
 fn connect(reference: &[u8], staged: bool) -> (Store, Peer) {
     let mut adapter = VerbsOptions::default();
-    // The stand-in's device pointers are the CPU's too, so refwire would always take them as peer memory.
+    // The stand-in's device pointers are the CPU's too, so the adapter would always take them as peer memory.
     adapter.gpu_direct = std::env::var_os("CPU_GPU_NO_DMABUF").map(|_| GpuDirect::DmaBuf);
     let [near, far] = [(); 2].map(|()| Verbs::open(&adapter).unwrap());
     let (window, mut pairs) = (far.window(reference.len(), Memory::Host).unwrap(), Vec::new());
