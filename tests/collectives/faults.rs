@@ -54,3 +54,11 @@ fn sizes_that_cannot_run_are_skipped_with_the_reason() {
     );
     run("railgauge coll alltoall --sizes 64G --np 8").expect(1, "could not run alltoall of 64 GiB");
 }
+
+#[test]
+fn too_few_open_files_are_named_on_every_rank() {
+    let job = "sh -c 'ulimit -n 48; exec railgauge coll barrier --transport shm --iters 1 --timeout 8'";
+    let ended = run(&format!("$REFMLX5/cluster --nodes 2 srun -N2 -n24 {job}"));
+    ended.expect(1, "open files, and the limit is 48").expect(1, "ulimit -Hn");
+    assert!(!ended.stderr.contains("firewall"), "{ended:?}");
+}

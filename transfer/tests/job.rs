@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
@@ -65,6 +66,54 @@ fn many_ranks_pass_values_over_two_connections_each() {
     });
     ranks.sort_unstable();
     assert_eq!(ranks, Vec::from_iter(0..100));
+}
+
+/// The bytes that have passed through the TCP connections which this loopback address has accepted.
+fn bytes_through(address: &str) -> usize {
+    let sockets = Command::new("ss").args(["-Htin", "src", address]).output().unwrap().stdout;
+    let count = |word: &str| {
+        word.strip_prefix("bytes_sent:").or(word.strip_prefix("bytes_received:"))?.parse::<usize>().ok()
+    };
+    String::from_utf8(sockets).unwrap().split_whitespace().filter_map(count).sum()
+}
+
+#[test]
+fn large_exchanges_and_broadcasts_go_round_rank_0() {
+    // Sizes on both sides of a power of two, and more bytes for one hop than a socket's buffers hold.
+    for (host, ranks, len) in [(11, 33, 20_000), (12, 16, 70_000), (13, 3, 7 << 20)] {
+        let options = options(host, ranks, PATIENT);
+        let value = |sender: usize, receiver: usize| format!("{sender} {receiver} ") + &"x".repeat(len);
+        on_all_ranks(&options, |mut job| {
+            let rank = job.rank();
+            // Rank 1 has so little that rank 0 relays it. The others send rank 0 two values, which keep their order.
+            let peers = (0..ranks).filter(|_| rank != 1);
+            let values = peers.map(|peer| (peer, value(rank, peer))).chain([(0, "last".into())]);
+            let mut expected = Vec::new();
+            for sender in 0..ranks {
+                expected.extend((sender != 1).then(|| (sender, value(sender, rank))));
+                expected.extend((rank == 0).then(|| (sender, "last".into())));
+            }
+            assert!(job.exchange(values.collect()).unwrap() == expected);
+            let large = "y".repeat((17 << 20) / (ranks - 1));
+            assert!(job.broadcast((rank == 0).then(|| large.clone())).unwrap() == large);
+            if rank == 0 {
+                let relayed = bytes_through(options.rendezvous.as_ref().unwrap());
+                assert!((1..100_000).contains(&relayed), "{relayed}");
+            }
+            job.finish().unwrap();
+        });
+    }
+}
+
+#[test]
+fn a_rank_that_is_lost_after_the_ranks_have_connected_is_named() {
+    let errors = on_all_ranks(&options(14, 5, PATIENT), |mut job| {
+        let values = || vec![(4, "x".repeat(2 << 20))];
+        let first = job.exchange(values());
+        (job.rank() != 3).then(|| first.and_then(|_| job.exchange(values())).unwrap_err())
+    });
+    let errors = Vec::from_iter(errors.into_iter().flatten().map(|error| (error.kind(), error.rank())));
+    assert_eq!(errors, [(ErrorKind::RankLost, Some(3)); 4]);
 }
 
 #[test]

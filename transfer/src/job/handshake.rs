@@ -3,6 +3,7 @@
 //! The meeting point speaks first, so a guest sends nothing to a port that some other service holds. All
 //! messages have a fixed length, and the key itself never travels.
 
+use std::io::{self, Read, Write};
 use std::time::Duration;
 
 use hmac::{Hmac, KeyInit, Mac};
@@ -12,8 +13,8 @@ use sha2::{Digest, Sha256};
 use crate::Error;
 
 /// Ends in the protocol's version.
-pub(super) const MAGIC: &[u8; 12] = b"railgauge 1\n";
-pub(super) const NONCE_LEN: usize = 16;
+pub(super) const MAGIC: &[u8; 12] = b"railgauge 2\n";
+const NONCE_LEN: usize = 16;
 pub(super) const PROOF_LEN: usize = 32;
 /// Holds a postcard of [`Hello`] with the longest host name.
 const HELLO_LEN: usize = 128;
@@ -52,7 +53,25 @@ impl Key {
         mac.chain_update(role).chain_update(challenge).chain_update(hello)
     }
 
-    pub(super) fn knock(&self, challenge: &Nonce, hello: &Hello) -> [u8; KNOCK_LEN] {
+    /// The guest's side of the handshake. A refusal is [`io::ErrorKind::InvalidData`].
+    pub(super) fn introduce(&self, stream: &mut (impl Read + Write), hello: &Hello) -> io::Result<()> {
+        let refusal = |cause| io::Error::new(io::ErrorKind::InvalidData, cause);
+        let (mut magic, mut challenge, mut answer) = ([0; MAGIC.len()], [0; NONCE_LEN], [0; PROOF_LEN]);
+        stream.read_exact(&mut magic)?;
+        if magic != *MAGIC {
+            return Err(refusal("another program, or another version, listens there"));
+        }
+        stream.read_exact(&mut challenge)?;
+        let knock = self.knock(&challenge, hello);
+        stream.write_all(&knock)?;
+        stream.read_exact(&mut answer)?;
+        if !self.accepts(&challenge, &knock, &answer) {
+            return Err(refusal("the ranks that meet there belong to another job, or have other settings"));
+        }
+        Ok(())
+    }
+
+    fn knock(&self, challenge: &Nonce, hello: &Hello) -> [u8; KNOCK_LEN] {
         let mut knock = [0; KNOCK_LEN];
         let (body, proof) = knock.split_at_mut(HELLO_LEN);
         let host = hello.host.chars().take(64).filter(char::is_ascii).collect();
@@ -75,12 +94,7 @@ impl Key {
         ))
     }
 
-    pub(super) fn accepts(
-        &self,
-        challenge: &Nonce,
-        knock: &[u8; KNOCK_LEN],
-        answer: &[u8; PROOF_LEN],
-    ) -> bool {
+    fn accepts(&self, challenge: &Nonce, knock: &[u8; KNOCK_LEN], answer: &[u8; PROOF_LEN]) -> bool {
         self.mac(b"host", challenge, &knock[..HELLO_LEN]).verify_slice(answer).is_ok()
     }
 }

@@ -36,18 +36,22 @@ enum Notice {
 /// The ranks that a job goes on without.
 #[derive(Default)]
 pub(super) struct Losses {
-    pub are_outlived: AtomicBool,
+    pub outlived: AtomicBool,
     causes: Mutex<BTreeMap<usize, Error>>,
 }
 
 impl Losses {
+    pub fn are_outlived(&self) -> bool {
+        self.outlived.load(Relaxed)
+    }
+
     pub fn of(&self, rank: usize) -> Option<Error> {
         self.causes.lock().unwrap_or_else(PoisonError::into_inner).get(&rank).cloned()
     }
 
     /// The rank's first failure if the job goes on, and otherwise the job's.
     pub fn note(&self, peer: &Peer, cause: Error) -> Result<Error> {
-        if !self.are_outlived.load(Relaxed) || cause.kind() == ErrorKind::Interrupted {
+        if !self.are_outlived() || cause.kind() == ErrorKind::Interrupted {
             return Err(cause);
         }
         let mut causes = self.causes.lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,7 +1,7 @@
 //! The connection that carries a job's calls. Its waits last while any rank makes progress.
 
 use std::io::{self, Read, Write};
-use std::net::TcpStream;
+use std::net::{IpAddr, Ipv4Addr, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -15,6 +15,26 @@ use crate::{Error, Result, Watch};
 
 /// How soon a blocked call notices that the job has failed.
 const LOOK_EVERY: Duration = Duration::from_millis(50);
+
+/// A wait that starts again whenever another rank reports progress.
+pub(super) struct Wait<'a> {
+    watch: &'a Watch,
+    since: Instant,
+    news: u64,
+}
+
+impl<'a> Wait<'a> {
+    pub fn new(watch: &'a Watch) -> Self {
+        Self { watch, since: Instant::now(), news: watch.news().load(Relaxed) }
+    }
+
+    pub fn has_lasted(&mut self, patience: Duration) -> bool {
+        if self.watch.news().load(Relaxed) != self.news {
+            *self = Self::new(self.watch);
+        }
+        self.since.elapsed() > patience
+    }
+}
 
 pub(super) struct Line {
     peer: Peer,
@@ -37,6 +57,23 @@ impl Line {
             .and_then(|()| stream.set_write_timeout(Some(LOOK_EVERY)))
             .map_err(|cause| Error::system("set a socket's timeout", cause))?;
         Ok(Self { peer, stream, watch: watch.clone(), losses: losses.clone(), patience })
+    }
+
+    pub(super) fn peer(&self) -> &Peer {
+        &self.peer
+    }
+
+    /// Of the other end. A connection that has broken has none, and fails at its next use.
+    pub(super) fn address(&self) -> IpAddr {
+        self.stream.peer_addr().map_or(Ipv4Addr::LOCALHOST.into(), |address| address.ip().to_canonical())
+    }
+
+    pub(super) fn send_bytes(&mut self, bytes: &[u8]) -> Result<()> {
+        wire::write_bytes(self, bytes).map_err(|cause| self.explain(&cause))
+    }
+
+    pub(super) fn receive_bytes(&mut self) -> Result<Vec<u8>> {
+        wire::read_bytes(self, wire::LONGEST_VALUE).map_err(|cause| self.explain(&cause))
     }
 
     /// A rank that the job outlives is passed over.
@@ -72,20 +109,16 @@ impl Line {
     }
 
     fn persist(&mut self, mut attempt: impl FnMut(&mut TcpStream) -> io::Result<usize>) -> io::Result<usize> {
-        let (mut since, mut news) = (Instant::now(), self.watch.news().load(Relaxed));
+        let mut wait = Wait::new(&self.watch);
         loop {
             match attempt(&mut self.stream) {
                 Err(cause)
                     if matches!(cause.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
                 outcome => return outcome,
             }
-            let latest = self.watch.news().load(Relaxed);
-            if latest != news {
-                (since, news) = (Instant::now(), latest);
-            }
             if self.watch.check().is_err()
                 || self.losses.of(self.peer.rank).is_some()
-                || since.elapsed() > self.patience
+                || wait.has_lasted(self.patience)
             {
                 return Err(io::ErrorKind::TimedOut.into());
             }

@@ -1,7 +1,8 @@
 //! The ranks of a job: how they meet, swap set-up data, and learn that one of them is gone.
 //!
 //! Every rank holds two TCP connections, both to rank 0, so set-up grows linearly. One carries the calls of
-//! [`Job`] and is read by the caller alone. The other is a lifeline that a thread watches.
+//! [`Job`] and is read by the caller alone. The other is a lifeline that a thread watches. Calls that
+//! would burden rank 0 with the square of the ranks go between the ranks themselves.
 
 mod door;
 mod handshake;
@@ -9,12 +10,16 @@ mod invitation;
 mod launcher;
 mod lifeline;
 mod line;
+mod listener;
 mod local;
 mod meeting;
 #[cfg(feature = "mpi")]
 mod mpi;
+mod open_files;
+mod overlay;
 mod pmi;
 mod pmix;
+mod routing;
 mod slurm;
 mod visit;
 mod wire;
@@ -27,11 +32,13 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::handshake::Key;
 use self::launcher::Launcher;
 use self::lifeline::{Lifeline, Losses};
 use self::line::Line;
 pub use self::local::LocalRanks;
 use self::meeting::{Contact, Meeting, Place};
+use self::overlay::Hop;
 use crate::{Error, ErrorKind, Result, Watch};
 
 /// Settings for [`Job::join`]. Change the fields of the default.
@@ -67,6 +74,11 @@ pub struct Job {
     host: String,
     /// On rank 0, to ranks 1, 2, ...; elsewhere, to rank 0.
     lines: Vec<Line>,
+    /// To the ranks at doubling distances, once a call has needed them.
+    hops: Vec<Hop>,
+    key: Key,
+    /// How long a call waits while no rank makes progress.
+    patience: Duration,
     lifeline: Lifeline,
     watch: Watch,
     losses: Arc<Losses>,
@@ -108,9 +120,9 @@ impl Job {
 
     fn meet(meeting: Meeting, options: &JobOptions) -> Result<Self> {
         let host = host_name();
-        let party = match meeting {
-            Meeting::Host(door) => door.admit_all(&host, options.timeout)?,
-            Meeting::Guest(visit) => visit.enter(&host, options.timeout)?,
+        let (key, party) = match meeting {
+            Meeting::Host(door) => (door.key.clone(), door.admit_all(&host, options.timeout)?),
+            Meeting::Guest(visit) => (visit.key.clone(), visit.enter(&host, options.timeout)?),
         };
         let watch = Watch::new(party.timeout);
         // A rank that waits on the data path knows more about a hang, and rank 0 more than the others.
@@ -122,7 +134,8 @@ impl Job {
             lifelines.push((peer, lifeline));
         }
         let lifeline = Lifeline::start(party.rank, &host, lifelines, &watch, &losses)?;
-        Ok(Self { rank: party.rank, size: party.size, host, lines, lifeline, watch, losses })
+        let (rank, size, hops) = (party.rank, party.size, Vec::new());
+        Ok(Self { rank, size, host, lines, hops, key, patience, lifeline, watch, losses })
     }
 
     /// From 0.
@@ -150,8 +163,10 @@ impl Job {
     /// # Errors
     /// The job has failed.
     pub fn gather<V: Serialize + DeserializeOwned>(&mut self, value: V) -> Result<Vec<V>> {
+        let watch = self.watch.clone();
+        let receive = |line: &mut Line| line.receive().inspect(|_| watch.note_progress());
         self.call(|rank, lines| match rank {
-            0 => std::iter::once(Ok(value)).chain(lines.iter_mut().map(Line::receive)).collect(),
+            0 => std::iter::once(Ok(value)).chain(lines.iter_mut().map(receive)).collect(),
             _ => lines[0].send(&value).map(|()| Vec::new()),
         })
     }
@@ -160,7 +175,7 @@ impl Job {
     /// more, and barriers do not wait for it. Use [`gather_each`](Self::gather_each): the other calls that need
     /// every rank's value still fail. The launcher has to leave the others running too.
     pub fn outlive_losses(&mut self) {
-        self.losses.are_outlived.store(self.rank == 0, Relaxed);
+        self.losses.outlived.store(self.rank == 0, Relaxed);
     }
 
     /// As [`gather`](Self::gather), with the cause in place of the value of each rank that the job has
@@ -195,18 +210,6 @@ impl Job {
         })
     }
 
-    /// Gives every rank the value of rank 0. The other ranks' `value` is ignored.
-    ///
-    /// # Errors
-    /// Rank 0 gave none, or the job has failed.
-    pub fn broadcast<V: Serialize + DeserializeOwned>(&mut self, value: Option<V>) -> Result<V> {
-        self.call(|rank, lines| match (rank, value) {
-            (0, Some(value)) => lines.iter_mut().try_for_each(|line| line.send(&value)).map(|()| value),
-            (0, None) => Err(Error::invalid("could not broadcast: it gave no value")),
-            _ => lines[0].receive(),
-        })
-    }
-
     /// Sends `value` to `rank` alone, which takes it with [`receive_from`](Self::receive_from). On rank 0, `rank`
     /// is any other; elsewhere it is 0. A rank that the job has [outlived](Self::outlive_losses) is passed over.
     ///
@@ -236,26 +239,6 @@ impl Job {
         }
         let offers = self.gather((peer, value))?;
         self.scatter(offers.iter().map(|(peer, _)| offers[*peer].1.clone()).collect())
-    }
-
-    /// Hands each of `values` to the rank that it names. Returns those for this rank, each with its sender, in
-    /// the order of the senders.
-    ///
-    /// # Errors
-    /// There is no such rank, or the job has failed.
-    pub fn exchange<V: Serialize + DeserializeOwned>(
-        &mut self,
-        values: Vec<(usize, V)>,
-    ) -> Result<Vec<(usize, V)>> {
-        if let Some((peer, _)) = values.iter().find(|(peer, _)| *peer >= self.size) {
-            return Err(self.fail(Error::invalid(format!("could not reach rank {peer} of {}", self.size))));
-        }
-        let sent = self.gather(values)?;
-        let mut received: Vec<_> = sent.iter().map(|_| Vec::new()).collect();
-        for (sender, values) in sent.into_iter().enumerate() {
-            values.into_iter().for_each(|(peer, value)| received[peer].push((sender, value)));
-        }
-        self.scatter(received)
     }
 
     /// Returns once every rank has called it.

@@ -1,12 +1,12 @@
 //! The way of every other rank to the meeting point.
 
-use std::io::{self, Read, Write};
+use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
-use super::handshake::{Admission, Hello, Key, MAGIC, NONCE_LEN, PROOF_LEN};
+use super::handshake::{Admission, Hello, Key};
 use super::meeting::{Contact, Party};
-use super::{Peer, could_not_meet, wire};
+use super::{Peer, could_not_meet, open_files, wire};
 use crate::{Result, random};
 
 pub(super) struct Visit {
@@ -61,6 +61,7 @@ impl Visit {
                 });
                 match both {
                     Ok(found) => return Ok(found),
+                    Err(cause) if open_files::have_run_out(&cause) => return Err(open_files::shortage()),
                     Err(cause) if self.is_named && cause.kind() == io::ErrorKind::InvalidData => {
                         return Err(could_not_meet(format!("{address}: {cause}")).with_remedy(
                             "the same command and RAILGAUGE_SECRET on every host, and a port that nothing else uses",
@@ -82,22 +83,10 @@ impl Visit {
     }
 
     fn knock(&self, address: SocketAddr, hello: &Hello, patience: Duration) -> io::Result<TcpStream> {
-        let refusal = |cause| io::Error::new(io::ErrorKind::InvalidData, cause);
         let mut stream = TcpStream::connect_timeout(&address, patience)?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(patience))?;
-        let (mut magic, mut challenge, mut answer) = ([0; MAGIC.len()], [0; NONCE_LEN], [0; PROOF_LEN]);
-        stream.read_exact(&mut magic)?;
-        if magic != *MAGIC {
-            return Err(refusal("another program, or another version, listens there"));
-        }
-        stream.read_exact(&mut challenge)?;
-        let knock = self.key.knock(&challenge, hello);
-        stream.write_all(&knock)?;
-        stream.read_exact(&mut answer)?;
-        if !self.key.accepts(&challenge, &knock, &answer) {
-            return Err(refusal("the ranks that meet there belong to another job, or have other settings"));
-        }
+        self.key.introduce(&mut stream, hello)?;
         Ok(stream)
     }
 }

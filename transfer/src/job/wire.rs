@@ -11,18 +11,34 @@ pub(super) const LONGEST_VALUE: usize = 16 << 20;
 pub(super) const LONGEST_NOTICE: usize = 64 << 10;
 
 pub(super) fn write(stream: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
-    let mut frame = postcard::to_extend(value, vec![0; 4]).map_err(invalid)?;
+    write_frame(stream, postcard::to_extend(value, vec![0; 4]).map_err(invalid)?)
+}
+
+pub(super) fn write_bytes(stream: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
+    write_frame(stream, [&[0; 4], bytes].concat())
+}
+
+/// `frame` starts with room for its length.
+fn write_frame(stream: &mut impl Write, mut frame: Vec<u8>) -> io::Result<()> {
     let len = bounded(frame.len() - 4, LONGEST_VALUE)?;
     frame[..4].copy_from_slice(&(len as u32).to_le_bytes());
     stream.write_all(&frame)
 }
 
 pub(super) fn read<V: DeserializeOwned>(stream: &mut impl Read, longest: usize) -> io::Result<V> {
+    decode(&read_bytes(stream, longest)?)
+}
+
+pub(super) fn read_bytes(stream: &mut impl Read, longest: usize) -> io::Result<Vec<u8>> {
     let mut len = [0; 4];
     stream.read_exact(&mut len)?;
     let mut bytes = vec![0; bounded(u32::from_le_bytes(len) as usize, longest)?];
     stream.read_exact(&mut bytes)?;
-    match postcard::take_from_bytes(&bytes).map_err(invalid)? {
+    Ok(bytes)
+}
+
+pub(super) fn decode<V: DeserializeOwned>(bytes: &[u8]) -> io::Result<V> {
+    match postcard::take_from_bytes(bytes).map_err(invalid)? {
         (value, []) => Ok(value),
         _ => Err(invalid("the value is of another type")),
     }

@@ -1,0 +1,158 @@
+//! Connections between the ranks themselves, for what is too much to pass through rank 0.
+//!
+//! Each rank is connected to those that are 1, 2, 4, ... ahead of it and behind it, round a ring. Any rank then
+//! reaches any other in one hop for each bit of their distance, and all carry an equal share.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::handshake::Hello;
+use super::line::{Line, Wait};
+use super::listener::{Admitter, Listener};
+use super::{Job, Peer, could_not_meet, invitation, open_files};
+use crate::{Error, Result, random};
+
+/// The connections of one rank to the two that are `distance` away.
+pub(super) struct Hop {
+    pub distance: usize,
+    pub ahead: Line,
+    pub behind: Line,
+}
+
+/// Whether `rank` sends before it receives, in a round in which all send `distance` ahead. Some ranks of each
+/// cycle do each, so that full socket buffers cannot deadlock.
+pub(super) fn sends_first(rank: usize, distance: usize) -> bool {
+    (rank / distance).is_multiple_of(2)
+}
+
+/// Where another rank listens.
+#[derive(Serialize, Deserialize)]
+struct Neighbour {
+    rank: usize,
+    host: String,
+    /// None on the host of rank 0, which each rank knows by an address of its own.
+    address: Option<IpAddr>,
+    port: u16,
+}
+
+/// The ranks behind this one: those that have yet to connect, and those that have.
+struct Arrivals {
+    expected: Vec<usize>,
+    connected: HashMap<usize, (Peer, TcpStream)>,
+}
+
+impl Admitter for Arrivals {
+    fn wants(&self, hello: &Hello) -> bool {
+        hello.rank.is_some_and(|rank| self.expected.contains(&rank))
+    }
+
+    fn admit(&mut self, hello: Hello, stream: TcpStream) {
+        let rank = hello.rank.expect("it was wanted");
+        self.expected.retain(|&expected| expected != rank);
+        self.connected.insert(rank, (Peer { rank, host: hello.host }, stream));
+    }
+}
+
+impl Job {
+    /// Collective. The first call makes the connections, which last as long as the job.
+    pub(super) fn connect_overlay(&mut self) -> Result<()> {
+        if self.hops.is_empty() {
+            self.hops = self.make_hops().map_err(|error| self.fail(error))?;
+        }
+        Ok(())
+    }
+
+    fn distances(&self) -> impl Iterator<Item = usize> + use<> {
+        let size = self.size;
+        (0..).map(|bit| 1 << bit).take_while(move |&distance| distance < size)
+    }
+
+    fn make_hops(&mut self) -> Result<Vec<Hop>> {
+        let all_local = self.broadcast(Some(self.lines.iter().all(|line| line.address().is_loopback())))?;
+        let socket = invitation::listen(all_local, 0).map_err(could_not_meet)?;
+        let ports = self.gather(socket.local_addr().map_err(could_not_meet)?.port())?;
+        let neighbours = self.scatter((0..ports.len()).map(|rank| self.ahead_of(rank, &ports)).collect())?;
+
+        let (rank, size) = (self.rank, self.size);
+        let behind = |distance| (rank + size - distance) % size;
+        let mut listener = Listener::new(socket, self.key.clone())?;
+        let mut arrivals =
+            Arrivals { expected: self.distances().map(behind).collect(), connected: HashMap::new() };
+        let mut hops = Vec::new();
+        for (distance, neighbour) in self.distances().zip(neighbours) {
+            let mut accept = || self.accept(&mut listener, &mut arrivals, behind(distance));
+            let (ahead, behind) = if sends_first(rank, distance) {
+                let ahead = self.dial(neighbour, all_local)?;
+                (ahead, accept()?)
+            } else {
+                let behind = accept()?;
+                (self.dial(neighbour, all_local)?, behind)
+            };
+            hops.push(Hop { distance, ahead, behind });
+            self.watch.note_progress();
+        }
+        Ok(hops)
+    }
+
+    /// On rank 0, which has seen where each rank is: those that `rank` connects to.
+    fn ahead_of(&self, rank: usize, ports: &[u16]) -> Vec<Neighbour> {
+        let neighbour = |distance| {
+            let rank: usize = (rank + distance) % self.size;
+            let line = rank.checked_sub(1).map(|index| &self.lines[index]);
+            Neighbour {
+                rank,
+                host: line.map_or(&self.host, |line| &line.peer().host).clone(),
+                address: line.map(Line::address).filter(|address| !address.is_loopback()),
+                port: ports[rank],
+            }
+        };
+        self.distances().map(neighbour).collect()
+    }
+
+    fn dial(&self, Neighbour { rank, host, address, port }: Neighbour, all_local: bool) -> Result<Line> {
+        let is_on_first_host = all_local || self.rank == 0;
+        let first_host = if is_on_first_host { Ipv4Addr::LOCALHOST.into() } else { self.lines[0].address() };
+        let address = SocketAddr::new(address.unwrap_or(first_host), port);
+        let peer = Peer { rank, host };
+        // Shorter than the peer's wait for this connection, because this end knows more about a failure.
+        let stream = TcpStream::connect_timeout(&address, self.watch.timeout() / 2)
+            .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
+            .map_err(|cause| self.unreachable(&peer, address, &cause))?;
+        let mut line = self.line_to(peer.clone(), stream)?;
+        let hello =
+            Hello { guest: random()?, is_lifeline: false, rank: Some(self.rank), host: self.host.clone() };
+        self.key.introduce(&mut line, &hello).map_err(|cause| self.unreachable(&peer, address, &cause))?;
+        Ok(line)
+    }
+
+    fn unreachable(&self, Peer { rank, host }: &Peer, address: SocketAddr, cause: &io::Error) -> Error {
+        if open_files::have_run_out(cause) {
+            return open_files::shortage();
+        }
+        could_not_meet(format!("rank {rank} ({host}) did not answer at {address}: {cause}")).with_remedy(
+            "let the hosts reach each other on any TCP port: the ranks of a large job connect directly",
+        )
+    }
+
+    fn accept(&self, listener: &mut Listener, arrivals: &mut Arrivals, rank: usize) -> Result<Line> {
+        let mut wait = Wait::new(&self.watch);
+        loop {
+            if let Some((peer, stream)) = arrivals.connected.remove(&rank) {
+                return self.line_to(peer, stream);
+            }
+            self.watch.check()?;
+            if wait.has_lasted(self.patience) {
+                return Err(could_not_meet(format!("rank {rank} did not connect to it")));
+            }
+            listener.serve(Duration::from_millis(50), arrivals)?;
+        }
+    }
+
+    fn line_to(&self, peer: Peer, stream: TcpStream) -> Result<Line> {
+        Line::new(peer, stream, &self.watch, &self.losses, self.patience)
+    }
+}
