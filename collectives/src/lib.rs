@@ -38,6 +38,7 @@ mod executor;
 mod layout;
 mod model;
 mod names;
+mod racy;
 mod reduce;
 mod schedule;
 mod thresholds;

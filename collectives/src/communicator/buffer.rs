@@ -65,6 +65,9 @@ impl Buffer {
     }
 
     /// Its bytes, to copy or to work on in place. No peer touches them between calls that succeed.
+    ///
+    /// Using them during a call is safe, as for any [`Window`]: a read may see the call half done, and a write may
+    /// or may not reach the results that depend on those bytes.
     pub fn window(&self) -> &Window {
         &self.lendable.window
     }

@@ -1,20 +1,21 @@
 //! Runs a compiled call. It allocates, hashes and locks nothing, and reads the clock only once it has stalled.
 
+mod bounce;
 mod channel;
 mod compile;
 mod gpu;
 mod mover;
 mod prefetch;
 mod ring;
-mod short;
 mod wire;
 
 use std::ops::Range;
-use std::ptr::{NonNull, copy_nonoverlapping};
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use railgauge_transfer::{Result, Window};
 
+use self::bounce::HostBytes;
 pub(crate) use self::channel::Channel;
 pub(crate) use self::compile::Reach;
 pub(crate) use self::mover::Mover;
@@ -22,6 +23,7 @@ use self::mover::Reduction;
 pub(crate) use self::ring::{Mailbox, RING_LEN, Ring, rings_per_link};
 pub(crate) use self::wire::Wire;
 use self::wire::{Shelf, SlotShelves};
+use crate::racy;
 use crate::thresholds::{CACHED_MOST, CHUNK, PREFETCH_AHEAD};
 
 /// An offset from nothing, from the caller's input slice or from its output slice.
@@ -112,6 +114,10 @@ impl Cursor {
     fn at(&self, pointer: Pointer) -> *mut u8 {
         std::ptr::with_exposed_provenance_mut(self.bases[usize::from(pointer.base) % 4] + pointer.offset)
     }
+
+    fn host_bytes(&self, pointer: Pointer, len: usize) -> HostBytes {
+        HostBytes { start: self.at(pointer), len, is_slice: pointer.base != 0 }
+    }
 }
 
 impl Plan {
@@ -161,8 +167,8 @@ impl Plan {
     }
 
     /// # Safety
-    /// As for [`advance`](Self::advance). Compiling has checked all bounds, and the schedule orders the accesses
-    /// of all ranks to each byte.
+    /// As for [`advance`](Self::advance). Compiling has checked all bounds. The schedule orders the ranks'
+    /// accesses to each byte, but the holder of a buffer's window may race with them, so all are [`racy`].
     #[inline(always)]
     unsafe fn attempt(
         &self,
@@ -191,7 +197,7 @@ impl Plan {
                         [(from, _)] => mailbox.post(*len, cursor.stamp, cursor.at(from)),
                         ref spans => mailbox.post_gathered(*len, cursor.stamp, |mut to| {
                             for &(from, len) in spans {
-                                copy_nonoverlapping(cursor.at(from), to, len);
+                                racy::copy(cursor.at(from), to, len);
                                 to = to.add(len);
                             }
                         }),
@@ -223,7 +229,7 @@ impl Plan {
                                     Some((with, reduction)) => {
                                         (reduction.on_host)(from, cursor.at(with), cursor.at(to), len)
                                     }
-                                    None => copy_nonoverlapping(from, cursor.at(to), len),
+                                    None => racy::copy(from, cursor.at(to), len),
                                 }
                                 from = from.add(len);
                             }
@@ -250,15 +256,15 @@ impl Plan {
                 return channels[*channel].wire.as_mut().map_or(Ok(true), |wire| wire.is_idle());
             }
             Op::Load { from, window, offset, len } => {
-                // SAFETY: the bytes are in the host, and nothing writes them meanwhile.
-                window.write(*offset, unsafe { std::slice::from_raw_parts(cursor.at(*from), *len) })?;
+                // SAFETY: the bytes are in the host, and a slice is borrowed.
+                unsafe { bounce::load(cursor.host_bytes(*from, *len), window, *offset) }?;
             }
             Op::Store { window, offset, to, len } => {
                 if !mover.finish()? {
                     return Ok(false);
                 }
-                // SAFETY: the bytes are in the host, and nothing else uses them meanwhile.
-                window.read(*offset, unsafe { std::slice::from_raw_parts_mut(cursor.at(*to), *len) })?;
+                // SAFETY: the bytes are in the host, and a slice is borrowed mutably.
+                unsafe { bounce::store(window, *offset, cursor.host_bytes(*to, *len)) }?;
             }
         }
         Ok(true)

@@ -6,7 +6,7 @@ use railgauge_transfer::{Gpu, Memory, Result, Verbs, Watch};
 
 use super::gpu::GpuMover;
 use crate::reduce::{Kernel, kernel};
-use crate::{Datatype, GpuReduction, Operator, invalid};
+use crate::{Datatype, GpuReduction, Operator, invalid, racy};
 
 /// A call's reduction, in the forms that the movers run.
 #[derive(Clone, Copy)]
@@ -44,14 +44,14 @@ impl Mover {
     }
 
     /// # Safety
-    /// Both ranges are mapped in this mover's kind of memory, and do not overlap. Nothing else writes either or
-    /// reads `to` before [`finish`](Self::finish).
+    /// Both ranges are mapped in this mover's kind of memory, and do not overlap. They stay mapped until
+    /// [`finish`](Self::finish), and nothing holds a reference to `to`.
     #[inline(always)]
     pub unsafe fn copy(&mut self, from: *const u8, to: *mut u8, len: usize) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
             match self {
-                Self::Host => super::short::copy(from, to, len),
+                Self::Host => racy::copy(from, to, len),
                 Self::Gpu(gpu) => gpu.stream().copy_unchecked(from, to, len)?,
             }
         }

@@ -3,12 +3,13 @@
 use half::f16;
 
 use super::{Datatype, Operator};
+use crate::racy::{self, Unit, Vector};
 
 /// Combines `len` bytes at the first two addresses into the third.
 ///
 /// # Safety
 /// All three are mapped for `len` bytes, which is a whole number of elements. The result is one of the
-/// operands or overlaps neither. No alignment is needed.
+/// operands or overlaps neither. No alignment is needed, and others may be [changing](racy) the bytes.
 pub(crate) type Kernel = unsafe fn(*const u8, *const u8, *mut u8, usize);
 
 const SUM: u8 = 0;
@@ -44,22 +45,27 @@ fn for_operator<const OP: u8>(datatype: Datatype, may_be_wide: bool) -> Kernel {
         };
     }
     match datatype {
-        Datatype::I32 => reduce::<i32, OP>,
-        Datatype::I64 => reduce::<i64, OP>,
-        Datatype::F32 => reduce::<f32, OP>,
-        Datatype::F64 => reduce::<f64, OP>,
-        Datatype::F16 => reduce::<f16, OP>,
-        Datatype::Bf16 => reduce::<Bf16, OP>,
+        Datatype::I32 => reduce::<i32, Vector, OP>,
+        Datatype::I64 => reduce::<i64, Vector, OP>,
+        Datatype::F32 => reduce::<f32, Vector, OP>,
+        Datatype::F64 => reduce::<f64, Vector, OP>,
+        Datatype::F16 => reduce::<f16, Vector, OP>,
+        Datatype::Bf16 => reduce::<Bf16, Vector, OP>,
     }
 }
 
 trait Lane: Copy {
+    /// The unsigned integer of the same size.
+    type Bits: Unit;
+
     fn combine<const OP: u8>(self, other: Self) -> Self;
 }
 
 macro_rules! integer_lanes {
-    ($($integer:ty),*) => {$(
+    ($($integer:ty: $bits:ty),*) => {$(
         impl Lane for $integer {
+            type Bits = $bits;
+
             #[inline(always)]
             fn combine<const OP: u8>(self, other: Self) -> Self {
                 match OP {
@@ -71,11 +77,13 @@ macro_rules! integer_lanes {
         }
     )*};
 }
-integer_lanes!(i32, i64);
+integer_lanes!(i32: u32, i64: u64);
 
 macro_rules! float_lanes {
-    ($($float:ty: $quiet_nan:literal),*) => {$(
+    ($($float:ty: $bits:ty, $quiet_nan:literal),*) => {$(
         impl Lane for $float {
+            type Bits = $bits;
+
             #[inline(always)]
             fn combine<const OP: u8>(self, other: Self) -> Self {
                 let pick = |a: Self, b: Self| if (OP == MIN && a < b) || (OP == MAX && a > b) { a } else { b };
@@ -91,10 +99,12 @@ macro_rules! float_lanes {
         }
     )*};
 }
-float_lanes!(f32: 0x7fc0_0000, f64: 0x7ff8_0000_0000_0000);
+float_lanes!(f32: u32, 0x7fc0_0000, f64: u64, 0x7ff8_0000_0000_0000);
 
 // An `f32` has more than twice the digits of either, so rounding a sum twice is rounding it once.
 impl Lane for f16 {
+    type Bits = u16;
+
     #[inline(always)]
     fn combine<const OP: u8>(self, other: Self) -> Self {
         Self::from_f32(self.to_f32().combine::<OP>(other.to_f32()))
@@ -107,6 +117,8 @@ impl Lane for f16 {
 struct Bf16(u16);
 
 impl Lane for Bf16 {
+    type Bits = u16;
+
     #[inline(always)]
     fn combine<const OP: u8>(self, other: Self) -> Self {
         let widen = |value: Self| f32::from_bits(u32::from(value.0) << 16);
@@ -119,21 +131,22 @@ impl Lane for Bf16 {
 /// # Safety
 /// As for [`Kernel`].
 #[inline(always)]
-unsafe fn reduce<T: Lane, const OP: u8>(one: *const u8, other: *const u8, to: *mut u8, len: usize) {
-    let (one, other, to, count) = (one.cast::<T>(), other.cast::<T>(), to.cast::<T>(), len / size_of::<T>());
-    // SAFETY: every index is below `count`, and every bit pattern is a `T`.
+unsafe fn reduce<T: Lane, V: Unit, const OP: u8>(one: *const u8, other: *const u8, to: *mut u8, len: usize) {
+    let block_len = size_of::<[T; BLOCK]>();
+    let whole = len / block_len * block_len;
+    // SAFETY: each access ends at or before `len`, and every bit pattern is a `T`.
     unsafe {
-        for start in (0..count / BLOCK).map(|block| block * BLOCK) {
-            let mut lanes = one.add(start).cast::<[T; BLOCK]>().read_unaligned();
-            let others = other.add(start).cast::<[T; BLOCK]>().read_unaligned();
+        for at in (0..whole).step_by(block_len) {
+            let mut lanes = racy::load::<[T; BLOCK], V>(one.add(at));
+            let others = racy::load::<[T; BLOCK], V>(other.add(at));
             for lane in 0..BLOCK {
                 lanes[lane] = lanes[lane].combine::<OP>(others[lane]);
             }
-            to.add(start).cast::<[T; BLOCK]>().write_unaligned(lanes);
+            racy::store::<_, V>(lanes, to.add(at));
         }
-        for index in count / BLOCK * BLOCK..count {
-            let result = one.add(index).read_unaligned().combine::<OP>(other.add(index).read_unaligned());
-            to.add(index).write_unaligned(result);
+        for at in (whole..len).step_by(size_of::<T>()) {
+            let (a, b) = (racy::load::<T, T::Bits>(one.add(at)), racy::load::<T, T::Bits>(other.add(at)));
+            racy::store::<_, T::Bits>(a.combine::<OP>(b), to.add(at));
         }
     }
 }
@@ -142,7 +155,7 @@ unsafe fn reduce<T: Lane, const OP: u8>(one: *const u8, other: *const u8, to: *m
 mod wide {
     use std::arch::x86_64::*;
 
-    use super::{Lane, MIN, SUM, f16};
+    use super::{Lane, MIN, SUM, f16, racy};
 
     /// # Safety
     /// As for [`Kernel`](super::Kernel), on a CPU with AVX2.
@@ -154,7 +167,7 @@ mod wide {
         len: usize,
     ) {
         // SAFETY: the caller's promise.
-        unsafe { super::reduce::<T, OP>(one, other, to, len) }
+        unsafe { super::reduce::<T, __m256i, OP>(one, other, to, len) }
     }
 
     /// # Safety
@@ -165,8 +178,7 @@ mod wide {
         // SAFETY: each access ends at or before `len`.
         unsafe {
             for at in (0..whole).step_by(16) {
-                let a = _mm256_cvtph_ps(_mm_loadu_si128(one.add(at).cast()));
-                let b = _mm256_cvtph_ps(_mm_loadu_si128(other.add(at).cast()));
+                let (a, b) = (racy::load_f16x8(one.add(at)), racy::load_f16x8(other.add(at)));
                 let result = match OP {
                     SUM => _mm256_add_ps(a, b),
                     MIN => _mm256_or_ps(_mm256_min_ps(a, b), _mm256_min_ps(b, a)),
@@ -175,9 +187,9 @@ mod wide {
                 let is_nan = _mm256_cmp_ps::<_CMP_UNORD_Q>(if OP == SUM { result } else { a }, b);
                 let result =
                     _mm256_blendv_ps(result, _mm256_castsi256_ps(_mm256_set1_epi32(0x7fc0_0000)), is_nan);
-                _mm_storeu_si128(to.add(at).cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(result));
+                racy::store_f16x8(result, to.add(at));
             }
-            super::reduce::<f16, OP>(one.add(whole), other.add(whole), to.add(whole), len - whole);
+            super::reduce::<f16, __m256i, OP>(one.add(whole), other.add(whole), to.add(whole), len - whole);
         }
     }
 }

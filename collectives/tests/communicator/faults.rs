@@ -1,5 +1,7 @@
 //! Calls that are wrong, ranks that disagree, and ranks that are lost.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use railgauge_collectives::*;
 use railgauge_transfer::{ErrorKind, Result};
 
@@ -140,4 +142,34 @@ fn a_buffer_that_one_rank_drops_is_unmapped_by_its_peers_before_it_is_freed() {
         [before, after]
     });
     assert_eq!(counts, [[4, 1]; 2]);
+}
+
+#[test]
+fn a_thread_that_writes_through_a_window_during_calls_changes_only_its_own_element() {
+    on_ranks(2, |mut job| {
+        let mut communicator = Communicator::new(&mut job, &untuned()).unwrap();
+        let [mut input, mut output] = [(); 2].map(|()| communicator.buffer(40_000).unwrap());
+        input.write(0, &[1_i32; 10_000]).unwrap();
+        let (window, mut sums) = (input.window().clone(), vec![0_i32; 10_000]);
+        let is_over = AtomicBool::new(false);
+        let are_right = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                for byte in [1, 2].into_iter().cycle().take_while(|_| !is_over.load(Relaxed)) {
+                    window.write(0, &i32::to_ne_bytes(byte)).unwrap();
+                    std::thread::yield_now();
+                }
+            });
+            let mut is_right = |bytes, algorithm| {
+                let call = Call::allreduce(bytes, Datatype::I32, Operator::Sum).with_algorithm(algorithm);
+                communicator.run(&call, &input, &mut output).and_then(|_| output.read(0, &mut sums))?;
+                Ok((2..=4).contains(&sums[0]) && sums[1..bytes / 4].iter().all(|&sum| sum == 2))
+            };
+            let cases = Collective::Allreduce.algorithms().iter().flat_map(|&it| [(24, it), (40_000, it)]);
+            let are_right = Result::<Vec<_>>::from_iter(cases.map(|(bytes, it)| is_right(bytes, it)));
+            is_over.store(true, Relaxed);
+            are_right
+        });
+        assert_eq!(are_right.unwrap(), [true; 18]);
+        communicator.finish().and_then(|()| job.finish()).unwrap();
+    });
 }

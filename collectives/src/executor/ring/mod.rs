@@ -13,13 +13,13 @@ mod tests;
 use std::hint::spin_loop;
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::ptr::copy_nonoverlapping;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use railgauge_transfer::Window;
 
-use super::{prefetch, short};
+use super::prefetch;
+use crate::racy;
 use crate::thresholds::{CREDIT_EVERY, EAGER_MOST, FLAGGED_LINES, SLOTS};
 
 const LINE: usize = 64;
@@ -190,13 +190,13 @@ impl Mailbox {
     pub unsafe fn post(&mut self, len: usize, stamp: u32, from: *const u8) {
         let Some(lines) = self.lines(len) else {
             // SAFETY: the caller's promise.
-            return unsafe { self.post_bulk(stamp, |to| copy_nonoverlapping(from, to, len)) };
+            return unsafe { self.post_bulk(stamp, |to| racy::copy(from, to, len)) };
         };
         let (slot, flag) = self.count_post(stamp);
         let (first, last) = (self.outbox.at(flag_offset(slot, 0) - CARGO), lines - 1);
         // SAFETY: the lines lie in the slot, each ends with its flag, and the peer has taken what they held.
         let send = |line: usize, len| unsafe {
-            short::copy(from.add(line * CARGO), first.add(line * LINE), len);
+            racy::copy(from.add(line * CARGO), first.add(line * LINE), len);
             AtomicU64::from_ptr(first.add(line * LINE + CARGO).cast()).store(flag, Release);
         };
         // The stores to each line follow each other, before the poller takes it back.
@@ -281,11 +281,11 @@ impl Mailbox {
         // SAFETY: the peer leaves the slot alone until it is freed.
         unsafe {
             match self.lines(len) {
-                None => copy_nonoverlapping(self.inbox.at(self.payload_offset(slot)), to, len),
+                None => racy::copy(self.inbox.at(self.payload_offset(slot)), to, len),
                 Some(lines) => {
                     let (first, last) = (self.inbox.at(flag_offset(slot, 0) - CARGO), lines - 1);
                     let fetch =
-                        |line: usize, len| short::copy(first.add(line * LINE), to.add(line * CARGO), len);
+                        |line: usize, len| racy::copy(first.add(line * LINE), to.add(line * CARGO), len);
                     (0..last).for_each(|line| fetch(line, CARGO));
                     fetch(last, len - last * CARGO);
                 }
