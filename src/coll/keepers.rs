@@ -74,8 +74,8 @@ impl Keepers {
             return Ok(());
         };
         (best.best, *gained) = (Some(true), *gained + 1);
-        self.tuning.record(layout, &case.call(layout.ranks()), case.buffers, best.setting.algorithm)?;
-        self.tuning.save(path)
+        let call = case.call(layout.ranks());
+        Tuning::update(path, |tuning| tuning.record(layout, &call, case.buffers, best.setting.algorithm))
     }
 
     pub fn finish(self) -> Result<Option<Finding>> {

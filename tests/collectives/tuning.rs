@@ -50,3 +50,12 @@ fn an_algorithm_that_gave_wrong_data_is_not_saved() {
     let text = fs::read_to_string(&file).unwrap();
     assert!(text.contains("bytes = 8\n") && !text.contains("65536"), "{text}");
 }
+
+#[test]
+fn two_jobs_on_one_file_keep_each_others_choices() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("tuning.toml");
+    let tune = |name| format!("railgauge tune {name} --algo direct --iters 3 --tuning {}", path.display());
+    run(&format!("{} & {} && wait $!", tune("allgather"), tune("alltoall"))).expect(0, "saved 7 choices");
+    assert_eq!(fs::read_to_string(&path).unwrap().matches("[[choice]]").count(), 14);
+}

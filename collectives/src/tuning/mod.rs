@@ -1,8 +1,9 @@
 //! The best algorithm for each size and layout, as `railgauge tune` measured it.
 
+mod file;
+
 use std::collections::BTreeMap;
-use std::io::{Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use railgauge_transfer::{Error, ErrorKind, Memory, Result};
@@ -140,24 +141,34 @@ impl Tuning {
     /// # Errors
     /// The file or its directory cannot be written.
     pub fn save(&self, path: &Path) -> Result<()> {
+        file::replace(path, &self.to_toml()).map_err(|cause| could_not_write(path, &cause))
+    }
+
+    /// Applies `change` to what the file holds now, and saves that. A file that is missing or empty holds nothing.
+    /// Jobs that update one file at once take turns, so none loses the choices of another.
+    ///
+    /// # Errors
+    /// That of `change`, or as for [`load`](Self::load) and [`save`](Self::save).
+    pub fn update(path: &Path, change: impl Fn(&mut Self) -> Result<()>) -> Result<()> {
+        let failed = |cause| could_not_write(path, &cause);
+        loop {
+            let lock = file::lock(path).map_err(failed)?;
+            let has_text = lock.as_ref().is_some_and(|file| file.metadata().is_ok_and(|it| it.len() > 0));
+            let mut tuning = if has_text { Self::load(path)? } else { Self::default() };
+            change(&mut tuning)?;
+            if lock.is_some() {
+                return tuning.save(path);
+            }
+            if file::create(path, &tuning.to_toml()).map_err(failed)? {
+                return Ok(());
+            }
+        }
+    }
+
+    fn to_toml(&self) -> String {
         let choice =
             self.0.iter().map(|(&(situation, bytes), &algorithm)| Choice { situation, bytes, algorithm });
-        let text =
-            toml::to_string(&File { version: VERSION, choice: choice.collect() }).expect("it is plain data");
-        let write = || {
-            let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-            let mut draft = tempfile::Builder::new()
-                .permissions(std::fs::Permissions::from_mode(0o666))
-                .tempfile_in(target.parent().unwrap_or(&target))?;
-            draft.write_all(text.as_bytes())?;
-            std::io::Result::Ok(_ = draft.persist(target)?)
-        };
-        write().map_err(|cause| {
-            Error::new(
-                ErrorKind::System,
-                format!("could not write the tuning file {}: {}", path.display(), cause.kind()),
-            )
-        })
+        toml::to_string(&File { version: VERSION, choice: choice.collect() }).expect("it is plain data")
     }
 
     /// Makes `algorithm` the choice for calls like `call`.
@@ -188,6 +199,11 @@ impl Tuning {
     }
 }
 
+fn could_not_write(path: &Path, cause: &io::Error) -> Error {
+    let message = format!("could not write the tuning file {}: {}", path.display(), cause.kind());
+    Error::new(ErrorKind::System, message)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -211,6 +227,24 @@ mod tests {
         assert_eq!(tuning.choose(&layout, &Call::allgather(8), Buffers::Slices), None);
         assert_eq!(tuning.choose(&layout, &Call::alltoall(8), Buffers::Own), None);
         assert_eq!(tuning.choose(&Layout::regular(3, 2).unwrap(), &Call::allgather(8), Buffers::Own), None);
+    }
+
+    #[test]
+    fn updates_at_once_keep_each_others_choices() {
+        let (folder, layout) = (tempfile::tempdir().unwrap(), Layout::regular(2, 3).unwrap());
+        let path = folder.path().join("tuning.toml");
+        let add = |bytes| {
+            let call = Call::allgather(bytes);
+            Tuning::update(&path, |tuning| tuning.record(&layout, &call, Buffers::Own, Algorithm::Ring))
+                .unwrap();
+        };
+        std::thread::scope(|scope| {
+            for thread in 0..8 {
+                scope.spawn(move || (thread..80).step_by(8).for_each(add));
+            }
+        });
+        assert_eq!(Tuning::load(&path).unwrap().0.len(), 80);
+        assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
     }
 
     #[test]
