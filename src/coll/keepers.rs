@@ -1,6 +1,5 @@
 //! The files that a run of collectives reads and writes besides its results.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use railgauge_collectives::{Layout, Tuning};
@@ -28,23 +27,7 @@ pub struct Keepers {
     pub tuning: Tuning,
     /// Where it is saved, with the choices that it has gained.
     tuned: Option<(PathBuf, usize)>,
-    pub traffic: Option<Traffic>,
-}
-
-pub struct Traffic {
-    file: Destination,
-    /// By sender and receiver.
-    bytes: BTreeMap<(usize, usize), u128>,
-}
-
-impl Traffic {
-    /// `sent` has, for each rank, receivers and bytes.
-    pub fn add(&mut self, sent: Vec<Vec<(usize, usize)>>) {
-        for (from, sent) in sent.into_iter().enumerate() {
-            sent.into_iter()
-                .for_each(|(to, bytes)| *self.bytes.entry((from, to)).or_default() += bytes as u128);
-        }
-    }
+    pub traffic: Option<Destination>,
 }
 
 impl Keepers {
@@ -59,7 +42,6 @@ impl Keepers {
             None => Tuning::load_default()?,
         };
         let traffic = files.traffic.as_deref().map(Destination::check).transpose()?;
-        let traffic = traffic.map(|file| Traffic { file, bytes: BTreeMap::new() });
         Ok(Self { tuning, tuned: tuned.map(|path| (path, 0)), traffic })
     }
 
@@ -79,10 +61,6 @@ impl Keepers {
     }
 
     pub fn finish(self) -> Result<Option<Finding>> {
-        if let Some(Traffic { file, bytes }) = self.traffic {
-            let line = |((from, to), bytes)| format!("{{\"src\":{from},\"dst\":{to},\"bytes\":{bytes}}}\n");
-            file.write(&bytes.into_iter().map(line).collect::<String>())?;
-        }
         let saved = |(path, gained): (PathBuf, usize)| {
             format!("saved {gained} choice{} in {}", if gained == 1 { "" } else { "s" }, path.display())
         };

@@ -11,6 +11,7 @@ mod row;
 mod schedule;
 mod session;
 mod settings;
+mod traffic;
 mod trial;
 
 use std::path::PathBuf;

@@ -11,6 +11,7 @@ use super::keepers::Keepers;
 use super::operands::Operands;
 use super::row::{CollRow, Setting, corruption};
 use super::schedule::Session;
+use super::traffic::Traffic;
 use super::trial::{self, Finish};
 use crate::director::{DEPUTY, Order};
 use crate::plan::{Mem, Pinning};
@@ -37,14 +38,16 @@ enum Cue {
         heat: Heat,
         news: Option<String>,
     },
-    /// For what each rank sends in one call of each of these entries of the last heat.
-    Traffic(Vec<(usize, Algorithm)>),
+    /// Each rank adds up what it sends in one call of each of these entries of the last heat.
+    CountTraffic(Vec<(usize, Algorithm)>),
+    SendTraffic,
     End,
 }
 
 struct Stage<'job> {
     communicator: Communicator<'job>,
     operands: BTreeMap<Buffers, Operands>,
+    traffic: Traffic,
 }
 
 impl<'job> Stage<'job> {
@@ -57,7 +60,7 @@ impl<'job> Stage<'job> {
         let mut communicator = Communicator::new(job, &options)?;
         let operands =
             task.room.iter().map(|(&kind, &lens)| Ok((kind, Operands::new(&mut communicator, kind, lens)?)));
-        Ok(Self { operands: operands.collect::<Result<_>>()?, communicator })
+        Ok(Self { operands: operands.collect::<Result<_>>()?, communicator, traffic: Traffic::default() })
     }
 
     fn run(&mut self, heat: &Heat) -> Result<Vec<Finish>> {
@@ -65,14 +68,13 @@ impl<'job> Stage<'job> {
         trial::run(&mut self.communicator, operands, heat)
     }
 
-    /// Collective. On rank 0, what each rank sends to each.
-    fn traffic(&mut self, heat: &Heat, choices: &[(usize, Algorithm)]) -> Result<Vec<Vec<(usize, usize)>>> {
-        let (layout, mut sent) = (self.communicator.layout(), Vec::new());
+    fn count_traffic(&mut self, heat: &Heat, choices: &[(usize, Algorithm)]) -> Result<()> {
+        let layout = self.communicator.layout();
         for &(entry, algorithm) in choices {
             let call = heat.entries[entry].apply(&heat.case.call(layout.ranks()));
-            sent.extend(algorithm.demand(&call, layout, self.communicator.rank())?.sent_bytes);
+            self.traffic.add(algorithm.demand(&call, layout, self.communicator.rank())?);
         }
-        self.communicator.job().gather(sent)
+        Ok(())
     }
 
     /// Rank 0 tells the others what comes next.
@@ -115,11 +117,15 @@ impl Desk<'_> {
                 .announce(|rank| Cue::Heat { heat: heat.clone(), news: news.take_if(|_| rank == DEPUTY) })?;
             let finishes = stage.run(heat)?;
             self.report(&stage.communicator, session.mem, heat, &finishes)?;
-            if let Some(traffic) = &mut self.keepers.traffic {
+            if self.keepers.traffic.is_some() {
                 let choices = Vec::from_iter(finishes.iter().filter_map(|it| Some(it.choice?.0)).enumerate());
-                stage.announce(|_| Cue::Traffic(choices.clone()))?;
-                traffic.add(stage.traffic(heat, &choices)?);
+                stage.announce(|_| Cue::CountTraffic(choices.clone()))?;
+                stage.count_traffic(heat, &choices)?;
             }
+        }
+        if let Some(file) = &self.keepers.traffic {
+            stage.announce(|_| Cue::SendTraffic)?;
+            std::mem::take(&mut stage.traffic).write(stage.communicator.job(), file)?;
         }
         stage.announce(|_| Cue::End)?;
         stage.communicator.finish()
@@ -177,7 +183,10 @@ pub fn follow(job: &mut Job, station: &Station, task: &Task, backup: &mut Docume
                 news.into_iter().for_each(|news| backup.absorb(&news));
                 stage.run(last.insert(heat))?;
             }
-            Cue::Traffic(choices) => _ = stage.traffic(last.as_ref().expect("a heat has run"), &choices)?,
+            Cue::CountTraffic(choices) => {
+                stage.count_traffic(last.as_ref().expect("a heat has run"), &choices)?
+            }
+            Cue::SendTraffic => std::mem::take(&mut stage.traffic).send(stage.communicator.job())?,
             Cue::End => return stage.communicator.finish(),
         }
     }

@@ -60,12 +60,21 @@ impl Destination {
 
     /// Replaces the file in one step, so that it is whole at every moment.
     pub fn write(&self, text: &str) -> Result<()> {
+        self.write_with(|out| out.write_all(text.as_bytes()))
+    }
+
+    /// As [`write`](Self::write), for text that is too long to hold in memory.
+    pub fn write_with(&self, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        let fill = |file: &fs::File| {
+            let mut out = io::BufWriter::new(file);
+            fill(&mut out).and_then(|()| out.flush())
+        };
         let write = || {
             if !self.is_file {
-                return fs::File::options().append(true).open(&self.path)?.write_all(text.as_bytes());
+                return fill(&fs::File::options().append(true).open(&self.path)?);
             }
-            let mut draft = self.draft()?;
-            draft.write_all(text.as_bytes())?;
+            let draft = self.draft()?;
+            fill(draft.as_file())?;
             draft.persist(&self.path).map(drop).map_err(io::Error::from)
         };
         write().map_err(|cause| system_error(format_args!("write to {}", self.path.display()), cause))
