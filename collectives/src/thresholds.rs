@@ -34,6 +34,9 @@ pub const PACK_BELOW: usize = 8 << 10;
 /// The most of an adapter's memory that a call uses. It has about 128 KiB for all processes.
 pub const NIC_MOST: usize = 32 << 10;
 
+/// An algorithm whose rings take more than this on a rank is not chosen where another needs less memory.
+pub const MAX_RING_BYTES: usize = 256 << 20;
+
 /// Requests in flight on one queue pair.
 pub const SEND_DEPTH: usize = 64;
 /// Writes that ring one doorbell.

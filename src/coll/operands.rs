@@ -5,8 +5,8 @@ use railgauge_transfer::{Memory, Result};
 
 use crate::payload::Bytes;
 
-/// Slices start at a page, as those of the MPI benchmarks do.
-const PAGE: usize = 4096;
+/// Slices start at a page, as those of the MPI benchmarks do. This is the largest, which AArch64 may have.
+const PAGE: usize = 64 << 10;
 
 pub enum Operands {
     Own([Buffer; 2]),

@@ -88,13 +88,15 @@ impl Venue<'_> {
         let demand = algorithm.demand(&call, layout, 0)?;
         let leaders = (0..ranks).filter(|&rank| is_forwarded && layout.leads(rank));
         let on_nic = leaders.map(|rank| Allocation {
-            rank,
+            // All leaders use the rail of rank 0, so those of its host share its adapter.
+            rank: if site.facts[rank].machine == site.facts[0].machine { 0 } else { rank },
             mem: Mem::Nic,
             bytes: demand.nic_bytes.next_power_of_two() as u128,
             count: 2,
         });
+        let rings = on_each(demand.ring_bytes).map(|allocation| Allocation { mem: Mem::Host, ..allocation });
         site.check_room(
-            on_each(operands + 2 * demand.scratch_bytes).chain(on_nic),
+            on_each(operands + 2 * demand.scratch_bytes).chain(rings).chain(on_nic),
             layout.paths() != Paths::SharedMemory,
         )
     }

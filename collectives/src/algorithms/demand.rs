@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use railgauge_transfer::Result;
 
-use crate::schedule::{Detail, Program, Space};
+use crate::executor::{RING_LEN, rings_per_link};
+use crate::schedule::{Detail, Program, Round, Space, Transfer};
 use crate::{Algorithm, Call, Layout, invalid};
 
 /// One rank's part of a call, from [`Algorithm::demand`].
@@ -17,6 +18,8 @@ pub struct Demand {
     pub scratch_bytes: usize,
     /// The memory that it needs on its adapter.
     pub nic_bytes: usize,
+    /// The host memory of the rings that its connections need: 80 KiB for each between nodes, and half that within one.
+    pub ring_bytes: usize,
 }
 
 impl Algorithm {
@@ -33,11 +36,55 @@ impl Algorithm {
         for send in rounds.iter().flat_map(|round| &round.sends) {
             *sent_bytes.entry(send.peer).or_default() += send.message.len();
         }
-        let extent = Program::lower(&rounds, layout, rank).extent;
+        let Program { extent, links, .. } = Program::lower(&rounds, layout, rank);
         Ok(Demand {
             sent_bytes,
             scratch_bytes: extent[Space::Scratch as usize],
             nic_bytes: extent[Space::Nic as usize],
+            ring_bytes: links.iter().map(|link| ring_bytes(layout, rank, link.peer)).sum(),
         })
     }
+
+    /// About what the root needs for rings and for scratch memory, from a sample of its messages.
+    pub(crate) fn footprint(self, call: &Call, layout: &Layout) -> Footprint {
+        let rank = call.root;
+        let rounds = self.rounds(call, layout, rank, Detail::Sampled);
+        // A sample stands for as many connections as messages, unless another sample is on the same connection.
+        let rings = |transfers: fn(&Round) -> &[Transfer]| {
+            let mut counts = BTreeMap::new();
+            for round in &rounds {
+                for Transfer { peer, message, weight } in transfers(round).iter().filter(|it| it.peer != rank)
+                {
+                    counts
+                        .entry((*peer, message.port))
+                        .and_modify(|it| *it = 1.0)
+                        .or_insert(round.weight * weight);
+                }
+            }
+            counts
+                .iter()
+                .map(|(&(peer, _), count)| *count as usize * ring_bytes(layout, rank, peer))
+                .sum::<usize>()
+        };
+        Footprint {
+            ring_bytes: rings(|round| &round.sends).max(rings(|round| &round.receives)),
+            scratch_bytes: Program::lower(&rounds, layout, rank).extent[Space::Scratch as usize],
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Footprint {
+    pub ring_bytes: usize,
+    pub scratch_bytes: usize,
+}
+
+impl Footprint {
+    pub fn total(self) -> usize {
+        self.ring_bytes + self.scratch_bytes
+    }
+}
+
+fn ring_bytes(layout: &Layout, rank: usize, peer: usize) -> usize {
+    rings_per_link(layout.are_near(rank, peer)) * RING_LEN
 }

@@ -13,7 +13,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use railgauge_transfer::Result;
 
 pub use self::machine::Machine;
+use crate::executor::{RING_LEN, rings_per_link};
 use crate::schedule::{Detail, Protocol, Round, Space, Transfer};
+use crate::thresholds::MAX_RING_BYTES;
 use crate::{Algorithm, Call, Layout};
 
 /// The ranks of a node that are priced.
@@ -41,7 +43,8 @@ impl Machine {
         Ok(self.price_on(ends.into_iter().chain(widest).collect(), layout, call, algorithm, Detail::Sampled))
     }
 
-    /// The algorithm that `call` names, or else the one with the lowest price.
+    /// The algorithm that `call` names, or else the one with the lowest price. One that connects to so many peers
+    /// that a rank's [rings](crate::Demand::ring_bytes) take over 256 MiB gives way to any that needs less memory.
     ///
     /// # Errors
     /// The call does not suit the layout.
@@ -59,9 +62,10 @@ impl Machine {
         if let Some(algorithm) = call.algorithm {
             return algorithm.fits(call, layout).map(|()| algorithm);
         }
-        let algorithms = call.collective.algorithms();
+        call.check(layout.ranks())?;
+        let algorithms = affordable(layout, call);
         let mut best = (algorithms[0], f64::INFINITY);
-        for &algorithm in algorithms {
+        for algorithm in algorithms {
             // Among equals the first wins, which is the simplest.
             let price =
                 self.price(layout, call, algorithm)? + self.staging(layout, call, algorithm, are_slices);
@@ -108,6 +112,20 @@ impl Machine {
         }
         slowest.values().sum::<f64>() + handshakes
     }
+}
+
+/// The algorithms that the rings of their connections do not rule out.
+fn affordable(layout: &Layout, call: &Call) -> Vec<Algorithm> {
+    let mut algorithms = call.collective.algorithms().to_vec();
+    let most_links = layout.ranks() * layout.adapters();
+    if most_links * rings_per_link(false) * RING_LEN > MAX_RING_BYTES {
+        let footprints = BTreeMap::from_iter(algorithms.iter().map(|&it| (it, it.footprint(call, layout))));
+        let modest = footprints.values().filter(|it| it.ring_bytes <= MAX_RING_BYTES);
+        let least = modest.map(|it| it.total()).min().unwrap_or(usize::MAX);
+        algorithms
+            .retain(|it| footprints[it].ring_bytes <= MAX_RING_BYTES || footprints[it].total() <= least);
+    }
+    algorithms
 }
 
 /// Some of a node's ranks, each with the number that it stands for. The first, the middle, the last and a root

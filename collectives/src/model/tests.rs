@@ -96,3 +96,24 @@ fn where_a_push_is_dear_large_blocks_are_pulled() {
     let choices = [8, 64 << 10].map(|bytes| machine.choose(&layout, &Call::allgather(bytes)).unwrap());
     assert_eq!(choices, [Algorithm::Direct, Algorithm::DirectRead]);
 }
+
+#[test]
+fn the_rings_of_thousands_of_connections_count_in_the_choice() {
+    let (machine, layout) = (Machine::default(), Layout::regular(1024, 8).unwrap().with_adapters(8));
+    let rings = |call: &Call, algorithm: Algorithm| algorithm.demand(call, &layout, 0).unwrap().ring_bytes;
+    let (small, large) = (Call::alltoall(2048), Call::alltoall(1 << 20));
+    assert_eq!(rings(&small, Algorithm::Direct), (8184 * 80 + 7 * 40) << 10);
+    let price = |algorithm| machine.price(&layout, &small, algorithm).unwrap();
+    assert!(price(Algorithm::Direct) < price(Algorithm::Bruck));
+    assert_eq!(machine.choose(&layout, &small).unwrap(), Algorithm::Bruck);
+    // The scratch memory of the others would take far more than the rings.
+    assert!(rings(&large, machine.choose(&layout, &large).unwrap()) > MAX_RING_BYTES);
+
+    for call in [small, large, Call::allgather(1 << 16), Call::broadcast(1 << 20, 0), Call::barrier()] {
+        for &algorithm in call.collective.algorithms() {
+            let estimate = algorithm.footprint(&call, &layout).ring_bytes;
+            let is_over = [estimate, rings(&call, algorithm)].map(|bytes| bytes > MAX_RING_BYTES);
+            assert_eq!(is_over[0], is_over[1], "{call} by {algorithm}: {estimate}");
+        }
+    }
+}
