@@ -22,6 +22,10 @@ step() {
 
 step doctor
 step scan --matrix "$name-pairs.csv"
+# The suite runs on every rail, unless the caller has named some.
+if [[ " $*" != *" --device"* ]] && compgen -G '/sys/class/infiniband/*' >/dev/null; then
+  set -- --device all "$@"
+fi
 step run "${SUITE:-$(dirname "$script")/../configs/acceptance.toml}" "$@"
 railgauge report "$name"-*.json --out "$name.html" >/dev/null 2>&1
 exit "$status"

@@ -7,13 +7,26 @@
 #[path = "../common/mod.rs"]
 #[expect(dead_code, reason = "it serves other benchmarks too")]
 mod common;
+#[path = "../../src/scan/live/coordinator.rs"]
+#[expect(dead_code, reason = "only pairs are simulated")]
+mod coordinator;
+#[path = "../../src/scan/live/protocol.rs"]
+mod protocol;
 mod ranks;
+#[path = "../../src/results/latency.rs"]
+mod results;
+#[path = "../../src/scan/live/rounds.rs"]
+#[allow(dead_code, unused_imports, reason = "only pairs are simulated, and its tests are the product's")]
+mod rounds;
+mod scan;
 mod set_up;
 
-/// Each measurement's name, and the function that prints its table for so many ranks.
-const MEASUREMENTS: &[(&str, fn(usize))] = &[("set-up", set_up::print)];
+/// Prints a measurement's table for so many ranks.
+type Print = fn(usize);
+
+const MEASUREMENTS: &[(&str, Print)] = &[("set-up", set_up::print), ("scan", scan::print)];
 /// All that the measurements ask simulated ranks to do.
-const ROLES: &[ranks::Role] = &[set_up::EXCHANGE, set_up::CONNECT];
+const ROLES: &[ranks::Role] = &[set_up::EXCHANGE, set_up::CONNECT, scan::RANK_PER_NODE, scan::RANK_PER_RAIL];
 
 fn main() {
     if ranks::play_if_asked(ROLES) {

@@ -35,7 +35,8 @@ pub fn simulate(role: &Role, ranks: usize) -> Vec<f64> {
     let others = Vec::from_iter(counts.map(|count| start(format!("{count} {}", address.trim()))));
     let mut figures = String::new();
     printed.read_to_string(&mut figures).unwrap();
-    let failures = others.into_iter().chain([first]).filter_map(|mut it| (!it.wait().unwrap().success()).then_some(()));
+    let failures =
+        others.into_iter().chain([first]).filter_map(|mut it| (!it.wait().unwrap().success()).then_some(()));
     assert_eq!(failures.count(), 0, "some ranks of `{}` failed", role.name);
     figures.split_whitespace().map(|figure| figure.parse().unwrap()).collect()
 }

@@ -42,7 +42,10 @@ pub fn print(ranks: usize) {
     ] {
         println!("| {what} | {:.1} | | |", bytes / MIB);
     }
-    println!("| Both, on the rank that needs most | {total:.1} | {TARGET_MIB} | {} |", verdict(total < TARGET_MIB));
+    println!(
+        "| Both, on the rank that needs most | {total:.1} | {TARGET_MIB} | {} |",
+        verdict(total < TARGET_MIB)
+    );
 }
 
 /// Returns the bytes of rank 0's process, of its heap and of the largest other heap, each at its peak.
@@ -94,7 +97,8 @@ impl Serialize for Offer {
 
 impl<'de> Deserialize<'de> for Offer {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let bytes: &[u8; OFFER_LEN] = <&[u8]>::deserialize(deserializer)?.try_into().map_err(D::Error::custom)?;
+        let bytes: &[u8; OFFER_LEN] =
+            <&[u8]>::deserialize(deserializer)?.try_into().map_err(D::Error::custom)?;
         Ok(Self { to: u16::from_le_bytes([bytes[0], bytes[1]]) })
     }
 }

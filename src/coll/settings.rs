@@ -197,7 +197,7 @@ impl Benchmark {
 
     /// Refuses flags that no row would heed.
     pub fn check_flags(&self) -> Result<(), String> {
-        let Settings { datatype, reduce, root, ports, leaders, .. } = &self.settings;
+        let Settings { datatype, reduce, root, ports, leaders, thresholds, .. } = &self.settings;
         let has = |wanted: fn(&Entry) -> bool| self.heats().any(|heat| heat.entries.iter().any(wanted));
         let refusal = if (datatype.is_some() || reduce.is_some())
             && !self.collectives().iter().any(|&it| is_reduction(it))
@@ -209,6 +209,8 @@ impl Benchmark {
             "--ports is for --algo multiport-bruck and multiport-exchange"
         } else if leaders.is_some() && !has(|entry| entry.leaders.is_some()) {
             "--leaders is for --algo multi-leader"
+        } else if thresholds.min_gbit.is_some() && self.collectives() == [Collective::Barrier] {
+            "a barrier has no bandwidth for --min-gbit to judge"
         } else {
             return Ok(());
         };

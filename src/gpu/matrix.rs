@@ -27,6 +27,9 @@ pub(super) fn study(lab: &mut Lab) -> Result<()> {
     let adapters = devices
         .map(|device| Ok(adapter::open_port(flags, device)?.with_relaxed_ordering()))
         .collect::<Result<Vec<_>>>()?;
+    if let Some(note) = adapter::left_out(flags, &lab.facts.host) {
+        lab.output.add_finding(note);
+    }
     let ends: Vec<_> = lab.gpus.iter().copied().map(Some).chain([None]).collect();
     let (sizes, mut skipped, mut rows) = (lab.sizes(&[4 << 20]), Skipped::default(), 0);
     let progress = lab.output.start_progress(2 * sizes.len() * ends.len() * adapters.len());

@@ -40,7 +40,7 @@ pub enum Study {
 
 #[derive(Args)]
 #[command(mut_arg("gpu", |gpu| gpu.help("GPUs, by their number among the visible ones [default: all]")))]
-#[command(mut_arg("device", |device| device.help("For matrix, the devices [default: the fabric's active ports]")))]
+#[command(mut_arg("device", |device| device.help("For matrix, the devices [default: the compute rails]")))]
 #[command(mut_arg("transport", |transport| transport.hide(true)))]
 pub struct Flags {
     #[arg(value_enum, ignore_case = true)]
@@ -104,7 +104,7 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     let watch = Watch::default();
     signals::raise_on_interrupt(&watch)?;
     let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
-    let mut reporter = Reporter::new(&flags.output, &watch)?;
+    let mut reporter = Reporter::new(&flags.output, &watch)?.with_service(&flags.adapter);
     let outcome = Opened::new(flags, &host, watch).and_then(|opened| {
         reporter.describe(vec![opened.record.clone()])?;
         opened.study(flags, &mut Output::new(Some(&mut reporter), None))
@@ -122,7 +122,7 @@ fn finish(mut reporter: Reporter, failures: Vec<Error>) -> Result<ExitCode> {
         None => ExitCode::SUCCESS,
         Some(error) => status_of(error),
     };
-    failures.iter().for_each(|error| reporter.add_finding(error.into()));
+    failures.iter().for_each(|error| reporter.add_failure(error.into()));
     reporter.finish().map(|()| status)
 }
 

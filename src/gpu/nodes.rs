@@ -32,7 +32,8 @@ pub(super) fn run(flags: &Flags) -> Result<ExitCode> {
             Err(error) => status_of(&job.fail(error)),
         });
     }
-    let mut reporter = Reporter::new(&flags.output, job.watch()).map_err(|error| job.fail(error))?;
+    let reporter = Reporter::new(&flags.output, job.watch()).map_err(|error| job.fail(error))?;
+    let mut reporter = reporter.with_service(&flags.adapter);
     match measure(&mut job, flags, Some(&mut reporter)) {
         Ok(failures) => {
             let status = finish(reporter, failures).map_err(|error| job.fail(error))?;

@@ -131,7 +131,7 @@ fn conclude(mut reporter: Reporter, failure: Option<&Error>) -> Result<ExitCode>
         Some(error) => status_of(error),
         None => ExitCode::SUCCESS,
     };
-    failure.into_iter().for_each(|error| reporter.add_finding(error.into()));
+    failure.into_iter().for_each(|error| reporter.add_failure(error.into()));
     reporter.finish().map(|()| status)
 }
 

@@ -50,7 +50,8 @@ fn lead(job: &mut Job, workload: &Workload) -> Result<(ExitCode, bool)> {
         return Err(two_ranks(job.size()));
     }
     let _at_work = keep_alive(job.watch());
-    let mut reporter = Reporter::new(&workload.common().output, job.watch())?;
+    let Common { output, adapter, .. } = workload.common();
+    let mut reporter = Reporter::new(output, job.watch())?.with_service(adapter);
     let plan = Plan::new(workload)?;
     let mut measure = || {
         measure(job, &plan, &mut reporter)?;
@@ -72,7 +73,8 @@ fn measure(job: &mut Job, plan: &Plan, reporter: &mut Reporter) -> Result<()> {
     // Rank 1 runs no kernel, so its GPU does not matter.
     records[1].gpu = None;
     reporter.describe(records)?;
-    site.findings.iter().cloned().for_each(|finding| reporter.add_finding(finding));
+    let findings = site.findings.iter().cloned().chain(site.unmeasured_passes("gpuio"));
+    findings.for_each(|finding| reporter.add_finding(finding));
 
     let mut options = RemoteOptions::default();
     (options.overwrite, options.staged) = (true, common.store.staged || verbs.is_none());

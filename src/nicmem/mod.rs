@@ -55,6 +55,7 @@ pub fn direct(
     site.findings
         .iter()
         .cloned()
+        .chain(site.unmeasured_passes("nicmem"))
         .chain(site.judge(&placement, Pinning::Cores))
         .for_each(|finding| reporter.add_finding(finding));
     let (mut comparisons, mut skipped) = (Vec::new(), Skipped::default());

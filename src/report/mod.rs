@@ -141,6 +141,7 @@ impl Reporter {
         summary: Option<Summary>,
         findings: Vec<Finding>,
     ) -> Result<()> {
+        let rows = Vec::from_iter(rows.into_iter().map(|row| self.completed(row)));
         let summary = summary.map(|summary| summary.with_service(self.service));
         let shown = self.show(|document| {
             document.results.extend(rows);

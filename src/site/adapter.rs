@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::host::parse_cpu_list;
 use super::pcie_link::Uplink;
-use super::rails::{CollectiveRails, NodePorts};
+use super::rails::{CollectiveRails, NodePorts, left_out_note};
 use super::sysfs::adapter_folder;
 use super::wire::Wire;
 use crate::cli::AdapterFlags;
 use crate::cli::values::Device;
 use crate::plan::Abilities;
-use crate::results::AdapterRecord;
+use crate::results::{AdapterRecord, Finding};
 
 /// What a rank tells rank 0 about its adapter.
 #[derive(Serialize, Deserialize)]
@@ -51,6 +51,14 @@ pub fn named_or_rails(flags: &AdapterFlags) -> Vec<Device> {
         return named;
     }
     NodePorts::of_verbs(&flags.sysfs).rails().into_iter().map(|port| port.as_device()).collect()
+}
+
+/// Says which of this node's ports [`named_or_rails`] has left out unasked.
+pub fn left_out(flags: &AdapterFlags, host: &str) -> Option<Finding> {
+    let rails =
+        Some(named_or_rails(flags)).filter(|it| !it.is_empty() && flags.devices().names.is_empty())?;
+    let others = NodePorts::of_verbs(&flags.sysfs).describe_left_out(|_| false)?;
+    Some(left_out_note(host, &Vec::from_iter(&rails), &others))
 }
 
 /// A rank's adapters.

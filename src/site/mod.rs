@@ -148,6 +148,14 @@ impl Site {
         Some((&self.facts[rank].machine, &record.device, record.port))
     }
 
+    /// For a `command` that has only one pass, a warning if the user asked for more rails than that covers.
+    pub fn unmeasured_passes(&self, command: &str) -> Option<Finding> {
+        let device = self.device_of(0).filter(|_| self.passes > 1)?.short_name();
+        let message =
+            format!("{command} measures only {device} of rank 0, and not every rail that was named");
+        Some(Finding::new(Severity::Warning, message).remedy("run it once for each `--device`"))
+    }
+
     /// The rank's own port. None on shared memory.
     pub fn device_of(&self, rank: usize) -> Option<Device> {
         self.port_of(rank).map(|(_, name, port)| Device { name: name.into(), port: Some(port) })

@@ -88,3 +88,31 @@ fn each_gpu_takes_its_own_rail_and_its_peer_the_same() {
     assert_eq!(column(ranks, "device"), "mlx5_0 mlx5_4 mlx5_5 mlx5_0 mlx5_4 mlx5_5");
     assert!(ranks.iter().all(|rank| rank["gpu"]["distance"] == "switch"), "{ranks:?}");
 }
+
+#[test]
+fn the_gpu_matrix_covers_the_rails_of_every_node_and_says_what_it_left_out() {
+    let job = "srun -N2 railgauge gpu matrix --gpu 0 --sizes 64K --iters 1 --format json";
+    let ended = run(&format!("refgpu $REFMLX5/cluster --gbit 1 --nodes 2 --server dgx-h100 {job}"));
+    let rows = ended.expect(0, "Left out: mlx5_1, mlx5_7").rows();
+    assert_eq!(rows.len(), 2 * 2 * 2 * 8);
+    assert!(rows.iter().all(|row| row["device"] != "mlx5_1:1" && row["sl"] == 0), "{rows:?}");
+}
+
+#[test]
+fn a_command_of_one_adapter_does_not_pass_for_having_measured_all() {
+    let job = "srun -N2 railgauge nicmem atomics --iters 2 --device all";
+    on_cluster("--nodes 2", job).expect(0, "nicmem measures only mlx5_0");
+}
+
+#[test]
+fn the_acceptance_job_measures_every_rail() {
+    let folder = tempfile::tempdir().unwrap();
+    let suite = "[[benchmark]]\ntest = 'bw'\nsizes = '64K'\niters = 20\nmin-share = 30\n";
+    std::fs::write(folder.path().join("suite.toml"), suite).unwrap();
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/slurm/accept.sbatch");
+    let cluster = "$REFMLX5/cluster --gbit 1 --nodes 2 --fault 'slow,*:mlx5_1,0.1'";
+    let job = format!("SUITE=suite.toml {cluster} sbatch --wait {script}; cat *-run.json");
+    let ended = run(&format!("cd {} && {job}", folder.path().display()));
+    let errors = messages(&ended, "error");
+    assert!(!errors.is_empty() && errors.iter().all(|error| error.contains("mlx5_1")), "{errors:?}");
+}

@@ -30,6 +30,7 @@ fn wrong_flags_are_refused_by_name() {
         ("allgather --algo rung", "`rung` is no algorithm"),
         ("allreduce --sizes 6", "a whole number of f32 elements"),
         ("allgather --reduce max", "are for allreduce and reduce-scatter"),
+        ("barrier --min-gbit 1", "a barrier has no bandwidth"),
         ("allgather --ports 2", "--ports is for --algo multiport-bruck"),
         ("allgather --algo all --ports 65", "the most ports is 64"),
         ("broadcast --root 2", "from rank 2: the last is 1"),

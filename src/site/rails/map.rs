@@ -100,12 +100,10 @@ impl<'a> RailMap<'a> {
         let mut seen = HashSet::new();
         let of_rank = |rank: usize| {
             let used = Vec::from_iter(self.ports[rank].iter().flatten().map(|port| &port.device));
-            let others =
-                self.inventories[rank].node.describe_left_out(|it| used.contains(&&it.as_device()))?;
-            let rails = listed(used.iter().map(|device| device.short_name()), usize::MAX);
-            let what = format!("are {rails}. Left out: {others}");
-            let message = format!("the compute rails of {} {what}", self.facts[rank].host);
-            (!used.is_empty() && seen.insert(others)).then(|| Finding::new(Severity::Info, message))
+            let (node, host) = (&self.inventories[rank].node, &self.facts[rank].host);
+            let others = node.describe_left_out(|it| used.contains(&&it.as_device()))?;
+            let note = left_out_note(host, &used, &others);
+            (!used.is_empty() && seen.insert(others)).then_some(note)
         };
         self.unaided_ranks().filter_map(of_rank).take(MAX_NOTES).collect()
     }
@@ -188,6 +186,12 @@ impl<'a> RailMap<'a> {
         let hosts = ranks.iter().map(|&rank| &self.facts[rank].host).filter(|host| seen.insert(*host));
         listed(Vec::from_iter(hosts).into_iter(), MAX_HOSTS_NAMED)
     }
+}
+
+/// `others` describes the ports that are not among the `rails`.
+pub fn left_out_note(host: &str, rails: &[&Device], others: &str) -> Finding {
+    let rails = listed(rails.iter().map(|device| device.short_name()), usize::MAX);
+    Finding::new(Severity::Info, format!("the compute rails of {host} are {rails}. Left out: {others}"))
 }
 
 /// The rails of the most common kind of node, followed by those that only other nodes have.

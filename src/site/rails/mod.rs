@@ -11,6 +11,6 @@ mod roles;
 mod tests;
 
 pub use self::choice::{Choices, CollectiveRails};
-pub use self::map::{Inventory, RailMap};
+pub use self::map::{Inventory, RailMap, left_out_note};
 pub use self::ports::{Kind, NodePorts, PortInfo, gpu_folders};
 pub use self::roles::Role;
