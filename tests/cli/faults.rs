@@ -133,7 +133,7 @@ fn sysfs(files: &[(&str, &str)]) -> tempfile::TempDir {
 }
 
 #[test]
-fn each_rank_takes_its_nearest_adapter_and_a_far_one_is_named() {
+fn a_pair_takes_its_nearest_rail_and_a_far_rank_is_named() {
     let root = sysfs(&[
         ("class/infiniband/mlx5_0/device/local_cpulist", "1"),
         ("class/infiniband/mlx5_1/device/local_cpulist", "0,8-11"),
@@ -141,11 +141,11 @@ fn each_rank_takes_its_nearest_adapter_and_a_far_one_is_named() {
     let bound = "$REFMLX5/run mpirun.mpich -np 2 -bind-to user:0,1";
     let job = format!("railgauge bw --sizes 8 --iters 10 --format json --sysfs {}", root.path().display());
 
-    let near = run(&format!("{bound} {job}")).document();
-    assert_eq!(
-        (column(near["environment"]["ranks"].as_array().unwrap(), "device").as_str(), &near["findings"]),
-        ("mlx5_1 mlx5_0", &json!([]))
-    );
+    for (cpu, devices) in [(0, "mlx5_1 mlx5_1"), (1, "mlx5_0 mlx5_0")] {
+        let near = run(&format!("$REFMLX5/run taskset -c {cpu} {job}")).document();
+        assert_eq!(column(near["environment"]["ranks"].as_array().unwrap(), "device"), devices);
+        assert_eq!(near["findings"], json!([]));
+    }
 
     let far = run(&format!("{bound} {job} --device mlx5_1"));
     far.expect(0, "far from their adapter").expect(0, "try: bind the rank to CPUs near mlx5_1 (0,8-11)");

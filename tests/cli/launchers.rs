@@ -13,8 +13,9 @@ const AS_USER: &str = "setpriv --reuid nobody --regid nogroup --clear-groups";
 fn run_in_public_folder(line: &str) -> Ended {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().display();
-    let prepare =
-        format!("mkdir {path}/bin && cp -r {BINARY} slurm {path}/bin && chmod -R a+rwX {path} && cd {path}");
+    let prepare = format!(
+        "mkdir {path}/bin && cp -r {BINARY} slurm configs {path}/bin && chmod -R a+rwX {path} && cd {path}"
+    );
     run(&format!("{prepare} && export HOME=$PWD PATH=$PWD/bin:$PATH && {line}"))
 }
 

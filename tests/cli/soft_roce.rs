@@ -148,7 +148,7 @@ fn doctor_reads_the_kernels_own_files() {
     ended
         .expect(0, "far:1 has an MTU of 1024")
         .expect(0, "`ip link set v1 mtu 4200`")
-        .expect(0, "rxe0:1 is Soft-RoCE");
+        .expect(0, "near:1 is Soft-RoCE");
     assert_eq!(column(&ended.rows()[1..], "state"), "active active active");
     run("ip link set v1 down; railgauge doctor --device far").expect(3, "far:1 is down");
     run("railgauge bw --sizes 64K --depth 4 --iters 8 --min-share 50")

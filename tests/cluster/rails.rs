@@ -111,7 +111,7 @@ fn the_acceptance_job_measures_every_rail() {
     std::fs::write(folder.path().join("suite.toml"), suite).unwrap();
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/slurm/accept.sbatch");
     let cluster = "$REFMLX5/cluster --gbit 1 --nodes 2 --fault 'slow,*:mlx5_1,0.1'";
-    let job = format!("SUITE=suite.toml {cluster} sbatch --wait {script}; cat *-run.json");
+    let job = format!("SUITE=suite.toml {cluster} sbatch --wait {script} >&2; cat *-run.json");
     let ended = run(&format!("cd {} && {job}", folder.path().display()));
     let errors = messages(&ended, "error");
     assert!(!errors.is_empty() && errors.iter().all(|error| error.contains("mlx5_1")), "{errors:?}");

@@ -68,14 +68,15 @@ fn incasts_slowest_flow_is_no_faster_than_its_mean() {
 fn signalled(signal: &str, flags: &str, then: &str) -> Ended {
     let folder = tempfile::tempdir().unwrap();
     let scan = format!("railgauge scan --iters 300 --device mlx5_0 --matrix $D/m.csv {flags}");
-    let rank = format!("[ $SLURM_PROCID != 0 ] || echo $$ >$D/pid; exec {scan}");
+    // srun drops the output that is still under way when it has seen a task killed.
+    let rank = format!("[ $SLURM_PROCID != 0 ] || echo $$ >$D/pid; exec {scan} >>$D/out");
     let script = format!(
         "srun -N4 --kill-on-bad-exit=0 sh -c \"$RANK\" & \
          until [ -s $D/m.csv ]; do kill -0 $! || exit 9; sleep 0.02; done; sleep 0.1; \
          kill -{signal} $(cat $D/pid); wait $!"
     );
     let variables = format!("export D={} RANK='{rank}'", folder.path().display());
-    run(&format!("{variables}; $REFMLX5/cluster --gbit 1 bash -c '{script}' >$D/out; {then}"))
+    run(&format!("{variables}; $REFMLX5/cluster --gbit 1 bash -c '{script}'; {then}"))
 }
 
 #[test]

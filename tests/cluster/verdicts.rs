@@ -18,7 +18,8 @@ fn a_threshold_hears_from_the_second_half_of_the_nodes() {
 #[test]
 fn a_silent_port_is_named_within_the_timeout() {
     let job = "srun -N2 railgauge bw --sizes 64K --timeout 3";
-    on_cluster("--nodes 2 --fault dead,gpu02:mlx5_0", job).expect(1, "retry");
+    on_cluster("--nodes 2 --fault dead,gpu02:mlx5_0", job)
+        .expect(1, "mlx5_0:1 on gpu02, LID 1 to LID 13, MTU 4096): the peer did not answer");
 }
 
 #[test]
@@ -27,7 +28,8 @@ fn the_ack_timeout_and_the_retry_count_reach_the_adapter() {
     let job = "srun -N2 railgauge bw --sizes 64K --timeout 2 --ack-timeout 20";
     on_cluster("--nodes 2 --fault dead,gpu02:mlx5_0", job).expect(1, "waited 2s");
     let job = "srun -N2 railgauge bw --sizes 64K --timeout 2 --ack-timeout 17 --retry-count 0";
-    on_cluster("--nodes 2 --fault dead,gpu02:mlx5_0", job).expect(1, "retry");
+    on_cluster("--nodes 2 --fault dead,gpu02:mlx5_0", job)
+        .expect(1, "mlx5_0:1 on gpu02, LID 1 to LID 13, MTU 4096): the peer did not answer");
 }
 
 #[test]

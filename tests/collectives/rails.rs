@@ -32,7 +32,8 @@ fn a_row_names_the_compute_rails_that_it_used() {
 #[test]
 fn a_nodes_ranks_spread_over_its_rails() {
     let job = "railgauge coll alltoall --algo direct,leader --sizes 8K --iters 1";
-    let rows = verified_rows(&format!("{CLUSTER} --server dgx-h100 --nodes 2 srun -N2 -n8 {job}"));
+    let rows =
+        verified_rows(&format!("{CLUSTER} --server dgx-h100 --nodes 2 srun -N2 --ntasks-per-node=4 {job}"));
     let counts = Vec::from_iter(rows.iter().map(|row| row["devices"].as_array().unwrap().len()));
     assert_eq!(counts, [4, 1]);
 
@@ -45,7 +46,8 @@ fn a_nodes_ranks_spread_over_its_rails() {
 #[test]
 fn a_rank_with_gpu_buffers_uses_the_rail_of_its_gpu() {
     let job = "refgpu railgauge coll allreduce --algo all --mem gpu --gpu 2,5 --sizes 20000 --iters 1";
-    let rows = verified_rows(&format!("{CLUSTER} --server dgx-h100 --nodes 2 srun -N2 -n4 {job}"));
+    let rows =
+        verified_rows(&format!("{CLUSTER} --server dgx-h100 --nodes 2 srun -N2 --ntasks-per-node=2 {job}"));
     let by_all_leaders = rows.iter().find(|row| row["algorithm"] == "all-leaders").unwrap();
     assert_eq!(by_all_leaders["devices"], devices([4, 9]));
 }
@@ -54,6 +56,6 @@ fn a_rank_with_gpu_buffers_uses_the_rail_of_its_gpu() {
 fn leaders_on_different_rails_forward_from_nic_memory() {
     // The root leads its node, and is on the second rail.
     let job = "railgauge coll broadcast --mem nic --root 1 --sizes 1001 --iters 1";
-    let rows = verified_rows(&format!("{CLUSTER} --nodes 3 srun -N3 -n6 {job}"));
+    let rows = verified_rows(&format!("{CLUSTER} --nodes 3 srun -N3 --ntasks-per-node=2 {job}"));
     assert_eq!(rows[0]["devices"].as_array().unwrap().len(), 1);
 }

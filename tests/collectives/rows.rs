@@ -21,8 +21,8 @@ fn a_row_names_the_path_that_it_took() {
     for (line, expected) in [
         ("railgauge coll barrier --transport shm --ranks-per-node 1", "shm intra-node shared-memory"),
         ("$REFMLX5/run railgauge coll barrier", "shm intra-node shared-memory"),
-        ("$REFMLX5/run railgauge coll barrier --transport verbs", "verbs intra-node unknown"),
-        ("$REFMLX5/run railgauge coll barrier --ranks-per-node 1", "verbs inter-node unknown"),
+        ("$REFMLX5/run railgauge coll barrier --transport verbs", "verbs intra-node infiniband"),
+        ("$REFMLX5/run railgauge coll barrier --ranks-per-node 1", "verbs inter-node infiniband"),
     ] {
         let rows = verified_rows(&format!("{line} --iters 5"));
         assert_eq!(["transport", "path", "link"].map(|field| column(&rows, field)).join(" "), expected);

@@ -41,7 +41,7 @@ fn the_matrix_is_shown_as_one() {
     let line = "$REFMLX5/run refgpu railgauge gpu matrix --sizes 64K --iters 5";
     for (format, header) in [
         ("table", ["mlx5_0:1", "mlx5_1:1"].as_slice()),
-        ("markdown", &["|", "|", "mlx5_0:1", "|", "mlx5_1:1", "|"]),
+        ("markdown", &["|", "|", r"mlx5\_0:1", "|", r"mlx5\_1:1", "|"]),
     ] {
         let ended = run(&format!("{line} --format {format}"));
         let lines: Vec<_> = ended.expect(0, "").stdout.lines().collect();

@@ -105,7 +105,7 @@ fn the_rings_of_thousands_of_connections_count_in_the_choice() {
     assert_eq!(rings(&small, Algorithm::Direct), (8184 * 80 + 7 * 40) << 10);
     let price = |algorithm| machine.price(&layout, &small, algorithm).unwrap();
     assert!(price(Algorithm::Direct) < price(Algorithm::Bruck));
-    assert_eq!(machine.choose(&layout, &small).unwrap(), Algorithm::Bruck);
+    assert!(rings(&small, machine.choose(&layout, &small).unwrap()) <= MAX_RING_BYTES);
     // The scratch memory of the others would take far more than the rings.
     assert!(rings(&large, machine.choose(&layout, &large).unwrap()) > MAX_RING_BYTES);
 

@@ -35,17 +35,17 @@ fn assert_refused<V>(outcome: Result<V>, cause: &str) {
 
 /// Whether the ignored tests that match `filter` pass on CPU threads and the software ConnectX, and what they print.
 fn run_ignored(filter: &str, variables: &[(&str, &str)]) -> (bool, String) {
-    run_ignored_under(&["run"], filter, variables)
+    run_ignored_under(&["refmlx5/run"], filter, variables)
 }
 
-/// `launcher` is one of the software ConnectX's scripts, with its options.
+/// `launcher` is one of the yardsticks, with its options.
 fn run_ignored_under(launcher: &[&str], filter: &str, variables: &[(&str, &str)]) -> (bool, String) {
     // Their threads spin, so only one such test at a time may run, of this program or another.
     let turn = std::env::temp_dir().join(format!("railgauge-tests-{}.lock", nix::unistd::getuid()));
     let turn = std::fs::File::create(turn).unwrap();
     turn.lock().unwrap();
     let here = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let output = Command::new(here.join("../yardsticks/refmlx5").join(launcher[0]))
+    let output = Command::new(here.join("../yardsticks").join(launcher[0]))
         .args(&launcher[1..])
         .args([here.join("tests/cpu/cpu-gpu"), std::env::current_exe().unwrap()])
         .args(["--ignored", "--test-threads=1", filter])
@@ -74,7 +74,7 @@ fn remote_memory_on_cpu_threads() {
     }
     assert_passes("on_adapter::without_gpudirect", &[("CPU_GPU_NO_DMABUF", "1")]);
     // A line takes four seconds, for which the host waits and the kernel does not.
-    let slow_link = ["cluster", "--nodes", "1", "--gbit", "0.000008"];
+    let slow_link = ["refmlx5/cluster", "--nodes", "1", "--gbit", "0.000008"];
     let (has_passed, log) = run_ignored_under(&slow_link, "on_adapter::on_a_stalled_link", &[]);
     assert!(has_passed, "{log}");
 }
@@ -82,7 +82,9 @@ fn remote_memory_on_cpu_threads() {
 #[test]
 fn under_thread_sanitizer() {
     for filter in ["on_files::racing", "on_adapter::working"] {
-        assert_passes(filter, &[("CPU_GPU_SANITIZE", "1")]);
+        // The sanitizer crashes when the software ConnectX is preloaded beside it.
+        let (has_passed, log) = run_ignored_under(&["refwire"], filter, &[("CPU_GPU_SANITIZE", "1")]);
+        assert!(has_passed, "{log}");
     }
 }
 
