@@ -13,8 +13,9 @@ use crate::ranks::{Role, simulate};
 use crate::results::Latency;
 use crate::rounds;
 
-pub const RANK_PER_NODE: Role = Role { name: "scan-nodes", play: |job| scan(job, RAILS) };
-pub const RANK_PER_RAIL: Role = Role { name: "scan-rails", play: |job| scan(job, 1) };
+pub const RANK_PER_NODE: Role = Role { name: "scan-nodes", play: |job| scan(job, 1, RAILS) };
+/// A scan gives each rail to the first of the node's ranks that is near it, which on two sockets makes two drivers.
+pub const RANK_PER_RAIL: Role = Role { name: "scan-rails", play: |job| scan(job, RAILS, RAILS / 2) };
 
 const RAILS: usize = 8;
 const TARGET_SECONDS: f64 = 180.0;
@@ -53,7 +54,7 @@ fn real_connection() -> Result<ConnectionInfo> {
 }
 
 /// Rank 0 returns the flows that it measured, the seconds that they took, and the CPU seconds of its own thread.
-fn scan(job: &mut Job, rails_per_rank: usize) -> Result<Vec<f64>> {
+fn scan(job: &mut Job, ranks_per_node: usize, rails_per_driver: usize) -> Result<Vec<f64>> {
     let connection: ConnectionInfo = serde_json::from_str(&std::env::var(CONNECTION).unwrap()).unwrap();
     job.barrier()?;
     if job.rank() > 0 {
@@ -62,8 +63,11 @@ fn scan(job: &mut Job, rails_per_rank: usize) -> Result<Vec<f64>> {
         }
         return job.send_to(0, &()).map(|()| Vec::new());
     }
-    let endpoints = job.size() * rails_per_rank;
-    let driver = |endpoint| Driver { rank: endpoint / rails_per_rank, adapter: endpoint % rails_per_rank };
+    let endpoints = job.size() / ranks_per_node * RAILS;
+    let driver = |endpoint: usize| {
+        let first_endpoint = endpoint - endpoint % rails_per_driver;
+        Driver { rank: first_endpoint * ranks_per_node / RAILS, adapter: endpoint % rails_per_driver }
+    };
     let drivers = Vec::from_iter((0..endpoints).map(driver));
     let rails = Vec::from_iter((0..RAILS).map(|rail| Vec::from_iter((rail..endpoints).step_by(RAILS))));
     let test = PairTest {

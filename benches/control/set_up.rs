@@ -62,7 +62,8 @@ fn exchange(job: &mut Job) -> Result<Vec<f64>> {
     Ok(vec![status_bytes("VmHWM:"), first, others.iter().copied().fold(0.0, f64::max)])
 }
 
-/// Returns what each connection adds to rank 0's private memory. Rings and buffers are shared memory.
+/// Returns what each connection adds to the private memory of the process that holds all ranks but 0. Rings and
+/// buffers are shared memory. Rank 0 is left out because it relays the exchange of so small a job.
 fn connect(job: &mut Job) -> Result<Vec<f64>> {
     const BLOCK: usize = 8 << 10;
     let mut options = Options::default();
@@ -70,10 +71,14 @@ fn connect(job: &mut Job) -> Result<Vec<f64>> {
     let len = BLOCK * job.size();
     let mut communicator = Communicator::new(job, &options)?;
     let (input, mut output) = (communicator.buffer(len)?, communicator.buffer(len)?);
+    communicator.job().barrier()?;
     let before = status_bytes("RssAnon:");
+    communicator.job().barrier()?;
     communicator.run(&Call::alltoall(BLOCK).with_algorithm(Algorithm::Direct), &input, &mut output)?;
-    let per_link = (status_bytes("RssAnon:") - before) / communicator.connections() as f64;
-    communicator.finish().map(|()| vec![per_link])
+    communicator.job().barrier()?;
+    let per_link = (status_bytes("RssAnon:") - before) / communicator.connections().pow(2) as f64;
+    let of_ranks = communicator.job().gather(per_link)?;
+    communicator.finish().map(|()| of_ranks.into_iter().skip(1).take(1).collect())
 }
 
 fn status_bytes(field: &str) -> f64 {

@@ -39,6 +39,10 @@ pub const MAX_RING_BYTES: usize = 256 << 20;
 
 /// Requests in flight on one queue pair.
 pub const SEND_DEPTH: usize = 64;
+/// A call with more connections than this gets small queues, since each then carries little of its traffic.
+pub const MANY_CONNECTIONS: usize = 64;
+/// With this depth, a ConnectX's queue pair fits one page.
+pub const SMALL_SEND_DEPTH: usize = 8;
 /// Writes that ring one doorbell.
 pub const LONGEST_CHAIN: usize = 16;
 /// Compiled calls that a communicator keeps.

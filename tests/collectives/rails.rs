@@ -59,3 +59,9 @@ fn leaders_on_different_rails_forward_from_nic_memory() {
     let rows = verified_rows(&format!("{CLUSTER} --nodes 3 srun -N3 --ntasks-per-node=2 {job}"));
     assert_eq!(rows[0]["devices"].as_array().unwrap().len(), 1);
 }
+
+#[test]
+fn a_call_with_many_connections_is_right_on_its_small_queues() {
+    let job = "railgauge coll alltoall --algo direct --sizes 8,9000 --iters 1 --np 66 --transport verbs";
+    assert_eq!(verified_rows(&format!("$REFMLX5/run {job}")).len(), 2);
+}

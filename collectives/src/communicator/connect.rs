@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::buffer::{Lendable, Operand};
 use crate::executor::{Channel, Mailbox, Plan, RING_LEN, Reach, Ring, Wire, rings_per_link};
 use crate::schedule::{Link, Program, Space, Step};
-use crate::thresholds::SEND_DEPTH;
+use crate::thresholds::{MANY_CONNECTIONS, SEND_DEPTH, SMALL_SEND_DEPTH};
 use crate::{Call, Layout};
 
 /// A rank's connections, and the memory that its calls share.
@@ -42,7 +42,7 @@ struct Offer {
 struct HalfLink {
     inbox: Ring,
     /// The queue pair, the outbox, and where the adapter finds that.
-    far: Option<(Unconnected<Verbs>, Ring, (Window, usize))>,
+    far: Option<(Box<Unconnected<Verbs>>, Ring, (Window, usize))>,
 }
 
 impl Network {
@@ -70,12 +70,9 @@ impl Network {
         for &(link, space) in &program.lent {
             let lendable = own[space as usize].as_ref().expect("an exposed space has a window");
             let window = self.as_lent(lendable, link)?;
-            offers.entry(link.peer).or_default().windows.push((
-                link.port,
-                space,
-                lendable.id,
-                window.remote(),
-            ));
+            let offered = &mut offers.entry(link.peer).or_default().windows;
+            offered.reserve_exact(1);
+            offered.push((link.port, space, lendable.id, window.remote()));
             reach.lent.push(window);
         }
         for (peer, Offer { links, windows }) in job.exchange(offers.into_iter().collect())? {
@@ -207,6 +204,9 @@ impl Network {
         }
         let mut options = QueuePairOptions::default();
         (options.send_depth, options.receive_depth) = (SEND_DEPTH, Wire::RECEIVE_DEPTH);
+        if program.links.len() > MANY_CONNECTIONS {
+            options.send_depth = SMALL_SEND_DEPTH;
+        }
         options.watch = watch.clone();
         let mut halves = BTreeMap::new();
         for (rail, links) in by_rail {
@@ -219,8 +219,12 @@ impl Network {
                 report_progress(watch)?;
                 let pair = adapter.map(|adapter| adapter.queue_pair(&options)).transpose()?;
                 let address = pair.as_ref().map(Unconnected::address);
-                offers.entry(link.peer).or_default().links.push((link.port, address, lent.remote(), inbox));
-                let far = pair.map(|pair| (pair, ring(inbox + 1), (lent.clone(), (inbox + 1) * RING_LEN)));
+                let offered = &mut offers.entry(link.peer).or_default().links;
+                // Most peers have one link, and with thousands of peers a vector's spare room counts.
+                offered.reserve_exact(1);
+                offered.push((link.port, address, lent.remote(), inbox));
+                let far = pair
+                    .map(|pair| (Box::new(pair), ring(inbox + 1), (lent.clone(), (inbox + 1) * RING_LEN)));
                 halves.insert(link, HalfLink { inbox: ring(inbox), far });
             }
         }

@@ -10,7 +10,7 @@ use super::mover::Reduction;
 use super::{Channel, Op, Plan, Pointer, Work};
 use crate::Call;
 use crate::schedule::{Address, Link, Opcode, Place, Space, Span, Step};
-use crate::thresholds::{CACHED_MOST, EAGER_MOST, FUSE_FROM, LONGEST_CHAIN};
+use crate::thresholds::{CACHED_MOST, EAGER_MOST, FUSE_FROM};
 
 /// What stands behind one of this rank's spaces.
 #[derive(Clone, Default)]
@@ -167,7 +167,7 @@ impl Compiler<'_> {
         }
         let source = &reach.sides[space as usize].attached[&self.channels[channel].rail];
         let wire = self.channels[channel].wire.as_mut().expect("only a wire writes");
-        for chain in requests.chunks(LONGEST_CHAIN) {
+        for chain in requests.chunks(wire.max_chain) {
             self.plan.ops.push(Op::Write { channel, shelf: wire.build(source.clone(), chain.to_vec())? });
         }
         Ok(())

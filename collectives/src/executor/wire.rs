@@ -9,7 +9,7 @@ use railgauge_transfer::{Batch, QueuePair, RemoteWindow, Request, Result, Verbs,
 
 use super::ring::{Mailbox, message_range};
 use crate::schedule::Opcode;
-use crate::thresholds::{CREDIT_EVERY, SEND_DEPTH, SLOTS};
+use crate::thresholds::{CREDIT_EVERY, LONGEST_CHAIN, SLOTS};
 
 /// The messages and credits that a peer can send before it has to hear from this rank.
 const MAX_ARRIVALS: usize = SLOTS + SLOTS / CREDIT_EVERY;
@@ -32,6 +32,8 @@ pub(crate) struct Wire {
     peers_inbox: RemoteWindow,
     by_size: BTreeMap<usize, SlotShelves>,
     used_receives: usize,
+    /// The most requests in one batch.
+    pub(super) max_chain: usize,
 }
 
 impl Wire {
@@ -42,9 +44,19 @@ impl Wire {
 
     pub fn new(pair: QueuePair<Verbs>, outbox: (Window, usize), peers_inbox: RemoteWindow) -> Result<Self> {
         let (shelves, unused, by_size) = Default::default();
-        let in_flight = VecDeque::with_capacity(SEND_DEPTH);
-        let mut wire =
-            Self { pair, shelves, unused, in_flight, outbox, peers_inbox, by_size, used_receives: 0 };
+        let in_flight = VecDeque::with_capacity(pair.room());
+        let max_chain = LONGEST_CHAIN.min(pair.room());
+        let mut wire = Self {
+            pair,
+            shelves,
+            unused,
+            in_flight,
+            outbox,
+            peers_inbox,
+            by_size,
+            used_receives: 0,
+            max_chain,
+        };
         wire.build(wire.outbox.0.clone(), [Request::send(0..0)])?;
         wire.post_receives(Self::RECEIVE_DEPTH)?;
         Ok(wire)
