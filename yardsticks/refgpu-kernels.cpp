@@ -12,8 +12,8 @@ static Index blockIdx, threadIdx, blockDim, gridDim;
 static void atomicMin(unsigned long long *at, unsigned long long value) { if (value < *at) *at = value; }
 
 #include "../collectives/kernels/reduce.cu"
-#include "../src/kernels/pattern.cu"
-#include "../src/kernels/payload.cu"
+#include "../src/measure/kernels/pattern.cu"
+#include "../src/measure/kernels/payload.cu"
 
 // Every argument has 64 bits, so one signature calls them all.
 using Kernel = void (*)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);

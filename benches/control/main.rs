@@ -7,15 +7,18 @@
 #[path = "../common/mod.rs"]
 #[expect(dead_code, reason = "it serves other benchmarks too")]
 mod common;
-#[path = "../../src/scan/live/coordinator.rs"]
+#[path = "../../src/commands/scan/coordinator.rs"]
 #[expect(dead_code, reason = "only pairs are simulated")]
 mod coordinator;
-#[path = "../../src/scan/live/protocol.rs"]
+#[path = "../../src/measure/length.rs"]
+#[expect(dead_code, reason = "no request is posted")]
+mod measure;
+#[path = "../../src/model/latency.rs"]
+mod model;
+#[path = "../../src/commands/scan/protocol.rs"]
 mod protocol;
 mod ranks;
-#[path = "../../src/results/latency.rs"]
-mod results;
-#[path = "../../src/scan/live/rounds.rs"]
+#[path = "../../src/commands/scan/rounds.rs"]
 #[allow(dead_code, unused_imports, reason = "only pairs are simulated, and its tests are the product's")]
 mod rounds;
 mod scan;

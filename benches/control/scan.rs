@@ -8,9 +8,10 @@ use railgauge_transfer::{Job, Memory, QueuePairOptions, Result, Transport, Verbs
 
 use crate::common::{output, repository, verdict};
 use crate::coordinator::{Coordinator, Driver, PairTest};
-use crate::protocol::{Action, Answer, Answers, ConnectionInfo, Length, Order, Setup, Work};
+use crate::measure::Length;
+use crate::model::Latency;
+use crate::protocol::{Action, Answer, Answers, ConnectionInfo, Control, Setup, Work};
 use crate::ranks::{Role, simulate};
-use crate::results::Latency;
 use crate::rounds;
 
 pub const RANK_PER_NODE: Role = Role { name: "scan-nodes", play: |job| scan(job, 1, RAILS) };
@@ -58,7 +59,7 @@ fn scan(job: &mut Job, ranks_per_node: usize, rails_per_driver: usize) -> Result
     let connection: ConnectionInfo = serde_json::from_str(&std::env::var(CONNECTION).unwrap()).unwrap();
     job.barrier()?;
     if job.rank() > 0 {
-        while let Order::Work(work) = job.receive_from(0)?? {
+        while let Control::Work(work) = job.receive_from(0)?? {
             job.send_to(0, &answer(work, &connection))?;
         }
         return job.send_to(0, &()).map(|()| Vec::new());
@@ -74,7 +75,7 @@ fn scan(job: &mut Job, ranks_per_node: usize, rails_per_driver: usize) -> Result
         setup: Setup { seed: u64::MAX, bytes: BYTES, verifies: true, is_for_pairs: true },
         reads: Length::Time(Duration::from_millis(2)),
         writes: Length::Time(Duration::from_millis(10)),
-        laps: 3,
+        repeats: 3,
         ways: [true; 2],
     };
     let mut coordinator = Coordinator::new(job, &drivers, |work| answer(work, &connection));
@@ -97,7 +98,9 @@ fn answer(Work { action, items }: Work, connection: &ConnectionInfo) -> Answers 
     let answer = || match action {
         Action::Open(_) => Answer::Opened(Box::new(connection.clone())),
         Action::Read(_) => Answer::Latency(latency),
-        Action::Write { .. } => Answer::Lap { messages: 500, seconds: 0.01 },
+        Action::Write { .. } => {
+            Answer::Written { messages: 500, seconds: 0.01, uncertainty_percent: Some(1.0) }
+        }
         Action::Connect | Action::Check | Action::Count => Answer::Done,
     };
     items.iter().map(|_| Ok(answer())).collect()

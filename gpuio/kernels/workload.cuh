@@ -1,4 +1,4 @@
-// What the workloads of `railgauge gpuio` share. src/gpuio has their hosts and their references.
+// What the workloads of `railgauge gpuio` share. src/commands/gpuio has their hosts and their references.
 #pragma once
 
 #include <railgauge/gpuio.cuh>

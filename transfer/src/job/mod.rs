@@ -118,6 +118,28 @@ impl Job {
         Self::meet(meeting::arrange_at(Place::Among(vec![address]), options)?, options)
     }
 
+    /// A job of this process alone, whatever launcher there is. It opens no port, and fails when `watch` does.
+    ///
+    /// # Errors
+    /// The system has no thread or file descriptor to spare.
+    pub fn alone(watch: &Watch) -> Result<Self> {
+        let (host, watch, losses) = (host_name(), watch.clone(), Arc::default());
+        let lifeline = Lifeline::start(0, &host, Vec::new(), &watch, &losses)?;
+        let (lines, hops, key) = (Vec::new(), Vec::new(), Key::new(&[]));
+        Ok(Self {
+            rank: 0,
+            size: 1,
+            host,
+            lines,
+            hops,
+            key,
+            patience: watch.timeout(),
+            lifeline,
+            watch,
+            losses,
+        })
+    }
+
     fn meet(meeting: Meeting, options: &JobOptions) -> Result<Self> {
         let host = host_name();
         let (key, party) = match meeting {

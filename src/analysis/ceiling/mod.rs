@@ -1,0 +1,137 @@
+//! The most that the hardware allows a bandwidth row: the lower of the links and PCIe.
+
+mod packets;
+mod sharing;
+
+use railgauge_transfer::Result;
+use serde::{Deserialize, Serialize};
+
+pub use self::packets::Message;
+use self::packets::Way;
+use self::sharing::Flow;
+pub use self::sharing::total;
+use crate::model::{Link, Mem, Op, QpType};
+use crate::topology::pcie_link::{Hop, Uplink};
+use crate::topology::wire::Wire;
+use crate::topology::{AdapterInfo, Topology};
+
+/// Smaller messages are bound by the message rate of the adapter or the core, which no data sheet gives.
+pub const LEAST_JUDGED_BYTES: usize = 64 << 10;
+pub const LOW_PERCENT_OF_LINK: f64 = 85.0;
+/// PCIe also carries read requests, descriptors, completions and credits, which its ceiling leaves out.
+pub const LOW_PERCENT_OF_PCIE: f64 = 75.0;
+/// A payload size of 512 where 256 was assumed is worth 4.5%. Beyond that the ceiling is wrong.
+pub const IMPOSSIBLE_PERCENT: f64 = 105.0;
+
+/// What sets a ceiling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Bound {
+    Link,
+    Pcie,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Ceiling {
+    pub gbit_per_s: f64,
+    pub by: Bound,
+    /// Whose link or PCIe that is.
+    pub rank: usize,
+}
+
+/// One way of a port or of a PCIe link, on one machine.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Channel<'a> {
+    machine: &'a str,
+    name: &'a str,
+    /// None for PCIe.
+    port: Option<u8>,
+    way: Way,
+}
+
+/// Gb/s for writes of `bytes` between a port's host memory and an equal peer.
+pub fn of_port(wire: &Wire, uplink: &Uplink, mtu: usize, bytes: usize) -> (f64, Bound) {
+    let message = Message { op: Op::Write, qp_type: QpType::Rc, bytes, mtu };
+    let link = message.over_wire(wire);
+    let pcie =
+        uplink.narrowest().map(|hop| message.over_pcie(hop.current, uplink.max_payload, Way::Received));
+    pcie.filter(|&pcie| pcie < link).map_or((link, Bound::Link), |pcie| (pcie, Bound::Pcie))
+}
+
+/// The share of each of its PCIe links that a port takes when it writes at the rate of its own link.
+pub fn pcie_shares(adapter_info: &AdapterInfo, bytes: usize) -> impl Iterator<Item = (&str, f64)> {
+    let message = Message { op: Op::Write, qp_type: QpType::Rc, bytes, mtu: adapter_info.record.mtu };
+    let link = adapter_info.wire.as_ref().map_or(0.0, |wire| message.over_wire(wire));
+    adapter_info.uplink.hops.iter().map(move |hop| {
+        (
+            &hop.address[..],
+            link / message.over_pcie(hop.current, adapter_info.uplink.max_payload, Way::Received),
+        )
+    })
+}
+
+/// The ceiling of each of the `pairs` while all of them run, or why it is not known. `mem` is the initiator's and the
+/// target's.
+pub fn of_pairs(
+    topology: &Topology,
+    pairs: &[[usize; 2]],
+    message: Message,
+    mem: [Mem; 2],
+    is_both_ways: bool,
+    counts_pcie: bool,
+) -> Result<Vec<Ceiling>, &'static str> {
+    match topology.link_among(pairs.concat()) {
+        Link::SharedMemory => return Err("shared memory has no link"),
+        Link::SoftRoce => return Err("Soft-RoCE is as fast as its CPU, whatever rate it states"),
+        _ => {}
+    }
+    let mut flows = Vec::new();
+    for &[first, second] in pairs {
+        if topology.port_of(first) == topology.port_of(second) {
+            return Err("both ranks of a pair use one port, so their data never reaches the link");
+        }
+        let (initiator, target) = ((first, mem[0]), (second, mem[1]));
+        let [from, to] = if message.op == Op::Read { [target, initiator] } else { [initiator, target] };
+        for (from, to) in [(from, to), (to, from)].into_iter().take(1 + usize::from(is_both_ways)) {
+            let mut flow = channels(topology, from, message, Way::Sent)?;
+            flow.extend(channels(topology, to, message, Way::Received)?);
+            flow.retain(|(_, ceiling)| counts_pcie || ceiling.by != Bound::Pcie);
+            flows.push(flow);
+        }
+    }
+    Ok(sharing::fill(&flows)
+        .chunks(flows.len() / pairs.len())
+        .map(|ways| sharing::total(ways.iter().copied()))
+        .collect())
+}
+
+/// What one end of a flow passes through, each with its ceiling for that flow alone.
+fn channels(
+    topology: &Topology,
+    (rank, mem): (usize, Mem),
+    message: Message,
+    way: Way,
+) -> Result<Flow<Channel<'_>>, &'static str> {
+    let (adapter_info, machine) = (&topology.adapters[rank], &*topology.host_info[rank].machine);
+    let wire =
+        adapter_info.wire.as_ref().ok_or("the device is of no known vendor, and sysfs shows no hardware")?;
+    let port =
+        Channel { machine, name: &adapter_info.record.device, port: Some(adapter_info.record.port), way };
+    let pcie = crossed(adapter_info, mem).iter().map(|hop| {
+        let gbit_per_s = message.over_pcie(hop.current, adapter_info.uplink.max_payload, way);
+        (Channel { name: &hop.address, port: None, ..port }, Ceiling { gbit_per_s, by: Bound::Pcie, rank })
+    });
+    let link = Ceiling { gbit_per_s: message.over_wire(wire), by: Bound::Link, rank };
+    Ok(std::iter::once((port, link)).chain(pcie).collect())
+}
+
+/// The links that data in `mem` is sure to cross. On its way to a GPU it may turn off in a switch.
+pub fn crossed(adapter_info: &AdapterInfo, mem: Mem) -> &[Hop] {
+    let hops = &adapter_info.uplink.hops;
+    match mem {
+        Mem::Nic => &[],
+        Mem::Gpu => &hops[..hops.len().min(1)],
+        Mem::Host | Mem::Huge | Mem::GpuStaged => hops,
+    }
+}

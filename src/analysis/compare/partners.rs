@@ -1,0 +1,122 @@
+//! Finding each row's partner in the other file.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::model::{Document, FIELDS, Role, View};
+
+type Settings = Vec<(&'static str, String)>;
+
+/// With more rows that differ only in what Railgauge chose, the search for the nearest would take too long.
+const MAX_CANDIDATES: usize = 256;
+/// Many processors' counters advance in steps of 10 ns, although they count at a higher rate.
+const SHORTEST_CLOCK_STEP_NS: f64 = 10.0;
+
+fn derived() -> impl Iterator<Item = &'static str> {
+    FIELDS.iter().filter(|field| field.role == Role::Derived).map(|field| field.path)
+}
+
+/// The rows of one file that have the same settings.
+pub struct Subject {
+    pub settings: Settings,
+    pub repeats: Vec<View>,
+    /// The least by which two readings of the clock differ.
+    pub clock_step_us: f64,
+}
+
+impl Subject {
+    pub fn setting(&self, name: &str) -> Option<&str> {
+        self.settings.iter().find(|setting| setting.0 == name).map(|setting| &setting.1[..])
+    }
+
+    fn chosen_by_user(&self) -> Vec<&(&'static str, String)> {
+        self.settings.iter().filter(|(name, _)| !derived().any(|path| path == *name)).collect()
+    }
+
+    /// Each setting that Railgauge chose otherwise than in `old`, with the old value.
+    pub fn changes_from<'a>(&'a self, old: &'a Self) -> impl Iterator<Item = (&'static str, &'a str)> {
+        let both = derived().filter_map(|name| Some((name, old.setting(name)?, self.setting(name)?)));
+        both.filter(|(_, old, new)| old != new).map(|(name, old, _)| (name, old))
+    }
+
+    pub fn has_wrong_data(&self) -> bool {
+        self.repeats.iter().any(|row| row.get("verified").is_some_and(|verified| verified == false))
+    }
+
+    /// Another tool's log states fewer settings, so those that both state have to do.
+    fn resembles(&self, other: &Self) -> bool {
+        let agree = |name: &str| match [self, other].map(|it| it.setting(name)) {
+            [Some(one), Some(other)] => one == other,
+            // What is not stated is the usual.
+            [Some(one), None] | [None, Some(one)] => match name {
+                "variant" => false,
+                "mem" => one.split(',').all(|mem| mem == "host"),
+                "qps" | "pairs" => one == "1",
+                _ => true,
+            },
+            [None, None] => true,
+        };
+        let mut shared = FIELDS.iter().filter(|field| field.is_stated_by_all_tools);
+        self.setting("tool") != other.setting("tool") && shared.all(|field| agree(field.path))
+    }
+}
+
+/// A scan's single pairs are too brief to be held to a few percent, so its endpoints' medians stand for them.
+pub fn subjects(documents: &[Document]) -> Vec<Subject> {
+    let (mut subjects, mut places) = (Vec::<Subject>::new(), HashMap::new());
+    let ticks = documents.iter().filter_map(|document| document.environment.clock_tick_ns);
+    let clock_step_us = ticks.fold(SHORTEST_CLOCK_STEP_NS, f64::max) / 1e3;
+    for view in documents.iter().flat_map(Document::views) {
+        let settings = Settings::from_iter(view.settings());
+        let place = *places.entry(settings.clone()).or_insert_with(|| {
+            subjects.push(Subject { settings, repeats: Vec::new(), clock_step_us });
+            subjects.len() - 1
+        });
+        subjects[place].repeats.push(view);
+    }
+    subjects
+}
+
+/// Old and new, in the order of the new. Those that only the old file has come last.
+pub fn pair<'a>(old: &'a [Subject], new: &'a [Subject]) -> Vec<[Option<&'a Subject>; 2]> {
+    let kind = |subject: &'a Subject| ["test", "op", "bytes"].map(|name| subject.setting(name));
+    let exact = HashMap::<_, _>::from_iter(old.iter().enumerate().map(|(index, it)| (&it.settings, index)));
+    let in_new = HashSet::<_>::from_iter(new.iter().map(|subject| &subject.settings));
+    let mut of_kinds = HashMap::<_, HashMap<_, Vec<usize>>>::new();
+    let mut unmatched = HashMap::<_, Vec<usize>>::new();
+    for (index, subject) in old.iter().enumerate() {
+        of_kinds.entry(kind(subject)).or_default().entry(subject.setting("tool")).or_default().push(index);
+        if !in_new.contains(&subject.settings) {
+            unmatched.entry(subject.chosen_by_user()).or_default().push(index);
+        }
+    }
+    // All that are equally near are partners, so that none of them can hide a regression.
+    let nearest = |subject: &'a Subject| {
+        let candidates = unmatched.get(&subject.chosen_by_user()).filter(|it| it.len() <= MAX_CANDIDATES)?;
+        let distance = |&index: &usize| subject.changes_from(&old[index]).count();
+        let least = candidates.iter().map(distance).min()?;
+        Some(Vec::from_iter(candidates.iter().copied().filter(|index| distance(index) == least)))
+    };
+    let only_lookalike = |subject: &'a Subject| {
+        let others =
+            of_kinds.get(&kind(subject))?.iter().filter(|(tool, _)| **tool != subject.setting("tool"));
+        let mut lookalikes =
+            others.flat_map(|(_, indices)| indices).filter(|&&it| old[it].resembles(subject));
+        lookalikes.next().map(|&index| vec![index]).filter(|_| lookalikes.next().is_none())
+    };
+    let (mut pairs, mut is_paired) = (Vec::new(), vec![false; old.len()]);
+    for subject in new {
+        let same = exact.get(&subject.settings).map(|&index| vec![index]);
+        let partners = same.or_else(|| nearest(subject)).or_else(|| only_lookalike(subject));
+        if partners.is_none() {
+            pairs.push([None, Some(subject)]);
+        }
+        for index in partners.unwrap_or_default() {
+            is_paired[index] = true;
+            pairs.push([Some(&old[index]), Some(subject)]);
+        }
+    }
+    pairs.extend(
+        old.iter().zip(is_paired).filter(|(_, is_paired)| !is_paired).map(|(it, _)| [Some(it), None]),
+    );
+    pairs
+}

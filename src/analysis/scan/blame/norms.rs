@@ -1,0 +1,82 @@
+//! What a healthy pair reaches, and how far noise alone takes one below that.
+
+use crate::analysis::Sets;
+use crate::measure::payload::scramble;
+use crate::model::{Matrix, Sample, median, quantile};
+
+/// As long as this share of the pairs is healthy, the norm is theirs.
+const FEWEST_HEALTHY: f64 = 0.15;
+/// Enough to know a median to a hundredth of the noise.
+const DRAWN: usize = 1 << 18;
+/// The median absolute deviation of a normal distribution, in standard deviations.
+const MAD: f32 = 0.6745;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Norm {
+    /// 0 where nearly every transfer failed.
+    pub gbit_per_s: f32,
+    /// The standard deviation of healthy pairs, as a share.
+    pub noise: f32,
+    /// A pair below this share is slow. It lies between the healthy and a fault just past the tolerance.
+    pub slow_below: f32,
+}
+
+/// Endpoints that no chain of measured pairs connects are on different rails, each with its own norm.
+pub struct Norms {
+    /// For each endpoint, the first endpoint of its rail.
+    pub rails: Vec<usize>,
+    /// For each endpoint.
+    norms: Vec<Norm>,
+}
+
+impl Norms {
+    pub fn of(matrix: &Matrix, tolerance: f32) -> Self {
+        let mut rails = Sets::new(matrix.endpoints.len());
+        matrix.samples.iter().for_each(|sample| rails.join(sample.ends()));
+        let rails = rails.labels();
+        let mut drawn = vec![Vec::new(); rails.len()];
+        for (index, sample) in
+            matrix.samples.iter().enumerate().filter(|(_, sample)| !sample.gbit_per_s.is_nan())
+        {
+            let rates: &mut Vec<_> = &mut drawn[rails[usize::from(sample.from)]];
+            if (scramble(index as u64) as u128 * matrix.samples.len() as u128) >> 64 < DRAWN as u128
+                || rates.is_empty()
+            {
+                rates.push(sample.gbit_per_s);
+            }
+        }
+        let norms = Vec::from_iter(drawn.iter_mut().map(|rates| norm(rates, tolerance).unwrap_or_default()));
+        Self { norms: rails.iter().map(|&rail| norms[rail]).collect(), rails }
+    }
+
+    #[inline]
+    pub fn at(&self, endpoint: usize) -> Norm {
+        self.norms[endpoint]
+    }
+
+    /// Of what a healthy pair reaches. Where none is healthy, no pair is worse than another.
+    #[inline]
+    pub fn share(&self, sample: &Sample) -> f32 {
+        let norm = self.at(sample.from.into()).gbit_per_s;
+        if norm > 0.0 { sample.gbit_per_s / norm } else { 1.0 }
+    }
+
+    #[inline]
+    pub fn is_slow(&self, sample: &Sample) -> bool {
+        let norm = self.at(sample.from.into());
+        sample.gbit_per_s < norm.gbit_per_s * norm.slow_below
+    }
+}
+
+fn norm(rates: &mut [f32], tolerance: f32) -> Option<Norm> {
+    let high = quantile(rates, 1.0 - FEWEST_HEALTHY).filter(|&high| high > 0.0)?;
+    let near = |centre: f32, width: f32| {
+        rates.iter().copied().filter(move |rate| (rate / centre - 1.0).abs() <= width)
+    };
+    let gbit_per_s = median(&mut Vec::from_iter(near(high, tolerance)))?;
+    // Faults only lower a rate, so those above the norm show the noise alone.
+    let above =
+        near(gbit_per_s, 3.0 * tolerance).map(|rate| rate / gbit_per_s - 1.0).filter(|&excess| excess >= 0.0);
+    let noise = median(&mut Vec::from_iter(above))? / MAD;
+    Some(Norm { gbit_per_s, noise, slow_below: 1.0 - (0.75 * tolerance).max(2.5 * noise) })
+}

@@ -1,0 +1,123 @@
+//! Endpoints, switches and paths whose latency alone stands out.
+
+use std::collections::BTreeMap;
+
+use super::{Analysis, Verdict, shown};
+use crate::analysis::Sets;
+use crate::model::{Finding, Matrix, Severity, median};
+
+/// Another switch or two on the way explains less than this many times the typical latency.
+const FAR_OUT: f32 = 2.1;
+
+/// An endpoint, with its latency and the typical one.
+pub type Laggard = (usize, [f32; 2]);
+
+/// Each endpoint's median, outward or inward, whichever is worse. In half a matrix, one of the two may rest on just
+/// a few peers, and then does not count.
+pub fn of_endpoints(matrix: &Matrix) -> Vec<Option<f32>> {
+    let mut counts = vec![[0; 2]; matrix.endpoints.len()];
+    for [from, to] in matrix.samples.iter().filter(|it| !it.latency_us.is_nan()).map(|it| it.ends()) {
+        counts[from][0] += 1;
+        counts[to][1] += 1;
+    }
+    // Negated, the median of an even count is the lower one: one bad peer of two is not this endpoint's fault.
+    let worse = |(medians, counts): ([Option<f32>; 2], [usize; 2])| {
+        let ways = (0..2).filter(|&way| 3 * counts[way] > 2 * counts[1 - way]);
+        ways.filter_map(|way| medians[way]).map(|negated| -negated).reduce(f32::max)
+    };
+    matrix.medians(|sample| -sample.latency_us).into_iter().zip(counts).map(worse).collect()
+}
+
+impl Analysis<'_> {
+    pub(super) fn find_laggards(&self) -> Vec<Laggard> {
+        let (mut rails, blamed) = (BTreeMap::<_, Vec<_>>::new(), self.blamed());
+        for (rail, latency) in self.norms.rails.iter().zip(&self.latencies) {
+            rails.entry(rail).or_default().extend(*latency);
+        }
+        let typical = BTreeMap::from_iter(rails.into_iter().map(|(rail, mut all)| (rail, median(&mut all))));
+        let laggard = |it: usize| Some((it, [self.latencies[it]?, typical[&self.norms.rails[it]]?]));
+        let laggards = (0..self.latencies.len()).filter(|it| !blamed.contains(it)).filter_map(laggard);
+        laggards.filter(|(_, [own, typical])| self.lags(*own, *typical)).collect()
+    }
+
+    pub fn lags(&self, latency: f32, typical: f32) -> bool {
+        typical > 0.0 && latency >= typical * (1.0 + self.tolerance)
+    }
+
+    pub(super) fn of_latencies(&self) -> Vec<Verdict> {
+        let (far_out, mild): (Vec<Laggard>, _) =
+            self.laggards.iter().partition(|(_, [own, typical])| *own > typical * FAR_OUT);
+        let error = |group: Vec<Laggard>| {
+            match group.len() {
+            1 => self.of_laggards(
+                Severity::Error,
+                &group,
+                "run `railgauge doctor` there; look at its CPU governor, PCIe power saving, and for other processes",
+            ),
+            _ => self.of_laggards(
+                Severity::Error,
+                &group,
+                "they are quick among themselves, so check their switch's uplinks: `iblinkinfo`, `ibqueryerrors`",
+            ),
+        }
+        };
+        let remedy = "nothing, if more switches lie on the way; else `railgauge doctor` there";
+        let warnings = [self.of_laggards(Severity::Warning, &mild, remedy), self.of_late_paths()];
+        self.behind_one_switch(far_out).into_iter().map(error).chain(warnings).flatten().collect()
+    }
+
+    /// Groups those that are quick with each other.
+    fn behind_one_switch(&self, laggards: Vec<Laggard>) -> Vec<Vec<Laggard>> {
+        let (mut limits, mut sets) = (vec![0.0; self.latencies.len()], Sets::new(self.latencies.len()));
+        laggards
+            .iter()
+            .for_each(|&(endpoint, [_, typical])| limits[endpoint] = typical * (1.0 + self.tolerance));
+        let mut are_quick = BTreeMap::new();
+        for sample in self.matrix.samples.iter().take_while(|_| laggards.len() > 1) {
+            let [from, to] = sample.ends();
+            if limits[from] > 0.0 && limits[to] > 0.0 {
+                *are_quick.entry([from.min(to), from.max(to)]).or_insert(true) &=
+                    sample.latency_us < limits[from];
+            }
+        }
+        are_quick.into_iter().filter(|(_, is_quick)| *is_quick).for_each(|(ends, _)| sets.join(ends));
+        let (labels, mut groups) = (sets.labels(), BTreeMap::<_, Vec<_>>::new());
+        laggards.into_iter().for_each(|laggard| groups.entry(labels[laggard.0]).or_default().push(laggard));
+        groups.into_values().collect()
+    }
+
+    fn of_laggards(&self, severity: Severity, laggards: &[Laggard], remedy: &str) -> Option<Verdict> {
+        let [own, typical] = laggards.iter().map(|it| it.1).max_by(|a, b| a[0].total_cmp(&b[0]))?;
+        let members = Vec::from_iter(laggards.iter().map(|it| it.0));
+        let bound = if members.len() > 1 { "up to " } else { "" };
+        let message = format!(
+            "latency is high at {}: {bound}{} µs, where {} is typical",
+            self.names(&members),
+            shown(own),
+            shown(typical)
+        );
+        let finding = Finding::new(severity, message).on(self.ranks(&members)).remedy(remedy);
+        Some((finding, if severity == Severity::Error { members } else { Vec::new() }))
+    }
+
+    /// Pairs that are far slower than either end is with others.
+    fn of_late_paths(&self) -> Option<Verdict> {
+        let mut limits =
+            Vec::from_iter(self.latencies.iter().map(|it| it.map_or(f32::INFINITY, |it| it * FAR_OUT)));
+        self.blamed().into_iter().for_each(|endpoint| limits[endpoint] = f32::INFINITY);
+        let late =
+            self.matrix.samples.iter().filter(|it| it.ends().iter().all(|&end| it.latency_us > limits[end]));
+        let worst = late.clone().max_by(|a, b| a.latency_us.total_cmp(&b.latency_us))?;
+        let [from, to] = worst.ends().map(|end| &self.matrix.endpoints[end]);
+        let message = format!(
+            "paths with over {FAR_OUT} times the usual latency of their ends: {}, up to {} µs from {from} to {to}",
+            late.count(),
+            shown(worst.latency_us)
+        );
+        let finding = Finding::new(Severity::Warning, message).on(self.ranks(&worst.ends()));
+        Some((
+            finding.remedy("measure it again; then check the switch ports on that route: `ibtracert`"),
+            Vec::new(),
+        ))
+    }
+}

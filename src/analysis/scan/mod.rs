@@ -1,0 +1,225 @@
+//! A matrix's faults, as findings.
+
+mod blame;
+mod latency;
+mod oddities;
+mod summary;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use self::blame::Fault;
+pub use self::blame::{Culprit, Norms};
+use self::latency::Laggard;
+use crate::model::{Finding, Matrix, Sample, Severity, listed, significant};
+
+const MAX_PAIRS_NAMED: usize = 16;
+const MAX_NAMES: usize = 8;
+
+pub struct Analysis<'a> {
+    pub matrix: &'a Matrix,
+    pub norms: Norms,
+    pub tolerance: f32,
+    /// Each with its share of the norm when it was measured again, if it was.
+    pub faults: Vec<(Fault, Option<f32>)>,
+    /// For each endpoint.
+    pub latencies: Vec<Option<f32>>,
+    pub laggards: Vec<Laggard>,
+    /// Whether the scan ended before its suspects were measured again.
+    pub is_cut_short: bool,
+}
+
+/// A finding, with the endpoints that a job had better avoid.
+pub type Verdict = (Finding, Vec<usize>);
+
+impl<'a> Analysis<'a> {
+    pub fn of(matrix: &'a Matrix, tolerance: f32) -> Self {
+        let (norms, faults, latencies) = std::thread::scope(|scope| {
+            let latencies = scope.spawn(|| latency::of_endpoints(matrix));
+            let norms = Norms::of(matrix, tolerance);
+            let faults = blame::find(matrix, &norms, tolerance);
+            (norms, faults, latencies.join().expect("medians do not panic"))
+        });
+        let faults = faults.into_iter().map(|fault| (fault, None)).collect();
+        let analysis =
+            Self { matrix, norms, tolerance, faults, latencies, laggards: Vec::new(), is_cut_short: false };
+        Self { laggards: analysis.find_laggards(), ..analysis }
+    }
+
+    /// Those that a fault names, other than as one end of a pair.
+    pub fn blamed(&self) -> BTreeSet<usize> {
+        let culprits = self.faults.iter().map(|(fault, _)| &fault.culprit);
+        culprits.filter(|culprit| !matches!(culprit, Culprit::Pair(_))).flat_map(Culprit::members).collect()
+    }
+
+    pub fn verdicts(&self) -> Vec<Verdict> {
+        let (pairs, others): (Vec<_>, Vec<_>) =
+            self.faults.iter().partition(|(fault, _)| matches!(fault.culprit, Culprit::Pair(_)));
+        let (pairs, passing): (Vec<_>, Vec<_>) =
+            pairs.into_iter().partition(|(fault, again)| self.is_confirmed(fault, *again));
+        let mut verdicts = self.of_dead_rails();
+        verdicts.extend(
+            self.by_node(others.into_iter().map(|(fault, again)| (fault, self.of_fault(fault, *again)))),
+        );
+        verdicts
+            .extend(pairs.iter().take(MAX_PAIRS_NAMED).map(|(fault, again)| self.of_fault(fault, *again)));
+        if let Some(more @ 1..) = pairs.len().checked_sub(MAX_PAIRS_NAMED) {
+            let message = format!("{more} more pairs are slow, with no endpoint or group in common");
+            let remedy = "check the switches' counters, the routing, and for other jobs' traffic";
+            verdicts.push((Finding::new(Severity::Error, message).remedy(remedy), Vec::new()));
+        }
+        if !passing.is_empty() {
+            let message = format!(
+                "{} pairs were slow once, and not when they were measured again alone",
+                passing.len()
+            );
+            verdicts.push((Finding::new(Severity::Info, message), Vec::new()));
+        }
+        verdicts.extend(self.of_latencies());
+        verdicts.extend(self.of_blank_endpoints().into_iter().chain(self.of_fast_pairs()));
+        for (finding, avoided) in verdicts.iter_mut().filter(|_| self.is_cut_short) {
+            if finding.severity == Severity::Error {
+                finding.severity = Severity::Warning;
+                finding.message += "; the scan ended before this was confirmed";
+                avoided.clear();
+            }
+        }
+        verdicts
+    }
+
+    fn is_confirmed(&self, fault: &Fault, again: Option<f32>) -> bool {
+        again.is_none_or(|share| share < self.norms.at(fault.culprit.members()[0]).slow_below)
+    }
+
+    fn of_fault(&self, fault: &Fault, again: Option<f32>) -> Verdict {
+        let (Fault { culprit, ways, share, pairs }, members) = (fault, fault.culprit.members());
+        let norm = self.norms.at(members[0]).gbit_per_s;
+        let pace = match share {
+            0.0 => "fails".into(),
+            _ => format!(
+                "is {:.0}% slow ({} Gb/s, where {} is typical)",
+                100.0 * (1.0 - share),
+                shown(share * norm),
+                shown(norm)
+            ),
+        };
+        let way = |[outward, inward, both]: [&'static str; 3]| match ways {
+            [true, false] => outward,
+            [false, true] => inward,
+            _ => both,
+        };
+        let (message, remedy) = match culprit {
+            Culprit::Endpoint(_) => (
+                format!(
+                    "{} {pace} as a {}, in {} of {} transfers",
+                    self.names(&members),
+                    way(["sender", "receiver", "sender and as a receiver"]),
+                    pairs.slow,
+                    pairs.all
+                ),
+                way([
+                    "run `railgauge doctor` there; look at its PCIe read request size, its memory, and its port's errors",
+                    "run `railgauge doctor` there; look at its IOMMU, relaxed ordering, its memory, and its port's errors",
+                    "run `railgauge doctor` there; check its PCIe slot, then reseat or swap its cable",
+                ]),
+            ),
+            Culprit::Uplink(_) => (
+                format!(
+                    "a switch uplink {pace} {} {} endpoints, which are healthy among themselves: {}",
+                    way(["out of", "into", "to and from"]),
+                    members.len(),
+                    self.names(&members)
+                ),
+                "check the rate, width and errors of their switch's uplinks: `iblinkinfo`, `ibqueryerrors`",
+            ),
+            Culprit::Spine(groups) => (
+                format!(
+                    "the way between {} groups of up to {} endpoints {pace}, and each is healthy within; one is {}",
+                    groups.len(),
+                    groups[0].len(),
+                    self.names(&groups[0])
+                ),
+                "check the links between their switches; it is no fault if the fabric is oversubscribed, or each group is one host",
+            ),
+            Culprit::Pair(ends) => {
+                let [one, other] = ends.map(|end| &self.matrix.endpoints[end]);
+                let [from, to] = if ways[0] { [one, other] } else { [other, one] };
+                (
+                    format!(
+                        "the path from {from} to {to}{} {pace}, and both are healthy with others",
+                        way(["", "", " and back"])
+                    ),
+                    "check the switch ports on that route: `ibtracert`",
+                )
+            }
+        };
+        let is_confirmed = self.is_confirmed(fault, again);
+        let sequel = match again {
+            None => "",
+            Some(_) if is_confirmed => "; measured again alone, it still is",
+            Some(_) => "; measured again alone it is healthy, so the cause is congestion or has passed",
+        };
+        let is_error = is_confirmed && 1.0 - share >= self.tolerance;
+        let finding =
+            Finding::new(if is_error { Severity::Error } else { Severity::Warning }, message + sequel);
+        let is_avoidable = is_error && matches!(culprit, Culprit::Endpoint(_) | Culprit::Uplink(_));
+        (finding.on(self.ranks(&members)).remedy(remedy), if is_avoidable { members } else { Vec::new() })
+    }
+
+    /// Where every adapter of a node has an error, the node is the cause.
+    fn by_node<'f>(&self, verdicts: impl Iterator<Item = (&'f Fault, Verdict)>) -> Vec<Verdict> {
+        let node = |endpoint: usize| &self.matrix.endpoints[endpoint].node;
+        let (mut of_nodes, mut others) = (BTreeMap::<_, Vec<Verdict>>::new(), Vec::new());
+        for (fault, verdict) in verdicts {
+            match fault.culprit {
+                Culprit::Endpoint(endpoint) if !verdict.1.is_empty() => {
+                    of_nodes.entry(node(endpoint)).or_default().push(verdict)
+                }
+                _ => others.push(verdict),
+            }
+        }
+        let mut adapters = BTreeMap::<_, usize>::new();
+        (0..self.matrix.endpoints.len())
+            .for_each(|endpoint| *adapters.entry(node(endpoint)).or_default() += 1);
+        let merged = of_nodes.into_iter().flat_map(|(node, verdicts)| {
+            if verdicts.len() < adapters[node].max(2) {
+                return verdicts;
+            }
+            let members = Vec::from_iter(verdicts.iter().flat_map(|(_, members)| members).copied());
+            let message =
+                format!("{node} is slow on all of its {} adapters; {}", members.len(), verdicts[0].0.message);
+            let remedy =
+                "run `railgauge doctor` there; look for other processes, and at its BIOS, IOMMU and memory";
+            vec![(Finding::new(Severity::Error, message).on(self.ranks(&members)).remedy(remedy), members)]
+        });
+        merged.chain(others).collect()
+    }
+
+    fn of_dead_rails(&self) -> Vec<Verdict> {
+        let is_dead = |sample: &&Sample| {
+            sample.gbit_per_s == 0.0 && self.norms.at(sample.from.into()).gbit_per_s == 0.0
+        };
+        let rails = BTreeSet::from_iter(
+            self.matrix.samples.iter().filter(is_dead).map(|it| self.norms.rails[usize::from(it.from)]),
+        );
+        let verdict = |rail| {
+            let members =
+                Vec::from_iter((0..self.norms.rails.len()).filter(|&it| self.norms.rails[it] == rail));
+            let message = format!("nearly all transfers fail between {}", self.names(&members));
+            let remedy = "`railgauge doctor`; check that these ports share a subnet and a partition, or name others with --device";
+            (Finding::new(Severity::Error, message).remedy(remedy), Vec::new())
+        };
+        rails.into_iter().map(verdict).collect()
+    }
+
+    fn ranks(&self, endpoints: &[usize]) -> BTreeSet<usize> {
+        endpoints.iter().map(|&endpoint| self.matrix.endpoints[endpoint].rank).collect()
+    }
+
+    fn names(&self, endpoints: &[usize]) -> String {
+        listed(endpoints.iter().map(|&endpoint| &self.matrix.endpoints[endpoint]), MAX_NAMES)
+    }
+}
+
+fn shown(figure: f32) -> String {
+    significant(figure.into())
+}

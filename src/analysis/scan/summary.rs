@@ -1,0 +1,74 @@
+//! Making a document's summary of a matrix.
+
+use std::collections::BTreeSet;
+
+use super::{Analysis, latency};
+use crate::model::{Endpoint, EndpointRecord, Finding, HeatMap, Link, Matrix, ScanSummary, Severity};
+
+const MAX_CELLS: usize = 128;
+
+impl HeatMap {
+    fn of(matrix: &Matrix) -> Self {
+        let endpoints_per_cell = matrix.endpoints.len().div_ceil(MAX_CELLS).max(1);
+        let cell_of =
+            Vec::from_iter((0..matrix.endpoints.len()).map(|endpoint| endpoint / endpoints_per_cell));
+        let side = cell_of.last().map_or(0, |last| last + 1);
+        let mut cells = vec![vec![[f32::NAN; 2]; side]; side];
+        for sample in &matrix.samples {
+            let [line, column] = sample.ends().map(|endpoint| cell_of[endpoint]);
+            let [rate, latency] = &mut cells[line][column];
+            (*rate, *latency) = (rate.min(sample.gbit_per_s), latency.max(sample.latency_us));
+        }
+        let [gbit_per_s, latency_us] = [0, 1].map(|figure| {
+            let known = |cell: &[f32; 2]| Some(cell[figure]).filter(|figure| !figure.is_nan());
+            cells.iter().map(|line| line.iter().map(known).collect()).collect()
+        });
+        Self { endpoints_per_cell, gbit_per_s, latency_us }
+    }
+}
+
+impl ScanSummary {
+    /// With the findings. `bad_hosts` are to be avoided whatever the matrix shows.
+    pub fn of(
+        analysis: &Analysis,
+        link: Option<Link>,
+        mut bad_hosts: BTreeSet<String>,
+    ) -> (Self, Vec<Finding>) {
+        let matrix = analysis.matrix;
+        let (mut findings, excluded): (Vec<_>, Vec<_>) = analysis.verdicts().into_iter().unzip();
+        let excluded = BTreeSet::from_iter(excluded.concat());
+        bad_hosts.extend(excluded.iter().filter_map(|&endpoint| matrix.endpoints[endpoint].host.clone()));
+        let exclude = (!bad_hosts.is_empty()).then(|| Vec::from_iter(bad_hosts).join(","));
+        findings.extend(exclude.iter().filter_map(|hosts| {
+            // A comma alone needs no quotes.
+            let is_plain = hosts.chars().all(|it| it.is_ascii_alphanumeric() || "-_.,".contains(it));
+            let word = if is_plain { hosts.into() } else { shlex::try_quote(hosts).ok()? };
+            Some(Finding::new(Severity::Info, format!("to avoid these hosts: sbatch --exclude={word}")))
+        }));
+        let mut summary = Self::of_figures(matrix, link, &analysis.latencies);
+        excluded.into_iter().for_each(|endpoint| summary.endpoints[endpoint].excluded = Some(true));
+        (Self { exclude, ..summary }, findings)
+    }
+
+    /// Of a scan that goes on, which blames nobody yet.
+    pub fn so_far(matrix: &Matrix, link: Link) -> Self {
+        Self::of_figures(matrix, Some(link), &latency::of_endpoints(matrix))
+    }
+
+    fn of_figures(matrix: &Matrix, link: Option<Link>, latencies: &[Option<f32>]) -> Self {
+        let rates = matrix.medians(|sample| sample.gbit_per_s);
+        let record = |(index, endpoint): (usize, &Endpoint)| EndpointRecord {
+            endpoint: endpoint.clone(),
+            link,
+            service: None,
+            send_gbit_per_s: rates[index][0],
+            receive_gbit_per_s: rates[index][1],
+            latency_us: latencies[index],
+            ceiling_percent: None,
+            send_uncertainty_percent: None,
+            excluded: None,
+        };
+        let endpoints = matrix.endpoints.iter().enumerate().map(record).collect();
+        Self { endpoints, heat_map: HeatMap::of(matrix), exclude: None }
+    }
+}

@@ -1,0 +1,84 @@
+//! Holding figures to the user's thresholds. A miss is an error, so a suite can accept or reject hardware.
+
+use std::collections::BTreeMap;
+
+use crate::model::{Cell, Field, Finding, Role, Row, Severity, View, significant};
+use crate::options::Thresholds;
+
+/// A row, or a part of one that has to meet the thresholds by itself.
+pub struct Measured {
+    /// What it is, as the subject of a sentence.
+    pub what: String,
+    pub ranks: Vec<usize>,
+    pub gbit_per_s: Option<f64>,
+    pub p50_us: Option<f64>,
+}
+
+impl Measured {
+    /// The row as a whole.
+    pub fn of_row(row: &Row) -> Self {
+        let view = View::of(row);
+        let cells = row.tabular().cells();
+        let is_setting =
+            |cell: &&Cell| Field::named(cell.title).is_some_and(|field| field.role == Role::Setting);
+        let settings = cells.iter().filter(is_setting).map(|cell| format!(", {} {}", cell.title, cell.text));
+        Self {
+            what: row.tabular().heading() + &String::from_iter(settings),
+            ranks: row.tabular().ranks().unwrap_or_default().to_vec(),
+            gbit_per_s: view.figure("gbit_per_s"),
+            p50_us: view.figure("latency_us/p50"),
+        }
+    }
+}
+
+/// Judges a job's rows, and remembers which thresholds have met a figure.
+#[derive(Default)]
+pub struct ThresholdCheck {
+    thresholds: Thresholds,
+    /// For the name of each threshold that was set, whether any figure was compared with it.
+    was_judged: BTreeMap<&'static str, bool>,
+}
+
+impl ThresholdCheck {
+    /// Sets the thresholds of the rows that follow.
+    pub fn set(&mut self, thresholds: Thresholds) {
+        self.thresholds = thresholds;
+        for (name, limit) in [("min-gbit", thresholds.min_gbit), ("max-latency", thresholds.max_latency)] {
+            if limit.is_some() {
+                self.was_judged.entry(name).or_default();
+            }
+        }
+    }
+
+    pub fn is_any_set(&self) -> bool {
+        self.thresholds.is_any_set()
+    }
+
+    pub fn judge(&mut self, Measured { what, ranks, gbit_per_s, p50_us }: Measured) -> Vec<Finding> {
+        let mut misses = Vec::new();
+        if let (Some(rate), Some(least)) = (gbit_per_s, self.thresholds.min_gbit) {
+            self.was_judged.insert("min-gbit", true);
+            if rate < least {
+                misses.push(format!("{what} reached {} Gb/s, and min-gbit is {least}", significant(rate)));
+            }
+        }
+        if let (Some(latency), Some(most)) = (p50_us, self.thresholds.max_latency) {
+            self.was_judged.insert("max-latency", true);
+            if latency > most {
+                misses.push(format!("{what} took {} µs, and max-latency is {most}", significant(latency)));
+            }
+        }
+        let remedy = "`railgauge doctor` on these nodes; `railgauge scan`, to tell a node from the fabric";
+        let finding = |message| Finding::new(Severity::Error, message).on(ranks.clone()).remedy(remedy);
+        misses.into_iter().map(finding).collect()
+    }
+
+    /// A threshold that met no figure would otherwise pass any hardware.
+    pub fn unjudged(&self) -> Vec<Finding> {
+        let names = self.was_judged.iter().filter(|(_, was_judged)| !**was_judged).map(|(name, _)| name);
+        let finding = |name| {
+            Finding::new(Severity::Error, format!("{name} is not met, since no row has a figure for it"))
+        };
+        names.map(finding).collect()
+    }
+}

@@ -1,0 +1,186 @@
+//! The model's parameters, from presets and from saved results of `lat` and `bw`.
+
+use std::io::Read;
+use std::path::Path;
+
+use railgauge_collectives::Machine;
+use railgauge_transfer::{Error, ErrorKind, Result};
+use serde::Deserialize;
+
+use crate::model::{Finding, SCHEMA, Severity, significant};
+
+const MAX_FILE: u64 = 256 << 20;
+/// A message up to this size shows the costs that do not depend on size.
+const SMALL: usize = 64;
+/// One from this size on shows those that do.
+const LARGE: usize = 64 << 10;
+
+type Field = fn(&mut Machine) -> &mut f64;
+
+/// Each with its name and unit.
+const PARAMETERS: [(Field, &str, &str); 7] = [
+    (|it| &mut it.latency_us, "latency", "µs"),
+    (|it| &mut it.overhead_us, "overhead", "µs"),
+    (|it| &mut it.gap_us, "gap", "µs"),
+    (|it| &mut it.adapter_gbit_per_s, "adapter", "Gb/s"),
+    (|it| &mut it.line_us, "cache line", "µs"),
+    (|it| &mut it.core_gbit_per_s, "core", "Gb/s"),
+    (|it| &mut it.node_gbit_per_s, "node", "Gb/s"),
+];
+
+pub struct Calibration {
+    pub machine: Machine,
+    pub name: String,
+    /// Where each of the parameters comes from.
+    origins: [String; 7],
+}
+
+/// What is read of a result, of any version that has these fields.
+#[derive(Deserialize)]
+struct Saved {
+    schema: u32,
+    results: Vec<Row>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Row {
+    test: String,
+    op: String,
+    transport: String,
+    mem: String,
+    direction: String,
+    bytes: usize,
+    pairs: usize,
+    threads: usize,
+    depth: usize,
+    chain: usize,
+    verified: Option<bool>,
+    gbit_per_s: f64,
+    mmsg_per_s: f64,
+    latency_us: Percentiles,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Percentiles {
+    p50: f64,
+}
+
+pub fn calibrate(sources: &[String]) -> Result<Calibration> {
+    let mut calibration = Calibration::of_preset("hdr").expect("it is a preset");
+    for source in sources {
+        match Calibration::of_preset(source) {
+            Some(preset) => calibration = preset,
+            None => read(Path::new(source)).and_then(|rows| calibration.absorb(source, &rows)).map_err(
+                |cause| {
+                    Error::new(
+                        ErrorKind::InvalidInput,
+                        format!("could not take the model's parameters from {source}: {cause}"),
+                    )
+                    .with_remedy(format!(
+                        "a preset ({}), or the file of `railgauge run --out FILE.json`",
+                        Machine::PRESETS.join(", ")
+                    ))
+                },
+            )?,
+        }
+    }
+    Ok(calibration)
+}
+
+fn read(path: &Path) -> Result<Vec<Row>, String> {
+    let mut text = String::new();
+    let file = std::fs::File::open(path).map_err(|cause| cause.kind().to_string())?;
+    if file.metadata().is_ok_and(|found| found.len() > MAX_FILE) {
+        return Err("it is over 256 MiB".into());
+    }
+    file.take(MAX_FILE).read_to_string(&mut text).map_err(|cause| cause.to_string())?;
+    match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
+        Ok(Saved { schema: SCHEMA, results }) => Ok(results),
+        Ok(Saved { schema, .. }) => {
+            Err(format!("it has schema {schema}, and this version reads schema {SCHEMA}"))
+        }
+        Err(cause) => Err(format!("it is no result in JSON ({cause})")),
+    }
+}
+
+/// The parameters that `rows` show, in the order of `PARAMETERS`.
+fn measured(rows: &[Row]) -> [Option<f64>; 7] {
+    let writes = |test: &'static str, transport: &'static str| {
+        rows.iter().filter(move |row| {
+            (&*row.test, &*row.transport, &*row.op, &*row.direction) == (test, transport, "write", "one-way")
+                && ["host,host", "huge,huge"].contains(&&*row.mem)
+                && row.verified != Some(false)
+        })
+    };
+    let is_alone = |row: &&Row| row.pairs == 1 && row.threads == 1;
+    let least = |values: &mut dyn Iterator<Item = f64>| {
+        values.filter(|&it| it.is_normal() && it > 0.0).reduce(f64::min)
+    };
+    let most = |values: &mut dyn Iterator<Item = f64>| {
+        values.filter(|&it| it.is_normal() && it > 0.0).reduce(f64::max)
+    };
+    let latency = |transport| {
+        least(
+            &mut writes("lat", transport)
+                .filter(|row| row.bytes <= SMALL && row.depth == 1)
+                .map(|row| row.latency_us.p50),
+        )
+    };
+    let small = || writes("bw", "verbs").filter(|row| row.bytes <= SMALL);
+    let per_message = |row: &Row| row.pairs as f64 / row.mmsg_per_s;
+    // A chain shares one doorbell among many requests, and a collective's posts mostly ring their own.
+    let overhead = least(&mut small().filter(|row| row.threads == 1 && row.chain == 1).map(per_message));
+    let large = |transport| writes("bw", transport).filter(|row| row.bytes >= LARGE);
+    let largest = large("shm").filter(is_alone).max_by_key(|row| row.bytes);
+    [
+        latency("verbs"),
+        overhead,
+        least(&mut small().map(per_message)),
+        most(&mut large("verbs").map(|row| row.gbit_per_s / row.pairs as f64)),
+        latency("shm"),
+        // Smaller ones are copied within the core's own cache.
+        most(&mut largest.map(|row| row.gbit_per_s).into_iter()),
+        most(&mut large("shm").filter(|row| row.pairs * row.threads >= 8).map(|row| row.gbit_per_s)),
+    ]
+}
+
+impl Calibration {
+    fn of_preset(name: &str) -> Option<Self> {
+        let (machine, name) = (Machine::preset(name)?, name.to_lowercase());
+        Some(Self { machine, origins: std::array::from_fn(|_| format!("preset {name}")), name })
+    }
+
+    fn absorb(&mut self, source: &str, rows: &[Row]) -> Result<(), String> {
+        let values = measured(rows);
+        if values.iter().all(Option::is_none) {
+            return Err(format!(
+                "it has no one-way writes on host memory of up to {SMALL} bytes or from 64 KiB on"
+            ));
+        }
+        for (((field, ..), origin), value) in PARAMETERS.iter().zip(&mut self.origins).zip(values) {
+            if let Some(value) = value {
+                (*field(&mut self.machine), *origin) = (value, source.into());
+            }
+        }
+        // A measured latency has one post in it.
+        if values[0].is_some() {
+            self.machine.latency_us = (self.machine.latency_us - self.machine.overhead_us).max(0.0);
+        }
+        self.name = format!("{}+{source}", self.name);
+        Ok(())
+    }
+
+    pub fn finding(&self) -> Finding {
+        let mut machine = self.machine;
+        let describe = |((field, name, unit), origin): (&(Field, &str, &str), &String)| {
+            format!("{name} {} {unit} ({origin})", significant(*field(&mut machine)))
+        };
+        let parameters = Vec::from_iter(PARAMETERS.iter().zip(&self.origins).map(describe));
+        Finding::new(
+            Severity::Info,
+            format!("the rows are modelled, not measured, with {}", parameters.join(", ")),
+        )
+    }
+}

@@ -1,0 +1,107 @@
+//! A comparison: one collective at one size, with the algorithms that are timed there.
+
+use std::fmt;
+
+use railgauge_collectives::{Algorithm, Buffers, Call, Collective, Datatype, Operator};
+use railgauge_transfer::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{StopRule, human_size};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Comparison {
+    pub case: Case,
+    /// One for each row.
+    pub entries: Vec<Entry>,
+    pub stop_rule: StopRule,
+    pub verify: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Case {
+    pub collective: Collective,
+    pub bytes: usize,
+    pub reduction: Option<(Datatype, Operator)>,
+    pub root: Option<usize>,
+    pub buffers: Buffers,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    /// None leaves the choice to the library.
+    pub algorithm: Option<Algorithm>,
+    pub ports: Option<usize>,
+    pub leaders: Option<usize>,
+}
+
+impl Entry {
+    pub fn has_ports(algorithm: Algorithm) -> bool {
+        matches!(algorithm, Algorithm::MultiportBruck | Algorithm::MultiportExchange)
+    }
+
+    pub fn apply(&self, call: &Call) -> Call {
+        let call = self.algorithm.into_iter().fold(call.clone(), Call::with_algorithm);
+        self.leaders.into_iter().fold(self.ports.into_iter().fold(call, Call::with_ports), Call::with_leaders)
+    }
+}
+
+impl Case {
+    pub fn check_size(&self) -> Result<(), String> {
+        match self.reduction {
+            Some((datatype, _)) if !self.bytes.is_multiple_of(datatype.size()) => Err(format!(
+                "a size has to be a whole number of {datatype} elements, of {} bytes each",
+                datatype.size()
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// What `rank` gives to a gather. In an allgatherv the ranks give a half, one and a half, and the whole of
+    /// the size in turn.
+    pub fn share_of(&self, rank: usize) -> usize {
+        match (self.collective, rank % 3) {
+            (Collective::Allgatherv, 0) => self.bytes / 2,
+            (Collective::Allgatherv, 1) => 2 * self.bytes - self.bytes / 2,
+            _ => self.bytes,
+        }
+    }
+
+    pub fn call(&self, ranks: usize) -> Call {
+        match (self.collective, self.reduction) {
+            (Collective::Allgather, _) => Call::allgather(self.bytes),
+            (Collective::Allgatherv, _) => {
+                Call::allgatherv(&Vec::from_iter((0..ranks).map(|rank| self.share_of(rank))))
+            }
+            (Collective::Allreduce, Some((datatype, operator))) => {
+                Call::allreduce(self.bytes, datatype, operator)
+            }
+            (Collective::ReduceScatter, Some((datatype, operator))) => {
+                Call::reduce_scatter(self.bytes, datatype, operator)
+            }
+            (Collective::Broadcast, _) => Call::broadcast(self.bytes, self.root.unwrap_or(0)),
+            (Collective::Alltoall, _) => Call::alltoall(self.bytes),
+            (Collective::Barrier, _) => Call::barrier(),
+            _ => unreachable!("{self} has no call"),
+        }
+    }
+
+    /// The size that bandwidth is counted in, and the factor from that to bus bandwidth, as in nccl-tests.
+    pub fn volume(&self, ranks: usize) -> (usize, f64) {
+        let (call, others) = (self.call(ranks), (ranks - 1) as f64 / ranks as f64);
+        let factor = match self.collective {
+            Collective::Allreduce => 2.0 * others,
+            Collective::Broadcast => 1.0,
+            _ => others,
+        };
+        (call.output_len(ranks).max(call.input_len(0, ranks)), factor)
+    }
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.collective {
+            Collective::Barrier => write!(f, "barrier"),
+            collective => write!(f, "{collective} of {}", human_size(self.bytes)),
+        }
+    }
+}

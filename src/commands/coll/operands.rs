@@ -1,0 +1,62 @@
+//! A rank's input and output, of either kind.
+
+use railgauge_collectives::{Buffer, Buffers, Call, Communicator, Outcome};
+use railgauge_transfer::{Memory, Result};
+
+use crate::measure::payload::Bytes;
+
+/// Slices start at a page, as those of the MPI benchmarks do. This is the largest, which AArch64 may have.
+const PAGE: usize = 64 << 10;
+
+pub enum Operands {
+    Own([Buffer; 2]),
+    Slices([Vec<u8>; 2]),
+}
+
+impl Operands {
+    /// With room for `lens` bytes of input and of output.
+    pub fn new(communicator: &mut Communicator, kind: Buffers, lens: [usize; 2]) -> Result<Self> {
+        Ok(match kind {
+            Buffers::Own => Self::Own([communicator.buffer(lens[0])?, communicator.buffer(lens[1])?]),
+            _ => Self::Slices(lens.map(|len| vec![0; len + PAGE])),
+        })
+    }
+
+    /// The first `lens` bytes of the input and of the output.
+    #[inline]
+    pub fn bytes(&mut self, lens: [usize; 2]) -> [Bytes<'_>; 2] {
+        match self {
+            Self::Own([input, output]) => [in_place(input, lens[0]), in_place(output, lens[1])],
+            Self::Slices([input, output]) => {
+                [aligned(input, lens[0]), aligned(output, lens[1])].map(Bytes::Host)
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn run(&mut self, communicator: &mut Communicator, call: &Call, lens: [usize; 2]) -> Result<Outcome> {
+        match self {
+            Self::Own([input, output]) => communicator.run(call, &*input, output),
+            Self::Slices([input, output]) => {
+                communicator.run(call, &*aligned(input, lens[0]), aligned(output, lens[1]))
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn aligned(bytes: &mut [u8], len: usize) -> &mut [u8] {
+    let start = bytes.as_ptr().addr().wrapping_neg() % PAGE;
+    &mut bytes[start..start + len]
+}
+
+fn in_place(buffer: &mut Buffer, len: usize) -> Bytes<'_> {
+    assert!(len <= buffer.len());
+    let window = buffer.window();
+    match window.memory() {
+        Memory::Gpu(ordinal) => Bytes::Gpu { ordinal, window, range: 0..len },
+        // SAFETY: it is in the host and in bounds. The buffer is borrowed, so no call is under way, and no peer
+        // touches it between calls. After a call that failed, the rank only leaves.
+        _ => Bytes::Host(unsafe { std::slice::from_raw_parts_mut(window.as_ptr(), len) }),
+    }
+}

@@ -1,0 +1,106 @@
+//! Which comparisons can run here, on which layout.
+
+use railgauge_collectives::{Algorithm, Buffers, Layout, Machine, Paths, Tuning};
+use railgauge_transfer::{Error, ErrorKind, Result, Watch};
+
+use super::case::{Case, Comparison, Entry};
+use super::settings::Collectives;
+use crate::measure::report_progress;
+use crate::model::{Mem, unavailable};
+use crate::runner::Skipped;
+use crate::topology::{Allocation, Topology};
+
+/// Comparisons that share a communicator and its buffers.
+pub struct Session {
+    pub mem: Mem,
+    pub paths: Paths,
+    pub ranks_per_node: Option<usize>,
+    pub comparisons: Vec<Comparison>,
+}
+
+/// The job's hardware, as collectives use it.
+pub struct Hardware<'a> {
+    pub topology: &'a Topology,
+    pub paths: Paths,
+    pub ranks_per_node: Option<usize>,
+    pub tuning: &'a Tuning,
+    pub machine: Machine,
+    pub watch: &'a Watch,
+}
+
+impl Hardware<'_> {
+    /// What `collectives` leaves once the rows that cannot run are `skipped`.
+    pub fn session(&self, collectives: &Collectives, skipped: &mut Skipped) -> Result<Session> {
+        let (topology, ranks) = (self.topology, self.topology.host_info.len());
+        // Within a node nothing passes an adapter's memory, so there each rank has to play a node.
+        let is_split = collectives.mem() == Mem::Nic
+            && self.ranks_per_node.is_none()
+            && topology.nodes.iter().all(|&node| node == 0);
+        let layout = if is_split { Layout::regular(ranks, 1) } else { Layout::new(&topology.nodes) }?
+            .with_paths(self.paths);
+        let mem = if collectives.mem() == Mem::Nic { Mem::Host } else { collectives.mem() };
+        let layout = layout.with_memory(mem.memory(Some(0)));
+        let ranks_per_node = is_split.then_some(1).or(self.ranks_per_node);
+        let mut session = Session { mem, paths: self.paths, ranks_per_node, comparisons: Vec::new() };
+        if let Err(cause) = collectives.check_memory() {
+            skipped.add("collectives", unavailable(cause));
+            return Ok(session);
+        }
+        for mut comparison in collectives.comparisons() {
+            report_progress(self.watch)?;
+            if let Some(root) = comparison.case.root.filter(|&root| root >= ranks) {
+                return Err(Error::new(
+                    ErrorKind::InvalidInput,
+                    format!("could not broadcast from rank {root}: the last is {}", ranks - 1),
+                ));
+            }
+            let Comparison { case, entries, .. } = &mut comparison;
+            entries.retain(|entry| {
+                let name =
+                    entry.algorithm.map_or(case.to_string(), |algorithm| format!("{case} by {algorithm}"));
+                let skip = |reason| skipped.add(name, reason);
+                self.fit(&layout, mem, case, entry).map_err(skip).is_ok()
+            });
+            session.comparisons.extend((!comparison.entries.is_empty()).then_some(comparison));
+        }
+        Ok(session)
+    }
+
+    fn fit(&self, layout: &Layout, mem: Mem, case: &Case, entry: &Entry) -> Result<()> {
+        case.check_size().map_err(unavailable)?;
+        let (topology, ranks, call) =
+            (self.topology, layout.ranks(), entry.apply(&case.call(layout.ranks())));
+        let on_each = |bytes: usize| {
+            (0..ranks).map(move |rank| Allocation { rank, mem, bytes: bytes as u128, count: 1 })
+        };
+        // Slices that peers have to reach are copied to buffers of the same size.
+        let copies = if case.buffers == Buffers::Own { 1 } else { 3 };
+        let operands =
+            (call.input_len(1, ranks).saturating_add(call.output_len(ranks))).saturating_mul(copies);
+        topology.check_room(on_each(operands), layout.paths() != Paths::SharedMemory)?;
+        let chosen = entry.algorithm.or_else(|| self.tuning.choose(layout, &call, case.buffers));
+        let algorithm = chosen.map_or_else(|| self.machine.choose(layout, &call), Ok)?;
+        let is_forwarded = algorithm == Algorithm::NicForward;
+        topology.check_memory(is_forwarded.then_some(Allocation {
+            rank: 0,
+            mem: Mem::Nic,
+            bytes: 0,
+            count: 1,
+        }))?;
+        // Rank 0 leads, so it needs the most. Smaller sizes keep their scratch memory, which is as much again.
+        let demand = algorithm.demand(&call, layout, 0)?;
+        let leaders = (0..ranks).filter(|&rank| is_forwarded && layout.leads(rank));
+        let on_nic = leaders.map(|rank| Allocation {
+            // All leaders use the rail of rank 0, so those of its host share its adapter.
+            rank: if topology.host_info[rank].machine == topology.host_info[0].machine { 0 } else { rank },
+            mem: Mem::Nic,
+            bytes: demand.nic_bytes.next_power_of_two() as u128,
+            count: 2,
+        });
+        let rings = on_each(demand.ring_bytes).map(|allocation| Allocation { mem: Mem::Host, ..allocation });
+        topology.check_room(
+            on_each(operands + 2 * demand.scratch_bytes).chain(rings).chain(on_nic),
+            layout.paths() != Paths::SharedMemory,
+        )
+    }
+}

@@ -1,0 +1,103 @@
+//! `compare`: what changed between two results.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use railgauge_transfer::{Error, ErrorKind, Result};
+
+use super::report;
+use crate::analysis::compare;
+use crate::analysis::compare::{Change, Subject, Verdict};
+use crate::model::{Document, Finding, Row, Severity, Status};
+use crate::options::{OutputFlags, values};
+use crate::output::publish;
+use crate::runner::Kind;
+
+pub const EXAMPLES: &str = "railgauge compare old.json new.json
+    railgauge compare ib_write_bw.log new.json --tolerance 2";
+const MAX_REGRESSIONS_NAMED: usize = 20;
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Flags {
+    /// The baseline: anything that `report` reads
+    old: PathBuf,
+    /// The results to compare with it
+    new: PathBuf,
+    /// A figure has changed when it differs by more than this, and by more than its noise
+    #[arg(long, alias = "threshold", value_name = "PERCENT", default_value = "5", value_parser = values::percent)]
+    tolerance: f64,
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+pub fn run(flags: &Flags, kinds: &[Kind]) -> Result<Status> {
+    let out = report::destination(&flags.output, [&*flags.old, &*flags.new].into_iter())?;
+    let mut document = Document::new();
+    let old = load(&flags.old, Severity::Warning, kinds, &mut document.findings)?;
+    let new = load(&flags.new, Severity::Error, kinds, &mut document.findings)?;
+    let changes = Vec::from_iter(
+        compare::pair(&old, &new).into_iter().flat_map(|it| Change::between(it, flags.tolerance)),
+    );
+    let with = |verdict| changes.iter().filter(move |change| change.verdict == verdict);
+    let regressions = with(Verdict::Regression).take(MAX_REGRESSIONS_NAMED);
+    document.findings.extend(regressions.map(|change| Finding::new(Severity::Error, change.to_string())));
+    for (verdict, file) in [(Verdict::OnlyOld, &flags.old), (Verdict::OnlyNew, &flags.new)] {
+        document.findings.extend(with(verdict).next().map(|first| {
+            let message = format!(
+                "rows of {} with no partner: {}, such as {}",
+                file.display(),
+                with(verdict).count(),
+                first.name()
+            );
+            Finding::new(Severity::Warning, message)
+        }));
+    }
+    document.findings.extend(with(Verdict::Noise).find(|change| change.is_worse()).map(|change| {
+        Finding::new(
+            Severity::Warning,
+            format!("some figures are worse, but too unsure to tell, such as {change}"),
+        )
+        .remedy("measure both again for longer, with --budget, or more often")
+    }));
+    let [worse, better, noise, same] =
+        [Verdict::Regression, Verdict::Improvement, Verdict::Noise, Verdict::Same].map(|it| with(it).count());
+    let tally = format!(
+        "{worse} worse, {better} better, {noise} within their noise, {same} within {}%",
+        flags.tolerance
+    );
+    document.findings.push(Finding::new(Severity::Info, tally));
+    document.results = changes.into_iter().map(|change| Row::new("compare", change)).collect();
+    let status = publish(&[document], &flags.output, out)?;
+    // Nothing compared must not pass for nothing worse.
+    if worse + better + noise + same == 0 {
+        return Err(Error::new(
+            ErrorKind::InvalidInput,
+            "could not compare: no row has a partner with the same settings",
+        ));
+    }
+    Ok(status)
+}
+
+/// A file's own errors, such as wrong data or an unfinished run, are passed on with `severity`.
+fn load(
+    path: &Path,
+    severity: Severity,
+    kinds: &[Kind],
+    findings: &mut Vec<Finding>,
+) -> Result<Vec<Subject>> {
+    let documents = report::load(path, Default::default(), kinds)?;
+    let subjects = compare::subjects(&documents);
+    let passed_on =
+        |severity, message: &str| Finding::new(severity, format!("{}: {message}", path.display()));
+    for finding in documents.iter().flat_map(|document| &document.findings) {
+        match finding.severity {
+            Severity::Error => findings.push(passed_on(severity, &finding.message)),
+            Severity::Warning => findings.push(passed_on(Severity::Warning, &finding.message)),
+            Severity::Info => {}
+        }
+    }
+    let has_wrong_data = subjects.iter().any(Subject::has_wrong_data);
+    findings.extend(has_wrong_data.then(|| passed_on(severity, "it has rows whose data arrived wrong")));
+    Ok(subjects)
+}

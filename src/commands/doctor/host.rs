@@ -1,0 +1,126 @@
+//! What is wrong with a node's settings, and with the way between its GPUs and its adapters.
+
+use std::collections::BTreeSet;
+
+use super::node::Node;
+use super::{error, info, warning};
+use crate::model::{Finding, human_size};
+
+/// With less, even the quick suite cannot register its buffers.
+const LEAST_LOCKED_MEMORY: u64 = 64 << 20;
+
+pub fn check(node: &Node) -> Vec<Finding> {
+    let mut findings = Vec::from_iter(
+        [locked_memory(node), governor(node), binding(node), iommu(node)].into_iter().flatten(),
+    );
+    if !node.gpus.is_empty() {
+        findings
+            .extend([gpu_modules(node), access_control(node)].into_iter().flatten().chain(gpu_slots(node)));
+    }
+    findings
+}
+
+fn locked_memory(node: &Node) -> Option<Finding> {
+    let live = node.live.as_ref()?;
+    let limit = live.locked_memory?;
+    let is_exempt = live.may_exceed_locked_memory;
+    let exemption = if is_exempt { "; this process may exceed that, but a user's would not" } else { "" };
+    let message = format!("locked memory is limited to {}{exemption}", human_size(limit));
+    let remedy = "`ulimit -l unlimited`; under Slurm, also LimitMEMLOCK=infinity for slurmd";
+    Some((if limit < LEAST_LOCKED_MEMORY && !is_exempt { error } else { warning })(message, remedy))
+}
+
+fn governor(node: &Node) -> Option<Finding> {
+    let governor = node.governors.iter().find(|governor| *governor != "performance")?;
+    let message = format!("the CPU governor is {governor}, which raises latency and lowers the message rate");
+    Some(warning(message, "`cpupower frequency-set -g performance`"))
+}
+
+fn binding(node: &Node) -> Option<Finding> {
+    let is_far = node.live.is_some() && node.rails().all(|port| port.is_far_from(&node.host_info));
+    let port = node.rails().next().filter(|_| is_far)?;
+    let remedy = format!(
+        "bind it to CPUs {}, or leave it unbound: `mpirun --bind-to none`, `srun --cpu-bind=none`",
+        port.info.near_cpu_list
+    );
+    Some(warning(format!("a rank is bound far from {port}, so its data crosses between sockets"), &remedy))
+}
+
+fn iommu(node: &Node) -> Option<Finding> {
+    // Grace is meant to run with translation.
+    if node.has_data_direct || node.gpus.iter().any(|gpu| gpu.is_coherent_gpu) {
+        return None;
+    }
+    let (finding, harm): (fn(String, &str) -> Finding, _) = match node.gpus.is_empty() {
+        true => (info, "can lower the rate"),
+        false => (warning, "slows or breaks GPUDirect"),
+    };
+    let message = format!("the IOMMU translates the devices' addresses, which {harm}");
+    node.is_translated().then(|| finding(message, "boot with iommu=pt"))
+}
+
+fn gpu_modules(node: &Node) -> Option<Finding> {
+    if !node.has_module("nvidia") {
+        return Some(error(
+            "there are GPUs, and the module nvidia is not loaded",
+            "`modprobe nvidia`, and read `dmesg`",
+        ));
+    }
+    if node.is_dgx_spark() {
+        return Some(info(
+            "a DGX Spark has no GPUDirect, since its GPU uses the host's memory",
+            "--mem host or gpu-staged",
+        ));
+    }
+    let is_kernel_too_old = node.live.as_ref().is_some_and(|live| {
+        let version = live.kernel.split(['.', '-']).take(2).filter_map(|part| part.parse::<u32>().ok());
+        version.lt([5, 12])
+    });
+    let obstacle = match node.has_open_gpu_module {
+        _ if node.has_module("nvidia_peermem") || node.has_module("nv_peer_mem") => return None,
+        true if !is_kernel_too_old => {
+            let message =
+                "nvidia-peermem is not loaded, so GPUDirect works only in programs that use dma-buf";
+            return Some(info(message, "`modprobe nvidia-peermem`, if others need it"));
+        }
+        true => "Linux 5.12",
+        false => "NVIDIA's open kernel modules",
+    };
+    let message =
+        format!("GPUDirect cannot work: nvidia-peermem is not loaded, and dma-buf needs {obstacle}");
+    Some(error(message, &format!("`modprobe nvidia-peermem`, or {obstacle}")))
+}
+
+/// ACS matters only at the switch ports between a GPU and a rail.
+fn access_control(node: &Node) -> Option<Finding> {
+    if node.has_data_direct {
+        let message = "ACS was not checked, since Data Direct needs bits set that other servers need cleared";
+        return Some(info(message, "rdma-core's `rdma_topo check`; do not turn ACS off"));
+    }
+    let between =
+        node.gpus.iter().flat_map(|gpu| node.rails().flat_map(|rail| gpu.ports_towards(&rail.card)));
+    let between = Vec::from_iter(between);
+    if between.iter().any(|port| port.redirects.is_none()) {
+        return Some(info(
+            "ACS on the PCIe switches was not checked, since only root can read it",
+            "run this as root",
+        ));
+    }
+    let redirecting = between.iter().filter(|port| port.redirects == Some(true));
+    let ports = Vec::from_iter(BTreeSet::from_iter(redirecting.map(|port| port.address.as_str())));
+    let message =
+        format!("ACS sends traffic between GPU and adapter through the CPU, at {}", ports.join(", "));
+    let remedy = "turn ACS off in the BIOS, or `setpci -s ADDRESS ECAP_ACS+6.w=0`; a host of virtual machines needs it, with ATS";
+    (!ports.is_empty()).then(|| warning(message, remedy))
+}
+
+/// An idle GPU slows its link down, so only the width tells.
+fn gpu_slots(node: &Node) -> impl Iterator<Item = Finding> {
+    node.gpus.iter().filter_map(|gpu| {
+        let mut hops =
+            gpu.uplink.hops.iter().filter_map(|hop| Some((hop.current.width, hop.missed()?.width)));
+        let (width, most) = hops.find(|(width, most)| width < most)?;
+        let message = format!("the GPU at {} has {width} PCIe lanes in place of {most}", gpu.address);
+        Some(error(message, "reseat the card and its riser"))
+    })
+}

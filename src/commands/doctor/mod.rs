@@ -1,0 +1,167 @@
+//! `doctor`: whether nodes are ready for RDMA, and what to do where they are not.
+
+mod card;
+mod chips;
+mod host;
+mod node;
+mod peers;
+mod port_state;
+mod ports;
+mod row;
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+
+use clap::Args;
+use railgauge_transfer::Result;
+
+use self::node::Node;
+use self::row::DoctorRow;
+use crate::model::{Document, Finding, RankRecord, Row, Severity, listed};
+use crate::options::{DeviceList, values};
+use crate::runner::{AnyBenchmark, Benchmark, BenchmarkFlags, Given, Leader, Planner, RunContext};
+use crate::topology::Needs;
+
+#[derive(Debug, Args)]
+#[group(skip)]
+#[command(next_help_heading = "Adapter")]
+pub struct Flags {
+    /// Check only these ports, each of which then has to be active [default: all]
+    #[arg(long, value_name = "NAME[:PORT],...")]
+    device: Vec<DeviceList>,
+    /// Where to read the layout of cores, adapters and GPUs, such as a copy of another node's /sys
+    #[arg(long, value_name = "DIR", default_value = "/sys", value_parser = values::sysfs)]
+    sysfs: PathBuf,
+}
+
+impl BenchmarkFlags for Flags {
+    const NAME: &str = "doctor";
+    const ABOUT: &str = "Check this node, or every node under a launcher, and give each fault its remedy";
+    const EXAMPLES: &str = "railgauge doctor
+        srun -N64 railgauge doctor --out doctor.json";
+    const MEASURES: bool = false;
+    type Row = DoctorRow;
+
+    fn into_benchmark(self, given: &Given) -> Result<Box<dyn AnyBenchmark>, String> {
+        Ok(Box::new(Doctor { flags: self, ranks_per_node: given.common.job.ranks_per_node }))
+    }
+}
+
+#[derive(Debug)]
+struct Doctor {
+    flags: Flags,
+    ranks_per_node: Option<u32>,
+}
+
+impl Benchmark for Doctor {
+    type Case = ();
+    type Task = ();
+    type Report = Node;
+
+    fn needs(&self) -> Needs {
+        Needs::of_one_node(&[])
+    }
+
+    fn plan(&mut self, _: &mut Planner) -> Result<Vec<()>> {
+        Ok(vec![()])
+    }
+
+    fn tasks(&mut self, (): &(), leader: &mut Leader) -> Vec<()> {
+        vec![(); leader.topology.ranks()]
+    }
+
+    fn run(&mut self, (): (), context: &mut RunContext) -> Result<Node> {
+        Node::read(context.job.host(), &self.flags.sysfs, &DeviceList::joined(&self.flags.device).names)
+    }
+
+    fn add_rows(&mut self, (): &(), reports: Vec<Node>, Leader { reporter, .. }: &mut Leader) -> Result<()> {
+        let Document { environment, results, findings, .. } =
+            Nodes::new(reports, self.ranks_per_node).examine();
+        reporter.describe(environment.ranks)?;
+        reporter.add_all(results, None, findings)
+    }
+
+    /// Each rank may name its own ports and its own copy of sysfs.
+    fn shared_settings(&self) -> String {
+        Flags::NAME.into()
+    }
+}
+
+/// What each rank sees, and the name of its node.
+struct Nodes {
+    seen: Vec<Node>,
+    names: Vec<String>,
+}
+
+impl Nodes {
+    fn new(seen: Vec<Node>, ranks_per_node: Option<u32>) -> Self {
+        // Each host may have its own copy of sysfs under the same path.
+        let is_ambiguous = |node: &Node| {
+            node.live.is_none()
+                && seen.iter().any(|it| it.name == node.name && it.host_info.host != node.host_info.host)
+        };
+        let name = |(rank, node): (usize, &Node)| match ranks_per_node {
+            Some(ranks) => format!("{}/{}", node.name, rank / ranks as usize),
+            None if is_ambiguous(node) => format!("{} on {}", node.name, node.host_info.host),
+            None => node.name.clone(),
+        };
+        Self { names: seen.iter().enumerate().map(name).collect(), seen }
+    }
+
+    /// Each node's first rank.
+    fn firsts(&self) -> impl Iterator<Item = (usize, &Node)> {
+        let mut met = BTreeSet::new();
+        self.seen.iter().enumerate().filter(move |&(rank, _)| met.insert(&self.names[rank]))
+    }
+
+    fn name(&self, ranks: &BTreeSet<usize>) -> String {
+        const NAMED: usize = 8;
+        let mut met = BTreeSet::new();
+        let names = ranks.iter().map(|&rank| &self.names[rank]).filter(|name| met.insert(*name));
+        listed(Vec::from_iter(names).into_iter(), NAMED)
+    }
+
+    fn examine(&self) -> Document {
+        let mut document = Document::new();
+        let record = |node: &Node| RankRecord::new(node.name.clone(), node.host_info.cpus[0].id);
+        document.environment.ranks = self.seen.iter().map(record).collect();
+        let nodes = self.firsts().map(|(rank, node)| DoctorRow::of_node(&self.names[rank], rank, node));
+        let ports = self.firsts().flat_map(|(rank, node)| {
+            node.ports.iter().map(move |port| DoctorRow::of_port(&self.names[rank], rank, port))
+        });
+        document.results = nodes.chain(ports).map(|row| Row::new(Flags::NAME, row)).collect();
+        document.findings = self.own_findings();
+        document.findings.extend(peers::check(self));
+        document.findings.sort_by_key(|finding| finding.severity);
+        document
+    }
+
+    /// What many nodes have alike is said once.
+    fn own_findings(&self) -> Vec<Finding> {
+        let (mut findings, mut places) = (Vec::<(Finding, BTreeSet<usize>)>::new(), HashMap::new());
+        for (rank, node) in self.seen.iter().enumerate() {
+            for finding in ports::check(node).into_iter().chain(host::check(node)) {
+                let place =
+                    *places.entry((finding.severity, finding.message.clone())).or_insert(findings.len());
+                findings.extend((place == findings.len()).then(|| (finding, BTreeSet::new())));
+                findings[place].1.insert(rank);
+            }
+        }
+        let named = |(finding, ranks): (Finding, _)| {
+            Finding { message: format!("{}: {}", self.name(&ranks), finding.message), ..finding }.on(ranks)
+        };
+        findings.into_iter().map(named).collect()
+    }
+}
+
+fn error(message: impl Into<String>, remedy: &str) -> Finding {
+    Finding::new(Severity::Error, message).remedy(remedy)
+}
+
+fn warning(message: impl Into<String>, remedy: &str) -> Finding {
+    Finding::new(Severity::Warning, message).remedy(remedy)
+}
+
+fn info(message: impl Into<String>, remedy: &str) -> Finding {
+    Finding::new(Severity::Info, message).remedy(remedy)
+}

@@ -1,0 +1,144 @@
+//! What a rank sees of its node. Reading it changes nothing.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+use nix::sys::statfs::{SYSFS_MAGIC, statfs};
+use railgauge_transfer::{Error, Result, Verbs};
+use serde::{Deserialize, Serialize};
+
+use super::card::Card;
+use super::port_state::{self, PortState};
+use crate::model::Device;
+use crate::topology::HostInfo;
+use crate::topology::rails::{Role, gpu_folders};
+use crate::topology::sysfs::{names_in, text};
+
+#[derive(Serialize, Deserialize)]
+pub struct Node {
+    /// The host's name, or the name of the folder that holds a copy of its sysfs.
+    pub name: String,
+    /// Those of the process that read it.
+    pub host_info: HostInfo,
+    /// None for a copy of sysfs, since the reader's kernel and limits say nothing of that node.
+    pub live: Option<Live>,
+    pub governors: BTreeSet<String>,
+    /// Each with its version, which is empty for one that came with the kernel.
+    pub modules: Vec<(String, String)>,
+    pub has_open_gpu_module: bool,
+    /// Whether a ConnectX-8 has a second PCIe function beside a GPU.
+    pub has_data_direct: bool,
+    pub ports: Vec<PortState>,
+    /// Whether the user chose the ports, so that each is meant to work.
+    pub are_ports_named: bool,
+    /// The devices that were asked for, and are not there.
+    pub missing: Vec<String>,
+    /// Why libibverbs has no port.
+    pub verbs_failure: Option<Error>,
+    pub gpus: Vec<Card>,
+}
+
+/// What only a process on the node itself can know.
+#[derive(Serialize, Deserialize)]
+pub struct Live {
+    pub kernel: String,
+    /// None if it has no limit.
+    pub locked_memory: Option<u64>,
+    pub may_exceed_locked_memory: bool,
+}
+
+const MODULES: [&str; 4] = ["mlx5_core", "nvidia", "nvidia_peermem", "nv_peer_mem"];
+
+impl Node {
+    /// With no `devices`, it has them all.
+    pub fn read(host: &str, sysfs: &Path, devices: &[Device]) -> Result<Self> {
+        let is_default = sysfs == Path::new("/sys");
+        // A container may have the host's sysfs mounted elsewhere, which is no copy.
+        let is_live = is_default || statfs(sysfs).is_ok_and(|found| found.filesystem_type() == SYSFS_MAGIC);
+        // Another tree than /sys is not what libibverbs would see.
+        let verbs = if is_default { Verbs::ports() } else { Ok(Vec::new()) };
+        let mut ports = port_state::read_all(sysfs, verbs.as_deref().unwrap_or_default());
+        let missing = devices.iter().filter(|device| !ports.iter().any(|port| port.is_named_by(device)));
+        let missing =
+            missing.map(|it| it.port.map_or(it.name.clone(), |port| format!("{}:{port}", it.name))).collect();
+        ports.retain(|port| devices.is_empty() || devices.iter().any(|device| port.is_named_by(device)));
+        let cpus = sysfs.join("devices/system/cpu");
+        let governor = |cpu: String| text(cpus.join(cpu).join("cpufreq/scaling_governor"));
+        let module = |name: &&str| {
+            let folder = Some(sysfs.join("module").join(name)).filter(|folder| folder.exists())?;
+            Some((name.to_string(), text(folder.join("version")).unwrap_or_default()))
+        };
+        Ok(Self {
+            name: if is_live { host.into() } else { name_of_copy(sysfs) },
+            host_info: HostInfo::read(host, sysfs)?,
+            live: is_live.then(Live::read),
+            governors: names_in(&cpus).into_iter().filter_map(governor).collect(),
+            modules: MODULES.iter().filter_map(module).collect(),
+            has_open_gpu_module: text(sysfs.join("module/nvidia/taint"))
+                .is_none_or(|taint| !taint.contains('P')),
+            has_data_direct: has_data_direct(sysfs),
+            ports,
+            are_ports_named: !devices.is_empty(),
+            missing,
+            verbs_failure: verbs.err(),
+            gpus: gpu_folders(sysfs).map(|folder| Card::read(&folder)).collect(),
+        })
+    }
+
+    pub fn active_ports(&self) -> impl Iterator<Item = &PortState> + Clone {
+        self.ports.iter().filter(|port| port.is_active())
+    }
+
+    /// The active ports that a job would use.
+    pub fn rails(&self) -> impl Iterator<Item = &PortState> + Clone {
+        self.active_ports().filter(|port| self.are_ports_named || port.role == Role::Rail)
+    }
+
+    pub fn has_module(&self, name: &str) -> bool {
+        self.modules.iter().any(|module| module.0 == name)
+    }
+
+    pub fn is_translated(&self) -> bool {
+        self.rails().map(|port| &port.card).chain(&self.gpus).any(|card| card.is_translated)
+    }
+
+    /// Its GPU shares the CPU's memory and has no GPUDirect, and its adapter is two PCIe devices of four lanes.
+    pub fn is_dgx_spark(&self) -> bool {
+        const GB10: [&str; 2] = ["0x10de", "0x2e12"];
+        self.gpus.iter().any(|gpu| gpu.chip == GB10)
+    }
+}
+
+impl Live {
+    fn read() -> Self {
+        let limit = getrlimit(Resource::RLIMIT_MEMLOCK).map(|(soft, _)| soft);
+        Self {
+            kernel: text("/proc/sys/kernel/osrelease").unwrap_or_default(),
+            locked_memory: limit.ok().filter(|&limit| limit != RLIM_INFINITY),
+            may_exceed_locked_memory: may_lock_any_memory().unwrap_or(false),
+        }
+    }
+}
+
+/// Support bundles keep the tree as `NODE/sys`.
+fn name_of_copy(sysfs: &Path) -> String {
+    let folder = sysfs.canonicalize().unwrap_or_else(|_| sysfs.into());
+    folder.iter().rfind(|name| *name != "sys").unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn has_data_direct(sysfs: &Path) -> bool {
+    const DATA_DIRECT: [(&str, &str); 2] = [("device", "0x2100"), ("vendor", "0x15b3")];
+    let devices = sysfs.join("bus/pci/devices");
+    let has = |address: &str, (file, id): (&str, &str)| {
+        text(devices.join(address).join(file)).is_some_and(|it| it == id)
+    };
+    names_in(&devices).iter().any(|address| DATA_DIRECT.into_iter().all(|id| has(address, id)))
+}
+
+fn may_lock_any_memory() -> Option<bool> {
+    const CAP_IPC_LOCK: u32 = 14;
+    let status = text("/proc/self/status")?;
+    let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"))?;
+    Some(u64::from_str_radix(effective.trim(), 16).ok()? >> CAP_IPC_LOCK & 1 == 1)
+}

@@ -1,0 +1,161 @@
+//! What sets a node apart from the others.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::node::Node;
+use super::port_state::PortState;
+use super::{Nodes, ports, row};
+use crate::model::{Finding, Severity};
+
+struct Setting {
+    name: String,
+    value: String,
+    /// Whether the lower of two values is a fault, where they are numbers.
+    is_capacity: bool,
+    remedy: &'static str,
+}
+
+fn settings(node: &Node) -> Vec<Setting> {
+    const CONFIGURE: &str = "give all nodes the same image and settings";
+    let setting =
+        |name: &str, value: String, remedy| Setting { name: name.into(), value, is_capacity: false, remedy };
+    let capacity = |name: &str, value, remedy| Setting { is_capacity: true, ..setting(name, value, remedy) };
+    let mut all = vec![
+        setting("the kernel", row::kernel(node), CONFIGURE),
+        setting("the CPU governor", row::governor(node), CONFIGURE),
+        setting("the limit on locked memory", row::locked_memory(node), CONFIGURE),
+        setting("the IOMMU", row::iommu(node), CONFIGURE),
+        capacity(
+            "the number of GPUs",
+            node.gpus.len().to_string(),
+            "`lspci` and `dmesg`, for one that fell off the bus",
+        ),
+    ];
+    let modules = Vec::from_iter(
+        node.modules.iter().map(|(name, version)| format!("{name} {version}").trim().to_owned()),
+    );
+    all.push(setting("the set of drivers", modules.join(" + "), CONFIGURE));
+    for port in node.active_ports().filter(|port| port.role.is_usable()) {
+        let of_port = |what: &str| format!("the {what} of {port}");
+        all.push(setting(
+            &of_port("firmware"),
+            port.firmware.clone(),
+            "burn one version on all: `mlxfwmanager`",
+        ));
+        all.push(setting(
+            &of_port("board"),
+            port.board.clone(),
+            "check that this is the card that was ordered",
+        ));
+        all.extend(
+            port.wire
+                .as_ref()
+                .map(|it| capacity(&of_port("rate"), it.to_string(), "check its cable and its switch port")),
+        );
+        all.extend(
+            port.card
+                .uplink
+                .narrowest()
+                .map(|it| setting(&of_port("PCIe"), it.current.to_string(), "use the same slot in all")),
+        );
+        all.extend(port.mtu.map(|mtu| setting(&of_port("MTU"), mtu.to_string(), CONFIGURE)));
+        let gid = port.gids.iter().flatten().find(|(_, address)| address.to_ipv4_mapped().is_some());
+        let remedy = "Railgauge finds it, but leave NCCL_IB_GID_INDEX and perftest's -x unset";
+        all.extend(gid.map(|(index, _)| setting(&of_port("IPv4 GID index"), index.to_string(), remedy)));
+    }
+    all
+}
+
+pub fn check(nodes: &Nodes) -> Vec<Finding> {
+    absent_ports(nodes).into_iter().chain(odd_settings(nodes)).collect()
+}
+
+/// One finding for each port that is down or missing on some nodes, and active on others.
+fn absent_ports(nodes: &Nodes) -> Vec<Finding> {
+    let all = Vec::from_iter(nodes.firsts());
+    let identity = identity_of_ports(&all);
+    let mut active = BTreeMap::<_, (&PortState, BTreeSet<usize>)>::new();
+    for &(rank, node) in &all {
+        for port in node.active_ports() {
+            active.entry(identity(port)).or_insert((port, BTreeSet::new())).1.insert(rank);
+        }
+    }
+    let most_ports = all.iter().map(|(_, node)| node.active_ports().count()).max();
+    let mut findings = Vec::new();
+    for (id, (model, having)) in &active {
+        // A node of another design has as many ports, in other places.
+        let has_a_substitute = |node: &Node| {
+            Some(node.active_ports().count()) == most_ports
+                && node.active_ports().any(|port| 2 * active[&identity(port)].1.len() <= all.len())
+        };
+        let mut lacking = BTreeMap::<_, BTreeSet<usize>>::new();
+        for &(rank, node) in
+            all.iter().filter(|(rank, node)| !having.contains(rank) && !has_a_substitute(node))
+        {
+            match node.ports.iter().find(|port| identity(port) == *id) {
+                None => _ = lacking.entry("missing").or_default().insert(rank),
+                // The node's own findings name it already.
+                Some(port) if ports::severity_of_down_port(node, port) == Some(Severity::Error) => {}
+                Some(_) => _ = lacking.entry("down").or_default().insert(rank),
+            }
+        }
+        let severity = if 2 * having.len() >= all.len() { Severity::Error } else { Severity::Warning };
+        findings.extend(lacking.into_iter().map(|(state, ranks)| {
+            let message =
+                format!("{}: {model} is {state}, and active on {}", nodes.name(&ranks), nodes.name(having));
+            Finding::new(severity, message).on(ranks).remedy("check its cable, `lspci` and `dmesg`")
+        }));
+    }
+    findings
+}
+
+/// The kernel renumbers the other adapters when one is missing, so ports are matched by PCI address, unless the
+/// nodes agree better on their names, as guests do.
+fn identity_of_ports(nodes: &[(usize, &Node)]) -> fn(&PortState) -> String {
+    let by_address: fn(&PortState) -> String = |port| match &port.info.pci_address {
+        Some(address) => format!("{address}:{}", port.info.number),
+        None => port.to_string(),
+    };
+    let distinct = |identity: &fn(&PortState) -> String| {
+        BTreeSet::from_iter(nodes.iter().flat_map(|(_, node)| &node.ports).map(identity)).len()
+    };
+    std::cmp::min_by_key(by_address, PortState::to_string, distinct)
+}
+
+/// One finding for each value that is not the best, or else the commonest.
+fn odd_settings(nodes: &Nodes) -> Vec<Finding> {
+    let mut by_name = BTreeMap::<_, BTreeMap<String, BTreeSet<usize>>>::new();
+    for (rank, node) in nodes.firsts() {
+        for Setting { name, value, is_capacity, remedy } in settings(node) {
+            by_name.entry((name, is_capacity, remedy)).or_default().entry(value).or_default().insert(rank);
+        }
+    }
+    let amount = |value: &str| value.split(' ').next().and_then(|it| it.parse::<f64>().ok()).unwrap_or(0.0);
+    let shown = |value: &str| if value.is_empty() { "none".into() } else { value.to_owned() };
+    let mut findings = Vec::new();
+    for ((name, is_capacity, remedy), values) in by_name {
+        let commonest = values.values().map(BTreeSet::len).max();
+        // The best capacity is the one to have. Of two other values that are equally common, the higher is likelier.
+        let merit =
+            |value: &str, ranks: usize| (if is_capacity { 0 } else { ranks }, amount(value) as u64, ranks);
+        let reference = values.iter().max_by_key(|(value, ranks)| merit(value, ranks.len()));
+        let (usual, others) = reference.expect("a setting has a value");
+        for (value, ranks) in values.iter().filter(|(value, _)| *value != usual) {
+            let message = format!(
+                "{}: {name} is {}, and {} on {}",
+                nodes.name(ranks),
+                shown(value),
+                shown(usual),
+                nodes.name(others)
+            );
+            let severity = if is_capacity && amount(value) < amount(usual) && Some(others.len()) == commonest
+            {
+                Severity::Error
+            } else {
+                Severity::Warning
+            };
+            findings.push(Finding::new(severity, message).on(ranks.iter().copied()).remedy(remedy));
+        }
+    }
+    findings
+}

@@ -1,0 +1,113 @@
+//! Arrays in GPU memory, and launches of the workloads' kernels.
+
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+use railgauge_gpuio::{Handle, Status};
+use railgauge_transfer::{Gpu, GpuStream, Kernel, Memory, Result, Shm, Transport, Window};
+
+use super::flags::Policy;
+use crate::model::spelled;
+
+pub const WARP: usize = 32;
+const BLOCK: usize = 128;
+
+pub struct Array<T> {
+    window: Window,
+    len: usize,
+    values: PhantomData<T>,
+}
+
+impl<T: Pod> Array<T> {
+    /// Where the value at `index` is, for a kernel.
+    pub fn address(&self, index: usize) -> u64 {
+        assert!(index <= self.len);
+        self.window.as_ptr() as u64 + (index * size_of::<T>()) as u64
+    }
+
+    pub fn write(&self, index: usize, values: &[T]) -> Result<()> {
+        self.window.write(index * size_of::<T>(), bytemuck::cast_slice(values))
+    }
+
+    pub fn read(&self, index: usize, len: usize) -> Result<Vec<T>> {
+        let mut values = vec![T::zeroed(); len];
+        self.window.read(index * size_of::<T>(), bytemuck::cast_slice_mut(&mut values)).map(|()| values)
+    }
+
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        self.read(0, self.len)
+    }
+
+    /// So that no run is credited with an earlier one's results.
+    pub fn clear(&self) -> Result<()> {
+        self.write(0, &vec![T::zeroed(); self.len])
+    }
+}
+
+pub struct Device {
+    pub gpu: Gpu,
+    stream: GpuStream,
+    policy: Policy,
+    /// The first error of any thread.
+    failure: Array<u32>,
+}
+
+impl Device {
+    pub fn new(gpu: Gpu, policy: Policy) -> Result<Self> {
+        Ok(Self { gpu, stream: gpu.stream()?, policy, failure: zeros(gpu, 1)? })
+    }
+
+    pub fn zeros<T: Pod>(&self, len: usize) -> Result<Array<T>> {
+        zeros(self.gpu, len)
+    }
+
+    pub fn copy_of<T: Pod>(&self, values: &[T]) -> Result<Array<T>> {
+        let array = self.zeros(values.len())?;
+        array.write(0, values).map(|()| array)
+    }
+
+    /// The kernel `name` for this run's policy.
+    pub fn kernel(&self, ptx: &'static str, name: &str) -> Result<Kernel> {
+        self.gpu.kernel(ptx, &format!("{name}_{}", spelled(self.policy)))
+    }
+
+    pub fn failure_address(&self) -> u64 {
+        self.failure.address(0)
+    }
+
+    pub fn failure(&self) -> Result<Option<Status>> {
+        Ok(Status::from_code(self.failure.read(0, 1)?[0]))
+    }
+
+    /// Starts at least `threads` threads.
+    ///
+    /// # Safety
+    /// The kernel takes a handle and then `args`, whose arrays are as large as it expects and live until `wait`.
+    pub unsafe fn launch<Args>(
+        &mut self,
+        kernel: Kernel,
+        threads: usize,
+        handle: &Handle,
+        mut args: Args,
+    ) -> Result<()> {
+        let mut arguments = [handle.as_argument(), (&raw mut args).cast()];
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.stream.launch_with(
+                kernel,
+                threads.div_ceil(BLOCK).max(1) as u32,
+                BLOCK as u32,
+                &mut arguments,
+            )
+        }
+    }
+
+    pub fn wait(&mut self) -> Result<()> {
+        self.stream.wait()
+    }
+}
+
+fn zeros<T>(gpu: Gpu, len: usize) -> Result<Array<T>> {
+    let window = Shm::new().window(len.saturating_mul(size_of::<T>()).max(1), Memory::Gpu(gpu.ordinal()))?;
+    Ok(Array { window, len, values: PhantomData })
+}

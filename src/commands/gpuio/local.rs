@@ -1,0 +1,81 @@
+//! A run on files and devices, in one process.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use railgauge_gpuio::{FileOptions, Medium, Store};
+use railgauge_transfer::{Gpu, Result};
+
+use super::Plan;
+use super::flags::Common;
+use super::row::Backing;
+use crate::model::{RankRecord, invalid, system_error};
+use crate::options::CommonFlags;
+use crate::runner::Leader;
+
+pub fn run(plan: &Plan, CommonFlags { job, adapter, .. }: &CommonFlags, leader: &mut Leader) -> Result<()> {
+    let gpu = Gpu::open(adapter.gpu.first().copied().unwrap_or(0))?;
+    let (store, files) = open(plan, job.timeout)?;
+    let host = &leader.topology.host_info[0];
+    leader
+        .reporter
+        .describe(vec![RankRecord { gpu: Some(gpu.info().into()), ..host.record(host.cpus[0].id, None) }])?;
+    let link = match store.medium() {
+        Medium::Devices => "block-device",
+        Medium::MemoryFiles => "tmpfs",
+        _ => "file",
+    };
+    let backing = Backing {
+        transport: "io-uring".into(),
+        link: link.into(),
+        path: None,
+        gpu_access: "staging".into(),
+        files: Some(files),
+        devices: Vec::new(),
+    };
+    plan.measure(gpu, store, backing, leader.reporter)
+}
+
+/// The store, and how many files it has.
+fn open(plan: &Plan, timeout: Duration) -> Result<(Store, usize)> {
+    let Common { store: flags, cache, .. } = plan.workload.common();
+    let mut options = FileOptions::default();
+    options.stripe = flags.stripe.map_or(options.stripe.max(cache.line as u64), |stripe| stripe as u64);
+    (options.overwrite, options.timeout) = (flags.overwrite, timeout);
+    (options.proxies, options.depth) = (flags.proxies, flags.proxy_depth);
+
+    let named = if flags.file.is_empty() { &[PathBuf::from(".")][..] } else { &flags.file };
+    let (existing, fresh): (Vec<_>, Vec<_>) = named.iter().partition(|path| path.exists() && !path.is_dir());
+    if let [first, ..] = existing[..] {
+        if let [other, ..] = fresh[..] {
+            let (first, other) = (first.display(), other.display());
+            return Err(invalid(format!(
+                "could not stripe {first}, which exists, with {other}, which is no file yet"
+            )));
+        }
+        if plan.writes && !flags.overwrite {
+            return Err(invalid(format!("this workload writes, and {} exists", first.display()))
+                .with_remedy("a folder or a free name; or --overwrite, which destroys what it holds"));
+        }
+        return Ok((Store::open(&existing, &options)?, named.len()));
+    }
+    // A device's name with a slip in it would become a file in memory, and be measured.
+    if let Some(path) = fresh
+        .iter()
+        .find(|path| path.parent().is_some_and(|folder| folder.as_os_str() == "/dev") && !path.exists())
+    {
+        return Err(invalid(format!("there is no device {}", path.display())));
+    }
+    let name = |(nth, path): (usize, &&PathBuf)| match path.is_dir() {
+        true => path.join(format!("railgauge-gpuio-{}-{nth}", std::process::id())),
+        false => path.to_path_buf(),
+    };
+    let paths: Vec<_> = fresh.iter().enumerate().map(name).collect();
+    let store = Store::create(&paths, plan.bytes, &options)?;
+    // Without their names, the files go when the process does, however it ends.
+    for path in &paths {
+        std::fs::remove_file(path)
+            .map_err(|cause| system_error(format_args!("unlink {}", path.display()), cause))?;
+    }
+    Ok((store, named.len()))
+}

@@ -1,0 +1,155 @@
+//! A row of `gpuio`: one configuration of a workload, in both modes.
+
+use serde::{Deserialize, Serialize};
+
+use super::flags::Policy;
+use super::random::Op;
+use crate::model::{Cell, Path, Tabular, human_size, spelled};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Name {
+    #[default]
+    Ctc,
+    Random,
+    Embed,
+    Bfs,
+    Spmv,
+}
+
+/// The workload's own settings.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Settings {
+    pub workload: Name,
+    pub op: Op,
+    pub threads: usize,
+    /// Steps of `ctc`, requests of `random`, batches of `embed`.
+    pub steps: Option<usize>,
+    pub ratio: Option<f64>,
+    pub batch: Option<usize>,
+    /// The model or the graph.
+    pub input: Option<String>,
+}
+
+/// The way that the data really took.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Backing {
+    pub transport: String,
+    pub link: String,
+    pub path: Option<Path>,
+    pub gpu_access: String,
+    pub files: Option<usize>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<String>,
+}
+
+/// Of one mode.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Figures {
+    /// The mean of a run.
+    pub seconds: f64,
+    pub hit_rate: f64,
+    pub requests_per_s: f64,
+    pub registers: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache_seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub io_seconds: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GpuioRow {
+    #[serde(flatten)]
+    pub settings: Settings,
+    #[serde(flatten)]
+    pub backing: Backing,
+    /// Of a line, and so of a request.
+    pub bytes: usize,
+    pub store_bytes: u64,
+    pub cache_bytes: usize,
+    pub ways: usize,
+    pub policy: Policy,
+    pub queues: usize,
+    pub depth: usize,
+    pub proxies: usize,
+    pub proxy_depth: usize,
+    pub iterations: u64,
+    pub verified: Option<bool>,
+    pub speedup: f64,
+    pub ideal_speedup: Option<f64>,
+    pub compute_seconds: Option<f64>,
+    /// These two are the asynchronous mode's.
+    pub gbit_per_s: f64,
+    pub mmsg_per_s: f64,
+    pub sync: Figures,
+    #[serde(rename = "async")]
+    pub asynchronous: Figures,
+    pub service_registers: usize,
+    pub steady: bool,
+    pub uncertainty_percent: Option<f64>,
+}
+
+impl GpuioRow {
+    /// With perfect overlap, the shorter of computing and the rest of the synchronous time would be hidden.
+    pub fn set_ideal(&mut self, compute_seconds: f64) {
+        let longer = compute_seconds.max(self.sync.seconds - compute_seconds);
+        self.compute_seconds = Some(compute_seconds);
+        self.ideal_speedup = Some((self.sync.seconds / longer).max(1.0));
+    }
+}
+
+impl Tabular for GpuioRow {
+    fn heading(&self) -> String {
+        let (Settings { workload, op, input, .. }, backing) = (&self.settings, &self.backing);
+        let mut parts = Vec::from_iter(input.clone());
+        parts.push(match backing.files {
+            Some(1) | None => {
+                format!("{} on {} by {}", human_size(self.store_bytes), backing.link, backing.transport)
+            }
+            Some(files) => format!(
+                "{} on {files} × {} by {}",
+                human_size(self.store_bytes),
+                backing.link,
+                backing.transport
+            ),
+        });
+        parts.extend(backing.path.map(spelled));
+        parts.push(format!("GPU by {}", backing.gpu_access));
+        parts.push(format!("lines of {}, {}", human_size(self.bytes), spelled(self.policy)));
+        let op = if *workload == Name::Random { format!(" {}", spelled(op)) } else { String::new() };
+        format!("{}{op}, in ms; a/b is synchronous/asynchronous ({})", spelled(workload), parts.join(", "))
+    }
+
+    fn cells(&self) -> Vec<Cell> {
+        let both = |title, width, text: &dyn Fn(&Figures) -> String| {
+            Cell::new(title, width, format!("{}/{}", text(&self.sync), text(&self.asynchronous)))
+        };
+        let ms = |seconds: Option<f64>| seconds.map_or("-".into(), |seconds| format!("{:.2}", seconds * 1e3));
+        let Settings { workload, threads, ratio, batch, .. } = self.settings;
+        let mut cells = vec![
+            Cell::new("cache", 9, human_size(self.cache_bytes)),
+            Cell::new("queues", 7, format!("{}×{}", self.queues, self.depth)),
+        ];
+        cells.extend(ratio.map(|ratio| Cell::new("ratio", 5, ratio)));
+        cells.extend(batch.map(|batch| Cell::new("batch", 6, batch)));
+        cells.extend((workload == Name::Random).then(|| Cell::new("threads", 7, threads)));
+        cells.push(both("time", 15, &|figures| ms(Some(figures.seconds))));
+        if workload != Name::Random {
+            cells.push(Cell::new("compute", 7, ms(self.compute_seconds)));
+        }
+        if matches!(workload, Name::Bfs | Name::Spmv) {
+            cells.push(both("in cache", 13, &|figures| ms(figures.cache_seconds)));
+            cells.push(both("in I/O", 15, &|figures| ms(figures.io_seconds)));
+        }
+        cells.push(Cell::new("speed-up", 8, format!("{:.3}", self.speedup)));
+        cells.extend(self.ideal_speedup.map(|ideal| Cell::new("ideal", 5, format!("{ideal:.3}"))));
+        cells.extend([
+            both("hits %", 11, &|figures| format!("{:.1}", figures.hit_rate * 100.0)),
+            both("1000 req/s", 13, &|figures| format!("{:.1}", figures.requests_per_s * 1e-3)),
+            both("regs", 7, &|figures| figures.registers.to_string()),
+            Cell::uncertainty(self.uncertainty_percent, self.steady),
+            Cell::verified(self.verified),
+        ]);
+        cells
+    }
+}

@@ -1,0 +1,14 @@
+//! A module for each command.
+
+pub mod coll;
+pub mod compare;
+pub mod doctor;
+pub mod gpu;
+pub mod gpuio;
+pub mod nicmem;
+pub mod p2p;
+pub mod perftest;
+pub mod place;
+pub mod report;
+pub mod scan;
+pub mod suite;

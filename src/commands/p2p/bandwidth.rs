@@ -1,0 +1,70 @@
+//! A round of a bandwidth row: one thread drives the sending and the receiving that it has.
+
+use railgauge_transfer::{Result, Transport, Watch};
+
+use super::control::ControlMessage;
+use super::endpoint::Endpoint;
+use super::receiving::Receiving;
+use super::sending::Sending;
+use super::{RoundStats, Stream, Task, TimedRound, Worker};
+use crate::measure::PackedDistribution;
+
+pub(super) struct BandwidthWorker<T: Transport> {
+    stream: Stream<Endpoint<T>>,
+    watch: Watch,
+    awaited: String,
+    target_is_busy: bool,
+}
+
+impl<T: Transport> BandwidthWorker<T> {
+    pub(super) fn new(stream: Stream<Endpoint<T>>, task: &Task, watch: &Watch) -> Self {
+        Self {
+            stream,
+            watch: watch.clone(),
+            awaited: task.awaited(),
+            target_is_busy: task.case.target_is_busy(),
+        }
+    }
+}
+
+impl<T: Transport> Worker<T> for BandwidthWorker<T> {
+    fn run(&mut self, round: TimedRound, most: u64) -> Result<RoundStats> {
+        let Self { stream: Stream { outbound, inbound }, watch, awaited, target_is_busy } = self;
+        let mut receiving = inbound.as_mut().map(Receiving::new);
+        if let Some(receiving) = &mut receiving {
+            receiving.end.control.send(ControlMessage::Ready)?;
+        }
+        if let Some(end) = outbound.as_mut().filter(|_| *target_is_busy) {
+            end.control.wait(watch, awaited)?;
+        }
+        let mut sending = outbound.as_mut().map(|end| Sending::start(end, round.duration, most));
+        let mut spinner = watch.spinner();
+        loop {
+            let mut progressed = false;
+            if let Some(sending) = sending.as_mut().filter(|sending| !sending.is_done()) {
+                progressed |= sending.step()?;
+            }
+            if let Some(receiving) = receiving.as_mut().filter(|receiving| !receiving.is_done()) {
+                progressed |= receiving.step()?;
+            }
+            if progressed {
+                spinner.reset();
+                watch.note_progress();
+            } else if sending.as_ref().is_none_or(Sending::is_done)
+                && receiving.as_ref().is_none_or(Receiving::is_done)
+            {
+                return sending.map_or(Ok(RoundStats::default()), Sending::into_stats);
+            } else {
+                spinner.spin(awaited)?;
+            }
+        }
+    }
+
+    fn ends(&mut self) -> Stream<&mut Endpoint<T>> {
+        Stream { outbound: self.stream.outbound.as_mut(), inbound: self.stream.inbound.as_mut() }
+    }
+
+    fn latency(&self) -> Option<PackedDistribution> {
+        None
+    }
+}

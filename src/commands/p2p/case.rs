@@ -1,0 +1,83 @@
+//! What one row measures.
+
+use serde::{Deserialize, Serialize};
+
+use crate::measure::ROUNDS_OF_A_FIXED_COUNT;
+use crate::model::{Direction, Mem, Op, Pinning, QpType, StopRule, Test, human_size};
+
+/// One row's settings, as the user asked for them. Its [queues](super::QueueConfig) settle those that were left open.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Case {
+    pub test: Test,
+    pub op: Op,
+    pub qp_type: QpType,
+    pub direction: Direction,
+    pub pinning: Pinning,
+    pub pairs: usize,
+    pub threads: usize,
+    pub qps: usize,
+    pub depth: Option<usize>,
+    pub bytes: usize,
+    /// The initiator's, then the target's.
+    pub mem: [Mem; 2],
+    pub srq: bool,
+    pub inline: Option<usize>,
+    pub chain: Option<usize>,
+    pub stop_rule: StopRule,
+    pub verify: bool,
+    /// The least share of the ceiling that passes, in percent.
+    pub min_share: Option<f64>,
+}
+
+impl std::fmt::Display for Case {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {} of {}", self.test, self.op, human_size(self.bytes))?;
+        if self.mem != [Mem::Host; 2] {
+            write!(f, " with mem {},{}", self.mem[0], self.mem[1])?;
+        }
+        if self.qp_type != QpType::Rc { write!(f, " over {}", self.qp_type) } else { Ok(()) }
+    }
+}
+
+impl Case {
+    /// Whether the target answers each message with one of its own.
+    pub fn echoes(&self) -> bool {
+        self.test == Test::Lat && !self.op.fetches()
+    }
+
+    pub fn is_both_ways(&self) -> bool {
+        self.direction == Direction::BothWays
+    }
+
+    pub fn is_staged(&self) -> bool {
+        self.mem.contains(&Mem::GpuStaged)
+    }
+
+    /// A write's arrival is seen from its last byte only in host memory. Elsewhere it takes an immediate.
+    pub fn has_immediate(&self) -> bool {
+        let cannot_be_polled = self.test == Test::Lat && !self.mem.iter().all(|mem| mem.is_in_host());
+        self.op == Op::WriteImm || self.op == Op::Write && (cannot_be_polled || self.is_staged())
+    }
+
+    pub fn uses_receives(&self) -> bool {
+        self.op.uses_receives() || self.has_immediate()
+    }
+
+    /// A fixed count of round trips is spread over several rounds, to have an uncertainty.
+    pub fn most_in_a_round(&self, is_warm_up: bool, left: u64) -> u64 {
+        self.stop_rule
+            .iterations
+            .filter(|_| !is_warm_up)
+            .map_or(left, |count| left.min(count.div_ceil(ROUNDS_OF_A_FIXED_COUNT)))
+    }
+
+    /// Whether the target's cores have work to do.
+    pub fn target_is_busy(&self) -> bool {
+        self.echoes() || self.uses_receives() || self.is_both_ways()
+    }
+
+    /// How many threads initiate at once, on all ranks together.
+    pub fn streams(&self) -> usize {
+        self.pairs * self.threads * if self.is_both_ways() { 2 } else { 1 }
+    }
+}

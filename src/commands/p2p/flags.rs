@@ -1,0 +1,249 @@
+//! The settings of one benchmark. They are the flags of `lat` and `bw`, and the keys of a suite.
+
+use clap::Args;
+use railgauge_transfer::Result;
+
+use super::{Case, PairBenchmark};
+use crate::model::{Direction, Mem, Op, Pinning, QpType, Test};
+use crate::options::values::{Choices, Counts, Sizes};
+use crate::options::{SamplingFlags, chosen, values};
+use crate::runner::{AnyBenchmark, BenchmarkFlags, Given};
+
+const MAX_ROWS: usize = 10_000;
+const MAX_QUEUE_PAIRS: usize = 1024;
+const MAX_THREADS: usize = 1024;
+
+#[derive(Clone, Debug, Args)]
+#[command(next_help_heading = "Benchmark (a LIST is swept)")]
+pub struct Sweep {
+    /// write, write-imm, read, send, fadd, cswap or all [default: write; send for ud]
+    #[arg(long, value_name = "LIST")]
+    op: Option<Choices<Op>>,
+    /// Message sizes such as 8,4K,64K..4M: K, M and G are powers of two, and a range doubles
+    /// [default: 8..64K for lat, 8..8M for bw, 8 for atomics]
+    #[arg(long, value_name = "LIST")]
+    sizes: Option<Sizes>,
+    /// one-way or both-ways [default: one-way]
+    #[arg(long, value_name = "LIST")]
+    direction: Option<Choices<Direction>>,
+    /// rc, uc or ud [default: rc]
+    #[arg(long, value_name = "LIST")]
+    qp_type: Option<Choices<QpType>>,
+    /// Messages in flight: on each queue pair for bw, in each thread for lat
+    /// [default: 1 for lat; for bw 16 MiB's worth, from 4 to 256]
+    #[arg(long, value_name = "LIST", value_parser = Counts::fixed)]
+    depth: Option<Counts>,
+    /// Queue pairs in each thread [default: 1]
+    #[arg(long, value_name = "LIST", value_parser = Counts::fixed)]
+    qps: Option<Counts>,
+    /// Threads in each rank, such as 1..max [default: 1]
+    #[arg(long, value_name = "LIST")]
+    threads: Option<Counts>,
+    /// Pairs of ranks that run at once, such as 1..max [default: max]
+    #[arg(long, value_name = "LIST")]
+    pairs: Option<Counts>,
+    /// cores (one thread to a core), siblings (fill each core's hyperthreads first) or none [default: cores]
+    #[arg(long, value_name = "LIST")]
+    pin: Option<Choices<Pinning>>,
+    /// host, huge, gpu, nic, or gpu-staged (through pinned host memory): the initiator's buffers, then the
+    /// target's [default: host]
+    #[arg(long, value_name = "KIND[,KIND]", value_parser = values::memory_kinds)]
+    mem: Option<[Mem; 2]>,
+    /// Receive through a shared receive queue, for send and write-imm
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    srq: Option<bool>,
+    /// Send messages up to this size inside their requests [default: 220 for lat, 64 for bw]
+    #[arg(long, value_name = "BYTES", value_parser = values::size)]
+    inline: Option<usize>,
+    /// For bw, the most requests in one post and for one completion [default: by size, up to 64]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    chain: Option<u16>,
+    /// Fail if a bw row of 64K or more gets under this share of what its links and PCIe allow
+    #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
+    min_share: Option<f64>,
+    #[command(flatten)]
+    sampling: SamplingFlags,
+}
+
+#[derive(Args)]
+pub struct LatFlags {
+    #[command(flatten)]
+    sweep: Sweep,
+}
+
+impl BenchmarkFlags for LatFlags {
+    const NAME: &str = "lat";
+    const ABOUT: &str = "Measure latency between pairs of ranks";
+    const EXAMPLES: &str = "railgauge lat --op all --sizes 8
+        srun -N2 railgauge lat --device all --max-latency 4";
+    type Row = super::PairRow;
+
+    fn into_benchmark(self, given: &Given) -> Result<Box<dyn AnyBenchmark>, String> {
+        self.sweep.into_benchmark(Test::Lat, given)
+    }
+}
+
+#[derive(Args)]
+pub struct BwFlags {
+    #[command(flatten)]
+    sweep: Sweep,
+}
+
+impl BenchmarkFlags for BwFlags {
+    const NAME: &str = "bw";
+    const ABOUT: &str = "Measure bandwidth and message rate between pairs of ranks";
+    const EXAMPLES: &str = "srun -N2 railgauge bw --op write,read --sizes 8..8M
+        srun -N2 railgauge bw --device all --sizes 1M --min-share 90
+        srun -N2 -c16 railgauge bw --sizes 8 --threads 1..max";
+    type Row = super::PairRow;
+
+    fn into_benchmark(self, given: &Given) -> Result<Box<dyn AnyBenchmark>, String> {
+        self.sweep.into_benchmark(Test::Bw, given)
+    }
+}
+
+impl Sweep {
+    pub fn mem(&self) -> [Mem; 2] {
+        self.mem.unwrap_or([Mem::Host; 2])
+    }
+
+    pub fn has_min_share(&self) -> bool {
+        self.min_share.is_some()
+    }
+
+    fn into_benchmark(self, test: Test, given: &Given) -> Result<Box<dyn AnyBenchmark>, String> {
+        self.check(test)?;
+        self.check_thresholds(test, given)?;
+        Ok(Box::new(PairBenchmark { test, sweep: self, ceilings: Default::default() }))
+    }
+
+    /// Refuses a threshold that the rows would never be compared with, since they would seem to pass it.
+    fn check_thresholds(
+        &self,
+        test: Test,
+        Given { thresholds, is_in_suite, .. }: &Given,
+    ) -> Result<(), String> {
+        match test {
+            Test::Lat if thresholds.min_gbit.is_some() || self.has_min_share() && !is_in_suite => {
+                Err("min-gbit and min-share are for bw: lat takes max-latency".into())
+            }
+            Test::Bw if thresholds.max_latency.is_some() => {
+                Err("max-latency is for lat: bw takes min-gbit and min-share".into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses settings that make no sense on any hardware.
+    fn check(&self, test: Test) -> Result<(), String> {
+        if self.services().is_empty() {
+            return Err(
+                "no operation suits the queue-pair type: uc has write, write-imm and send, and ud has send"
+                    .into(),
+            );
+        }
+        let only_atomics = self.services().iter().all(|(op, _)| op.is_atomic());
+        if only_atomics && self.sizes.as_ref().is_some_and(|sizes| !sizes.0.contains(&8)) {
+            return Err("atomics work on 8 bytes: leave the sizes out".into());
+        }
+        if self.srq == Some(true) && !self.services().iter().any(|(op, _)| op.uses_receives()) {
+            return Err("a shared receive queue serves send and write-imm only".into());
+        }
+        for (name, counts, most) in
+            [("queue pairs", &self.qps, MAX_QUEUE_PAIRS), ("threads", &self.threads, MAX_THREADS)]
+        {
+            if counts.iter().flat_map(|counts| counts.values(1)).any(|count| count > most) {
+                return Err(format!("the most {name} is {most}"));
+            }
+        }
+        let is_plain_write = |case: Case| {
+            (case.op, case.qp_type, case.qps) == (Op::Write, QpType::Rc, 1)
+                && case.depth.or(case.chain).or(case.inline).is_none()
+                && !(test == Test::Lat && case.is_both_ways())
+        };
+        if self.mem().contains(&Mem::GpuStaged)
+            && !self.cases(test, 1, |_, _| 1).take(MAX_ROWS).all(is_plain_write)
+        {
+            return Err("gpu-staged is a pipeline of writes on one RC queue pair, and its latency is one-way: leave out op, qp-type, qps, depth, chain and inline".into());
+        }
+        match self.cases(test, 1, |_, _| 1).nth(MAX_ROWS) {
+            Some(_) => Err(format!("these settings make more than {MAX_ROWS} rows")),
+            None => Ok(()),
+        }
+    }
+
+    /// Each operation with each type of queue pair that has it.
+    fn services(&self) -> Vec<(Op, QpType)> {
+        let mut services = Vec::new();
+        for qp_type in chosen(&self.qp_type, QpType::Rc) {
+            let ops = chosen(&self.op, if qp_type == QpType::Ud { Op::Send } else { Op::Write });
+            services.extend(ops.into_iter().filter(|&op| qp_type.has(op)).map(|op| (op, qp_type)));
+        }
+        services
+    }
+
+    /// Every combination of the settings, sizes innermost. `max_threads` is given the pairs that run, and
+    /// whether their targets need cores too.
+    pub fn cases<'a>(
+        &'a self,
+        test: Test,
+        max_pairs: usize,
+        max_threads: impl Fn(usize, bool) -> usize + 'a,
+    ) -> impl Iterator<Item = Case> + 'a {
+        let counts = |counts: &Option<Counts>, default, max| {
+            counts.clone().unwrap_or(Counts::one(default)).values(max)
+        };
+        let cases = self.services().into_iter().map(move |(op, qp_type)| Case {
+            test,
+            op,
+            qp_type,
+            direction: Direction::OneWay,
+            pinning: Pinning::Cores,
+            pairs: 1,
+            threads: 1,
+            qps: 1,
+            depth: None,
+            bytes: 8,
+            mem: self.mem(),
+            srq: self.srq == Some(true) && op.uses_receives(),
+            inline: self.inline,
+            chain: self.chain.map(usize::from),
+            stop_rule: self.sampling.stop_rule(),
+            verify: self.sampling.verifies(),
+            min_share: self.min_share,
+        });
+        let depths: Vec<_> =
+            self.depth.as_ref().map_or(vec![None], |depths| depths.values(1).into_iter().map(Some).collect());
+        let cases = vary(
+            cases,
+            |_| chosen(&self.direction, Direction::OneWay),
+            |case, direction| Case { direction, ..case },
+        );
+        let cases =
+            vary(cases, |_| chosen(&self.pin, Pinning::Cores), |case, pinning| Case { pinning, ..case });
+        let cases =
+            vary(cases, move |_| counts(&self.pairs, None, max_pairs), |case, pairs| Case { pairs, ..case });
+        let threads =
+            move |case: &Case| counts(&self.threads, Some(1), max_threads(case.pairs, case.target_is_busy()));
+        let cases = vary(cases, threads, |case, threads| Case { threads, ..case });
+        let cases = vary(cases, move |_| counts(&self.qps, Some(1), 1), |case, qps| Case { qps, ..case });
+        let cases = vary(cases, move |_| depths.clone(), |case, depth| Case { depth, ..case });
+        vary(cases, |case| self.sizes(case), |case, bytes| Case { bytes, ..case })
+    }
+
+    fn sizes(&self, case: &Case) -> Vec<usize> {
+        match &self.sizes {
+            _ if case.op.is_atomic() => vec![8],
+            Some(sizes) => sizes.0.clone(),
+            None => (3..=if case.test == Test::Lat { 16 } else { 23 }).map(|power| 1 << power).collect(),
+        }
+    }
+}
+
+fn vary<V>(
+    cases: impl Iterator<Item = Case>,
+    values: impl Fn(&Case) -> Vec<V>,
+    set: fn(Case, V) -> Case,
+) -> impl Iterator<Item = Case> {
+    cases.flat_map(move |case| values(&case).into_iter().map(move |value| set(case, value)))
+}

@@ -1,0 +1,177 @@
+//! The queues and buffers that a row needs, or why the hardware cannot run it.
+
+use railgauge_transfer::Result;
+use serde::{Deserialize, Serialize};
+
+use super::Case;
+use crate::measure::payload::SHIFT;
+use crate::model::{Mem, Op, QpType, Test, human_size, unavailable};
+use crate::topology::{Allocation, Capabilities, Topology};
+
+const CACHE_LINE: usize = 64;
+/// Several times any link's bandwidth-delay product, and still quick to drain.
+const BYTES_IN_FLIGHT: usize = 16 << 20;
+/// A chain of more saves no time, and leaves the queue emptier.
+const BYTES_IN_CHAIN: usize = 256 << 10;
+/// Small messages land in turn across this much: PCIe roots serialise writes to one cache line.
+const LANDING_SPREAD: usize = 64 << 10;
+
+/// The same in NIC memory, which is scarce.
+const NIC_LANDING_SPREAD: usize = 2 << 10;
+/// The chunks of a staged flow that may be under way.
+pub const STAGING_SLOTS: usize = 16;
+/// A GPU takes about as long to start a copy as to make one of the least, and gains nothing past the most.
+const STAGED_CHUNK: [usize; 2] = [128 << 10, 1 << 20];
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct QueueConfig {
+    pub depth: usize,
+    /// Requests in one batch.
+    pub chain: usize,
+    /// Batches of each queue pair.
+    pub batches: usize,
+    /// Places for a message to land, for each queue pair.
+    pub slots: usize,
+    /// Bytes from one slot to the next.
+    pub stride: usize,
+    /// Bytes before a slot's payload, which keep it aligned behind a datagram's header.
+    pub margin: usize,
+    /// Receives that each receive queue keeps posted: a whole number of chains.
+    pub receives: usize,
+    pub inline: usize,
+    /// The most bytes of a staged message that move at a time.
+    pub chunk: Option<usize>,
+}
+
+impl QueueConfig {
+    pub fn new(case: &Case, capabilities: &Capabilities) -> Result<Self, String> {
+        if let Some(lack) = lack(capabilities, case) {
+            return Err(lack);
+        }
+        let margin = if case.qp_type == QpType::Ud { CACHE_LINE } else { 0 };
+        let stride = margin + case.bytes.next_multiple_of(CACHE_LINE);
+        let send_depth = capabilities.send_depth(case.qp_type);
+        let (depth, chain, batches, slots, inline);
+        if case.test == Test::Lat {
+            (depth, chain, inline) = (case.depth.unwrap_or(1), 1, 220);
+            slots = depth.div_ceil(case.qps);
+            // With two for each slot, a post never waits for the completion of the last one.
+            batches = 2 * slots;
+        } else if case.is_staged() {
+            (depth, chain, batches, slots, inline) = (STAGING_SLOTS, 1, STAGING_SLOTS, 1, 0);
+        } else {
+            let fitting = 1 << (BYTES_IN_FLIGHT / case.bytes).clamp(4, 256).ilog2();
+            (depth, inline) = (case.depth.unwrap_or(send_depth.min(fitting)), 64);
+            let longest = case.chain.unwrap_or((BYTES_IN_CHAIN / case.bytes).min(depth / 4).clamp(1, 64));
+            chain = (1..=longest.min(depth)).rfind(|&chain| depth.is_multiple_of(chain)).unwrap_or(1);
+            let spread = if case.mem.contains(&Mem::Nic) { NIC_LANDING_SPREAD } else { LANDING_SPREAD };
+            (batches, slots) = (depth / chain, (spread / stride).clamp(1, depth));
+        }
+        if batches * chain > send_depth {
+            let reserve =
+                if case.test == Test::Lat { ", and lat needs two for each message in flight" } else { "" };
+            return Err(format!("a queue holds at most {send_depth} requests{reserve}"));
+        }
+        let (sharers, most) = if case.srq {
+            (case.qps, capabilities.shared_receive_depth)
+        } else {
+            (1, capabilities.queue_depth)
+        };
+        let in_flight = sharers * batches * chain;
+        if in_flight > most {
+            return Err(format!("a shared receive queue holds at most {most} receives"));
+        }
+        // A write that is answered needs them too, should it turn out to need an immediate.
+        let receives = if !case.uses_receives() && !case.echoes() {
+            1
+        } else if case.test == Test::Lat {
+            in_flight
+        } else {
+            (4 * in_flight).max(256).min(most) / chain * chain
+        };
+        Ok(Self {
+            depth,
+            chain,
+            batches,
+            slots,
+            stride,
+            margin,
+            receives,
+            inline: case.inline.unwrap_or(inline),
+            chunk: case.is_staged().then(|| {
+                (case.bytes / 4).next_power_of_two().clamp(STAGED_CHUNK[0], STAGED_CHUNK[1]).min(case.bytes)
+            }),
+        })
+    }
+
+    /// The bytes that a flow's messages land in.
+    pub fn landing_len(&self, case: &Case) -> usize {
+        case.qps * self.slots * self.stride
+    }
+
+    /// The bytes of a source. For latency it holds two payloads.
+    pub fn source_len(&self, case: &Case) -> usize {
+        case.bytes + if case.echoes() { SHIFT } else { 0 }
+    }
+
+    /// Roughly the bytes of requests, queues and staging slots at either end of a thread's flows.
+    pub fn overhead(&self, case: &Case) -> u128 {
+        const PER_ENTRY: u128 = 256;
+        let receives = if case.srq { self.receives } else { case.qps * self.receives };
+        let staging = 2 * STAGING_SLOTS * self.chunk.unwrap_or(0);
+        PER_ENTRY * (case.qps * self.batches * self.chain + receives) as u128 + staging as u128
+    }
+
+    /// The bytes of each buffer of one thread, at the first of a pair (0) or the second (1).
+    pub fn buffers(&self, case: &Case, end: usize) -> impl Iterator<Item = u128> + use<> {
+        let source = self.source_len(case) as u128;
+        let landing = case.qps as u128 * self.slots as u128 * self.stride as u128;
+        let [initiating, targeted] = match case.op {
+            _ if case.echoes() => [[source, landing]; 2],
+            Op::Read => [[landing, 0], [source, 0]],
+            Op::Fadd | Op::Cswap => [[landing, 0]; 2],
+            Op::Write | Op::WriteImm | Op::Send => [[source, 0], [landing, 0]],
+        };
+        let flows = [(end == 0, initiating), (end == 1, targeted)]
+            .map(|(is_own, buffers)| (is_own || case.is_both_ways()).then_some(buffers));
+        flows.into_iter().flatten().flatten().filter(|&bytes| bytes > 0)
+    }
+}
+
+/// Why the transport cannot run `case`, if it cannot.
+fn lack(capabilities: &Capabilities, case: &Case) -> Option<String> {
+    Some(match case.qp_type {
+        QpType::Uc if !capabilities.uc => "it has no UC queue pairs".into(),
+        QpType::Ud if !capabilities.ud => "it has no UD queue pairs".into(),
+        QpType::Ud if case.bytes > capabilities.datagram => {
+            format!("a UD message is at most the MTU, {}", human_size(capabilities.datagram))
+        }
+        _ if case.bytes > capabilities.message && !case.is_staged() => {
+            format!("a message is at most {}", human_size(capabilities.message))
+        }
+        _ if case.op.is_atomic() && !capabilities.atomics => "it has no atomics".into(),
+        _ if case.srq && capabilities.shared_receive_depth == 0 => "it has no shared receive queues".into(),
+        _ => return None,
+    })
+}
+
+/// The queues of a row among `pairs`, or why it cannot run here.
+pub fn fit(topology: &Topology, pairs: &[[usize; 2]], case: &Case) -> Result<QueueConfig> {
+    if case.pairs > pairs.len() {
+        let (ranks, pairs) = (topology.ranks(), pairs.len());
+        return Err(unavailable(format!("the job's {ranks} ranks make no more pairs than {pairs}")));
+    }
+    let transport = if topology.adapters.is_empty() { "shared memory" } else { "the adapter" };
+    if topology.adapters.is_empty() && case.op.is_atomic() && case.mem.contains(&Mem::Gpu) {
+        return Err(unavailable("on shared memory, GPU memory has no atomics"));
+    }
+    let config = QueueConfig::new(case, &topology.capabilities)
+        .map_err(|cause| unavailable(format!("on {transport}, {cause}")))?;
+    let ends = pairs[..case.pairs].iter().flat_map(|pair| pair.iter().enumerate());
+    topology.check_memory(ends.flat_map(|(end, &rank)| {
+        let buffers = config.buffers(case, end).map(move |bytes| (case.mem[end], bytes));
+        let all = buffers.chain([(Mem::Host, config.overhead(case))]);
+        all.map(move |(mem, bytes)| Allocation { rank, mem, bytes, count: case.threads })
+    }))?;
+    Ok(config)
+}

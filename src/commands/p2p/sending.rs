@@ -1,0 +1,192 @@
+//! The initiator of a bandwidth round. It keeps its queues full, and reads the clock some 64 times.
+
+use std::time::Duration;
+
+use railgauge_transfer::{Error, ErrorKind, Result, Transport};
+
+use super::RoundStats;
+use super::control::ControlMessage;
+use super::endpoint::Endpoint;
+use super::receiving::LOST_AFTER;
+use crate::measure::host_time;
+use crate::model::QpType;
+
+const LOOKS_PER_ROUND: f64 = 64.0;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Moving,
+    AwaitingCount,
+    Done,
+}
+
+pub(super) struct Sending<'a, T: Transport> {
+    end: &'a mut Endpoint<T>,
+    phase: Phase,
+    chain: u64,
+    posted: u64,
+    completed: u64,
+    quota: u64,
+    next_look: u64,
+    /// For each of the target's receive queues, the receives that are sure to be there. Never outrunning
+    /// them spares RC its back-off, and leaves only the fabric to lose UC and UD messages.
+    credits: Vec<u64>,
+    starved_since: Option<Duration>,
+    duration: f64,
+    start: Duration,
+    finish: Duration,
+    arrived: u64,
+}
+
+impl<'a, T: Transport> Sending<'a, T> {
+    pub(super) fn start(end: &'a mut Endpoint<T>, duration: Duration, most: u64) -> Self {
+        let (case, config) = (end.buffers.case, end.buffers.config);
+        let receive_queues = if !case.op.uses_receives() {
+            0
+        } else if case.srq {
+            1
+        } else {
+            case.qps
+        };
+        Self {
+            end,
+            phase: Phase::Moving,
+            chain: config.chain as u64,
+            posted: 0,
+            completed: 0,
+            quota: most,
+            next_look: (config.depth * case.qps) as u64,
+            credits: vec![config.receives as u64; receive_queues],
+            starved_since: None,
+            duration: duration.as_secs_f64(),
+            finish: Duration::ZERO,
+            arrived: 0,
+            start: host_time(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_done(&self) -> bool {
+        self.phase == Phase::Done
+    }
+
+    /// Gives each queue one post and one poll, and says whether anything moved.
+    #[inline(always)]
+    pub(super) fn step(&mut self) -> Result<bool> {
+        if self.phase == Phase::AwaitingCount {
+            return self.listen();
+        }
+        let before = self.posted + self.completed;
+        let (mut is_starved, last_credit) = (false, self.credits.len().wrapping_sub(1));
+        for (index, queue) in self.end.queues.iter_mut().enumerate() {
+            let (left, credit) = (self.quota - self.posted, self.credits.get_mut(index.min(last_credit)));
+            if left > 0 && !queue.idle.is_empty() {
+                if credit.as_ref().is_some_and(|credit| **credit < self.chain) {
+                    is_starved = true;
+                } else if let Some(batch) = if left >= self.chain {
+                    queue.idle.pop_front()
+                } else {
+                    self.end.tail.take_if(|_| index == 0)
+                } {
+                    self.posted += batch.requests() as u64;
+                    self.starved_since = None;
+                    credit.into_iter().for_each(|credit| *credit -= self.chain);
+                    queue.pair.post(batch)?;
+                }
+            }
+            if let Some(batch) = queue.pair.poll()? {
+                self.completed += batch.requests() as u64;
+                if batch.requests() as u64 == self.chain {
+                    queue.idle.push_back(batch);
+                } else {
+                    self.end.tail = Some(batch);
+                }
+            }
+        }
+        if is_starved {
+            self.listen()?;
+        }
+        if self.posted >= self.next_look && self.completed > 0 {
+            self.look_at_clock();
+        }
+        if self.completed == self.quota {
+            self.close()?;
+        }
+        Ok(self.posted + self.completed != before)
+    }
+
+    /// Stops posting when what is in flight will take the rest of the round, so that slow and fast streams
+    /// end together.
+    #[cold]
+    fn look_at_clock(&mut self) {
+        let share_gone = (host_time() - self.start).as_secs_f64().max(f64::MIN_POSITIVE) / self.duration;
+        if share_gone >= 0.5 && share_gone * self.posted as f64 >= self.completed as f64 {
+            (self.quota, self.next_look) = (self.posted, u64::MAX);
+        } else {
+            self.next_look = self.posted
+                + 1
+                + self.posted.min((self.completed as f64 / share_gone / LOOKS_PER_ROUND) as u64);
+        }
+    }
+
+    #[cold]
+    fn close(&mut self) -> Result<()> {
+        (self.arrived, self.phase) = (self.posted, Phase::Done);
+        // Waiting in vain for the credit of lost messages is no part of the transfer.
+        self.finish = self.starved_since.unwrap_or_else(host_time);
+        self.end.posted += self.posted;
+        if self.credits.is_empty() {
+            return Ok(());
+        }
+        self.phase = Phase::AwaitingCount;
+        self.end.control.send(ControlMessage::Sent(self.posted))
+    }
+
+    #[inline(never)]
+    fn listen(&mut self) -> Result<bool> {
+        let is_reliable = self.end.buffers.case.qp_type == QpType::Rc;
+        let note = self.end.control.poll()?;
+        match note {
+            Some(ControlMessage::Credit { queue, count }) => {
+                self.credits.get_mut(queue).into_iter().for_each(|credit| *credit += count);
+                self.starved_since = None;
+            }
+            Some(ControlMessage::Arrived(count)) => {
+                (self.arrived, self.phase) = (count.min(self.posted), Phase::Done);
+                // An unreliable request completes when it leaves, so the target's word marks the end. After a
+                // loss that word comes late.
+                if !is_reliable && self.arrived == self.posted {
+                    self.finish = host_time();
+                }
+            }
+            // Lost messages earn no credit. Ending the round settles the account.
+            _ if !is_reliable && self.completed == self.posted => {
+                let now = host_time();
+                if now - *self.starved_since.get_or_insert(now) > LOST_AFTER {
+                    self.quota = self.posted;
+                }
+            }
+            _ => {}
+        }
+        Ok(note.is_some())
+    }
+
+    pub(super) fn into_stats(self) -> Result<RoundStats> {
+        if self.posted > 0 && self.arrived == 0 {
+            return Err(Error::new(
+                ErrorKind::Transfer,
+                format!("sent {} unreliable messages, and none arrived", self.posted),
+            )
+            .with_remedy("--qp-type rc, which names the fault; on RoCE, a smaller --mtu"));
+        }
+        let seconds = if self.posted > 0 { (self.finish - self.start).as_secs_f64() } else { 0.0 };
+        Ok(RoundStats {
+            iterations: self.posted,
+            messages: self.arrived,
+            lost: self.posted - self.arrived,
+            seconds,
+            start: self.start,
+            sum_of_medians: 0.0,
+        })
+    }
+}

@@ -1,0 +1,122 @@
+//! The command line of `place`.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, ValueEnum};
+use railgauge_placement::Pattern;
+use railgauge_transfer::Result;
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("work").args(["traffic", "pattern", "sweep"]).required(true).multiple(true)))]
+#[command(group(ArgGroup::new("job").args(["traffic", "pattern"]).requires("slots")))]
+#[command(group(ArgGroup::new("slots").args(["shape", "topology", "measured"]).requires("job")))]
+pub struct Flags {
+    /// JSON events, a CSV matrix or edge list, or Open MPI's monitoring files. Several add up; - is standard input
+    pub traffic: Vec<PathBuf>,
+    /// Generate the traffic: stencil, training, alltoall or geometric, with settings such as
+    /// stencil:16x8x8,bytes=30x4x100 or training:tp=8,pp=4
+    #[arg(long)]
+    pub pattern: Option<Pattern>,
+    /// The size of the job, if its last ranks are in no event [default: the highest rank, plus 1]
+    #[arg(long, value_name = "N", requires = "job", conflicts_with = "pattern")]
+    pub ranks: Option<NonZeroU32>,
+    /// Simulate a sweep over scales, patterns and cost models [default: one that is built in]
+    #[arg(long, value_name = "FILE.toml")]
+    pub sweep: Option<Option<PathBuf>>,
+    #[command(flatten)]
+    pub machine: MachineFlags,
+    #[command(flatten)]
+    pub search: SearchFlags,
+    #[command(flatten)]
+    pub output: OutputFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Machine")]
+pub struct MachineFlags {
+    /// An even tree, outermost first: 32x16x8 is 32 switches of 16 nodes of 8 GPUs
+    #[arg(long)]
+    pub shape: Option<String>,
+    /// A description in TOML, Slurm's topology.conf, or the output of ibnetdiscover or of nvidia-smi topo -m
+    #[arg(long, value_name = "FILE", visible_alias = "machine")]
+    pub topology: Option<PathBuf>,
+    /// A measured matrix: CSV rows of source, destination, µs and MB/s, or Railgauge's results in JSON
+    #[arg(long, value_name = "FILE")]
+    pub measured: Option<PathBuf>,
+    /// Which measured figure is the distance [default: latency]
+    #[arg(long, value_enum, ignore_case = true, requires = "job", conflicts_with_all = ["shape", "topology"])]
+    pub by: Option<Metric>,
+    /// The cost of a byte at each level, outermost first [default: ...,100,10,1]
+    #[arg(
+        long,
+        value_name = "COST,...",
+        value_delimiter = ',',
+        allow_hyphen_values = true,
+        requires = "job"
+    )]
+    pub distances: Vec<f64>,
+    /// The job's hosts in the launcher's order, such as gpu[01-16]. They cut a topology down, or name a shape's nodes
+    #[arg(long, value_name = "LIST", requires = "job")]
+    pub hosts: Option<String>,
+    /// The GPUs of each host, where the description does not say [default: those of --gpu-links, or 1]
+    #[arg(long, value_name = "N", requires = "job")]
+    pub slots_per_node: Option<usize>,
+    /// The output of nvidia-smi topo -m, for the inside of every host
+    #[arg(long, value_name = "FILE", requires = "job")]
+    pub gpu_links: Option<PathBuf>,
+    /// For a time estimate: each level's latency, outermost first
+    #[arg(long, value_name = "US,...", value_delimiter = ',', requires_all = ["gbit_per_s", "job"])]
+    pub latency_us: Vec<f64>,
+    /// For a time estimate: each level's effective bandwidth for one rank
+    #[arg(long, value_name = "RATE,...", value_delimiter = ',', requires = "latency_us")]
+    pub gbit_per_s: Vec<f64>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Metric {
+    Latency,
+    Bandwidth,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Search")]
+pub struct SearchFlags {
+    /// The work for one plan, in units of about a second on two cores [default: 3, less for small jobs and more for huge ones]
+    #[arg(long, value_name = "SECONDS", value_parser = effort, allow_negative_numbers = true)]
+    pub effort: Option<f64>,
+    /// The same seed and effort give the same plan
+    #[arg(long, value_name = "N", default_value = "0")]
+    pub seed: u64,
+}
+
+fn effort(text: &str) -> Result<f64, String> {
+    check_effort(text.parse().unwrap_or(f64::NAN))
+}
+
+pub fn check_effort(effort: f64) -> Result<f64, String> {
+    (0.0..=86_400.0)
+        .contains(&effort)
+        .then_some(effort)
+        .ok_or("the effort is a number from 0 to 86400".into())
+}
+
+#[derive(Args)]
+#[group(skip)]
+#[command(next_help_heading = "Output")]
+pub struct OutputFlags {
+    #[command(flatten)]
+    pub results: crate::options::OutputFlags,
+    /// Write the plan for Open MPI's mpirun --rankfile
+    #[arg(long, value_name = "FILE", requires = "job")]
+    pub rankfile: Option<PathBuf>,
+    /// The cores that the rankfile binds each rank to
+    #[arg(long, value_name = "N", default_value = "1", requires = "rankfile")]
+    pub cores_per_slot: NonZeroU32,
+    /// Write the plan for SLURM_HOSTFILE and srun --distribution=arbitrary
+    #[arg(long, value_name = "FILE", requires = "job")]
+    pub slurm_hostfile: Option<PathBuf>,
+    /// Write a bash script that runs a command with only its rank's GPU visible
+    #[arg(long, value_name = "FILE", requires = "job")]
+    pub gpu_script: Option<PathBuf>,
+}

@@ -1,0 +1,100 @@
+//! `place`: which rank should run in which slot.
+
+mod flags;
+mod input;
+mod record;
+mod sweep;
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use railgauge_placement::{Mapper, TimeModel, launch};
+use railgauge_transfer::{Error, ErrorKind, Result};
+
+pub use self::flags::Flags;
+use self::input::about;
+use self::record::Outcome;
+use self::sweep::Sweep;
+use crate::model::placement::PlanRecord;
+use crate::model::{Document, Finding, Placement, Severity, Status};
+use crate::output::{Destination, publish};
+
+pub const EXAMPLES: &str = "railgauge place trace.csv --shape 2x2x4 --distances 100,10,1
+    railgauge place --pattern training:tp=2,pp=2 --topology cluster.toml --out plan.html";
+
+pub fn run(flags: &Flags) -> Result<Status> {
+    check_files_differ(flags)?;
+    let out = destination(&flags.output.results.out)?;
+    let sweep = flags.sweep.as_ref().map(|path| Sweep::load(path.as_deref())).transpose()?;
+    let mut document = Document::new();
+    let has_job = flags.pattern.is_some() || !flags.traffic.is_empty();
+    let placement = Placement {
+        plan: has_job.then(|| plan(flags, &mut document.findings)).transpose()?,
+        sweep: sweep.map_or(Ok(Vec::new()), |sweep| sweep.run(&flags.search))?,
+    };
+    publish(&[Document { placement: Some(placement), ..document }], &flags.output.results, out)
+}
+
+/// Finds the plan, and writes the launchers' files.
+fn plan(flags: &Flags, findings: &mut Vec<Finding>) -> Result<PlanRecord> {
+    let output = &flags.output;
+    let (rankfile, hostfile) = (destination(&output.rankfile)?, destination(&output.slurm_hostfile)?);
+    let gpu_script = destination(&output.gpu_script)?;
+    let topology = input::topology(&flags.machine)?;
+    findings.extend(topology.notes().iter().map(|note| Finding::new(Severity::Info, note)));
+    if !topology.has_names() && (rankfile.is_some() || hostfile.is_some()) {
+        let message = "the machine's hosts have no real names, so a launcher will not find them";
+        findings
+            .push(Finding::new(Severity::Warning, message).remedy("--hosts, with the job's hosts in order"));
+    }
+    let machine = &topology.build().map_err(|error| refusal(error.to_string()))?;
+    let (latencies, rates) = (&flags.machine.latency_us, &flags.machine.gbit_per_s);
+    let time = (!rates.is_empty()).then(|| TimeModel::new(machine, latencies, rates)).transpose();
+    let time = time.map_err(about("--latency-us and --gbit-per-s"))?;
+    let traffic = &input::traffic(flags, machine)?;
+    if traffic.pairs().is_empty() {
+        findings
+            .push(Finding::new(Severity::Warning, "no two ranks exchange any bytes, so every plan costs 0"));
+    }
+
+    let seed = flags.search.seed;
+    let plan = &mapper(seed, flags.search.effort).place(traffic, machine).map_err(about("the plan"))?;
+    rankfile
+        .map(|file| file.write(&launch::rankfile(machine, &plan.slots, output.cores_per_slot)))
+        .transpose()?;
+    hostfile.map(|file| file.write(&launch::slurm_hostfile(machine, &plan.slots))).transpose()?;
+    gpu_script.map(|file| file.write(&launch::gpu_script(machine, &plan.slots))).transpose()?;
+    Ok(Outcome { traffic, machine, time: time.as_ref(), plan, seed }.record())
+}
+
+fn mapper(seed: u64, effort: Option<f64>) -> Mapper {
+    effort.into_iter().fold(Mapper::new().seed(seed), Mapper::effort)
+}
+
+fn destination(path: &Option<PathBuf>) -> Result<Option<Destination>> {
+    path.as_deref().map(Destination::check).transpose()
+}
+
+/// A trace that is named twice would count twice, and one that is also an output would be lost.
+fn check_files_differ(flags: &Flags) -> Result<()> {
+    let (machine, output) = (&flags.machine, &flags.output);
+    let identity =
+        |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.into());
+    let sweep = flags.sweep.clone().flatten();
+    let descriptions = [&machine.topology, &machine.measured, &machine.gpu_links, &sweep];
+    let mut seen = HashSet::<_>::from_iter(descriptions.into_iter().flatten().map(|path| identity(path)));
+    let outputs = [&output.results.out, &output.rankfile, &output.slurm_hostfile, &output.gpu_script];
+    let mut paths =
+        flags.traffic.iter().chain(outputs.into_iter().flatten().filter(|path| !path.starts_with("/dev")));
+    match paths.find(|path| !seen.insert(identity(path))) {
+        Some(path) => Err(refusal(format!(
+            "{} is named twice: each input and output needs a file of its own",
+            path.display()
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn refusal(message: String) -> Error {
+    Error::new(ErrorKind::InvalidInput, message)
+}

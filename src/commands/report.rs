@@ -1,0 +1,68 @@
+//! `report`: saved results and other tools' logs, in any format.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use railgauge_transfer::{Error, ErrorKind, Result};
+
+use crate::analysis::{Analysis, compare};
+use crate::import::{Imported, read_results};
+use crate::model::{Document, Row, ScanSummary, Status};
+use crate::options::{OutputFlags, Tolerance};
+use crate::output::{Destination, publish};
+use crate::runner::Kind;
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Flags {
+    /// Railgauge's JSON; a log of perftest, OSU or nccl-tests; or all-pairs CSV. - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    tolerance: Tolerance,
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+pub const EXAMPLES: &str = "railgauge report results.json --out results.html
+    railgauge report ib_write_bw.log --format csv";
+
+pub fn run(flags: &Flags, kinds: &[Kind]) -> Result<Status> {
+    let out = destination(&flags.output, flags.files.iter().map(PathBuf::as_path))?;
+    let documents =
+        flags.files.iter().map(|path| load(path, flags.tolerance, kinds)).collect::<Result<Vec<_>>>()?;
+    publish(&Vec::from_iter(documents.into_iter().flatten()), &flags.output, out)
+}
+
+/// Reads a file, gives its rows their kinds, and finds the faults of an all-pairs matrix.
+pub fn load(path: &Path, tolerance: Tolerance, kinds: &[Kind]) -> Result<Vec<Document>> {
+    let Imported { mut documents, matrix } = read_results(path)?;
+    if let Some(matrix) = matrix {
+        let analysis = Analysis::of(&matrix, tolerance.share());
+        let (summary, findings) = ScanSummary::of(&analysis, None, BTreeSet::new());
+        documents[0].scan = Some(summary);
+        documents[0].findings.splice(0..0, findings);
+    }
+    for document in &mut documents {
+        document.recognise_rows(|saved| {
+            Kind::read_row(kinds, saved).or_else(|| Row::read::<compare::Change>("compare", saved))
+        });
+    }
+    Ok(documents)
+}
+
+/// The file of `--out`, unless that would overwrite one of the `inputs`.
+pub fn destination<'a>(
+    output: &OutputFlags,
+    mut inputs: impl Iterator<Item = &'a Path>,
+) -> Result<Option<Destination>> {
+    let existing = output.out.as_ref().and_then(|out| out.canonicalize().ok()).filter(|out| out.is_file());
+    match inputs.find(|input| existing.is_some() && input.canonicalize().ok() == existing) {
+        Some(input) => Err(Error::new(
+            ErrorKind::InvalidInput,
+            format!("--out would overwrite the input {}", input.display()),
+        )),
+        None => output.out.as_deref().map(Destination::check).transpose(),
+    }
+}

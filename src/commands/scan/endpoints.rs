@@ -1,0 +1,226 @@
+//! The job's endpoints, and the rails that they form.
+
+use std::collections::{BTreeSet, HashMap};
+
+use railgauge_transfer::{Error, ErrorKind, Result};
+
+use super::coordinator::Driver;
+use super::setup::Node;
+use crate::analysis::ceiling;
+use crate::model::{Device, Endpoint, Finding, Link, Matrix, Path, RankRecord, Severity};
+use crate::options::{CommonFlags, TransportChoice};
+use crate::topology::pcie_link::Uplink;
+use crate::topology::rails::RailMap;
+use crate::topology::{AdapterInfo, HostInfo};
+
+pub struct EndpointTable {
+    /// Rail by rail.
+    pub endpoints: Vec<Endpoint>,
+    /// For each endpoint.
+    pub drivers: Vec<Driver>,
+    /// For each endpoint, where they are known.
+    pub ceilings: Vec<Option<Ceilings>>,
+    /// Each has at most one endpoint of a node.
+    pub rails: Vec<Vec<usize>>,
+    /// The rails that run together. That is all of them, unless some would share a PCIe link that is too narrow.
+    pub rails_at_once: Vec<Vec<usize>>,
+    pub records: Vec<RankRecord>,
+    pub link: Link,
+    pub path: Path,
+    pub findings: Vec<Finding>,
+    pub bad_hosts: BTreeSet<String>,
+}
+
+/// The Gb/s that the hardware allows the scan's writes.
+#[derive(Clone, Copy)]
+pub struct Ceilings {
+    /// Of the link and PCIe.
+    pub lowest: f64,
+    pub link: f64,
+}
+
+/// A node's place on a rail.
+struct Member<'a> {
+    node: &'a Node,
+    driver: Driver,
+    /// None in shared memory.
+    adapter_info: Option<&'a AdapterInfo>,
+}
+
+impl EndpointTable {
+    /// `adapter_infos` has, for each rank, what came of opening each of its devices.
+    pub fn new(
+        map: &RailMap,
+        nodes: &[Node],
+        adapter_infos: &[Vec<Result<AdapterInfo>>],
+        common: &CommonFlags,
+        bytes: usize,
+    ) -> Result<Self> {
+        let host_info = map.host_info;
+        let is_one_host = host_info.iter().all(|rank| rank.node() == host_info[0].node());
+        let link =
+            adapter_infos.iter().flatten().flatten().map(|adapter_info| adapter_info.record.link).max();
+        let record = |(host_info, adapter_infos): (&HostInfo, &Vec<Result<AdapterInfo>>)| {
+            host_info.record(host_info.cpus[0].id, adapter_infos.iter().flatten().next())
+        };
+        let crosses_nodes = link.is_some() && (!is_one_host || common.job.ranks_per_node.is_some());
+        let mut table = Self {
+            endpoints: Vec::new(),
+            drivers: Vec::new(),
+            ceilings: Vec::new(),
+            rails: Vec::new(),
+            rails_at_once: Vec::new(),
+            records: host_info.iter().zip(adapter_infos).map(record).collect(),
+            link: link.unwrap_or(Link::SharedMemory),
+            path: if crosses_nodes { Path::InterNode } else { Path::IntraNode },
+            findings: Vec::new(),
+            bad_hosts: BTreeSet::new(),
+        };
+        let rails = if link.is_some() {
+            table.findings = [map.left_out(), map.gaps(Severity::Error), map.odd_ports()].concat();
+            table.on_adapters(nodes, adapter_infos)
+        } else {
+            table.findings = do_without_adapters(&host_info[0], &adapter_infos[0], is_one_host, common)?;
+            let member = |node| Member {
+                node,
+                driver: Driver { rank: node.first_rank, adapter: 0 },
+                adapter_info: None,
+            };
+            vec![nodes.iter().map(|node: &Node| member(node)).collect()]
+        };
+        let rails = Vec::from_iter(rails.into_iter().filter(|rail| table.add_rail(rail, host_info, bytes)));
+        table.rails_at_once = group_by_pcie(&rails, bytes);
+        let errors = table.findings.iter().filter(|finding| finding.severity == Severity::Error);
+        table.bad_hosts = errors.flat_map(|it| &it.ranks).map(|&rank| host_info[rank].host.clone()).collect();
+        if rails.is_empty() {
+            table.findings.push(Finding::new(Severity::Error, "no two nodes have a rail in common"));
+        }
+        if table.endpoints.len() > Matrix::MAX_ENDPOINTS {
+            let message = format!("could not scan more than {} endpoints", Matrix::MAX_ENDPOINTS);
+            return Err(Error::new(ErrorKind::InvalidInput, message)
+                .with_remedy("fewer adapters at a time, with --device"));
+        }
+        Ok(table)
+    }
+
+    /// The members of each rail. An adapter that did not open is an error.
+    fn on_adapters<'a>(
+        &mut self,
+        nodes: &'a [Node],
+        adapter_infos: &'a [Vec<Result<AdapterInfo>>],
+    ) -> Vec<Vec<Member<'a>>> {
+        let count = nodes.iter().map(|node| node.rails.len()).max().unwrap_or(0);
+        let mut rails = Vec::from_iter((0..count).map(|_| Vec::new()));
+        for node in nodes {
+            for (rail, driven) in rails.iter_mut().zip(&node.rails) {
+                let Some((rank, place)) = *driven else { continue };
+                match &adapter_infos[rank][place] {
+                    Ok(adapter_info) => {
+                        let adapter = adapter_infos[rank][..place].iter().flatten().count();
+                        rail.push(Member {
+                            node,
+                            driver: Driver { rank, adapter },
+                            adapter_info: Some(adapter_info),
+                        });
+                    }
+                    Err(cause) => {
+                        let finding = Finding::new(Severity::Error, format!("{} {cause}", node.name));
+                        let remedy = cause.remedy().unwrap_or("run `railgauge doctor` there");
+                        self.findings.push(finding.on([rank]).remedy(remedy));
+                    }
+                }
+            }
+        }
+        rails
+    }
+
+    /// Returns whether the rail has a pair to measure.
+    fn add_rail(&mut self, rail: &[Member], host_info: &[HostInfo], bytes: usize) -> bool {
+        let endpoint = |Member { node, driver, adapter_info }: &Member| Endpoint {
+            node: node.name.clone(),
+            host: Some(host_info[driver.rank].host.clone()),
+            device: adapter_info
+                .map(|it| Device { name: it.record.device.clone(), port: Some(it.record.port) }.short_name()),
+            rank: driver.rank,
+        };
+        let is_far = |member: &&Member| {
+            let near = member.adapter_info.map_or(&[][..], |adapter_info| &adapter_info.near_cpus);
+            !near.is_empty() && !host_info[member.driver.rank].cpus.iter().any(|cpu| near.contains(&cpu.id))
+        };
+        if let Some(far) = rail.iter().find(is_far).map(endpoint) {
+            let message = format!("ranks are bound far from adapters that they drive, such as {far}");
+            let remedy = "leave them unbound: `mpirun --bind-to none`, `srun --cpu-bind=none`";
+            let ranks = rail.iter().filter(is_far).map(|member| member.driver.rank);
+            self.findings.push(Finding::new(Severity::Warning, message).on(ranks).remedy(remedy));
+        }
+        if let [only] = rail {
+            let message =
+                format!("{} is left out, since no other node has an adapter to match", endpoint(only));
+            self.findings.push(Finding::new(Severity::Warning, message).on([only.driver.rank]));
+        }
+        if rail.len() < 2 {
+            return false;
+        }
+        self.rails.push((self.endpoints.len()..).take(rail.len()).collect());
+        for member in rail {
+            self.endpoints.push(endpoint(member));
+            self.drivers.push(member.driver);
+            self.ceilings.push(member.adapter_info.and_then(|adapter_info| {
+                let behind = |uplink| {
+                    Some(
+                        ceiling::of_port(adapter_info.wire.as_ref()?, uplink, adapter_info.record.mtu, bytes)
+                            .0,
+                    )
+                };
+                Some(Ceilings { lowest: behind(&adapter_info.uplink)?, link: behind(&Uplink::default())? })
+            }));
+        }
+        true
+    }
+}
+
+/// Rails that overfill a PCIe link together would hide a slow one among them, so they take turns.
+fn group_by_pcie(rails: &[Vec<Member>], bytes: usize) -> Vec<Vec<usize>> {
+    let mut groups = Vec::<(Vec<usize>, HashMap<_, f64>)>::new();
+    for (index, rail) in rails.iter().enumerate() {
+        let shares = Vec::from_iter(rail.iter().flat_map(|Member { node, adapter_info, .. }| {
+            let shares =
+                adapter_info.iter().flat_map(|adapter_info| ceiling::pcie_shares(adapter_info, bytes));
+            shares.map(|(address, share)| ((node.first_rank, address), share))
+        }));
+        let has_room = |(_, used): &(_, HashMap<_, f64>)| {
+            shares.iter().all(|(link, share)| used.get(link).is_none_or(|used| used + share <= 1.0))
+        };
+        let place = groups.iter().position(has_room).unwrap_or_else(|| {
+            groups.push(Default::default());
+            groups.len() - 1
+        });
+        let (members, used) = &mut groups[place];
+        members.push(index);
+        shares.into_iter().for_each(|(link, share)| *used.entry(link).or_default() += share);
+    }
+    groups.into_iter().map(|(members, _)| members).collect()
+}
+
+fn do_without_adapters(
+    host_info: &HostInfo,
+    adapter_infos: &[Result<AdapterInfo>],
+    is_one_host: bool,
+    common: &CommonFlags,
+) -> Result<Vec<Finding>> {
+    let may = is_one_host
+        && common.adapter.transport != TransportChoice::Verbs
+        && !common.adapter.configures_adapter();
+    match adapter_infos.first().and_then(|adapter_info| adapter_info.as_ref().err()) {
+        Some(cause) if may => {
+            let message = format!("the scan uses shared memory, because {} {cause}", host_info.host);
+            Ok(vec![Finding { severity: Severity::Info, message, ..cause.into() }])
+        }
+        Some(cause) => Err(cause.clone()),
+        None if may => Ok(Vec::new()),
+        None => Err(Error::new(
+            ErrorKind::Unavailable,
+            "could not use shared memory: the ranks are on several hosts",
+        )),
+    }
+}

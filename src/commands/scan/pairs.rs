@@ -1,0 +1,222 @@
+//! Each endpoint with each other on its rail, or a sample of them; and suspects again.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use railgauge_transfer::Result;
+
+use super::coordinator::{Flow, PairTest};
+use super::flags::Pattern;
+use super::row::ScanRow;
+use super::{Scanner, rounds};
+use crate::analysis::{Analysis, Culprit, Norms};
+use crate::measure::Length;
+use crate::model::{Finding, Matrix, Row, Sample, ScanSummary, Severity};
+use crate::output::{Destination, Progress, all_pairs_csv};
+use crate::runner::{Pacing, Reporter, patiently};
+
+const REPEAT_TIME: Duration = Duration::from_millis(10);
+/// The median counts, so that neither the first nor one that the scheduler spoils does.
+const REPEATS: usize = 3;
+/// With more suspects than this, the fault is widespread, so the rest are not measured again.
+const MAX_CONFIRMED: usize = 1000;
+
+pub struct Pairs {
+    pub matrix: Matrix,
+    /// That of `--matrix`.
+    file: Option<Destination>,
+    pacing: Pacing,
+    /// For each endpoint, the uncertainty of each flow that it sent.
+    pub uncertainties: Vec<Vec<f32>>,
+    keeps_rows: bool,
+}
+
+impl Pairs {
+    pub fn new(scanner: &Scanner, file: Option<Destination>) -> Self {
+        let matrix = Matrix { endpoints: scanner.table.endpoints.clone(), samples: Vec::new() };
+        let flows = |rail: &Vec<usize>| rounds_of(scanner, rail) * (rail.len() / 2 * 2);
+        let keeps_rows = scanner.table.rails.iter().map(flows).sum::<usize>() <= Matrix::MAX_ROWS;
+        Self {
+            uncertainties: vec![Vec::new(); matrix.endpoints.len()],
+            matrix,
+            file,
+            pacing: Pacing::new(),
+            keeps_rows,
+        }
+    }
+
+    pub fn measure(&mut self, scanner: &mut Scanner, reporter: &mut Reporter) -> Result<()> {
+        let table = scanner.table;
+        let rails_of = |group: &Vec<usize>| Vec::from_iter(group.iter().map(|&rail| &table.rails[rail]));
+        let most_rounds =
+            |rails: Vec<&Vec<usize>>| rails.iter().map(|it| rounds_of(scanner, it)).max().unwrap_or(0);
+        let counts = Vec::from_iter(table.rails_at_once.iter().map(rails_of).map(most_rounds));
+        let sample = scanner.flags.sample.map_or(usize::MAX, usize::from);
+        let is_sampled = |rail: &Vec<usize>| sample < rounds::count(rail.len());
+        let progress = reporter.progress.clone();
+        progress.expect_rows(counts.iter().sum());
+        for (group, count) in table.rails_at_once.iter().zip(counts) {
+            // With one seed, a node meets the same peer on all its rails.
+            let in_order =
+                |rail: &Vec<usize>| if is_sampled(rail) { rounds::shuffled(rail, 0) } else { rail.clone() };
+            let rails = Vec::from_iter(rails_of(group).into_iter().map(in_order));
+            progress.start_row("rounds of pairs");
+            for batch in rounds::batches(&rails, count, scanner.flags.sizes) {
+                self.both_ways(scanner, &batch, reporter)?;
+                batch.iter().for_each(|_| progress.finish_row());
+            }
+        }
+        let mut sampled = table.rails.iter().filter(|rail| is_sampled(rail));
+        sampled.try_for_each(|rail| self.widen(scanner, rail, &progress, reporter))
+    }
+
+    /// A slow pair in a sample does not say which end is slow, or whether a switch is. So each suspect also meets
+    /// two healthy endpoints, and the suspects next to it in the job, which are the likeliest to share its switch.
+    fn widen(
+        &mut self,
+        scanner: &mut Scanner,
+        rail: &[usize],
+        progress: &Progress,
+        reporter: &mut Reporter,
+    ) -> Result<()> {
+        progress.start_row("suspects");
+        let norms = Norms::of(&self.matrix, scanner.flags.tolerance.share());
+        let mut tallies = vec![[0, 0]; self.matrix.endpoints.len()];
+        for sample in &self.matrix.samples {
+            sample.ends().into_iter().for_each(|end| tallies[end][usize::from(norms.is_slow(sample))] += 1);
+        }
+        let (healthy, suspects): (Vec<_>, Vec<_>) =
+            rail.iter().filter(|&&it| scanner.coordinator.is_alive(it)).partition(|&&it| tallies[it][1] == 0);
+        let mut met = BTreeSet::from_iter(self.matrix.samples.iter().map(Sample::ends));
+        let mut meet = |pairs: &mut Self, mut ends: Vec<[usize; 2]>| {
+            ends.retain(|&[one, other]| met.insert([one, other]) & met.insert([other, one]));
+            if ends.is_empty() { Ok(()) } else { pairs.both_ways(scanner, &[ends], reporter) }
+        };
+        for turn in 0..healthy.len().min(2) {
+            for suspects in suspects.chunks(healthy.len()) {
+                let peers = healthy.iter().cycle().skip(turn);
+                meet(self, suspects.iter().zip(peers).map(|(&suspect, &peer)| [suspect, peer]).collect())?;
+            }
+        }
+        let likely = Vec::from_iter(suspects.into_iter().filter(|&it| 2 * tallies[it][1] >= tallies[it][0]));
+        (0..likely.len().min(2)).try_for_each(|first| meet(self, likely[first..].as_chunks().0.to_vec()))
+    }
+
+    /// Measures the rounds, and keeps what is known so far wherever the results go.
+    fn both_ways(
+        &mut self,
+        scanner: &mut Scanner,
+        rounds: &[Vec<[usize; 2]>],
+        reporter: &mut Reporter,
+    ) -> Result<()> {
+        let flows = time(scanner, rounds, [true; 2])?;
+        self.matrix.samples.extend(flows.iter().map(|flow| sample(scanner, flow)));
+        for flow in &flows {
+            self.uncertainties[flow.ends[0]].extend(flow.uncertainty_percent.map(|percent| percent as f32));
+        }
+        let row = |flow: &Flow| {
+            let row = scanner.row(Pattern::Pairs, flow.ends[0], std::slice::from_ref(flow), flow.seconds);
+            Row::new("scan", ScanRow { peers: scanner.ranks_of(flow), latency_us: flow.latency, ..row })
+        };
+        let rows = flows.iter().filter(|flow| self.keeps_rows && !flow.has_failed).map(row).collect();
+        let (matrix, pairs) = (&self.matrix, self.matrix.samples.len());
+        reporter.add_scanned(rows, pairs, || ScanSummary::so_far(matrix, scanner.table.link));
+        if let Some(file) = self.file.as_ref().filter(|file| file.is_file()) {
+            let write = || {
+                let text = all_pairs_csv(matrix, true);
+                file.write(&text).map(|()| text.len())
+            };
+            // The last write tells of a failure that lasts.
+            _ = self.pacing.draft(pairs, || patiently(scanner.coordinator.watch(), write));
+        }
+        scanner.update_backup(reporter)
+    }
+
+    pub fn write_matrix(&self, is_partial: bool) -> Result<()> {
+        match &self.file {
+            Some(file) if !self.matrix.samples.is_empty() => {
+                file.write(&all_pairs_csv(&self.matrix, is_partial))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn note(&self) -> Option<Finding> {
+        let message =
+            format!("the scan has more than {} pairs, so the results have no row for each", Matrix::MAX_ROWS);
+        (!self.keeps_rows && !self.matrix.samples.is_empty())
+            .then(|| Finding::new(Severity::Info, message).remedy("--matrix FILE"))
+    }
+}
+
+fn rounds_of(scanner: &Scanner, rail: &[usize]) -> usize {
+    rounds::count(rail.len()).min(scanner.flags.sample.map_or(usize::MAX, usize::from))
+}
+
+/// `ways` says whether each pair is measured from its first end, and from its second.
+fn time(scanner: &mut Scanner, rounds: &[Vec<[usize; 2]>], ways: [bool; 2]) -> Result<Vec<Flow>> {
+    let length = |time| scanner.flags.iters.map_or(Length::Time(time), Length::Count);
+    let test = PairTest {
+        setup: scanner.setup(true),
+        reads: length(REPEAT_TIME / 5),
+        writes: length(REPEAT_TIME),
+        repeats: REPEATS,
+        ways,
+    };
+    scanner.coordinator.pairs(rounds, &test)
+}
+
+/// Bytes that arrive wrong have not arrived.
+fn sample(scanner: &Scanner, flow: &Flow) -> Sample {
+    let is_good = !flow.has_failed && flow.verified != Some(false);
+    Sample {
+        from: flow.ends[0] as u16,
+        to: flow.ends[1] as u16,
+        latency_us: flow.latency.map_or(f32::NAN, |latency| latency.p50 as f32),
+        gbit_per_s: if is_good { scanner.gbit_per_s(flow.messages, flow.seconds) as f32 } else { 0.0 },
+    }
+}
+
+/// Measures each suspect again, with nothing else running, against the best endpoints that nothing blames.
+pub fn confirm(analysis: &mut Analysis, scanner: &mut Scanner) -> Result<()> {
+    let mut doubtful = analysis.blamed();
+    doubtful.extend(analysis.laggards.iter().map(|(endpoint, _)| endpoint));
+    let rates = analysis.matrix.medians(|sample| sample.gbit_per_s);
+    let mut good = Vec::from_iter((0..rates.len()).filter(|endpoint| !doubtful.contains(endpoint)));
+    good.sort_by_key(|&endpoint| {
+        std::cmp::Reverse(rates[endpoint].map(|rate| rate.map(f32::to_bits)).into_iter().min())
+    });
+    let norms = &analysis.norms;
+    // All at once, since an uplink that has lost cables still carries one flow at its full rate.
+    let with_good_peers = |scanner: &Scanner, suspects: &[usize]| {
+        let is_fit = |&&peer: &&usize| {
+            norms.rails[peer] == norms.rails[suspects[0]] && scanner.coordinator.is_alive(peer)
+        };
+        Vec::from_iter(
+            suspects.iter().zip(good.iter().filter(is_fit)).map(|(&suspect, &peer)| [suspect, peer]),
+        )
+    };
+    let again = |scanner: &mut Scanner, ends: Vec<[usize; 2]>, ways: [bool; 2]| {
+        scanner.coordinator.forget_failures();
+        let flows = time(scanner, &[ends], ways)?;
+        Result::Ok(Vec::from_iter(flows.iter().map(|flow| sample(scanner, flow))))
+    };
+    for (fault, share) in analysis.faults.iter_mut().take(MAX_CONFIRMED) {
+        let ends = match &fault.culprit {
+            Culprit::Pair(ends) => vec![*ends],
+            Culprit::Spine(groups) => {
+                groups[0].iter().zip(&groups[1]).map(|(&one, &other)| [one, other]).collect()
+            }
+            culprit => with_good_peers(scanner, &culprit.members()),
+        };
+        *share = again(scanner, ends, fault.ways)?.iter().map(|sample| norms.share(sample)).reduce(f32::min);
+    }
+    let mut laggards = std::mem::take(&mut analysis.laggards);
+    for (endpoint, [latency, _]) in laggards.iter_mut().take(MAX_CONFIRMED) {
+        let samples = again(scanner, with_good_peers(scanner, &[*endpoint]), [true; 2])?;
+        *latency = samples.iter().map(|sample| sample.latency_us).fold(f32::NAN, f32::max).min(*latency);
+    }
+    laggards.retain(|&(_, [latency, typical])| analysis.lags(latency, typical));
+    analysis.laggards = laggards;
+    Ok(())
+}

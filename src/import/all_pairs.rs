@@ -1,0 +1,71 @@
+//! All-pairs CSV: source, destination, µs and MB/s.
+
+use std::io::Read;
+
+use railgauge_placement::{PairFigures, read_pairs};
+use railgauge_transfer::{Error, ErrorKind, Result};
+
+use crate::model::{Document, Endpoint, Finding, Matrix, OtherRow, Row, Sample, Severity};
+
+/// A name may be a rank, a host or `host:adapter`. The document has a row for each pair, and no summary yet.
+pub fn read(source: impl Read) -> Result<(Document, Matrix)> {
+    let mut samples = Vec::new();
+    let table = read_pairs(source, |PairFigures { from, to, latency_us, megabytes_per_s, .. }| {
+        let [latency_us, megabytes_per_s] =
+            [latency_us, megabytes_per_s].map(|it| it.unwrap_or(f64::NAN) as f32);
+        samples.push(Sample {
+            from,
+            to,
+            latency_us,
+            gbit_per_s: megabytes_per_s / Sample::MEGABYTES_IN_A_GIGABIT,
+        });
+        Ok(())
+    });
+    let table = table.map_err(|cause| Error::new(ErrorKind::InvalidInput, cause.to_string()))?;
+    for sample in &mut samples {
+        [sample.from, sample.to] = sample.ends().map(|end| table.places[end]);
+    }
+    let ranks = table.names.iter().map(|name| name.parse().ok()).collect::<Option<Vec<usize>>>();
+    let endpoint = |(index, name): (usize, &String)| match &ranks {
+        Some(ranks) => {
+            Endpoint { node: format!("rank {name}"), host: None, device: None, rank: ranks[index] }
+        }
+        None => {
+            let (node, device) =
+                name.split_once(':').map_or((&name[..], None), |(node, device)| (node, Some(device.into())));
+            Endpoint {
+                node: node.into(),
+                host: node.split('/').next().map(String::from),
+                device,
+                rank: index,
+            }
+        }
+    };
+    let matrix = Matrix { endpoints: table.names.iter().enumerate().map(endpoint).collect(), samples };
+    let mut findings = Vec::new();
+    if table.is_cut_off {
+        findings.push(Finding::new(Severity::Warning, "the file is cut off within a row, which is left out"));
+    }
+    let has_rows = matrix.samples.len() <= Matrix::MAX_ROWS;
+    let results = matrix.samples.iter().take_while(|_| has_rows).map(|sample| row(&matrix, sample)).collect();
+    Ok((Document { results, findings, ..Document::new() }, matrix))
+}
+
+fn row(matrix: &Matrix, sample: &Sample) -> Row {
+    let (mut row, ends) = (OtherRow::new("scan"), sample.ends().map(|end| &matrix.endpoints[end]));
+    row.set("pattern", "pairs");
+    row.set("peers", ends.map(|end| end.rank).to_vec());
+    if ends[0].host.is_some() {
+        row.set("origin", format!("{} to {}", ends[0], ends[1]));
+    }
+    for (field, figure) in [("latency_us/mean", sample.latency_us), ("gbit_per_s", sample.gbit_per_s)] {
+        // By way of its digits, or 0.97 would become 0.9700000286.
+        figure
+            .to_string()
+            .parse()
+            .into_iter()
+            .filter(|it: &f64| !it.is_nan())
+            .for_each(|it| row.set(field, it));
+    }
+    row.into()
+}

@@ -1,0 +1,74 @@
+//! The figures of a row that ran in rounds.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Cell, Latency};
+
+/// What the rounds of a row add up to.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Estimate {
+    pub iterations: u64,
+    pub seconds: f64,
+    /// Half the width of the 95% confidence interval.
+    pub uncertainty_percent: Option<f64>,
+    pub is_steady: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Figures {
+    pub iterations: u64,
+    pub verified: Option<bool>,
+    pub gbit_per_s: f64,
+    pub mmsg_per_s: f64,
+    pub latency_us: Option<Latency>,
+    pub seconds: f64,
+    pub steady: bool,
+    pub uncertainty_percent: Option<f64>,
+}
+
+impl Figures {
+    /// Each iteration moved so many `messages` of `bytes`.
+    pub fn new(estimate: &Estimate, messages: usize, bytes: usize) -> Self {
+        let messages_per_s = estimate.iterations as f64 * messages as f64 / estimate.seconds;
+        Self {
+            iterations: estimate.iterations,
+            verified: None,
+            gbit_per_s: messages_per_s * bytes as f64 * 8.0 / 1e9,
+            mmsg_per_s: messages_per_s / 1e6,
+            latency_us: None,
+            seconds: estimate.seconds,
+            steady: estimate.is_steady,
+            uncertainty_percent: estimate.uncertainty_percent,
+        }
+    }
+
+    /// With `more` before the uncertainty.
+    pub fn cells(&self, more: impl IntoIterator<Item = Cell>) -> impl Iterator<Item = Cell> {
+        let latency = self.latency_us.into_iter().flat_map(|latency| {
+            [
+                Cell::figure("p50 µs", latency.p50),
+                Cell::figure("mean µs", latency.mean),
+                Cell::figure("p99 µs", latency.p99),
+            ]
+        });
+        let last = [Cell::uncertainty(self.uncertainty_percent, self.steady), Cell::verified(self.verified)];
+        [Cell::new("iterations", 11, self.iterations)].into_iter().chain(latency).chain(more).chain(last)
+    }
+}
+
+/// The pairs of one rail: the sum of their rates, and the highest of their medians.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RailRecord {
+    pub device: String,
+    pub pairs: usize,
+    pub gbit_per_s: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub p50_us: Option<f64>,
+}
+
+impl RailRecord {
+    /// The figure that the row is measured for.
+    pub fn figure(&self) -> f64 {
+        self.p50_us.unwrap_or(self.gbit_per_s)
+    }
+}

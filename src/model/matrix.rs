@@ -1,0 +1,76 @@
+//! What was measured between endpoints, whether by a scan or by another tool.
+
+use serde::{Deserialize, Serialize};
+
+/// One adapter of one node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Endpoint {
+    /// The host's name, unless the host is split into several nodes or is not known.
+    pub node: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
+    pub rank: usize,
+}
+
+impl std::fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.node)?;
+        self.device.iter().try_for_each(|device| write!(f, ":{device}"))
+    }
+}
+
+/// One direction of one pair. It is small, because 4,096 endpoints have 17 million.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    pub from: u16,
+    pub to: u16,
+    /// NaN where there is none.
+    pub latency_us: f32,
+    /// Likewise, and 0 where the transfer failed.
+    pub gbit_per_s: f32,
+}
+
+impl Sample {
+    pub const MEGABYTES_IN_A_GIGABIT: f32 = 125.0;
+
+    /// The sender and the receiver.
+    #[inline]
+    pub fn ends(&self) -> [usize; 2] {
+        [self.from.into(), self.to.into()]
+    }
+}
+
+#[derive(Default)]
+pub struct Matrix {
+    pub endpoints: Vec<Endpoint>,
+    pub samples: Vec<Sample>,
+}
+
+impl Matrix {
+    /// With more pairs, a document has only their summary.
+    pub const MAX_ROWS: usize = 100_000;
+    pub const MAX_ENDPOINTS: usize = 1 << 16;
+
+    /// For each endpoint, the median of a figure as it sends and as it receives.
+    pub fn medians(&self, figure: impl Fn(&Sample) -> f32) -> Vec<[Option<f32>; 2]> {
+        let [sending, receiving] = [0, 1].map(|end| {
+            let mut figures = vec![Vec::new(); self.endpoints.len()];
+            for sample in self.samples.iter().filter(|sample| !figure(sample).is_nan()) {
+                figures[sample.ends()[end]].push(figure(sample));
+            }
+            Vec::from_iter(figures.iter_mut().map(|figures| median(figures)))
+        });
+        sending.into_iter().zip(receiving).map(Into::into).collect()
+    }
+}
+
+pub fn median(values: &mut [f32]) -> Option<f32> {
+    quantile(values, 0.5)
+}
+
+pub fn quantile(values: &mut [f32], share: f64) -> Option<f32> {
+    let index = (values.len() as f64 * share) as usize;
+    (index < values.len()).then(|| *values.select_nth_unstable_by(index, f32::total_cmp).1)
+}

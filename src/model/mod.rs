@@ -1,0 +1,40 @@
+//! The result document, its rows and findings, and the table of fields. It imports nothing from the other modules.
+
+mod document;
+mod environment;
+mod field;
+mod fields;
+mod figures;
+mod finding;
+mod latency;
+mod matrix;
+mod other;
+mod parts;
+pub mod placement;
+mod row;
+mod scan;
+mod settings;
+mod status;
+mod tabular;
+mod text;
+mod view;
+
+pub use self::document::{Document, SCHEMA, UNFINISHED};
+pub use self::environment::{
+    AdapterRecord, Distance, Environment, GpuRecord, Link, Path, RankRecord, Service, Sharing, TransportName,
+};
+pub use self::field::{Field, Role, unlisted_field};
+pub use self::fields::FIELDS;
+pub use self::figures::{Estimate, Figures, RailRecord};
+pub use self::finding::{Finding, Severity};
+pub use self::latency::Latency;
+pub use self::matrix::{Endpoint, Matrix, Sample, median, quantile};
+pub use self::other::OtherRow;
+pub use self::placement::Placement;
+pub use self::row::{Row, RowKind, fields_of};
+pub use self::scan::{EndpointRecord, HeatMap, ScanSummary};
+pub use self::settings::{Device, Direction, Mem, Op, Pinning, QpType, StopRule, Test};
+pub use self::status::{Status, invalid, reworded, system_error, unavailable};
+pub use self::tabular::{Cell, GridCell, Tabular};
+pub use self::text::{human_size, listed, plain, significant, spelled};
+pub use self::view::View;

@@ -1,0 +1,60 @@
+//! Several documents as one, and back, with nothing lost.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Document, Environment, Placement, ScanSummary};
+
+/// What one of the joined documents had besides its rows and findings, and how many of those.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Part {
+    environment: Environment,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    partial: bool,
+    results: usize,
+    findings: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    placement: Option<Placement>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    scan: Option<ScanSummary>,
+}
+
+impl Document {
+    pub fn join(documents: &[Self]) -> Self {
+        let mut whole = Self::new();
+        for Self { partial, environment, results, findings, placement, scan, .. } in documents.iter().cloned()
+        {
+            whole.parts.push(Part {
+                environment,
+                partial,
+                results: results.len(),
+                findings: findings.len(),
+                placement,
+                scan,
+            });
+            whole.partial |= partial;
+            whole.results.extend(results);
+            whole.findings.extend(findings);
+        }
+        whole
+    }
+
+    /// Undoes [`join`](Self::join). What no part claims stays, as a document of its own.
+    pub fn split(mut self) -> Vec<Self> {
+        let mut results = std::mem::take(&mut self.results).into_iter();
+        let mut findings = std::mem::take(&mut self.findings).into_iter();
+        let whole = |part: Part| Self {
+            environment: part.environment,
+            partial: part.partial,
+            results: results.by_ref().take(part.results).collect(),
+            findings: findings.by_ref().take(part.findings).collect(),
+            placement: part.placement,
+            scan: part.scan,
+            ..Self::new()
+        };
+        let mut documents = Vec::from_iter(std::mem::take(&mut self.parts).into_iter().map(whole));
+        if documents.is_empty() || results.len() + findings.len() > 0 {
+            documents.push(Self { results: results.collect(), findings: findings.collect(), ..self });
+        }
+        documents
+    }
+}

@@ -1,0 +1,87 @@
+//! What a document keeps of a scan of any size: each endpoint's medians, a heat map, and the hosts to avoid.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Cell, Endpoint, Link, Service, Tabular, significant};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ScanSummary {
+    pub endpoints: Vec<EndpointRecord>,
+    pub heat_map: HeatMap,
+    /// For `sbatch --exclude`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exclude: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EndpointRecord {
+    #[serde(flatten)]
+    pub endpoint: Endpoint,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link: Option<Link>,
+    #[serde(flatten)]
+    pub service: Option<Service>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub send_gbit_per_s: Option<f32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub receive_gbit_per_s: Option<f32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latency_us: Option<f32>,
+    /// Of the lower of its two rates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ceiling_percent: Option<f32>,
+    /// The median of its transfers' own uncertainties, as a sender.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub send_uncertainty_percent: Option<f32>,
+    /// Whether an error blames it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub excluded: Option<bool>,
+}
+
+/// Lines are senders and columns receivers, in the order of the endpoints. A cell has its worst pair, if any.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HeatMap {
+    pub endpoints_per_cell: usize,
+    pub gbit_per_s: Vec<Vec<Option<f32>>>,
+    pub latency_us: Vec<Vec<Option<f32>>>,
+}
+
+impl ScanSummary {
+    pub fn with_service(mut self, service: Service) -> Self {
+        let on_adapters = self.endpoints.iter_mut().filter(|it| it.link != Some(Link::SharedMemory));
+        on_adapters.for_each(|record| record.service = Some(service));
+        self
+    }
+}
+
+impl Tabular for EndpointRecord {
+    fn heading(&self) -> String {
+        let method =
+            self.link.map(|link| format!(" ({}; writes, and the whole round trip of a read)", link.name()));
+        format!("each endpoint's median over its peers{}", method.unwrap_or_default())
+    }
+
+    fn cells(&self) -> Vec<Cell> {
+        let figure = |title, figure: Option<f32>| {
+            Cell::new(title, 9, figure.map_or("-".into(), |it| significant(it.into())))
+        };
+        let mut cells = vec![
+            Cell::new("endpoint", 24, &self.endpoint),
+            Cell::new("rank", 5, self.endpoint.rank),
+            figure("send Gb/s", self.send_gbit_per_s),
+            figure("receive Gb/s", self.receive_gbit_per_s),
+            Cell::new(
+                "of ceiling",
+                10,
+                self.ceiling_percent.map_or("unknown".into(), |it| format!("{it:.1}%")),
+            ),
+            figure("latency µs", self.latency_us),
+            Cell::new("avoid", 5, if self.excluded == Some(true) { "yes" } else { "-" }),
+        ];
+        // A matrix that was read from a file has no uncertainties.
+        if self.link.is_some() {
+            cells.insert(3, Cell::uncertainty(self.send_uncertainty_percent.map(f64::from), true));
+        }
+        cells
+    }
+}

@@ -1,0 +1,68 @@
+//! How a kind of row is laid out in a table.
+
+use super::significant;
+
+pub struct Cell {
+    pub title: &'static str,
+    pub width: usize,
+    pub text: String,
+    pub is_remark: bool,
+}
+
+impl Cell {
+    pub fn new(title: &'static str, width: usize, text: impl ToString) -> Self {
+        Self { title, width: width.max(title.chars().count()), text: text.to_string(), is_remark: false }
+    }
+
+    /// A cell that is too long for a column of a terminal, and so gets a line of its own there.
+    pub fn remark(title: &'static str, text: String) -> Self {
+        Self { is_remark: true, ..Self::new(title, 0, text) }
+    }
+
+    pub fn figure(title: &'static str, value: f64) -> Self {
+        Self::new(title, 9, significant(value))
+    }
+
+    /// A figure that is not steady gets a question mark.
+    pub fn uncertainty(percent: Option<f64>, is_steady: bool) -> Self {
+        let doubt = if is_steady { "" } else { "?" };
+        Self::new("±%", 6, percent.map_or("?".into(), |percent| format!("{percent:.2}{doubt}")))
+    }
+
+    pub fn verified(is_right: Option<bool>) -> Self {
+        Self::new("verified", 8, is_right.map_or("-", |is_right| if is_right { "yes" } else { "WRONG" }))
+    }
+}
+
+/// How a kind of row is shown. Rows with the same heading and titles share a table.
+pub trait Tabular {
+    fn heading(&self) -> String;
+
+    fn cells(&self) -> Vec<Cell>;
+
+    /// Its place, if it is shown as a cell of a matrix and not as a line.
+    fn grid_cell(&self) -> Option<GridCell> {
+        None
+    }
+
+    /// Whether tables leave it out, because the document has a summary of its kind.
+    fn is_summarised(&self) -> bool {
+        false
+    }
+
+    /// The ranks whose hosts and adapters the row's CSV line names. None means all of them.
+    fn ranks(&self) -> Option<&[usize]> {
+        None
+    }
+
+    /// The CPUs that the row ran on, where it chose them.
+    fn cpus(&self) -> Vec<usize> {
+        Vec::new()
+    }
+}
+
+pub struct GridCell {
+    pub line: String,
+    pub column: String,
+    pub text: String,
+}

@@ -1,0 +1,44 @@
+//! Values as they are written for people.
+
+use serde::Serialize;
+use serde_json::Value;
+
+/// An enum's value as the document spells it.
+pub fn spelled(value: impl Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
+}
+
+pub fn human_size(bytes: impl TryInto<u64>) -> String {
+    bytesize::ByteSize(bytes.try_into().unwrap_or(u64::MAX)).to_string().replace(".0 ", " ")
+}
+
+/// The first `most` of `names`, and how many more there are.
+pub fn listed(names: impl ExactSizeIterator<Item = impl ToString>, most: usize) -> String {
+    let more = names.len().saturating_sub(most);
+    let first = Vec::from_iter(names.take(most).map(|name| name.to_string())).join(", ");
+    if more > 0 { format!("{first} and {more} more") } else { first }
+}
+
+/// Without JSON's quotes and brackets, and on one line.
+pub fn plain(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.replace(char::is_control, " "),
+        Value::Array(items) => Vec::from_iter(items.iter().map(plain)).join(" "),
+        other => other.to_string(),
+    }
+}
+
+/// Four significant digits, and all that a whole number has, so that nothing small rounds to 0.
+pub fn significant(value: f64) -> String {
+    let decimals = if value > 0.0 { (3.0 - value.log10().floor()).clamp(0.0, 12.0) } else { 0.0 };
+    format!("{value:.*}", decimals as usize)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn small_figures_keep_their_digits() {
+        let shown = [0.000_412_34, 0.0612, 1.0, 99.974, 123_456.7, 0.0].map(super::significant);
+        assert_eq!(shown, ["0.0004123", "0.06120", "1.000", "99.97", "123457", "0"]);
+    }
+}

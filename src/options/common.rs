@@ -1,0 +1,233 @@
+//! The flags that mean the same in every command: for ranks, adapters and output.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use railgauge_transfer::{GpuDirect, Job, Result, VerbsOptions, Watch};
+
+use super::{DeviceList, values};
+
+/// The flags of every command that has ranks.
+#[derive(Args)]
+pub struct CommonFlags {
+    #[command(flatten)]
+    pub job: JobFlags,
+    #[command(flatten)]
+    pub adapter: AdapterFlags,
+    #[command(flatten)]
+    pub output: OutputFlags,
+}
+
+impl CommonFlags {
+    /// Refuses flags that contradict each other or the benchmark.
+    pub fn check(&self, may_use_gpu: bool, may_run_alone: bool) -> Result<(), String> {
+        let Self { job, adapter, .. } = self;
+        let refusal = if !may_use_gpu && (!adapter.gpu.is_empty() || adapter.gpu_direct.is_some()) {
+            "--gpu and --gpu-direct do not put the buffers on a GPU: that takes --mem gpu"
+        } else if !may_run_alone && job.rendezvous.is_none() && job.local_ranks() == Some(1) {
+            "--np 1 makes no pair: start at least 2 ranks"
+        } else if job.np.is_some_and(|np| np as usize > job.ranks_at_rendezvous()) {
+            "--np starts more ranks than --ranks has room for"
+        } else if adapter.transport == TransportChoice::Shm && adapter.configures_adapter() {
+            "--transport shm uses no adapter, so it takes none of an adapter's settings"
+        } else {
+            return Ok(());
+        };
+        Err(refusal.into())
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Ranks")]
+pub struct JobFlags {
+    /// With no launcher, start N ranks on this host [default: 2, or 1 with --rendezvous]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
+    pub np: Option<u32>,
+    /// Where the ranks meet, for hosts that are started by hand: the same on each
+    #[arg(long, value_name = "HOST:PORT")]
+    pub rendezvous: Option<String>,
+    /// How many ranks meet at --rendezvous, on all hosts together [default: --np, or 2]
+    #[arg(long, value_name = "N", requires = "rendezvous", value_parser = clap::value_parser!(u32).range(2..=Job::MAX_RANKS as i64))]
+    ranks: Option<u32>,
+    /// Treat each N consecutive ranks as a node
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub ranks_per_node: Option<u32>,
+    /// The longest wait without progress
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = values::timeout)]
+    pub timeout: Duration,
+}
+
+impl JobFlags {
+    /// As when none is given.
+    pub fn alone() -> Self {
+        Self {
+            np: None,
+            rendezvous: None,
+            ranks: None,
+            ranks_per_node: None,
+            timeout: Watch::default().timeout(),
+        }
+    }
+
+    /// Whether neither a launcher nor a flag asks for other ranks than this one.
+    pub fn is_alone(&self) -> bool {
+        Job::launched_rank().is_none() && self.rendezvous.is_none() && self.np.is_none_or(|np| np == 1)
+    }
+
+    /// How many ranks this process is to start, unless it is a rank itself.
+    pub fn local_ranks(&self) -> Option<usize> {
+        let count = if self.rendezvous.is_some() { self.np? } else { self.np.unwrap_or(2) };
+        Job::launched_rank().is_none().then_some(count as usize)
+    }
+
+    pub fn ranks_at_rendezvous(&self) -> usize {
+        self.ranks.or(self.np).unwrap_or(2).max(2) as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum TransportChoice {
+    /// The adapter, or shared memory on a host that has none
+    Auto,
+    /// The adapter, or fail
+    Verbs,
+    /// Shared memory, or fail
+    Shm,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Adapter")]
+pub struct AdapterFlags {
+    /// The path that the data takes
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
+    pub transport: TransportChoice,
+    /// `all` or a list such as `mlx5_[0,3-6]`, to measure each of those rails; or names, which the ranks take in
+    /// turn [default: the compute rails nearest to each rank's cores or GPU]
+    #[arg(long, value_name = "NAME[:PORT],...")]
+    device: Vec<DeviceList>,
+    /// GPUs, by their number among the visible ones, which the ranks take in turn
+    /// [default: for each rank one of its own, as near as can be to an adapter and to its cores]
+    #[arg(long, value_name = "N,...", value_delimiter = ',', value_parser = values::gpu_ordinal)]
+    pub gpu: Vec<usize>,
+    /// Register GPU memory in one way only: data-direct, dma-buf or peermem [default: the first that works]
+    #[arg(long, value_name = "METHOD", value_parser = values::gpu_direct)]
+    pub gpu_direct: Option<GpuDirect>,
+    /// This host's GID [default: the best match for the peer's]
+    #[arg(long, value_name = "INDEX")]
+    pub gid_index: Option<u8>,
+    /// The largest path MTU [default: the smaller of the two ports']
+    #[arg(long, value_name = "BYTES", value_parser = values::mtu)]
+    pub mtu: Option<usize>,
+    /// The service level [default: 0]
+    #[arg(long, value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(0..16))]
+    pub sl: Option<u8>,
+    /// The traffic class: on RoCE, DSCP times 4 plus ECN [default: 0]
+    #[arg(long, value_name = "CLASS")]
+    pub tclass: Option<u8>,
+    /// The partition key, such as 0x8001 [default: one of which the port is a full member]
+    #[arg(long, value_name = "KEY", value_parser = values::partition_key)]
+    pkey: Option<u16>,
+    /// Send again after 4.096 µs times 2 to this power [default: the longest that reports a silent port within
+    /// --timeout; 14 for a scan's pairs]
+    #[arg(long, value_name = "EXPONENT", value_parser = clap::value_parser!(u8).range(1..32))]
+    pub ack_timeout: Option<u8>,
+    /// Send again so many times before a transfer fails [default: 7; 3 for a scan's pairs]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(0..8))]
+    pub retry_count: Option<u8>,
+    /// Connect queue pairs through rdma_cm, by the ports' IP addresses. RC only
+    #[arg(long, conflicts_with_all = ["gid_index", "pkey"])]
+    pub rdma_cm: bool,
+    /// Where to read the layout of cores, adapters and GPUs
+    #[arg(long, value_name = "DIR", default_value = "/sys", value_parser = values::sysfs)]
+    pub sysfs: PathBuf,
+}
+
+impl AdapterFlags {
+    /// With all else left to be chosen.
+    pub fn plain(device: Vec<DeviceList>, sysfs: PathBuf) -> Self {
+        Self {
+            transport: TransportChoice::Auto,
+            device,
+            gpu: Vec::new(),
+            gpu_direct: None,
+            gid_index: None,
+            mtu: None,
+            sl: None,
+            tclass: None,
+            pkey: None,
+            ack_timeout: None,
+            retry_count: None,
+            rdma_cm: false,
+            sysfs,
+        }
+    }
+
+    pub fn devices(&self) -> DeviceList {
+        DeviceList::joined(&self.device)
+    }
+
+    pub fn overrides(&self) -> VerbsOptions {
+        let mut options = VerbsOptions::default();
+        options.gid_index = self.gid_index;
+        options.mtu = self.mtu;
+        options.service_level = self.sl.unwrap_or(0);
+        options.traffic_class = self.tclass.unwrap_or(0);
+        options.partition_key = self.pkey;
+        options.ack_timeout = self.ack_timeout;
+        options.retry_count = self.retry_count;
+        options.gpu_direct = self.gpu_direct;
+        options.rdma_cm = self.rdma_cm;
+        options.sysfs = Some(self.sysfs.clone());
+        options
+    }
+
+    /// Whether a flag was given that shared memory would ignore.
+    pub fn configures_adapter(&self) -> bool {
+        let Self { device, gid_index, mtu, sl, tclass, pkey, gpu_direct, .. } = self;
+        !device.is_empty()
+            || gid_index.or(*sl).or(*tclass).is_some()
+            || self.ack_timeout.or(self.retry_count).is_some()
+            || mtu.is_some()
+            || pkey.is_some()
+            || gpu_direct.is_some()
+            || self.rdma_cm
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+    Csv,
+    #[value(alias = "md")]
+    Markdown,
+    #[value(alias = "htm")]
+    Html,
+    #[value(alias = "prom")]
+    Prometheus,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputFlags {
+    /// The format of the results [default: by the extension of --out, else table]
+    #[arg(long, value_enum, ignore_case = true)]
+    pub format: Option<Format>,
+    /// Write the results to FILE as they are measured. Standard output then shows the table
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+}
+
+impl OutputFlags {
+    pub fn chosen_format(&self) -> Format {
+        let by_extension = || Format::from_str(self.out.as_ref()?.extension()?.to_str()?, true).ok();
+        self.format.or_else(by_extension).unwrap_or(Format::Table)
+    }
+
+    /// Whether only its `extension` says what the file of `--out` is to hold.
+    pub fn names(&self, extension: &str) -> bool {
+        let named = self.out.as_ref().and_then(|out| out.extension());
+        self.format.is_none() && named.is_some_and(|it| it.eq_ignore_ascii_case(extension))
+    }
+}

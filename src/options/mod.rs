@@ -1,0 +1,13 @@
+//! The groups of flags, and the parsers of values, that several commands share.
+
+mod common;
+mod devices;
+mod limits;
+mod sampling;
+pub mod values;
+
+pub use self::common::{AdapterFlags, CommonFlags, Format, JobFlags, OutputFlags, TransportChoice};
+pub use self::devices::DeviceList;
+pub use self::limits::{Thresholds, Tolerance};
+pub use self::sampling::SamplingFlags;
+pub use self::values::chosen;

@@ -1,0 +1,62 @@
+//! The tables as Markdown.
+
+use tabled::builder::Builder;
+use tabled::settings::{Alignment, Style};
+
+use super::{grid, table};
+use crate::model::{Document, spelled};
+
+pub fn render(document: &Document) -> String {
+    let environment = &document.environment;
+    let mut text = format!(
+        "# Railgauge {}, {}\n\nCommand: {}\n\n",
+        environment.version,
+        environment.started,
+        literal(&environment.command)
+    );
+    text.extend(environment.file.as_ref().map(|file| format!("File: {}\n\n", literal(file))));
+    for (rank, record) in environment.ranks.iter().enumerate() {
+        text += &format!("- Rank {rank}: {}\n", literal(&table::describe_rank(record)));
+    }
+    if !document.findings.is_empty() {
+        text += "\n## Findings\n\n";
+    }
+    for finding in &document.findings {
+        let remedy = finding.remedy.as_ref().map(|remedy| format!(". Try: {}", literal(remedy)));
+        text += &format!(
+            "- **{}**: {}{}\n",
+            spelled(finding.severity),
+            literal(&finding.message),
+            remedy.unwrap_or_default()
+        );
+    }
+    for rows in document.shown().chunk_by(table::share_a_table) {
+        let lines = Vec::<Vec<String>>::from(grid::table(rows));
+        let builder = Builder::from_iter(lines.iter().map(|line| line.iter().map(|cell| literal(cell))));
+        text += &format!(
+            "\n## {}\n\n{}\n",
+            literal(&rows[0].heading()),
+            builder.build().with(Style::markdown()).with(Alignment::right())
+        );
+    }
+    text.extend(document.placement.as_ref().map(super::placement::markdown));
+    text
+}
+
+/// Host names, paths and commands are text, whatever they contain.
+pub fn literal(text: &str) -> String {
+    let escape = |character: char| match character {
+        '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '~' | '$' => format!("\\{character}"),
+        _ if character.is_control() => " ".into(),
+        _ => character.into(),
+    };
+    text.chars().map(escape).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn markup_in_users_text_is_escaped() {
+        assert_eq!(super::literal("<b>[a](x)\n# `y`|"), r"\<b\>\[a\](x) # \`y\`\|");
+    }
+}

@@ -1,0 +1,88 @@
+//! Tables for people. Columns have fixed widths, so that each row can be printed as soon as it is measured.
+
+use tabled::settings::Style;
+
+use super::grid;
+use super::terminal::describe;
+use crate::model::{Cell, Document, Environment, RankRecord, Tabular, spelled};
+
+pub fn render(document: &Document) -> String {
+    let findings: String = document.findings.iter().map(describe).collect();
+    format!("{}{}{findings}", without_findings(document), if findings.is_empty() { "" } else { "\n" })
+}
+
+pub fn without_findings(document: &Document) -> String {
+    let (shown, placement) = (document.shown(), document.placement.as_ref());
+    let placement = placement.map(|it| format!("\n{}", super::placement::text(it))).unwrap_or_default();
+    preamble(&document.environment) + &lines_from(&shown, 0) + &closing(&shown) + &placement
+}
+
+pub fn preamble(environment: &Environment) -> String {
+    const LISTED: usize = 8;
+    let mut text = environment.file.as_ref().map(|file| format!("{file}\n")).unwrap_or_default();
+    text += &format!("railgauge {}, {}: {}\n", environment.version, environment.started, environment.command);
+    for (rank, record) in environment.ranks.iter().enumerate().take(LISTED) {
+        text += &format!("rank {rank}: {}\n", describe_rank(record));
+    }
+    if environment.ranks.len() > LISTED {
+        text += &format!("and {} more ranks, which the JSON lists\n", environment.ranks.len() - LISTED);
+    }
+    text
+}
+
+pub fn describe_rank(record: &RankRecord) -> String {
+    let adapter = record.adapter.as_ref().map(|adapter| {
+        let rate = record.link_gbit_per_s.map(|rate| format!(" at {rate} Gb/s")).unwrap_or_default();
+        format!(
+            ", {}:{} ({}{rate}, firmware {})",
+            adapter.device,
+            adapter.port,
+            adapter.link.name(),
+            adapter.firmware
+        )
+    });
+    let gpu = record.gpu.as_ref().map(|gpu| {
+        let distance =
+            gpu.distance.map(|distance| format!(", distance to the adapter: {}", spelled(distance)));
+        format!(", GPU {} ({} at {}{})", gpu.ordinal, gpu.name, gpu.pci_address, distance.unwrap_or_default())
+    });
+    format!("{}, CPU {}{}{}", record.host, record.cpu, adapter.unwrap_or_default(), gpu.unwrap_or_default())
+}
+
+/// What follows the text of the `first` rows.
+pub fn lines_from(rows: &[&dyn Tabular], first: usize) -> String {
+    (first..rows.len()).map(|index| continuation(&rows[..index], rows[index])).collect()
+}
+
+/// The lines that `row` adds after the `earlier` ones: with a heading if it starts another table.
+fn continuation(earlier: &[&dyn Tabular], row: &dyn Tabular) -> String {
+    let goes_on = earlier.last().is_some_and(|last| share_a_table(last, &row));
+    let closing = if goes_on { String::new() } else { closing(earlier) };
+    if row.grid_cell().is_some() {
+        return closing;
+    }
+    let (remarks, cells): (Vec<_>, Vec<_>) = row.cells().into_iter().partition(|cell| cell.is_remark);
+    let line = |text: fn(&Cell) -> &str| {
+        let padded = cells.iter().map(|cell| format!("{:>1$}", text(cell), cell.width));
+        padded.collect::<Vec<_>>().join(" ") + "\n"
+    };
+    let opening =
+        if goes_on { String::new() } else { format!("\n{}\n{}", row.heading(), line(|cell| cell.title)) };
+    let remarks = String::from_iter(remarks.iter().map(|it| format!("{:>24}: {}\n", it.title, it.text)));
+    closing + &opening + &line(|cell| &cell.text) + &remarks
+}
+
+/// The matrix that `rows` end in, if they do. It can only be shown once it is whole.
+pub fn closing(rows: &[&dyn Tabular]) -> String {
+    let last = rows.last().filter(|last| last.grid_cell().is_some());
+    let matrix = last.and_then(|_| grid::matrix(rows.chunk_by(share_a_table).next_back()?));
+    last.zip(matrix).map_or(String::new(), |(last, matrix)| {
+        format!("\n{}\n{}\n", last.heading(), matrix.build().with(Style::blank()))
+    })
+}
+
+pub fn share_a_table(earlier: &&dyn Tabular, row: &&dyn Tabular) -> bool {
+    let layout =
+        |row: &dyn Tabular| (row.heading(), Vec::from_iter(row.cells().iter().map(|cell| cell.title)));
+    layout(*earlier) == layout(*row)
+}

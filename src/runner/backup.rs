@@ -1,0 +1,51 @@
+//! A copy of the results on rank 1, which prints it if rank 0 is lost.
+
+use railgauge_transfer::{Error, Job, Result};
+
+use super::{Kind, Leader};
+use crate::model::Document;
+use crate::options::{Format, OutputFlags};
+use crate::output::{announce, print};
+
+pub const BACKUP_RANK: usize = 1;
+
+pub struct Backup {
+    pub document: Document,
+}
+
+impl Backup {
+    /// Brings the copy up to date. Rank 0 and the backup rank have to call it together, and on others it does nothing.
+    pub fn update(&mut self, job: &mut Job, leader: Option<&mut Leader>) -> Result<()> {
+        match leader {
+            Some(Leader { reporter, .. }) if job.size() > BACKUP_RANK => loop {
+                let delta = reporter.take_delta();
+                job.send_to(BACKUP_RANK, &delta)?;
+                if delta.is_none() {
+                    return Ok(());
+                }
+            },
+            None if job.rank() == BACKUP_RANK => {
+                while let Some(delta) = job.receive_from::<Option<String>>(0)?? {
+                    self.document.apply(&delta);
+                }
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Prints the copy in the place of rank 0. A file already has the rows, and so does any table but a scan's.
+    pub fn print(mut self, flags: &OutputFlags, kinds: &[Kind], loss: &Error) {
+        announce(&loss.into());
+        self.document.findings.push(loss.into());
+        self.document.partial = true;
+        self.document.recognise_rows(|saved| Kind::read_row(kinds, saved));
+        let format = flags.chosen_format();
+        if flags.out.is_none()
+            && (format != Format::Table || self.document.scan.is_some())
+            && let Err(error) = print(&format.render(&self.document))
+        {
+            announce(&(&error).into());
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! The two traits that a benchmark implements: one for its command line, and one for its work.
+
+use clap::{Args, Command, FromArgMatches};
+use railgauge_transfer::{Job, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Backup, Reporter, Skipped};
+use crate::model::{Finding, Row, RowKind};
+use crate::options::{CommonFlags, Thresholds};
+use crate::topology::{LocalDevices, Needs, Topology};
+
+/// The flags of one command. They are also the keys of its tables in a suite.
+pub trait BenchmarkFlags: Args + FromArgMatches {
+    /// The command's name, and the `test` of its rows.
+    const NAME: &'static str;
+    const ABOUT: &'static str;
+    /// The lines that end its help.
+    const EXAMPLES: &'static str;
+    /// A command that measures takes thresholds and the adapter's flags.
+    const MEASURES: bool = true;
+    type Row: RowKind + DeserializeOwned;
+
+    /// Checks the settings, and makes the benchmark. Every rank calls it, so it opens no files.
+    fn into_benchmark(self, given: &Given) -> Result<Box<dyn AnyBenchmark>, String>;
+
+    /// None for a saved row that is not this command's.
+    fn read_row(saved: &Value) -> Option<serde_json::Result<Row>> {
+        Row::read::<Self::Row>(Self::NAME, saved)
+    }
+
+    /// Rewords or hides some of the flags that all commands share.
+    fn adjust_help(command: Command) -> Command {
+        command
+    }
+}
+
+/// What a benchmark was given besides its own flags.
+pub struct Given<'a> {
+    pub common: &'a CommonFlags,
+    /// Those that were set for this benchmark alone, and not for a whole suite.
+    pub thresholds: Thresholds,
+    /// In a suite, the common flags and the defaults may be meant for the other benchmarks.
+    pub is_in_suite: bool,
+}
+
+/// The runner calls `plan` once on rank 0. For each case it then hands every rank its task, has all of them `run`
+/// it, and gives rank 0 their reports.
+pub trait Benchmark: std::fmt::Debug + 'static {
+    /// Whether the job goes on when a rank is lost. `add_rows` then gets only the other ranks' reports.
+    const OUTLIVES_LOSSES: bool = false;
+    /// One step of the plan. It is usually one row.
+    type Case: 'static;
+    /// One rank's part in a case.
+    type Task: Serialize + DeserializeOwned;
+    /// What one rank has measured.
+    type Report: Serialize + DeserializeOwned;
+
+    fn needs(&self) -> Needs;
+
+    /// The cases that can run on this hardware. It tells the planner of those that cannot.
+    fn plan(&mut self, planner: &mut Planner) -> Result<Vec<Self::Case>>;
+
+    /// One task for each rank.
+    fn tasks(&mut self, case: &Self::Case, leader: &mut Leader) -> Vec<Self::Task>;
+
+    /// All ranks call it together. In a case of many rows, rank 0 may add each through the context as it is measured.
+    fn run(&mut self, task: Self::Task, context: &mut RunContext) -> Result<Self::Report>;
+
+    /// Turns the reports, in the order of the ranks, into rows.
+    fn add_rows(
+        &mut self,
+        _case: &Self::Case,
+        _reports: Vec<Self::Report>,
+        _leader: &mut Leader,
+    ) -> Result<()> {
+        Ok(())
+    }
+
+    /// Adds what is said once for all cases. `counted` is what the ports' counters showed meanwhile.
+    fn conclude(&mut self, _counted: &[Finding], _leader: &mut Leader) {}
+
+    /// The settings that all ranks have to share. A rank with others is turned away.
+    fn shared_settings(&self) -> String {
+        format!("{self:?}")
+    }
+}
+
+/// What rank 0 has at hand.
+pub struct Leader<'a> {
+    pub topology: &'a Topology,
+    pub reporter: &'a mut Reporter,
+}
+
+pub struct Planner<'a> {
+    pub topology: &'a Topology,
+    pub reporter: &'a mut Reporter,
+    pub common: &'a CommonFlags,
+    pub local: &'a LocalDevices<'a>,
+    pub skipped: &'a mut Skipped,
+    /// Whether the job has `--min-share`, and then whether any planned row is judged by it.
+    pub judges_a_share: &'a mut Option<bool>,
+}
+
+/// What every rank has at hand.
+pub struct RunContext<'a> {
+    pub job: &'a mut Job,
+    pub common: &'a CommonFlags,
+    pub local: &'a LocalDevices<'a>,
+    /// Only rank 0 has one.
+    pub leader: Option<Leader<'a>>,
+    pub backup: &'a mut Backup,
+}
+
+/// A benchmark's cases. Only that benchmark knows their type.
+pub struct Cases {
+    pub count: usize,
+    list: Box<dyn std::any::Any>,
+}
+
+/// A [`Benchmark`] whose types are hidden, so that a suite can hold several kinds. Its timed loops stay monomorphic.
+pub trait AnyBenchmark {
+    fn needs(&self) -> Needs;
+    fn outlives_losses(&self) -> bool;
+    fn shared_settings(&self) -> String;
+    fn plan(&mut self, planner: &mut Planner) -> Result<Cases>;
+    /// Collective. Rank 0 brings the cases.
+    fn run_cases(&mut self, cases: Option<Cases>, context: &mut RunContext) -> Result<()>;
+    fn conclude(&mut self, counted: &[Finding], leader: &mut Leader);
+}
+
+impl<B: Benchmark> AnyBenchmark for B {
+    fn needs(&self) -> Needs {
+        Benchmark::needs(self)
+    }
+
+    fn outlives_losses(&self) -> bool {
+        B::OUTLIVES_LOSSES
+    }
+
+    fn shared_settings(&self) -> String {
+        Benchmark::shared_settings(self)
+    }
+
+    fn plan(&mut self, planner: &mut Planner) -> Result<Cases> {
+        let list = Benchmark::plan(self, planner)?;
+        Ok(Cases { count: list.len(), list: Box::new(list) })
+    }
+
+    fn run_cases(&mut self, cases: Option<Cases>, context: &mut RunContext) -> Result<()> {
+        let cases =
+            cases.map(|cases| *cases.list.downcast::<Vec<B::Case>>().expect("this benchmark planned them"));
+        let cases = cases.unwrap_or_default();
+        for index in 0..context.job.broadcast(Some(cases.len()))? {
+            context.backup.update(context.job, context.leader.as_mut())?;
+            let tasks = context.leader.as_mut().map(|leader| self.tasks(&cases[index], leader));
+            let task = context.job.scatter(tasks.unwrap_or_default())?;
+            let report = self.run(task, context)?;
+            let reports = context.job.gather_each(report)?.into_iter();
+            let reports =
+                reports.filter(|report| report.is_ok() || !B::OUTLIVES_LOSSES).collect::<Result<_>>()?;
+            if let Some(leader) = &mut context.leader {
+                self.add_rows(&cases[index], reports, leader)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn conclude(&mut self, counted: &[Finding], leader: &mut Leader) {
+        Benchmark::conclude(self, counted, leader);
+    }
+}

@@ -1,0 +1,188 @@
+//! A port's error and congestion counters, and what their rise means.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::sysfs;
+use crate::model::{Device, Finding, Severity};
+
+/// The kernel answers from a copy of `hw_counters` that may be this old.
+const CACHED_FOR: Duration = Duration::from_millis(15);
+
+struct Trouble {
+    severity: Severity,
+    what: &'static str,
+    remedy: &'static str,
+    /// InfiniBand's own, then ConnectX's, then Soft-RoCE's.
+    counters: &'static [&'static str],
+}
+
+const LINK_ERRORS: Trouble = Trouble {
+    severity: Severity::Warning,
+    what: "link errors",
+    remedy: "reseat or replace the cable; `mlxlink -d DEVICE -c -e` shows the bit error rate",
+    counters: &[
+        "symbol_error",
+        "port_rcv_errors",
+        "port_rcv_remote_physical_errors",
+        "local_link_integrity_errors",
+        "link_error_recovery",
+        "rx_icrc_encapsulated",
+    ],
+};
+
+const TROUBLES: [Trouble; 7] = [
+    LINK_ERRORS,
+    Trouble {
+        severity: Severity::Warning,
+        what: "a link that went down",
+        remedy: "reseat or replace the cable, and read the switch's log",
+        counters: &["link_downed"],
+    },
+    Trouble {
+        severity: Severity::Warning,
+        what: "discarded packets",
+        remedy: "look for a stalled receiver, unequal MTUs or a wrong partition key",
+        counters: &[
+            "port_xmit_discards",
+            "excessive_buffer_overrun_errors",
+            "port_xmit_constraint_errors",
+            "port_rcv_constraint_errors",
+        ],
+    },
+    Trouble {
+        severity: Severity::Warning,
+        what: "retransmissions",
+        remedy: "find where packets are lost, in the switches' counters; on RoCE, check PFC and --tclass",
+        counters: &[
+            "packet_seq_err",
+            "out_of_sequence",
+            "implied_nak_seq_err",
+            "local_ack_timeout_err",
+            "duplicate_request",
+            "roce_adp_retrans",
+            "out_of_seq_request",
+            "rcvd_seq_err",
+            "completer_retry_err",
+            "retry_exceeded_err",
+        ],
+    },
+    Trouble {
+        severity: Severity::Warning,
+        what: "congestion",
+        remedy: "look for other traffic or a slower link on the path, and at the switches' ECN thresholds",
+        counters: &["np_ecn_marked_roce_packets", "np_cnp_sent", "rp_cnp_handled"],
+    },
+    // A healthy port at full rate waits now and then too.
+    Trouble {
+        severity: Severity::Info,
+        what: "waits for the next hop to have room",
+        remedy: "if the rate is low, look for congestion or a slow receiver with `railgauge scan`",
+        counters: &["port_xmit_wait"],
+    },
+    Trouble {
+        severity: Severity::Info,
+        what: "messages that found no receive posted",
+        remedy: "a CPU for each receiving thread",
+        counters: &["out_of_buffer", "rnr_nak_retry_err", "rcvd_rnr_err"],
+    },
+];
+
+/// Where InfiniBand's narrow counters stop, in place of wrapping.
+const STOPS: [(&str, u64); 5] = [
+    ("symbol_error", 0xffff),
+    ("port_rcv_errors", 0xffff),
+    ("port_xmit_discards", 0xffff),
+    ("link_error_recovery", 0xff),
+    ("link_downed", 0xff),
+];
+
+/// One port's, at one moment. Empty where sysfs has none.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Counters(pub BTreeMap<String, u64>);
+
+impl Counters {
+    /// Takes some milliseconds, so that the figures are those of now.
+    pub fn of_each(sysfs: &Path, ports: &[Device]) -> Vec<Self> {
+        let folder = |port: &Device| sysfs::port_folder(sysfs, &port.name, port.port.unwrap_or(1));
+        if ports.iter().any(|port| folder(port).join("hw_counters").exists()) {
+            std::thread::sleep(CACHED_FOR);
+        }
+        ports.iter().map(|port| Self::read(&folder(port), &TROUBLES)).collect()
+    }
+
+    /// Only those that tell of a bad cable, however long ago they were reset.
+    pub fn of_link(port_folder: &Path) -> Self {
+        Self::read(port_folder, &[LINK_ERRORS])
+    }
+
+    fn read(folder: &Path, troubles: &[Trouble]) -> Self {
+        let read = |name: &&str| {
+            let value = |group| sysfs::number(folder.join(group).join(name));
+            Some((name.to_string(), value("counters").or_else(|| value("hw_counters"))?))
+        };
+        Self(troubles.iter().flat_map(|trouble| trouble.counters).filter_map(read).collect())
+    }
+
+    /// Such as `symbol_error 3, port_rcv_errors 1`.
+    pub fn above_zero(&self) -> Option<String> {
+        let each =
+            self.0.iter().filter(|(_, value)| **value > 0).map(|(name, value)| format!("{name} {value}"));
+        Some(Vec::from_iter(each).join(", ")).filter(|text| !text.is_empty())
+    }
+
+    /// One finding for each kind of trouble since `before`. `port` names it, as `mlx5_0:1 on node07` does.
+    pub fn findings_since(&self, before: &Self, port: &str) -> Vec<Finding> {
+        let rise = |name: &&str| {
+            let (now, before) = (*self.0.get(*name)?, *before.0.get(*name)?);
+            // A counter that fell was reset meanwhile, and has counted from 0.
+            let rise = now.checked_sub(before).unwrap_or(now);
+            (rise > 0).then(|| format!("{name} +{rise}"))
+        };
+        let risen = TROUBLES.iter().filter_map(|Trouble { severity, what, remedy, counters }| {
+            let rises = Vec::from_iter(counters.iter().filter_map(rise)).join(", ");
+            let message = format!("{port} counted {what} during the run: {rises}");
+            (!rises.is_empty()).then(|| Finding::new(*severity, message).remedy(*remedy))
+        });
+        let stuck =
+            STOPS.iter().filter(|(name, stop)| [self, before].map(|it| it.0.get(*name)) == [Some(stop); 2]);
+        let stuck = stuck.map(|(name, _)| {
+            Finding::new(Severity::Warning, format!("{port} cannot count further: {name} is at its maximum"))
+                .remedy("reset the counters with `perfquery -R`, and run again")
+        });
+        risen.chain(stuck).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn messages(before: &[(&str, u64)], after: &[(&str, u64)]) -> Vec<String> {
+        let counters = |values: &[(&str, u64)]| {
+            Counters(values.iter().map(|&(name, value)| (name.into(), value)).collect())
+        };
+        counters(after).findings_since(&counters(before), "p").into_iter().map(|it| it.message).collect()
+    }
+
+    #[test]
+    fn only_a_rise_counts_and_a_reset_is_no_huge_one() {
+        assert!(messages(&[("symbol_error", 9)], &[("symbol_error", 9), ("np_cnp_sent", 4)]).is_empty());
+        assert_eq!(
+            messages(&[("symbol_error", 9), ("np_cnp_sent", 1)], &[("symbol_error", 2), ("np_cnp_sent", 4)]),
+            [
+                "p counted link errors during the run: symbol_error +2",
+                "p counted congestion during the run: np_cnp_sent +3"
+            ]
+        );
+    }
+
+    #[test]
+    fn a_counter_that_has_stopped_is_not_taken_for_a_clean_one() {
+        let stopped = [("symbol_error", 65535)];
+        assert_eq!(messages(&stopped, &stopped), ["p cannot count further: symbol_error is at its maximum"]);
+    }
+}

@@ -1,0 +1,198 @@
+//! Giving each rank a GPU, and the adapter that is nearest to it.
+
+use std::collections::{BTreeSet, HashMap};
+
+use railgauge_collectives::Paths;
+use railgauge_transfer::{Gpu, GpuDirect, Job, Memory, Result, Transport, Verbs};
+use serde::{Deserialize, Serialize};
+
+use super::Topology;
+use super::host::HostInfo;
+use super::pcie::Slot;
+use crate::model::{Device, Distance, Finding, GpuRecord, Mem, spelled};
+use crate::options::AdapterFlags;
+
+/// What a rank may take.
+#[derive(Default, Serialize, Deserialize)]
+struct GpuOptions {
+    gpus: Vec<Candidate>,
+    ports: Vec<(Device, Slot)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Candidate {
+    ordinal: usize,
+    uuid: [u8; 16],
+    slot: Slot,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Choice {
+    ordinal: usize,
+    port: Option<Device>,
+}
+
+/// Collective: this rank's GPU or why it has none, and the nearest to it of `ports`. `host_info` are rank 0's.
+pub fn choose(
+    job: &mut Job,
+    flags: &AdapterFlags,
+    turn: usize,
+    ports: Vec<Device>,
+    host_info: &[HostInfo],
+) -> Result<(Result<Gpu>, Option<Device>)> {
+    let (options, lack) = match options(flags, turn, ports) {
+        Ok(options) => (options, None),
+        Err(lack) => (GpuOptions::default(), Some(lack)),
+    };
+    let all_options = job.gather(options)?;
+    let gpu = match job.scatter(assign(&all_options, host_info))? {
+        Some(Choice { ordinal, port }) => (Gpu::open(ordinal), port),
+        None => (Err(lack.expect("a rank with GPUs is given one")), None),
+    };
+    job.watch().note_progress();
+    Ok(gpu)
+}
+
+fn options(flags: &AdapterFlags, turn: usize, ports: Vec<Device>) -> Result<GpuOptions> {
+    let mut gpus = Gpu::list()?;
+    if let Some(ordinal) = turn.checked_rem(flags.gpu.len()).map(|index| flags.gpu[index]) {
+        gpus = vec![Gpu::open(ordinal)?.info().clone()];
+    }
+    let gpus = gpus.iter().map(|info| Candidate {
+        ordinal: info.ordinal,
+        uuid: info.uuid,
+        slot: Slot::of_gpu(&flags.sysfs, &info.pci_address),
+    });
+    let with_slot = |port: Device| {
+        let slot = Slot::of_adapter(&flags.sysfs, &port.name);
+        (port, slot)
+    };
+    Ok(GpuOptions { gpus: gpus.collect(), ports: ports.into_iter().map(with_slot).collect() })
+}
+
+/// A GPU of its own matters most to a rank, then a short way to the adapter, then nearness to its cores.
+fn assign(all_options: &[GpuOptions], host_info: &[HostInfo]) -> Vec<Option<Choice>> {
+    let mut choices = vec![None; all_options.len()];
+    let (mut gpu_users, mut port_users) = (HashMap::<_, usize>::new(), HashMap::<_, usize>::new());
+    let mut least_choice_first: Vec<_> = (0..all_options.len()).collect();
+    least_choice_first.sort_by_key(|&rank| all_options[rank].gpus.len());
+    for rank in least_choice_first {
+        let (GpuOptions { gpus, ports }, HostInfo { machine, cpus, .. }) =
+            (&all_options[rank], &host_info[rank]);
+        let ports = || ports.iter().map(Some).chain(ports.is_empty().then_some(None));
+        let pairings = gpus.iter().flat_map(|gpu| ports().map(move |port| (gpu, port)));
+        let best = pairings.min_by_key(|(gpu, port)| {
+            (
+                gpu_users.get(&(machine, gpu.uuid)).copied(),
+                port.map(|(_, slot)| slot.distance(&gpu.slot)),
+                !cpus.iter().any(|cpu| gpu.slot.near_cpus.contains(&cpu.id)),
+                port.and_then(|(port, _)| port_users.get(&(machine, port)).copied()),
+            )
+        });
+        let Some((gpu, port)) = best else { continue };
+        *gpu_users.entry((machine, gpu.uuid)).or_default() += 1;
+        port.into_iter().for_each(|(port, _)| *port_users.entry((machine, port)).or_default() += 1);
+        choices[rank] = Some(Choice { ordinal: gpu.ordinal, port: port.map(|(port, _)| port.clone()) });
+    }
+    choices
+}
+
+/// What a rank tells rank 0 about its GPU.
+#[derive(Serialize, Deserialize)]
+pub struct GpuDetails {
+    ordinal: usize,
+    name: String,
+    pci_address: String,
+    pub uuid: [u8; 16],
+    pub free_bytes: usize,
+    /// To the rank's adapter, if it uses one.
+    pub distance: Option<Distance>,
+    /// How that adapter reaches the GPU's memory, or why it cannot.
+    pub direct: Option<Result<GpuDirect>>,
+}
+
+impl GpuDetails {
+    pub fn new(gpu: Gpu, verbs: Option<&Verbs>, flags: &AdapterFlags) -> Result<Self> {
+        let (info, sysfs) = (gpu.info(), &flags.sysfs);
+        let slot = Slot::of_gpu(sysfs, &info.pci_address);
+        let direct = |verbs: &Verbs| {
+            Ok(verbs.window(1 << 16, Memory::Gpu(info.ordinal))?.gpu_direct().expect("it is GPU memory"))
+        };
+        Ok(Self {
+            ordinal: info.ordinal,
+            name: info.name.clone(),
+            pci_address: info.pci_address.clone(),
+            uuid: info.uuid,
+            free_bytes: gpu.free_bytes()?,
+            distance: verbs.map(|verbs| slot.distance(&Slot::of_adapter(sysfs, &verbs.port().device)).0),
+            direct: verbs.map(direct),
+        })
+    }
+
+    pub fn record(&self) -> GpuRecord {
+        GpuRecord {
+            ordinal: self.ordinal,
+            name: self.name.clone(),
+            pci_address: self.pci_address.clone(),
+            distance: self.distance,
+            gpu_direct: self.direct.as_ref().and_then(|direct| direct.as_ref().ok().copied()),
+        }
+    }
+}
+
+impl Topology {
+    pub fn gpu(&self, rank: usize) -> Option<GpuRecord> {
+        self.gpus.get(rank)?.as_ref().ok().map(GpuDetails::record)
+    }
+
+    /// Each method by which these ranks' memory is reached, if any of it is a GPU's.
+    pub fn gpu_access(&self, ends: impl Iterator<Item = (usize, Mem)>) -> Option<String> {
+        let method = |(rank, mem)| match mem {
+            Mem::GpuStaged => Some("staging".into()),
+            Mem::Gpu => Some(self.gpu(rank)?.gpu_direct.map_or("cuda-ipc".into(), spelled)),
+            Mem::Host | Mem::Huge | Mem::Nic => None,
+        };
+        let methods = Vec::from_iter(BTreeSet::<String>::from_iter(ends.filter_map(method)));
+        (!methods.is_empty()).then(|| methods.join(","))
+    }
+
+    /// As [`gpu_access`](Self::gpu_access), for a collective.
+    pub fn gpu_access_in(&self, paths: Paths) -> Option<String> {
+        let by_adapter = || self.gpu_access((0..self.host_info.len()).map(|rank| (rank, Mem::Gpu)));
+        match paths {
+            Paths::SharedMemory => Some("cuda-ipc".into()),
+            Paths::Adapters => by_adapter(),
+            _ => Some(format!("cuda-ipc,{}", by_adapter()?)),
+        }
+    }
+
+    /// What makes the figures of these ranks' GPUs lower than they need be.
+    pub fn gpu_warnings(&self, ends: impl Iterator<Item = (usize, Mem)>) -> impl Iterator<Item = Finding> {
+        let gpus: Vec<_> = ends
+            .filter(|(_, mem)| mem.is_on_gpu())
+            .filter_map(|(rank, mem)| Some((rank, mem, self.gpus[rank].as_ref().ok()?)))
+            .collect();
+        let mut users = HashMap::<_, usize>::new();
+        gpus.iter().for_each(|(rank, _, gpu)| {
+            *users.entry((&self.host_info[*rank].machine, gpu.uuid)).or_default() += 1
+        });
+        let sharing =
+            gpus.iter().filter(|(rank, _, gpu)| users[&(&self.host_info[*rank].machine, gpu.uuid)] > 1);
+        let far = gpus
+            .iter()
+            .filter(|(_, mem, gpu)| *mem == Mem::Gpu && gpu.distance == Some(Distance::AcrossNumaNodes));
+        let findings = [
+            self.warning(
+                &Vec::from_iter(sharing.map(|(rank, ..)| *rank)),
+                "ranks share a GPU, and take turns on it",
+                "a GPU for each rank",
+            ),
+            self.warning(
+                &Vec::from_iter(far.map(|(rank, ..)| *rank)),
+                "the GPU and the adapter are on different NUMA nodes, which slows GPUDirect",
+                "`railgauge gpu matrix`, to find the pairings that are fast; then --gpu and --device",
+            ),
+        ];
+        findings.into_iter().flatten()
+    }
+}

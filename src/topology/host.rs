@@ -1,0 +1,106 @@
+//! What a rank can see of its host.
+
+use std::fs::read_to_string;
+use std::path::Path;
+
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+use railgauge_transfer::{Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
+
+use super::AdapterInfo;
+use super::memory_limits::{MemoryLimit, bytes_in, value_in};
+use crate::model::{RankRecord, system_error};
+
+const THIS_THREAD: Pid = Pid::from_raw(0);
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Cpu {
+    pub id: usize,
+    /// The lowest id among its hyperthread siblings.
+    pub core: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostInfo {
+    pub host: String,
+    /// The running kernel. Containers of one machine share it, and hosts that were given one name do not.
+    pub machine: String,
+    /// Those that the launcher allows this rank. Never empty.
+    pub cpus: Vec<Cpu>,
+    /// What the tightest of `memory_limits` leaves.
+    pub free_bytes: u64,
+    pub memory_limits: Vec<MemoryLimit>,
+    pub free_huge_bytes: u64,
+    /// 2 MiB on x86-64, and often 512 MiB on AArch64.
+    pub huge_page_bytes: u64,
+}
+
+impl HostInfo {
+    /// The same for ranks that can share memory.
+    pub fn node(&self) -> (&str, &str) {
+        (&self.host, &self.machine)
+    }
+
+    pub fn record(&self, cpu: usize, adapter: Option<&AdapterInfo>) -> RankRecord {
+        RankRecord {
+            adapter: adapter.map(|adapter| adapter.record.clone()),
+            link_gbit_per_s: adapter.and_then(|adapter| adapter.gbit_per_s),
+            ..RankRecord::new(self.host.clone(), cpu)
+        }
+    }
+
+    /// Pinning more memory than there is would not fail, but call up the out-of-memory killer.
+    pub fn check_free(&self, bytes: usize) -> Result<()> {
+        match self.memory_limits.iter().find(|limit| limit.free_bytes < bytes as u64) {
+            None => Ok(()),
+            Some(limit) => Err(Error::new(
+                ErrorKind::OutOfResources,
+                format!("it needs more than {}", limit.describe(&self.host)),
+            )),
+        }
+    }
+
+    pub fn read(host: &str, sysfs: &Path) -> Result<Self> {
+        let allowed =
+            sched_getaffinity(THIS_THREAD).map_err(|cause| system_error("read its CPU binding", cause))?;
+        let cpu = |id| {
+            let siblings = read_to_string(
+                sysfs.join(format!("devices/system/cpu/cpu{id}/topology/thread_siblings_list")),
+            );
+            Cpu { id, core: parse_cpu_list(&siblings.unwrap_or_default()).into_iter().min().unwrap_or(id) }
+        };
+        let proc = |name| read_to_string(format!("/proc/{name}")).unwrap_or_default();
+        let meminfo = proc("meminfo");
+        let on_demand = proc("sys/vm/nr_overcommit_hugepages").trim().parse::<u64>().unwrap_or(0);
+        let huge_pages = value_in(&meminfo, "HugePages_Free:").unwrap_or(0).saturating_add(on_demand);
+        let huge_page_bytes = bytes_in(&meminfo, "Hugepagesize:").unwrap_or(0);
+        let memory_limits = MemoryLimit::read_all(sysfs);
+        Ok(Self {
+            host: host.to_owned(),
+            machine: read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or(host.to_owned()),
+            cpus: (0..CpuSet::count()).filter(|&id| allowed.is_set(id) == Ok(true)).map(cpu).collect(),
+            free_bytes: memory_limits.iter().map(|limit| limit.free_bytes).min().unwrap_or(u64::MAX),
+            memory_limits,
+            free_huge_bytes: huge_pages.saturating_mul(huge_page_bytes),
+            huge_page_bytes,
+        })
+    }
+}
+
+/// Reads the kernel's form, such as `0-3,8`.
+pub fn parse_cpu_list(list: &str) -> Vec<usize> {
+    let range = |item: &str| {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        Some(first.parse().ok()?..=last.parse::<usize>().ok()?.min(CpuSet::count()))
+    };
+    list.trim().split(',').filter_map(range).flatten().collect()
+}
+
+/// Confines the calling thread.
+pub fn pin_to(cpus: &[usize]) -> Result<()> {
+    let mut set = CpuSet::new();
+    let pinned =
+        cpus.iter().try_for_each(|&cpu| set.set(cpu)).and_then(|()| sched_setaffinity(THIS_THREAD, &set));
+    pinned.map_err(|cause| system_error(format_args!("pin a thread to CPUs {cpus:?}"), cause))
+}

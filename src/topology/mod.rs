@@ -1,0 +1,280 @@
+//! The hosts, cores and adapters that the job has, and who runs where.
+
+pub mod adapter;
+mod capabilities;
+mod capacity;
+mod counters;
+mod discovery;
+mod gpu;
+mod host;
+mod memory_limits;
+mod needs;
+mod pairing;
+pub mod pcie;
+pub mod pcie_link;
+mod pinning;
+pub mod rails;
+pub mod sysfs;
+pub mod wire;
+
+use std::collections::{HashMap, HashSet};
+
+use railgauge_transfer::{Error, ErrorKind, Result, Shm};
+
+pub use self::adapter::{AdapterInfo, LocalDevices};
+pub use self::capabilities::Capabilities;
+pub use self::capacity::Allocation;
+pub use self::counters::Counters;
+pub use self::discovery::discover;
+use self::gpu::GpuDetails;
+pub use self::host::{HostInfo, parse_cpu_list, pin_to};
+pub use self::needs::{AdapterUse, Needs};
+pub use self::pinning::CpuAssignment;
+use self::pinning::Demand;
+use crate::model::{Device, Finding, Link, Path, Pinning, RankRecord, Severity, listed};
+
+/// What rank 0 knows of the job.
+pub struct Topology {
+    pub host_info: Vec<HostInfo>,
+    /// For each rank, the number of its node.
+    pub nodes: Vec<usize>,
+    /// One for each rank, or none where the data goes through shared memory.
+    pub adapters: Vec<AdapterInfo>,
+    /// One for each rank, or none where no row needs a GPU.
+    gpus: Vec<Result<GpuDetails>>,
+    nic_memory: capacity::NicMemory,
+    /// Initiator, then target.
+    pub pairs: Vec<[usize; 2]>,
+    /// How many times the pairs run, each time on other rails.
+    pub passes: usize,
+    /// For each rank, the devices that its collectives use.
+    pub rails: Vec<Vec<Device>>,
+    pub path: Path,
+    pub capabilities: Capabilities,
+    pub findings: Vec<Finding>,
+}
+
+/// Numbers the distinct values in the order in which they first appear.
+fn numbered<V: std::hash::Hash + Eq>(values: impl Iterator<Item = V>) -> Vec<usize> {
+    let mut numbers = HashMap::new();
+    values
+        .map(|value| {
+            let next = numbers.len();
+            *numbers.entry(value).or_insert(next)
+        })
+        .collect()
+}
+
+impl Topology {
+    /// With no adapter and no GPU.
+    fn of_hosts(host_info: Vec<HostInfo>, nodes: &[usize]) -> Self {
+        Self {
+            host_info,
+            nodes: nodes.to_vec(),
+            adapters: Vec::new(),
+            gpus: Vec::new(),
+            nic_memory: HashMap::new(),
+            pairs: pairing::pairs(nodes),
+            passes: 1,
+            rails: Vec::new(),
+            path: Path::IntraNode,
+            capabilities: Capabilities::of(&Shm::new()),
+            findings: Vec::new(),
+        }
+    }
+
+    fn new(
+        host_info: Vec<HostInfo>,
+        nodes: &[usize],
+        adapter_infos: Vec<Result<AdapterInfo>>,
+    ) -> Result<Self> {
+        let pairs = pairing::pairs(nodes);
+        let Some(&[first, second]) = pairs.first() else {
+            return Err(Error::new(
+                ErrorKind::InvalidInput,
+                "is the job's only rank, and a benchmark needs two",
+            )
+            .with_remedy("`mpirun -np 2`, `srun -n 2`, or no launcher"));
+        };
+        let spans_hosts = pairs.iter().any(|&[a, b]| host_info[a].node() != host_info[b].node());
+        let mut findings = Vec::new();
+        if let Some((rank, error)) = adapter_infos
+            .iter()
+            .enumerate()
+            .find_map(|(rank, adapter_info)| Some((rank, adapter_info.as_ref().err()?)))
+        {
+            if spans_hosts || adapter_infos.iter().any(Result::is_ok) {
+                return Err(error.clone().at_rank(rank, &host_info[rank].host));
+            }
+            let severity =
+                if error.kind() == ErrorKind::PortDown { Severity::Warning } else { Severity::Info };
+            let message = format!("all rows use shared memory, because {} {error}", host_info[rank].host);
+            findings.push(Finding { severity, message, ranks: Vec::new(), ..Finding::from(error) });
+        }
+        let adapters: Vec<_> = adapter_infos.into_iter().flatten().collect();
+        if adapters.is_empty() && spans_hosts {
+            return Err(Error::new(
+                ErrorKind::Unavailable,
+                "could not use shared memory: the ranks are on several hosts",
+            )
+            .with_remedy("--transport verbs, or one host"));
+        }
+        let crosses_nodes = nodes[first] != nodes[second] && !adapters.is_empty();
+        if crosses_nodes && pairs.iter().any(|&[a, b]| host_info[a].node() == host_info[b].node()) {
+            findings.push(Finding::new(
+                Severity::Info,
+                "--ranks-per-node splits a host: its inter-node rows may never leave the adapter",
+            ));
+        }
+        let capabilities =
+            adapters.iter().map(|adapter_info| adapter_info.capabilities).reduce(Capabilities::common);
+        let hosts = Self::of_hosts(host_info, nodes);
+        let path = if crosses_nodes { Path::InterNode } else { Path::IntraNode };
+        Ok(Self {
+            adapters,
+            path,
+            capabilities: capabilities.unwrap_or(hosts.capabilities),
+            findings,
+            ..hosts
+        })
+    }
+
+    /// The number of ranks.
+    pub fn ranks(&self) -> usize {
+        self.host_info.len()
+    }
+
+    /// A warning that names the ranks that are in no pair.
+    pub fn unpaired_ranks(&self) -> Option<Finding> {
+        let mut is_idle = vec![true; self.host_info.len()];
+        self.pairs.iter().flatten().for_each(|&rank| is_idle[rank] = false);
+        let idle: Vec<_> = (0..self.host_info.len()).filter(|&rank| is_idle[rank]).collect();
+        let message = format!("no partner is left for {}", name_ranks(&idle, &self.host_info));
+        let remedy = "an even number of ranks, with at most half on any one of several nodes";
+        (!idle.is_empty()).then(|| Finding::new(Severity::Warning, message).on(idle).remedy(remedy))
+    }
+
+    fn warning(&self, ranks: &[usize], trouble: &str, remedy: &str) -> Option<Finding> {
+        let message = format!("{trouble}: {}", name_ranks(ranks, &self.host_info));
+        (!ranks.is_empty())
+            .then(|| Finding::new(Severity::Warning, message).on(ranks.to_vec()).remedy(remedy))
+    }
+
+    /// For each rank, a number that it shares with the ranks whose clock it shares.
+    pub fn machines(&self) -> Vec<usize> {
+        numbered(self.host_info.iter().map(HostInfo::node))
+    }
+
+    /// The same for ranks that share a port. None on shared memory.
+    pub fn port_of(&self, rank: usize) -> Option<(&str, &str, u8)> {
+        let record = &self.adapters.get(rank)?.record;
+        Some((&self.host_info[rank].machine, &record.device, record.port))
+    }
+
+    /// The rank's own port. None on shared memory.
+    pub fn device_of(&self, rank: usize) -> Option<Device> {
+        self.port_of(rank).map(|(_, name, port)| Device { name: name.into(), port: Some(port) })
+    }
+
+    /// The distinct devices of these ranks.
+    pub fn name_devices(&self, ranks: impl IntoIterator<Item = usize>) -> Vec<String> {
+        let mut seen = HashSet::new();
+        let names = ranks.into_iter().filter_map(|rank| Some(self.device_of(rank)?.short_name()));
+        names.filter(|name| seen.insert(name.clone())).collect()
+    }
+
+    /// Such as `gpu01:mlx5_0 to gpu02:mlx5_0`.
+    pub fn name_pair(&self, pair: [usize; 2]) -> String {
+        let name = |rank: usize| match self.device_of(rank) {
+            Some(device) => format!("{}:{}", self.host_info[rank].host, device.short_name()),
+            None => name_ranks(&[rank], &self.host_info),
+        };
+        pair.map(name).join(" to ")
+    }
+
+    pub fn name_port(&self, rank: usize) -> String {
+        let port = self.port_of(rank).map(|(_, device, port)| format!("{device}:{port} on "));
+        port.unwrap_or_default() + &name_ranks(&[rank], &self.host_info)
+    }
+
+    pub fn link_among(&self, ranks: impl IntoIterator<Item = usize>) -> Link {
+        ranks
+            .into_iter()
+            .filter_map(|rank| Some(self.adapters.get(rank)?.record.link))
+            .max()
+            .unwrap_or(Link::SharedMemory)
+    }
+
+    /// Each rank, with the first core that `assignment` gives it.
+    pub fn records(&self, assignment: &CpuAssignment) -> Vec<RankRecord> {
+        let record = |(rank, host_info): (usize, &HostInfo)| {
+            let cpu = assignment.cpus.get(&rank).map_or(host_info.cpus[0].id, |cpus| cpus[0]);
+            RankRecord { gpu: self.gpu(rank), ..host_info.record(cpu, self.adapters.get(rank)) }
+        };
+        self.host_info.iter().enumerate().map(record).collect()
+    }
+
+    fn demand(&self, rank: usize, is_busy: bool) -> Demand<'_> {
+        let near = self.adapters.get(rank).map_or(&[][..], |adapter_info| &adapter_info.near_cpus);
+        Demand {
+            rank,
+            machine: &self.host_info[rank].machine,
+            allowed: &self.host_info[rank].cpus,
+            near,
+            is_busy,
+        }
+    }
+
+    fn demands(&self, pairs: &[[usize; 2]], target_is_busy: bool) -> Vec<Demand<'_>> {
+        pairs.iter().flat_map(|&[a, b]| [self.demand(a, true), self.demand(b, target_is_busy)]).collect()
+    }
+
+    /// One CPU for every rank, paired or not.
+    pub fn place_each(&self, is_busy: impl Fn(usize) -> bool) -> CpuAssignment {
+        pinning::place(
+            (0..self.host_info.len()).map(|rank| self.demand(rank, is_busy(rank))).collect(),
+            1,
+            Pinning::Cores,
+        )
+    }
+
+    pub fn place(
+        &self,
+        pairs: &[[usize; 2]],
+        threads: usize,
+        target_is_busy: bool,
+        pinning: Pinning,
+    ) -> CpuAssignment {
+        pinning::place(self.demands(pairs, target_is_busy), threads, pinning)
+    }
+
+    pub fn max_threads(&self, pairs: &[[usize; 2]], target_is_busy: bool) -> usize {
+        pinning::max_threads(&self.demands(pairs, target_is_busy))
+    }
+
+    /// What makes the figures of these CPUs lower than they need be.
+    pub fn cpu_warnings(
+        &self,
+        assignment: &CpuAssignment,
+        pinning: Pinning,
+    ) -> impl Iterator<Item = Finding> + use<> {
+        let far = assignment.far_ranks.first().filter(|_| pinning != Pinning::None).map(|&rank| &self.adapters[rank]).and_then(|adapter_info| {
+            let remedy = format!(
+                "bind the rank to CPUs near {} ({}), or leave it unbound: `mpirun --bind-to none`, `srun --cpu-bind=none`",
+                adapter_info.record.device, adapter_info.near_cpu_list
+            );
+            self.warning(&assignment.far_ranks, "threads run far from their adapter, so their data crosses between sockets", &remedy)
+        });
+        let crowded = self.warning(
+            &assignment.crowded_ranks,
+            "busy threads share a CPU, so those rows measure the scheduler",
+            "fewer threads or pairs, or more CPUs for each rank: `mpirun --bind-to none`, `srun --cpus-per-task N`",
+        );
+        far.into_iter().chain(crowded)
+    }
+}
+
+pub fn name_ranks(ranks: &[usize], host_info: &[HostInfo]) -> String {
+    const NAMED: usize = 4;
+    listed(ranks.iter().map(|&rank| format!("rank {rank} ({})", host_info[rank].host)), NAMED)
+}
