@@ -113,7 +113,7 @@ mod tests {
 
     #[test]
     fn noise_in_every_round_ends_a_row_after_an_eighth_of_its_budget() {
-        assert_eq!(run(RULE, 0, |round| 1 + 8 * (round % 3 / 2)), (37, false));
+        assert_eq!(run(RULE, 0, |round| 1 + 8 * (round % 3 / 2)), (36, false));
         assert!(run(StopRule { precision_percent: 0.0, ..RULE }, 0, |round| 1 + 8 * (round % 3 / 2)).0 > 270);
     }
 

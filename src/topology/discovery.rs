@@ -50,6 +50,7 @@ pub fn discover<'a>(
     let map = RailMap::new(&inventories, &host_info);
     let choices = Choices { map: &map, nodes: &nodes, turns: &pairing::positions(&nodes), pairs: &pairs };
     let (passes, rails) = (choices.passes(), choices.for_collectives());
+    let pass = if job.rank() == 0 { pass } else { 0 };
     let mut devices = passes.get(pass).cloned().ok_or_else(|| {
         Error::new(ErrorKind::PortDown, "could not measure every rail: a port went down during the run")
     })?;

@@ -181,3 +181,11 @@ fn the_ranks_meet_through_mpi() {
     run(&format!("mpirun.mpich -np 2 {JOB}")).expect(1, "the launcher started 2 ranks, and MPI sees 1");
     assert_ran(&run(&format!("{JOB} --np 2")), None, "intra-node", "[0,1]");
 }
+
+#[test]
+fn under_a_launcher_one_rank_explains() {
+    for flags in ["bw --sizes 0", "run Cargo.toml"] {
+        let ended = run(&format!("mpirun.mpich -np 3 railgauge {flags}"));
+        assert_eq!(ended.expect(2, "").stderr.matches("error:").count(), 1, "{ended:?}");
+    }
+}

@@ -1,14 +1,11 @@
-//! The `railgauge` binary, run as its users run it.
+//! The `railgauge` binary, under launchers, on software adapters and in the Soft-RoCE guest.
 
 mod connectx;
 mod faults;
 mod harness;
-mod input;
 mod launchers;
 mod lost_ranks;
-mod output;
 mod refwire;
-mod shared_memory;
 mod soft_roce;
 #[path = "../../transfer/tests/operations/yardsticks.rs"]
 mod yardsticks;

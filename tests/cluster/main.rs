@@ -5,6 +5,7 @@
 mod harness;
 mod rails;
 mod scan;
+mod suites;
 mod verdicts;
 
 use serde_json::Value;

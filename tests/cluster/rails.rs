@@ -99,9 +99,11 @@ fn the_gpu_matrix_covers_the_rails_of_every_node_and_says_what_it_left_out() {
 }
 
 #[test]
-fn a_command_of_one_adapter_does_not_pass_for_having_measured_all() {
-    let job = "srun -N2 railgauge nicmem atomics --iters 2 --device all";
-    on_cluster("--nodes 2", job).expect(0, "nicmem measures only mlx5_0");
+fn nicmem_keeps_all_ranks_on_one_rail_and_takes_each_in_turn() {
+    let job = "srun -N2 --ntasks-per-node=2 railgauge nicmem atomics --iters 2 --device all";
+    let rows = on_cluster("--nodes 2 --isolated-rails", job).expect(0, "").rows();
+    let rails = Vec::from_iter(rows.iter().map(|row| words(&row["devices"])));
+    assert_eq!(rails, [["mlx5_0"; 4], ["mlx5_1"; 4]].concat());
 }
 
 #[test]

@@ -35,14 +35,6 @@ fn nonsense_is_refused() {
 }
 
 #[test]
-fn under_a_launcher_one_rank_explains() {
-    for flags in ["bw --sizes 0", "run Cargo.toml"] {
-        let ended = run(&format!("mpirun.mpich -np 3 railgauge {flags}"));
-        assert_eq!(ended.expect(2, "").stderr.matches("error:").count(), 1, "{ended:?}");
-    }
-}
-
-#[test]
 fn a_refused_run_leaves_earlier_results_alone() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "earlier results").unwrap();
