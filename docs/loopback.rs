@@ -5,7 +5,7 @@ use railgauge_transfer::{Job, Memory, Result, Transport};
 use serde::{Deserialize, Serialize};
 
 use crate::measure::{Landing, Length, Payload, WritePipeline, connect, pipeline, time_rounds, verify};
-use crate::model::{Cell, Figures, Finding, Link, Row, Severity, Tabular, unavailable};
+use crate::model::{Cell, Figures, Finding, Link, Row, Tabular, unavailable};
 use crate::options::SamplingFlags;
 use crate::options::values::Sizes;
 use crate::runner::{AnyBenchmark, Benchmark, BenchmarkFlags, Given, Leader, Planner, RunContext};
@@ -88,7 +88,7 @@ impl Benchmark for Flags {
 
     fn add_rows(&mut self, &bytes: &usize, mut reports: Vec<Option<Report>>, leader: &mut Leader) -> Result<()> {
         let Report { figures, fault } = reports.remove(0).expect("rank 0 has measured");
-        let finding = fault.map(|fault| Finding::new(Severity::Error, format!("data arrived wrong: {fault}")));
+        let finding = fault.map(|fault| Finding::error("wrong-data", format!("data arrived wrong: {fault}")));
         let link = leader.topology.link_among([0]);
         let row = LoopbackRow { bytes, link, devices: leader.topology.name_devices([0]), figures };
         leader.reporter.add_row(Row::new(Self::NAME, row), Vec::from_iter(finding))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Cell, Field, Finding, Role, Row, Severity, View, significant};
+use crate::model::{Cell, Field, Finding, Role, Row, View, significant};
 use crate::options::Thresholds;
 
 /// A row, or a part of one that has to meet the thresholds by itself.
@@ -10,6 +10,8 @@ pub struct Measured {
     /// What it is, as the subject of a sentence.
     pub what: String,
     pub ranks: Vec<usize>,
+    /// The parts to blame if it misses a threshold.
+    pub blames: Vec<String>,
     pub gbit_per_s: Option<f64>,
     pub p50_us: Option<f64>,
 }
@@ -25,6 +27,7 @@ impl Measured {
         Self {
             what: row.tabular().heading() + &String::from_iter(settings),
             ranks: row.tabular().ranks().unwrap_or_default().to_vec(),
+            blames: Vec::new(),
             gbit_per_s: view.figure("gbit_per_s"),
             p50_us: view.figure("latency_us/p50"),
         }
@@ -54,30 +57,34 @@ impl ThresholdCheck {
         self.thresholds.is_any_set()
     }
 
-    pub fn judge(&mut self, Measured { what, ranks, gbit_per_s, p50_us }: Measured) -> Vec<Finding> {
+    pub fn judge(&mut self, Measured { what, ranks, blames, gbit_per_s, p50_us }: Measured) -> Vec<Finding> {
         let mut misses = Vec::new();
         if let (Some(rate), Some(least)) = (gbit_per_s, self.thresholds.min_gbit) {
             self.was_judged.insert("min-gbit", true);
             if rate < least {
-                misses.push(format!("{what} reached {} Gb/s, and min-gbit is {least}", significant(rate)));
+                let message = format!("{what} reached {} Gb/s, and min-gbit is {least}", significant(rate));
+                misses.push(Finding::error("below-min-gbit", message));
             }
         }
         if let (Some(latency), Some(most)) = (p50_us, self.thresholds.max_latency) {
             self.was_judged.insert("max-latency", true);
             if latency > most {
-                misses.push(format!("{what} took {} µs, and max-latency is {most}", significant(latency)));
+                let message = format!("{what} took {} µs, and max-latency is {most}", significant(latency));
+                misses.push(Finding::error("above-max-latency", message));
             }
         }
         let remedy = "`railgauge doctor` on these nodes; `railgauge scan`, to tell a node from the fabric";
-        let finding = |message| Finding::new(Severity::Error, message).on(ranks.clone()).remedy(remedy);
-        misses.into_iter().map(finding).collect()
+        misses.into_iter().map(|miss| miss.on(ranks.clone()).blaming(blames.clone()).remedy(remedy)).collect()
     }
 
     /// A threshold that met no figure would otherwise pass any hardware.
     pub fn unjudged(&self) -> Vec<Finding> {
         let names = self.was_judged.iter().filter(|(_, was_judged)| !**was_judged).map(|(name, _)| name);
         let finding = |name| {
-            Finding::new(Severity::Error, format!("{name} is not met, since no row has a figure for it"))
+            Finding::error(
+                "threshold-untested",
+                format!("{name} is not met, since no row has a figure for it"),
+            )
         };
         names.map(finding).collect()
     }

@@ -41,7 +41,7 @@ pub fn run(flags: &Flags, kinds: &[Kind]) -> Result<Status> {
     );
     let with = |verdict| changes.iter().filter(move |change| change.verdict == verdict);
     let regressions = with(Verdict::Regression).take(MAX_REGRESSIONS_NAMED);
-    document.findings.extend(regressions.map(|change| Finding::new(Severity::Error, change.to_string())));
+    document.findings.extend(regressions.map(|change| Finding::error("regression", change.to_string())));
     for (verdict, file) in [(Verdict::OnlyOld, &flags.old), (Verdict::OnlyNew, &flags.new)] {
         document.findings.extend(with(verdict).next().map(|first| {
             let message = format!(
@@ -50,12 +50,12 @@ pub fn run(flags: &Flags, kinds: &[Kind]) -> Result<Status> {
                 with(verdict).count(),
                 first.name()
             );
-            Finding::new(Severity::Warning, message)
+            Finding::warning("unmatched-rows", message)
         }));
     }
     document.findings.extend(with(Verdict::Noise).find(|change| change.is_worse()).map(|change| {
-        Finding::new(
-            Severity::Warning,
+        Finding::warning(
+            "possible-regression",
             format!("some figures are worse, but too unsure to tell, such as {change}"),
         )
         .remedy("measure both again for longer, with --budget, or more often")
@@ -66,7 +66,7 @@ pub fn run(flags: &Flags, kinds: &[Kind]) -> Result<Status> {
         "{worse} worse, {better} better, {noise} within their noise, {same} within {}%",
         flags.tolerance
     );
-    document.findings.push(Finding::new(Severity::Info, tally));
+    document.findings.push(Finding::info("comparison-summary", tally));
     document.results = changes.into_iter().map(|change| Row::new("compare", change)).collect();
     let status = publish(&[document], &flags.output, out)?;
     // Nothing compared must not pass for nothing worse.
@@ -88,8 +88,9 @@ fn load(
 ) -> Result<Vec<Subject>> {
     let documents = report::load(path, Default::default(), kinds)?;
     let subjects = compare::subjects(&documents);
-    let passed_on =
-        |severity, message: &str| Finding::new(severity, format!("{}: {message}", path.display()));
+    let passed_on = |severity, message: &str| {
+        Finding::new("input-finding", severity, format!("{}: {message}", path.display()))
+    };
     for finding in documents.iter().flat_map(|document| &document.findings) {
         match finding.severity {
             Severity::Error => findings.push(passed_on(severity, &finding.message)),

@@ -5,7 +5,7 @@ use std::io::Read;
 use railgauge_placement::{PairFigures, read_pairs};
 use railgauge_transfer::{Error, ErrorKind, Result};
 
-use crate::model::{Document, Endpoint, Finding, Matrix, OtherRow, Row, Sample, Severity};
+use crate::model::{Document, Endpoint, Finding, Matrix, OtherRow, Row, Sample};
 
 /// A name may be a rank, a host or `host:adapter`. The document has a row for each pair, and no summary yet.
 pub fn read(source: impl Read) -> Result<(Document, Matrix)> {
@@ -44,7 +44,8 @@ pub fn read(source: impl Read) -> Result<(Document, Matrix)> {
     let matrix = Matrix { endpoints: table.names.iter().enumerate().map(endpoint).collect(), samples };
     let mut findings = Vec::new();
     if table.is_cut_off {
-        findings.push(Finding::new(Severity::Warning, "the file is cut off within a row, which is left out"));
+        findings
+            .push(Finding::warning("input-cut-off", "the file is cut off within a row, which is left out"));
     }
     let has_rows = matrix.samples.len() <= Matrix::MAX_ROWS;
     let results = matrix.samples.iter().take_while(|_| has_rows).map(|sample| row(&matrix, sample)).collect();

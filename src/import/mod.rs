@@ -15,7 +15,7 @@ use std::path::Path;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use railgauge_transfer::Result;
 
-use crate::model::{Document, Finding, Matrix, SCHEMA, Severity, UNFINISHED, human_size, invalid};
+use crate::model::{Document, Finding, Matrix, SCHEMA, UNFINISHED, human_size, invalid};
 
 /// The format is told from so much of the start, since a launcher may say a lot first.
 const HEAD: u64 = 16 << 20;
@@ -67,7 +67,7 @@ fn parse(source: impl Read, name: &str) -> Result<Imported, String> {
         })?;
         if start.lines().next().is_some_and(|title| title.contains(UNFINISHED)) {
             document.partial = true;
-            document.findings.push(Finding::new(Severity::Error, UNFINISHED));
+            document.findings.push(Finding::error("unfinished", UNFINISHED));
         }
         Ok(Imported { documents: vec![document], matrix: Some(matrix) })
     }

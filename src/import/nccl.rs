@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::columns::{self, figure};
 use super::text::{Line, Tool};
-use crate::model::{Finding, OtherRow, Severity};
+use crate::model::{Finding, OtherRow};
 
 /// Each with our name for it, and its bytes.
 const TYPES: [(&str, &str, u64); 14] = [
@@ -236,6 +236,7 @@ impl Tool for Nccl {
             "the log does not say whether it is of {}, so its rows have no op",
             candidates.join(" or ")
         );
-        op.is_none().then(|| Finding::new(Severity::Warning, message).remedy("put that in the file's name"))
+        op.is_none()
+            .then(|| Finding::warning("unknown-collective", message).remedy("put that in the file's name"))
     }
 }

@@ -9,7 +9,7 @@ use super::nccl::Nccl;
 use super::osu::Osu;
 use super::perftest::Perftest;
 use super::{columns, prefix};
-use crate::model::{Document, Finding, OtherRow, Severity, View};
+use crate::model::{Document, Finding, OtherRow, View};
 
 const MAX_LINE: u64 = 1 << 20;
 const MAX_ROWS: usize = 100_000;
@@ -124,18 +124,22 @@ pub fn read(mut text: impl BufRead, file: &str) -> Result<Document, String> {
     if rows == 0 {
         return Err("the log has no whole row: the run failed, or the log was cut off".into());
     }
-    let warning = |message: String| Finding::new(Severity::Warning, message);
     let mut document = Document::new();
     if is_cut_off {
-        document.findings.push(warning("the log is cut off within a line, which is left out".into()));
+        document
+            .findings
+            .push(Finding::warning("input-cut-off", "the log is cut off within a line, which is left out"));
     } else if runs.iter().any(|run| run.tool.is_unfinished()) {
-        document.findings.push(warning("a table has no closing line, so the log may be cut off".into()));
+        document.findings.push(Finding::warning(
+            "input-cut-off",
+            "a table has no closing line, so the log may be cut off",
+        ));
     }
     document.findings.extend(broken.first().map(|first| {
-        warning(format!(
-            "lines that start as rows and are not whole are left out: {}, from line {first}",
-            broken.len()
-        ))
+        let count = broken.len();
+        let message =
+            format!("lines that start as rows and are not whole are left out: {count}, from line {first}");
+        Finding::warning("broken-lines", message)
     }));
     collect(runs, &mut document);
     Ok(document)
@@ -172,5 +176,5 @@ fn collect(mut runs: Vec<Run>, document: &mut Document) {
     }
     let rows = if wrong > 0 { format!(" in {wrong} of the rows") } else { String::new() };
     let message = format!("the tool found wrong data{rows}");
-    document.findings.extend((wrong > 0 || has_failed).then(|| Finding::new(Severity::Error, message)));
+    document.findings.extend((wrong > 0 || has_failed).then(|| Finding::error("wrong-data", message)));
 }

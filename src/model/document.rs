@@ -93,7 +93,7 @@ impl Document {
             "rows that do not fit their `test` are shown with the fields that they have: {}, such as row {first} ({cause})",
             defects.len()
         );
-        let finding = Finding::new(Severity::Warning, message);
+        let finding = Finding::warning("malformed-rows", message);
         if !self.findings.contains(&finding) {
             self.findings.push(finding);
         }

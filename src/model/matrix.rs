@@ -14,6 +14,22 @@ pub struct Endpoint {
     pub rank: usize,
 }
 
+impl Endpoint {
+    /// Its name in a finding's `blames`. There is none if its host is not known.
+    pub fn part(&self) -> Option<String> {
+        let host = self.host.as_ref()?;
+        Some(self.device.as_ref().map_or(host.clone(), |device| format!("{host}:{device}")))
+    }
+
+    /// A rail's name in a finding's `blames`, if most of its `members` have one device name.
+    pub fn rail_part(members: &[&Self]) -> Option<String> {
+        let mut devices = Vec::from_iter(members.iter().filter_map(|member| member.device.as_ref()));
+        devices.sort();
+        let usual = devices.chunk_by(PartialEq::eq).find(|equal| 2 * equal.len() > members.len())?;
+        Some(format!("*:{}", usual[0]))
+    }
+}
+
 impl std::fmt::Display for Endpoint {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.node)?;

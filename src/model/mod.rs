@@ -36,5 +36,5 @@ pub use self::scan::{EndpointRecord, HeatMap, ScanSummary};
 pub use self::settings::{Device, Direction, Mem, Op, Pinning, QpType, StopRule, Test};
 pub use self::status::{Status, invalid, reworded, system_error, unavailable};
 pub use self::tabular::{Cell, GridCell, Tabular};
-pub use self::text::{human_size, listed, plain, significant, spelled};
+pub use self::text::{distinct, human_size, listed, plain, significant, spelled};
 pub use self::view::View;

@@ -76,7 +76,9 @@ impl Tabular for EndpointRecord {
                 self.ceiling_percent.map_or("unknown".into(), |it| format!("{it:.1}%")),
             ),
             figure("latency µs", self.latency_us),
-            Cell::new("avoid", 5, if self.excluded == Some(true) { "yes" } else { "-" }),
+            Cell::new("avoid", 5, if self.excluded == Some(true) { "yes" } else { "-" }).explained(
+                "avoid: whether jobs should avoid the endpoint, because it or its uplink is faulty.",
+            ),
         ];
         // A matrix that was read from a file has no uncertainties.
         if self.link.is_some() {

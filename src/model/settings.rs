@@ -107,6 +107,11 @@ impl Device {
     pub fn short_name(&self) -> String {
         if self.port == Some(1) { self.name.clone() } else { self.to_string() }
     }
+
+    /// Its name in a finding's `blames`.
+    pub fn part_of(&self, host: &str) -> String {
+        format!("{host}:{}", self.short_name())
+    }
 }
 
 impl std::fmt::Display for Device {

@@ -7,11 +7,23 @@ pub struct Cell {
     pub width: usize,
     pub text: String,
     pub is_remark: bool,
+    /// The line that explains the cell's mark or its column, after the document's last table.
+    pub legend: Option<&'static str>,
 }
 
 impl Cell {
     pub fn new(title: &'static str, width: usize, text: impl ToString) -> Self {
-        Self { title, width: width.max(title.chars().count()), text: text.to_string(), is_remark: false }
+        Self {
+            title,
+            width: width.max(title.chars().count()),
+            text: text.to_string(),
+            is_remark: false,
+            legend: None,
+        }
+    }
+
+    pub fn explained(self, legend: &'static str) -> Self {
+        Self { legend: Some(legend), ..self }
     }
 
     /// A cell that is too long for a column of a terminal, and so gets a line of its own there.
@@ -23,14 +35,25 @@ impl Cell {
         Self::new(title, 9, significant(value))
     }
 
-    /// A figure that is not steady gets a question mark.
     pub fn uncertainty(percent: Option<f64>, is_steady: bool) -> Self {
-        let doubt = if is_steady { "" } else { "?" };
-        Self::new("±%", 6, percent.map_or("?".into(), |percent| format!("{percent:.2}{doubt}")))
+        let cell = |text: &str| Self::new("±%", 6, text);
+        match percent {
+            Some(percent) if is_steady => cell(&format!("{percent:.2}")),
+            Some(percent) => cell(&format!("{percent:.2}?"))
+                .explained("? after ±%: not steady. The 95% confidence interval is wider than --precision."),
+            None => {
+                cell("?").explained("? in place of ±%: there were too few rounds for a confidence interval.")
+            }
+        }
     }
 
     pub fn verified(is_right: Option<bool>) -> Self {
-        Self::new("verified", 8, is_right.map_or("-", |is_right| if is_right { "yes" } else { "WRONG" }))
+        let cell = |text| Self::new("verified", 8, text);
+        match is_right {
+            Some(true) => cell("yes"),
+            Some(false) => cell("WRONG").explained("WRONG: the data that arrived was not what was sent."),
+            None => cell("-").explained("- under verified: the payload was not checked."),
+        }
     }
 }
 
@@ -65,4 +88,5 @@ pub struct GridCell {
     pub line: String,
     pub column: String,
     pub text: String,
+    pub legend: Option<&'static str>,
 }

@@ -12,6 +12,12 @@ pub fn human_size(bytes: impl TryInto<u64>) -> String {
     bytesize::ByteSize(bytes.try_into().unwrap_or(u64::MAX)).to_string().replace(".0 ", " ")
 }
 
+/// The values in their order, without repeats.
+pub fn distinct<V: Clone + Eq + std::hash::Hash>(values: impl IntoIterator<Item = V>) -> Vec<V> {
+    let mut seen = std::collections::HashSet::new();
+    values.into_iter().filter(|value| seen.insert(value.clone())).collect()
+}
+
 /// The first `most` of `names`, and how many more there are.
 pub fn listed(names: impl ExactSizeIterator<Item = impl ToString>, most: usize) -> String {
     let more = names.len().saturating_sub(most);

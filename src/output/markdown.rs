@@ -23,12 +23,10 @@ pub fn render(document: &Document) -> String {
     }
     for finding in &document.findings {
         let remedy = finding.remedy.as_ref().map(|remedy| format!(". Try: {}", literal(remedy)));
-        text += &format!(
-            "- **{}**: {}{}\n",
-            spelled(finding.severity),
-            literal(&finding.message),
-            remedy.unwrap_or_default()
-        );
+        let code =
+            if finding.code.is_empty() { String::new() } else { format!(" ({})", literal(&finding.code)) };
+        let (severity, message) = (spelled(finding.severity), literal(&finding.message));
+        text += &format!("- **{severity}**{code}: {message}{}\n", remedy.unwrap_or_default());
     }
     for rows in document.shown().chunk_by(table::share_a_table) {
         let lines = Vec::<Vec<String>>::from(grid::table(rows));
@@ -39,6 +37,7 @@ pub fn render(document: &Document) -> String {
             builder.build().with(Style::markdown()).with(Alignment::right())
         );
     }
+    text.extend(table::legend(&document.shown()).into_iter().map(|line| format!("\n{}\n", literal(line))));
     text.extend(document.placement.as_ref().map(super::placement::markdown));
     text
 }

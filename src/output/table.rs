@@ -4,7 +4,7 @@ use tabled::settings::Style;
 
 use super::grid;
 use super::terminal::describe;
-use crate::model::{Cell, Document, Environment, RankRecord, Tabular, spelled};
+use crate::model::{Cell, Document, Environment, RankRecord, Tabular, distinct, spelled};
 
 pub fn render(document: &Document) -> String {
     let findings: String = document.findings.iter().map(describe).collect();
@@ -14,7 +14,7 @@ pub fn render(document: &Document) -> String {
 pub fn without_findings(document: &Document) -> String {
     let (shown, placement) = (document.shown(), document.placement.as_ref());
     let placement = placement.map(|it| format!("\n{}", super::placement::text(it))).unwrap_or_default();
-    preamble(&document.environment) + &lines_from(&shown, 0) + &closing(&shown) + &placement
+    preamble(&document.environment) + &lines_from(&shown, 0) + &ending(&shown) + &placement
 }
 
 pub fn preamble(environment: &Environment) -> String {
@@ -72,8 +72,23 @@ fn continuation(earlier: &[&dyn Tabular], row: &dyn Tabular) -> String {
     closing + &opening + &line(|cell| &cell.text) + &remarks
 }
 
+/// The text after a document's last row: a matrix that was still open, and the legend of all tables.
+pub fn ending(rows: &[&dyn Tabular]) -> String {
+    let legend = legend(rows).join("\n");
+    closing(rows) + &if legend.is_empty() { legend } else { format!("\n{legend}\n") }
+}
+
+/// One line for each mark or column of `rows` that needs explaining.
+pub fn legend(rows: &[&dyn Tabular]) -> Vec<&'static str> {
+    let of_row = |row: &&dyn Tabular| match row.grid_cell() {
+        Some(cell) => Vec::from_iter(cell.legend),
+        None => row.cells().iter().filter_map(|cell| cell.legend).collect(),
+    };
+    distinct(rows.iter().flat_map(of_row))
+}
+
 /// The matrix that `rows` end in, if they do. It can only be shown once it is whole.
-pub fn closing(rows: &[&dyn Tabular]) -> String {
+fn closing(rows: &[&dyn Tabular]) -> String {
     let last = rows.last().filter(|last| last.grid_cell().is_some());
     let matrix = last.and_then(|_| grid::matrix(rows.chunk_by(share_a_table).next_back()?));
     last.zip(matrix).map_or(String::new(), |(last, matrix)| {

@@ -52,7 +52,9 @@ impl<'a> CounterWatch<'a> {
         for (rank, after) in after.iter().enumerate() {
             for ((port, before), after) in self.all_ports[rank].iter().zip(&self.before[rank]).zip(after) {
                 let name = format!("{port} on {}", name_ranks(&[rank], &topology.host_info));
-                findings.extend(after.findings_since(before, &name).into_iter().map(|it| it.on([rank])));
+                let part = port.part_of(&topology.host_info[rank].host);
+                let risen = after.findings_since(before, &name).into_iter();
+                findings.extend(risen.map(|finding| finding.on([rank]).blaming([part.clone()])));
             }
         }
         findings

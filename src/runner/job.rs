@@ -6,7 +6,7 @@ use railgauge_transfer::{Error, ErrorKind, Job, JobOptions, LocalRanks, Result, 
 
 use super::schedule::run_entries;
 use super::{BACKUP_RANK, Backup, Entry, Kind, Reporter, signals};
-use crate::model::{Document, Finding, Severity, Status};
+use crate::model::{Document, Finding, Status};
 use crate::options::CommonFlags;
 use crate::output::announce;
 
@@ -118,8 +118,8 @@ fn follow(job: &mut Job, work: Work, common: &CommonFlags, kinds: &[Kind]) -> Re
     // On a host that was started by hand, someone is watching this rank's terminal.
     let has_own_terminal = common.job.rendezvous.is_some() && Job::launched_rank().is_none();
     if has_own_terminal {
-        announce(&Finding::new(
-            Severity::Info,
+        announce(&Finding::info(
+            "not-rank-0",
             format!("this is rank {}; rank 0 writes the results", job.rank()),
         ));
     }

@@ -203,7 +203,7 @@ impl Reporter {
         });
         self.pacing = pacing;
         if let Err(error) = saved {
-            self.add_finding(Finding::new(Severity::Warning, format!("a draft was not saved: {error}")));
+            self.add_finding(Finding::warning("draft-not-saved", format!("a draft was not saved: {error}")));
         }
     }
 
@@ -213,7 +213,7 @@ impl Reporter {
         let document = &mut self.document;
         let scan = document.scan.clone();
         document.scan = scan.clone().or_else(|| self.scan_so_far.clone());
-        document.findings.push(Finding::new(Severity::Error, UNFINISHED));
+        document.findings.push(Finding::error("unfinished", UNFINISHED));
         let was_partial = std::mem::replace(&mut document.partial, true);
         let text = self.format.render(document);
         document.findings.pop();
@@ -248,17 +248,17 @@ impl Reporter {
 
     pub fn finish(self) -> Result<Status> {
         self.progress.clear();
-        let closing = table::closing(&self.document.shown());
-        let shown = if self.shows_table() && !closing.is_empty() {
-            patiently(&self.watch, || print(&closing))
+        let ending = table::ending(&self.document.shown());
+        let shown = if self.shows_table() && !ending.is_empty() {
+            patiently(&self.watch, || print(&ending))
         } else {
             Ok(())
         };
         match &self.file {
             // A run that measured nothing must not wipe out the results of one that did.
             Some(file) if self.document.shown().is_empty() && file.has_contents() => {
-                announce(&Finding::new(
-                    Severity::Info,
+                announce(&Finding::info(
+                    "nothing-measured",
                     "nothing was measured, so the file of --out is as it was",
                 ));
             }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use railgauge_transfer::{Error, ErrorKind, Result};
 
-use crate::model::{Finding, Severity, reworded};
+use crate::model::{Finding, reworded};
 
 #[derive(Default)]
 pub struct Skipped {
@@ -40,13 +40,15 @@ impl Skipped {
                 1 => " and 1 more row".into(),
                 count => format!(" and {count} more rows"),
             };
-            let fails = self.failing.contains(&reason.to_string());
-            let outcome = if fails { ", so a threshold is not met" } else { "" };
-            Finding {
-                severity: if fails { Severity::Error } else { Severity::Warning },
-                message: format!("skipped {row}{others}{outcome}: {reason}"),
-                ..reason.into()
-            }
+            let finding = if self.failing.contains(&reason.to_string()) {
+                Finding::error(
+                    "threshold-untested",
+                    format!("skipped {row}{others}, so a threshold is not met: {reason}"),
+                )
+            } else {
+                Finding::warning("rows-skipped", format!("skipped {row}{others}: {reason}"))
+            };
+            finding.on(reason.rank()).with_remedy_of(reason)
         };
         Ok(self.reasons.iter().map(finding).collect())
     }

@@ -13,6 +13,7 @@ use crate::model::{Device, Finding, Severity};
 const CACHED_FOR: Duration = Duration::from_millis(15);
 
 struct Trouble {
+    code: &'static str,
     severity: Severity,
     what: &'static str,
     remedy: &'static str,
@@ -21,6 +22,7 @@ struct Trouble {
 }
 
 const LINK_ERRORS: Trouble = Trouble {
+    code: "link-errors",
     severity: Severity::Warning,
     what: "link errors",
     remedy: "reseat or replace the cable; `mlxlink -d DEVICE -c -e` shows the bit error rate",
@@ -37,12 +39,14 @@ const LINK_ERRORS: Trouble = Trouble {
 const TROUBLES: [Trouble; 7] = [
     LINK_ERRORS,
     Trouble {
+        code: "link-went-down",
         severity: Severity::Warning,
         what: "a link that went down",
         remedy: "reseat or replace the cable, and read the switch's log",
         counters: &["link_downed"],
     },
     Trouble {
+        code: "packets-discarded",
         severity: Severity::Warning,
         what: "discarded packets",
         remedy: "look for a stalled receiver, unequal MTUs or a wrong partition key",
@@ -54,6 +58,7 @@ const TROUBLES: [Trouble; 7] = [
         ],
     },
     Trouble {
+        code: "retransmissions",
         severity: Severity::Warning,
         what: "retransmissions",
         remedy: "find where packets are lost, in the switches' counters; on RoCE, check PFC and --tclass",
@@ -71,6 +76,7 @@ const TROUBLES: [Trouble; 7] = [
         ],
     },
     Trouble {
+        code: "congestion",
         severity: Severity::Warning,
         what: "congestion",
         remedy: "look for other traffic or a slower link on the path, and at the switches' ECN thresholds",
@@ -78,12 +84,14 @@ const TROUBLES: [Trouble; 7] = [
     },
     // A healthy port at full rate waits now and then too.
     Trouble {
+        code: "transmit-waits",
         severity: Severity::Info,
         what: "waits for the next hop to have room",
         remedy: "if the rate is low, look for congestion or a slow receiver with `railgauge scan`",
         counters: &["port_xmit_wait"],
     },
     Trouble {
+        code: "receiver-not-ready",
         severity: Severity::Info,
         what: "messages that found no receive posted",
         remedy: "a CPU for each receiving thread",
@@ -142,16 +150,19 @@ impl Counters {
             let rise = now.checked_sub(before).unwrap_or(now);
             (rise > 0).then(|| format!("{name} +{rise}"))
         };
-        let risen = TROUBLES.iter().filter_map(|Trouble { severity, what, remedy, counters }| {
+        let risen = TROUBLES.iter().filter_map(|Trouble { code, severity, what, remedy, counters }| {
             let rises = Vec::from_iter(counters.iter().filter_map(rise)).join(", ");
             let message = format!("{port} counted {what} during the run: {rises}");
-            (!rises.is_empty()).then(|| Finding::new(*severity, message).remedy(*remedy))
+            (!rises.is_empty()).then(|| Finding::new(code, *severity, message).remedy(*remedy))
         });
         let stuck =
             STOPS.iter().filter(|(name, stop)| [self, before].map(|it| it.0.get(*name)) == [Some(stop); 2]);
         let stuck = stuck.map(|(name, _)| {
-            Finding::new(Severity::Warning, format!("{port} cannot count further: {name} is at its maximum"))
-                .remedy("reset the counters with `perfquery -R`, and run again")
+            Finding::warning(
+                "counter-saturated",
+                format!("{port} cannot count further: {name} is at its maximum"),
+            )
+            .remedy("reset the counters with `perfquery -R`, and run again")
         });
         risen.chain(stuck).collect()
     }

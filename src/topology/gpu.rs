@@ -181,17 +181,14 @@ impl Topology {
         let far = gpus
             .iter()
             .filter(|(_, mem, gpu)| *mem == Mem::Gpu && gpu.distance == Some(Distance::AcrossNumaNodes));
+        let shared = Finding::warning("shared-gpu", "ranks share a GPU, and take turns on it");
+        let shared = shared.remedy("a GPU for each rank");
+        let message = "the GPU and the adapter are on different NUMA nodes, which slows GPUDirect";
+        let distant = Finding::warning("gpu-far-from-adapter", message)
+            .remedy("`railgauge gpu matrix`, to find the pairings that are fast; then --gpu and --device");
         let findings = [
-            self.warning(
-                &Vec::from_iter(sharing.map(|(rank, ..)| *rank)),
-                "ranks share a GPU, and take turns on it",
-                "a GPU for each rank",
-            ),
-            self.warning(
-                &Vec::from_iter(far.map(|(rank, ..)| *rank)),
-                "the GPU and the adapter are on different NUMA nodes, which slows GPUDirect",
-                "`railgauge gpu matrix`, to find the pairings that are fast; then --gpu and --device",
-            ),
+            self.on_ranks(shared, &Vec::from_iter(sharing.map(|(rank, ..)| *rank))),
+            self.on_ranks(distant, &Vec::from_iter(far.map(|(rank, ..)| *rank))),
         ];
         findings.into_iter().flatten()
     }

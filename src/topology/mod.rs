@@ -109,7 +109,7 @@ impl Topology {
             let severity =
                 if error.kind() == ErrorKind::PortDown { Severity::Warning } else { Severity::Info };
             let message = format!("all rows use shared memory, because {} {error}", host_info[rank].host);
-            findings.push(Finding { severity, message, ranks: Vec::new(), ..Finding::from(error) });
+            findings.push(Finding::new("shared-memory-used", severity, message).with_remedy_of(error));
         }
         let adapters: Vec<_> = adapter_infos.into_iter().flatten().collect();
         if adapters.is_empty() && spans_hosts {
@@ -121,8 +121,8 @@ impl Topology {
         }
         let crosses_nodes = nodes[first] != nodes[second] && !adapters.is_empty();
         if crosses_nodes && pairs.iter().any(|&[a, b]| host_info[a].node() == host_info[b].node()) {
-            findings.push(Finding::new(
-                Severity::Info,
+            findings.push(Finding::info(
+                "split-host",
                 "--ranks-per-node splits a host: its inter-node rows may never leave the adapter",
             ));
         }
@@ -151,13 +151,22 @@ impl Topology {
         let idle: Vec<_> = (0..self.host_info.len()).filter(|&rank| is_idle[rank]).collect();
         let message = format!("no partner is left for {}", name_ranks(&idle, &self.host_info));
         let remedy = "an even number of ranks, with at most half on any one of several nodes";
-        (!idle.is_empty()).then(|| Finding::new(Severity::Warning, message).on(idle).remedy(remedy))
+        (!idle.is_empty()).then(|| Finding::warning("unpaired-ranks", message).on(idle).remedy(remedy))
     }
 
-    fn warning(&self, ranks: &[usize], trouble: &str, remedy: &str) -> Option<Finding> {
-        let message = format!("{trouble}: {}", name_ranks(ranks, &self.host_info));
-        (!ranks.is_empty())
-            .then(|| Finding::new(Severity::Warning, message).on(ranks.to_vec()).remedy(remedy))
+    /// Completes `finding` with the names of the `ranks` that it holds for, if there are any.
+    fn on_ranks(&self, finding: Finding, ranks: &[usize]) -> Option<Finding> {
+        let message = format!("{}: {}", finding.message, name_ranks(ranks, &self.host_info));
+        (!ranks.is_empty()).then(|| Finding { message, ..finding }.on(ranks.to_vec()))
+    }
+
+    /// The ranks' ports, as a finding blames them. On shared memory there are only their hosts.
+    pub fn parts(&self, ranks: &[usize]) -> Vec<String> {
+        let part = |&rank: &usize| {
+            let host = &self.host_info[rank].host;
+            self.device_of(rank).map_or(host.clone(), |device| device.part_of(host))
+        };
+        ranks.iter().map(part).collect()
     }
 
     /// For each rank, a number that it shares with the ranks whose clock it shares.
@@ -258,19 +267,19 @@ impl Topology {
         assignment: &CpuAssignment,
         pinning: Pinning,
     ) -> impl Iterator<Item = Finding> + use<> {
-        let far = assignment.far_ranks.first().filter(|_| pinning != Pinning::None).map(|&rank| &self.adapters[rank]).and_then(|adapter_info| {
-            let remedy = format!(
-                "bind the rank to CPUs near {} ({}), or leave it unbound: `mpirun --bind-to none`, `srun --cpu-bind=none`",
-                adapter_info.record.device, adapter_info.near_cpu_list
-            );
-            self.warning(&assignment.far_ranks, "threads run far from their adapter, so their data crosses between sockets", &remedy)
+        let first_far = assignment.far_ranks.first().filter(|_| pinning != Pinning::None);
+        let far = first_far.and_then(|&rank| {
+            let AdapterInfo { record, near_cpu_list, .. } = &self.adapters[rank];
+            let message = "threads run far from their adapter, so their data crosses between sockets";
+            let unbind = "leave it unbound: `mpirun --bind-to none`, `srun --cpu-bind=none`";
+            let remedy =
+                format!("bind the rank to CPUs near {} ({near_cpu_list}), or {unbind}", record.device);
+            self.on_ranks(Finding::warning("bound-far", message).remedy(remedy), &assignment.far_ranks)
         });
-        let crowded = self.warning(
-            &assignment.crowded_ranks,
-            "busy threads share a CPU, so those rows measure the scheduler",
-            "fewer threads or pairs, or more CPUs for each rank: `mpirun --bind-to none`, `srun --cpus-per-task N`",
-        );
-        far.into_iter().chain(crowded)
+        let message = "busy threads share a CPU, so those rows measure the scheduler";
+        let remedy = "fewer threads or pairs, or more CPUs for each rank: `mpirun --bind-to none`, `srun --cpus-per-task N`";
+        let crowded = Finding::warning("shared-cpu", message).remedy(remedy);
+        far.into_iter().chain(self.on_ranks(crowded, &assignment.crowded_ranks))
     }
 }
 

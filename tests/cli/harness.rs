@@ -103,4 +103,19 @@ impl Ended {
     pub fn rows(&self) -> Vec<Value> {
         self.document()["results"].as_array().unwrap().clone()
     }
+
+    /// The findings of this severity, each as its code and then the parts that it blames, in sorted order.
+    #[track_caller]
+    #[allow(dead_code, reason = "not every tier checks blame")]
+    pub fn blames(&self, severity: &str) -> Vec<String> {
+        let findings = self.document()["findings"].as_array().unwrap().clone();
+        let line = |finding: &Value| {
+            let words =
+                [&finding["code"]].into_iter().chain(finding["blames"].as_array().into_iter().flatten());
+            Vec::from_iter(words.map(|word| word.as_str().unwrap())).join(" ")
+        };
+        let mut lines = Vec::from_iter(findings.iter().filter(|it| it["severity"] == severity).map(line));
+        lines.sort();
+        lines
+    }
 }

@@ -25,6 +25,7 @@ fn healthy_servers_are_scanned_on_their_compute_rails_alone() {
         // The first round is on all rails.
         let first = Vec::from_iter(rows[..16].iter().step_by(2).cloned());
         assert_eq!(column(&first, "device"), rails);
+        assert!(ended.blames("info").contains(&"ports-left-out".into()), "{ended:?}");
     }
 }
 
@@ -39,6 +40,16 @@ fn each_planted_fault_is_blamed_on_its_port() {
         .expect(3, "arrived wrong");
     assert_eq!(excluded(&ended), "gpu04:mlx5_0 gpu03:mlx5_4 gpu02:mlx5_9");
     assert_eq!(messages(&ended, "error").len(), 5, "{ended:?}");
+    assert_eq!(
+        ended.blames("error"),
+        [
+            "dead-endpoint gpu02:mlx5_9",
+            "dead-endpoint gpu04:mlx5_0",
+            "rail-missing gpu01:mlx5_11",
+            "slow-sender gpu03:mlx5_4",
+            "wrong-data"
+        ]
+    );
 }
 
 #[test]

@@ -86,6 +86,17 @@ fn each_fault_is_one_finding_with_a_remedy() {
 }
 
 #[test]
+fn a_port_is_blamed_for_its_own_fault_and_the_host_for_the_rest() {
+    let server = Server::healthy();
+    server.set(PORT, "state=2: INIT").set("module", "nvidia");
+    let host = server.name();
+    assert_eq!(
+        examine(&server).blames("error"),
+        [format!("gpu-driver-missing {host}"), format!("no-subnet-manager {host}:ref0")]
+    );
+}
+
+#[test]
 fn an_idle_gpus_slow_link_is_no_fault() {
     assert_eq!(findings(&examine(Server::healthy().set(GPU, "current_link_speed=2.5 GT/s PCIe"))), [""; 0]);
 }

@@ -19,6 +19,12 @@ fn a_missed_threshold_exits_3_and_names_its_row() {
         errors.iter().map(|error| error.split(", and ").last().unwrap().split(' ').next().unwrap()),
     );
     assert_eq!((kinds, ended.rows().len()), (vec!["min-gbit", "max-latency", "min-gbit", "max-latency"], 3));
+    // A pair blames its ends, and a collective nothing.
+    let host = ended.document()["environment"]["ranks"][0]["host"].as_str().unwrap().to_owned();
+    let blames = ended.blames("error");
+    assert_eq!([&blames[0], &blames[2]], ["above-max-latency", "below-min-gbit"]);
+    assert!(blames[1].starts_with(&format!("above-max-latency {host}")), "{blames:?}");
+    assert!(blames[3].starts_with(&format!("below-min-gbit {host}")), "{blames:?}");
 }
 
 #[test]
@@ -31,8 +37,10 @@ fn a_skipped_row_does_not_meet_its_threshold() {
 #[test]
 fn the_shipped_suite_rejects_a_slow_link() {
     let cluster = "$REFMLX5/cluster --nodes 2 --gbit 1 --fault slow,gpu02:mlx5_0,0.5";
-    run(&format!("{cluster} srun -N2 railgauge run configs/acceptance.toml --iters 2"))
-        .expect(3, "--min-share is 90");
+    let ended =
+        run(&format!("{cluster} srun -N2 railgauge run configs/acceptance.toml --iters 2 --format json"));
+    ended.expect(3, "--min-share is 90");
+    assert!(ended.blames("error").contains(&"below-min-share gpu01:mlx5_0 gpu02:mlx5_0".into()), "{ended:?}");
 }
 
 #[test]

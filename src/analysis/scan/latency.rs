@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Analysis, Verdict, shown};
 use crate::analysis::Sets;
-use crate::model::{Finding, Matrix, Severity, median};
+use crate::model::{Finding, Matrix, median};
 
 /// Another switch or two on the way explains less than this many times the typical latency.
 const FAR_OUT: f32 = 2.1;
@@ -48,21 +48,22 @@ impl Analysis<'_> {
         let (far_out, mild): (Vec<Laggard>, _) =
             self.laggards.iter().partition(|(_, [own, typical])| *own > typical * FAR_OUT);
         let error = |group: Vec<Laggard>| {
-            match group.len() {
-            1 => self.of_laggards(
-                Severity::Error,
-                &group,
-                "run `railgauge doctor` there; look at its CPU governor, PCIe power saving, and for other processes",
-            ),
-            _ => self.of_laggards(
-                Severity::Error,
-                &group,
-                "they are quick among themselves, so check their switch's uplinks: `iblinkinfo`, `ibqueryerrors`",
-            ),
-        }
+            let members = Vec::from_iter(group.iter().map(|(endpoint, _)| *endpoint));
+            let finding = if let [endpoint] = members[..] {
+                let remedy = "run `railgauge doctor` there; look at its CPU governor, PCIe power saving, and for other processes";
+                let finding = Finding::error("high-latency", self.describe_latency(&group)?);
+                finding.blaming(self.matrix.endpoints[endpoint].part()).remedy(remedy)
+            } else {
+                let remedy = "they are quick among themselves, so check their switch's uplinks: `iblinkinfo`, `ibqueryerrors`";
+                Finding::error("high-uplink-latency", self.describe_latency(&group)?).remedy(remedy)
+            };
+            Some((finding.on(self.ranks(&members)), members))
         };
         let remedy = "nothing, if more switches lie on the way; else `railgauge doctor` there";
-        let warnings = [self.of_laggards(Severity::Warning, &mild, remedy), self.of_late_paths()];
+        let ranks = self.ranks(&Vec::from_iter(mild.iter().map(|(endpoint, _)| *endpoint)));
+        let warning =
+            |message| (Finding::warning("raised-latency", message).on(ranks).remedy(remedy), Vec::new());
+        let warnings = [self.describe_latency(&mild).map(warning), self.of_late_paths()];
         self.behind_one_switch(far_out).into_iter().map(error).chain(warnings).flatten().collect()
     }
 
@@ -86,18 +87,16 @@ impl Analysis<'_> {
         groups.into_values().collect()
     }
 
-    fn of_laggards(&self, severity: Severity, laggards: &[Laggard], remedy: &str) -> Option<Verdict> {
+    fn describe_latency(&self, laggards: &[Laggard]) -> Option<String> {
         let [own, typical] = laggards.iter().map(|it| it.1).max_by(|a, b| a[0].total_cmp(&b[0]))?;
         let members = Vec::from_iter(laggards.iter().map(|it| it.0));
         let bound = if members.len() > 1 { "up to " } else { "" };
-        let message = format!(
-            "latency is high at {}: {bound}{} µs, where {} is typical",
-            self.names(&members),
+        let names = self.names(&members);
+        Some(format!(
+            "latency is high at {names}: {bound}{} µs, where {} is typical",
             shown(own),
             shown(typical)
-        );
-        let finding = Finding::new(severity, message).on(self.ranks(&members)).remedy(remedy);
-        Some((finding, if severity == Severity::Error { members } else { Vec::new() }))
+        ))
     }
 
     /// Pairs that are far slower than either end is with others.
@@ -114,7 +113,7 @@ impl Analysis<'_> {
             late.count(),
             shown(worst.latency_us)
         );
-        let finding = Finding::new(Severity::Warning, message).on(self.ranks(&worst.ends()));
+        let finding = Finding::warning("high-path-latency", message).on(self.ranks(&worst.ends()));
         Some((
             finding.remedy("measure it again; then check the switch ports on that route: `ibtracert`"),
             Vec::new(),

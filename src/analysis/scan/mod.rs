@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use self::blame::Fault;
 pub use self::blame::{Culprit, Norms};
 use self::latency::Laggard;
-use crate::model::{Finding, Matrix, Sample, Severity, listed, significant};
+use crate::model::{Endpoint, Finding, Matrix, Sample, Severity, listed, significant};
 
 const MAX_PAIRS_NAMED: usize = 16;
 const MAX_NAMES: usize = 8;
@@ -65,14 +65,14 @@ impl<'a> Analysis<'a> {
         if let Some(more @ 1..) = pairs.len().checked_sub(MAX_PAIRS_NAMED) {
             let message = format!("{more} more pairs are slow, with no endpoint or group in common");
             let remedy = "check the switches' counters, the routing, and for other jobs' traffic";
-            verdicts.push((Finding::new(Severity::Error, message).remedy(remedy), Vec::new()));
+            verdicts.push((Finding::error("many-slow-paths", message).remedy(remedy), Vec::new()));
         }
         if !passing.is_empty() {
             let message = format!(
                 "{} pairs were slow once, and not when they were measured again alone",
                 passing.len()
             );
-            verdicts.push((Finding::new(Severity::Info, message), Vec::new()));
+            verdicts.push((Finding::info("transient-slow-paths", message), Vec::new()));
         }
         verdicts.extend(self.of_latencies());
         verdicts.extend(self.of_blank_endpoints().into_iter().chain(self.of_fast_pairs()));
@@ -80,6 +80,7 @@ impl<'a> Analysis<'a> {
             if finding.severity == Severity::Error {
                 finding.severity = Severity::Warning;
                 finding.message += "; the scan ended before this was confirmed";
+                finding.blames.clear();
                 avoided.clear();
             }
         }
@@ -158,11 +159,22 @@ impl<'a> Analysis<'a> {
             Some(_) if is_confirmed => "; measured again alone, it still is",
             Some(_) => "; measured again alone it is healthy, so the cause is congestion or has passed",
         };
+        let code = match culprit {
+            Culprit::Endpoint(_) if *share == 0.0 => "dead-endpoint",
+            Culprit::Endpoint(_) => way(["slow-sender", "slow-receiver", "slow-endpoint"]),
+            Culprit::Uplink(_) => "slow-uplink",
+            Culprit::Spine(_) => "slow-spine",
+            Culprit::Pair(_) => "slow-path",
+        };
         let is_error = is_confirmed && 1.0 - share >= self.tolerance;
-        let finding =
-            Finding::new(if is_error { Severity::Error } else { Severity::Warning }, message + sequel);
-        let is_avoidable = is_error && matches!(culprit, Culprit::Endpoint(_) | Culprit::Uplink(_));
-        (finding.on(self.ranks(&members)).remedy(remedy), if is_avoidable { members } else { Vec::new() })
+        let severity = if is_error { Severity::Error } else { Severity::Warning };
+        let finding = Finding::new(code, severity, message + sequel).on(self.ranks(&members)).remedy(remedy);
+        match culprit {
+            Culprit::Endpoint(_) if is_error => (finding.blaming(self.parts(&members)), members),
+            // Jobs should avoid the hosts behind a slow uplink, although those hosts are healthy.
+            Culprit::Uplink(_) if is_error => (finding, members),
+            _ => (finding, Vec::new()),
+        }
     }
 
     /// Where every adapter of a node has an error, the node is the cause.
@@ -189,7 +201,9 @@ impl<'a> Analysis<'a> {
                 format!("{node} is slow on all of its {} adapters; {}", members.len(), verdicts[0].0.message);
             let remedy =
                 "run `railgauge doctor` there; look for other processes, and at its BIOS, IOMMU and memory";
-            vec![(Finding::new(Severity::Error, message).on(self.ranks(&members)).remedy(remedy), members)]
+            let host = self.matrix.endpoints[members[0]].host.clone();
+            let finding = Finding::error("slow-node", message).on(self.ranks(&members)).blaming(host);
+            vec![(finding.remedy(remedy), members)]
         });
         merged.chain(others).collect()
     }
@@ -206,13 +220,19 @@ impl<'a> Analysis<'a> {
                 Vec::from_iter((0..self.norms.rails.len()).filter(|&it| self.norms.rails[it] == rail));
             let message = format!("nearly all transfers fail between {}", self.names(&members));
             let remedy = "`railgauge doctor`; check that these ports share a subnet and a partition, or name others with --device";
-            (Finding::new(Severity::Error, message).remedy(remedy), Vec::new())
+            let rail =
+                Endpoint::rail_part(&Vec::from_iter(members.iter().map(|&it| &self.matrix.endpoints[it])));
+            (Finding::error("dead-rail", message).blaming(rail).remedy(remedy), Vec::new())
         };
         rails.into_iter().map(verdict).collect()
     }
 
     fn ranks(&self, endpoints: &[usize]) -> BTreeSet<usize> {
         endpoints.iter().map(|&endpoint| self.matrix.endpoints[endpoint].rank).collect()
+    }
+
+    fn parts(&self, endpoints: &[usize]) -> Vec<String> {
+        endpoints.iter().filter_map(|&endpoint| self.matrix.endpoints[endpoint].part()).collect()
     }
 
     fn names(&self, endpoints: &[usize]) -> String {

@@ -1,7 +1,7 @@
 //! What a comparison with the norm cannot see: a norm that is itself low, and endpoints with no figure.
 
 use super::{Analysis, Verdict, shown};
-use crate::model::{Finding, Sample, Severity};
+use crate::model::{Finding, Sample};
 
 impl Analysis<'_> {
     /// Where too few pairs are healthy to set the norm, they stand out above it.
@@ -22,7 +22,7 @@ impl Analysis<'_> {
             shown(best.gbit_per_s)
         );
         let remedy = "nothing, if the fast ones share a host, or a switch of an oversubscribed fabric; else `railgauge doctor`";
-        Some((Finding::new(Severity::Warning, message).remedy(remedy), Vec::new()))
+        Some((Finding::warning("most-pairs-slow", message).remedy(remedy), Vec::new()))
     }
 
     /// Those whose rows are all blank, where others have a bandwidth.
@@ -35,8 +35,10 @@ impl Analysis<'_> {
                 .for_each(|end| *is_blank[end].get_or_insert(true) &= sample.gbit_per_s.is_nan());
         }
         let blank = Vec::from_iter((0..is_blank.len()).filter(|&endpoint| is_blank[endpoint] == Some(true)));
-        let finding =
-            Finding::new(Severity::Error, format!("no row has a bandwidth for {}", self.names(&blank)));
+        let finding = Finding::error(
+            "endpoint-unmeasured",
+            format!("no row has a bandwidth for {}", self.names(&blank)),
+        );
         let finding = finding.on(self.ranks(&blank)).remedy("find out why its transfers did not run");
         (!blank.is_empty() && is_blank.contains(&Some(false))).then_some((finding, blank))
     }

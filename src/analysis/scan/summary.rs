@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Analysis, latency};
-use crate::model::{Endpoint, EndpointRecord, Finding, HeatMap, Link, Matrix, ScanSummary, Severity};
+use crate::model::{Endpoint, EndpointRecord, Finding, HeatMap, Link, Matrix, ScanSummary};
 
 const MAX_CELLS: usize = 128;
 
@@ -43,7 +43,7 @@ impl ScanSummary {
             // A comma alone needs no quotes.
             let is_plain = hosts.chars().all(|it| it.is_ascii_alphanumeric() || "-_.,".contains(it));
             let word = if is_plain { hosts.into() } else { shlex::try_quote(hosts).ok()? };
-            Some(Finding::new(Severity::Info, format!("to avoid these hosts: sbatch --exclude={word}")))
+            Some(Finding::info("hosts-to-avoid", format!("to avoid these hosts: sbatch --exclude={word}")))
         }));
         let mut summary = Self::of_figures(matrix, link, &analysis.latencies);
         excluded.into_iter().for_each(|endpoint| summary.endpoints[endpoint].excluded = Some(true));

@@ -7,7 +7,7 @@ use railgauge_collectives::Machine;
 use railgauge_transfer::{Error, ErrorKind, Result};
 use serde::Deserialize;
 
-use crate::model::{Finding, SCHEMA, Severity, significant};
+use crate::model::{Finding, SCHEMA, significant};
 
 const MAX_FILE: u64 = 256 << 20;
 /// A message up to this size shows the costs that do not depend on size.
@@ -178,8 +178,8 @@ impl Calibration {
             format!("{name} {} {unit} ({origin})", significant(*field(&mut machine)))
         };
         let parameters = Vec::from_iter(PARAMETERS.iter().zip(&self.origins).map(describe));
-        Finding::new(
-            Severity::Info,
+        Finding::info(
+            "modelled",
             format!("the rows are modelled, not measured, with {}", parameters.join(", ")),
         )
     }

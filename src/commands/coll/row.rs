@@ -11,7 +11,7 @@ use super::case::{Case, Entry};
 use super::mpi;
 use super::timing::CandidateResult;
 use crate::analysis::Measured;
-use crate::model::{Cell, Figures, Finding, Latency, Link, Mem, Path, Severity, Tabular, significant};
+use crate::model::{Cell, Figures, Finding, Latency, Link, Mem, Path, Tabular, significant};
 use crate::topology::Topology;
 
 /// What identifies a row.
@@ -91,7 +91,8 @@ impl Setting {
         [
             Cell::new("bytes", 10, self.bytes),
             Cell::new("algorithm", 21, format!("{}{count}", self.algorithm)),
-            Cell::new("by", 6, self.chosen_by),
+            Cell::new("by", 6, self.chosen_by)
+                .explained("by: who chose the algorithm: the user, the tuning file or the cost model."),
         ]
     }
 
@@ -168,7 +169,7 @@ pub fn corruption(topology: &Topology, case: &Case, result: &CandidateResult) ->
     let message = format!("data arrived wrong at rank {rank} ({host}){others} in {case} by {by}: {fault}");
     let ranks = [rank].into_iter().chain(origin.filter(|&origin| origin != rank));
     Some(
-        Finding::new(Severity::Error, message)
+        Finding::error("wrong-data", message)
             .on(ranks)
             .remedy("`railgauge bw` between the hosts, and PCIe and memory errors in `dmesg`"),
     )
@@ -215,6 +216,7 @@ impl CollRow {
         Measured {
             what: format!("{case} by {}", self.setting.algorithm),
             ranks: Vec::new(),
+            blames: Vec::new(),
             gbit_per_s: Some(self.bus_gbit_per_s).filter(|_| case.collective != Collective::Barrier),
             p50_us: self.figures.latency_us.map(|latency| latency.p50),
         }
@@ -231,7 +233,9 @@ impl Tabular for CollRow {
     fn cells(&self) -> Vec<Cell> {
         let mut more = self.setting.bandwidth_cells(self.figures.gbit_per_s, self.bus_gbit_per_s);
         more.extend([
-            Cell::new("waited longest", 14, format!("rank {}", self.slowest_rank)),
+            Cell::new("waited longest", 14, format!("rank {}", self.slowest_rank)).explained(
+                "waited longest: the rank with the highest mean. The cause is often a rank it waited for.",
+            ),
             Cell::figure("its mean", self.slowest_us),
         ]);
         if let Some(MpiFigures { mpi_latency_us, speedup_over_mpi, .. }) = &self.mpi {

@@ -7,7 +7,7 @@ use railgauge_transfer::Result;
 
 use super::case::Case;
 use super::row::CollRow;
-use crate::model::{Finding, Severity};
+use crate::model::Finding;
 use crate::output::Destination;
 
 /// An algorithm has to be this much faster than one that is listed before it, and so is simpler, to be chosen.
@@ -65,6 +65,6 @@ impl SideFiles {
         let saved = |(path, gained): &(PathBuf, usize)| {
             format!("saved {gained} choice{} in {}", if *gained == 1 { "" } else { "s" }, path.display())
         };
-        self.tuned.as_ref().map(|tuned| Finding::new(Severity::Info, saved(tuned)))
+        self.tuned.as_ref().map(|tuned| Finding::info("tuning-saved", saved(tuned)))
     }
 }

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::node::Node;
-use super::{error, info, warning};
-use crate::model::{Finding, human_size};
+use crate::model::{Finding, Severity, human_size};
 
 /// With less, even the quick suite cannot register its buffers.
 const LEAST_LOCKED_MEMORY: u64 = 64 << 20;
@@ -27,13 +26,15 @@ fn locked_memory(node: &Node) -> Option<Finding> {
     let exemption = if is_exempt { "; this process may exceed that, but a user's would not" } else { "" };
     let message = format!("locked memory is limited to {}{exemption}", human_size(limit));
     let remedy = "`ulimit -l unlimited`; under Slurm, also LimitMEMLOCK=infinity for slurmd";
-    Some((if limit < LEAST_LOCKED_MEMORY && !is_exempt { error } else { warning })(message, remedy))
+    let severity =
+        if limit < LEAST_LOCKED_MEMORY && !is_exempt { Severity::Error } else { Severity::Warning };
+    Some(Finding::new("locked-memory-limit", severity, message).remedy(remedy))
 }
 
 fn governor(node: &Node) -> Option<Finding> {
     let governor = node.governors.iter().find(|governor| *governor != "performance")?;
     let message = format!("the CPU governor is {governor}, which raises latency and lowers the message rate");
-    Some(warning(message, "`cpupower frequency-set -g performance`"))
+    Some(Finding::warning("cpu-governor", message).remedy("`cpupower frequency-set -g performance`"))
 }
 
 fn binding(node: &Node) -> Option<Finding> {
@@ -43,7 +44,13 @@ fn binding(node: &Node) -> Option<Finding> {
         "bind it to CPUs {}, or leave it unbound: `mpirun --bind-to none`, `srun --cpu-bind=none`",
         port.info.near_cpu_list
     );
-    Some(warning(format!("a rank is bound far from {port}, so its data crosses between sockets"), &remedy))
+    Some(
+        Finding::warning(
+            "bound-far",
+            format!("a rank is bound far from {port}, so its data crosses between sockets"),
+        )
+        .remedy(remedy),
+    )
 }
 
 fn iommu(node: &Node) -> Option<Finding> {
@@ -51,26 +58,30 @@ fn iommu(node: &Node) -> Option<Finding> {
     if node.has_data_direct || node.gpus.iter().any(|gpu| gpu.is_coherent_gpu) {
         return None;
     }
-    let (finding, harm): (fn(String, &str) -> Finding, _) = match node.gpus.is_empty() {
-        true => (info, "can lower the rate"),
-        false => (warning, "slows or breaks GPUDirect"),
+    let (severity, harm) = match node.gpus.is_empty() {
+        true => (Severity::Info, "can lower the rate"),
+        false => (Severity::Warning, "slows or breaks GPUDirect"),
     };
     let message = format!("the IOMMU translates the devices' addresses, which {harm}");
-    node.is_translated().then(|| finding(message, "boot with iommu=pt"))
+    node.is_translated()
+        .then(|| Finding::new("iommu-translates", severity, message).remedy("boot with iommu=pt"))
 }
 
 fn gpu_modules(node: &Node) -> Option<Finding> {
     if !node.has_module("nvidia") {
-        return Some(error(
-            "there are GPUs, and the module nvidia is not loaded",
-            "`modprobe nvidia`, and read `dmesg`",
-        ));
+        return Some(
+            Finding::error("gpu-driver-missing", "there are GPUs, and the module nvidia is not loaded")
+                .remedy("`modprobe nvidia`, and read `dmesg`"),
+        );
     }
     if node.is_dgx_spark() {
-        return Some(info(
-            "a DGX Spark has no GPUDirect, since its GPU uses the host's memory",
-            "--mem host or gpu-staged",
-        ));
+        return Some(
+            Finding::info(
+                "gpudirect-unsupported",
+                "a DGX Spark has no GPUDirect, since its GPU uses the host's memory",
+            )
+            .remedy("--mem host or gpu-staged"),
+        );
     }
     let is_kernel_too_old = node.live.as_ref().is_some_and(|live| {
         let version = live.kernel.split(['.', '-']).take(2).filter_map(|part| part.parse::<u32>().ok());
@@ -81,37 +92,49 @@ fn gpu_modules(node: &Node) -> Option<Finding> {
         true if !is_kernel_too_old => {
             let message =
                 "nvidia-peermem is not loaded, so GPUDirect works only in programs that use dma-buf";
-            return Some(info(message, "`modprobe nvidia-peermem`, if others need it"));
+            return Some(
+                Finding::info("peermem-not-loaded", message)
+                    .remedy("`modprobe nvidia-peermem`, if others need it"),
+            );
         }
         true => "Linux 5.12",
         false => "NVIDIA's open kernel modules",
     };
     let message =
         format!("GPUDirect cannot work: nvidia-peermem is not loaded, and dma-buf needs {obstacle}");
-    Some(error(message, &format!("`modprobe nvidia-peermem`, or {obstacle}")))
+    Some(
+        Finding::error("gpudirect-broken", message)
+            .remedy(format!("`modprobe nvidia-peermem`, or {obstacle}")),
+    )
 }
 
 /// ACS matters only at the switch ports between a GPU and a rail.
 fn access_control(node: &Node) -> Option<Finding> {
     if node.has_data_direct {
         let message = "ACS was not checked, since Data Direct needs bits set that other servers need cleared";
-        return Some(info(message, "rdma-core's `rdma_topo check`; do not turn ACS off"));
+        return Some(
+            Finding::info("acs-unchecked", message)
+                .remedy("rdma-core's `rdma_topo check`; do not turn ACS off"),
+        );
     }
     let between =
         node.gpus.iter().flat_map(|gpu| node.rails().flat_map(|rail| gpu.ports_towards(&rail.card)));
     let between = Vec::from_iter(between);
     if between.iter().any(|port| port.redirects.is_none()) {
-        return Some(info(
-            "ACS on the PCIe switches was not checked, since only root can read it",
-            "run this as root",
-        ));
+        return Some(
+            Finding::info(
+                "acs-unchecked",
+                "ACS on the PCIe switches was not checked, since only root can read it",
+            )
+            .remedy("run this as root"),
+        );
     }
     let redirecting = between.iter().filter(|port| port.redirects == Some(true));
     let ports = Vec::from_iter(BTreeSet::from_iter(redirecting.map(|port| port.address.as_str())));
     let message =
         format!("ACS sends traffic between GPU and adapter through the CPU, at {}", ports.join(", "));
     let remedy = "turn ACS off in the BIOS, or `setpci -s ADDRESS ECAP_ACS+6.w=0`; a host of virtual machines needs it, with ATS";
-    (!ports.is_empty()).then(|| warning(message, remedy))
+    (!ports.is_empty()).then(|| Finding::warning("acs-redirects", message).remedy(remedy))
 }
 
 /// An idle GPU slows its link down, so only the width tells.
@@ -121,6 +144,6 @@ fn gpu_slots(node: &Node) -> impl Iterator<Item = Finding> {
             gpu.uplink.hops.iter().filter_map(|hop| Some((hop.current.width, hop.missed()?.width)));
         let (width, most) = hops.find(|(width, most)| width < most)?;
         let message = format!("the GPU at {} has {width} PCIe lanes in place of {most}", gpu.address);
-        Some(error(message, "reseat the card and its riser"))
+        Some(Finding::error("gpu-pcie-degraded", message).remedy("reseat the card and its riser"))
     })
 }

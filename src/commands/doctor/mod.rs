@@ -17,7 +17,7 @@ use railgauge_transfer::Result;
 
 use self::node::Node;
 use self::row::DoctorRow;
-use crate::model::{Document, Finding, RankRecord, Row, Severity, listed};
+use crate::model::{Document, Finding, RankRecord, Row, listed};
 use crate::options::{DeviceList, values};
 use crate::runner::{AnyBenchmark, Benchmark, BenchmarkFlags, Given, Leader, Planner, RunContext};
 use crate::topology::Needs;
@@ -138,30 +138,29 @@ impl Nodes {
 
     /// What many nodes have alike is said once.
     fn own_findings(&self) -> Vec<Finding> {
-        let (mut findings, mut places) = (Vec::<(Finding, BTreeSet<usize>)>::new(), HashMap::new());
+        let mut findings = Vec::<Finding>::new();
+        let mut places = HashMap::new();
         for (rank, node) in self.seen.iter().enumerate() {
-            for finding in ports::check(node).into_iter().chain(host::check(node)) {
+            for mut finding in ports::check(node).into_iter().chain(host::check(node)) {
+                // A finding that blames no port is about the host. A rank's binding is no fault of either.
+                if finding.blames.is_empty() && finding.code != "bound-far" {
+                    finding = finding.blaming([node.name.clone()]);
+                }
                 let place =
                     *places.entry((finding.severity, finding.message.clone())).or_insert(findings.len());
-                findings.extend((place == findings.len()).then(|| (finding, BTreeSet::new())));
-                findings[place].1.insert(rank);
+                match findings.get_mut(place) {
+                    Some(known) => known.blames.extend(finding.blames),
+                    None => findings.push(finding),
+                }
+                findings[place].ranks.push(rank);
             }
         }
-        let named = |(finding, ranks): (Finding, _)| {
-            Finding { message: format!("{}: {}", self.name(&ranks), finding.message), ..finding }.on(ranks)
+        let named = |mut finding: Finding| {
+            let ranks = BTreeSet::from_iter(finding.ranks.drain(..));
+            let parts = std::mem::take(&mut finding.blames);
+            finding.message = format!("{}: {}", self.name(&ranks), finding.message);
+            finding.on(ranks).blaming(parts)
         };
         findings.into_iter().map(named).collect()
     }
-}
-
-fn error(message: impl Into<String>, remedy: &str) -> Finding {
-    Finding::new(Severity::Error, message).remedy(remedy)
-}
-
-fn warning(message: impl Into<String>, remedy: &str) -> Finding {
-    Finding::new(Severity::Warning, message).remedy(remedy)
-}
-
-fn info(message: impl Into<String>, remedy: &str) -> Finding {
-    Finding::new(Severity::Info, message).remedy(remedy)
 }

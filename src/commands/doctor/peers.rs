@@ -6,6 +6,7 @@ use super::node::Node;
 use super::port_state::PortState;
 use super::{Nodes, ports, row};
 use crate::model::{Finding, Severity};
+use crate::topology::wire::Wire;
 
 struct Setting {
     name: String,
@@ -13,12 +14,19 @@ struct Setting {
     /// Whether the lower of two values is a fault, where they are numbers.
     is_capacity: bool,
     remedy: &'static str,
+    /// The host or the port that has the setting, as a finding blames it.
+    part: String,
 }
 
 fn settings(node: &Node) -> Vec<Setting> {
     const CONFIGURE: &str = "give all nodes the same image and settings";
-    let setting =
-        |name: &str, value: String, remedy| Setting { name: name.into(), value, is_capacity: false, remedy };
+    let setting = |name: &str, value: String, remedy| Setting {
+        name: name.into(),
+        value,
+        is_capacity: false,
+        remedy,
+        part: node.name.clone(),
+    };
     let capacity = |name: &str, value, remedy| Setting { is_capacity: true, ..setting(name, value, remedy) };
     let mut all = vec![
         setting("the kernel", row::kernel(node), CONFIGURE),
@@ -36,32 +44,22 @@ fn settings(node: &Node) -> Vec<Setting> {
     );
     all.push(setting("the set of drivers", modules.join(" + "), CONFIGURE));
     for port in node.active_ports().filter(|port| port.role.is_usable()) {
-        let of_port = |what: &str| format!("the {what} of {port}");
-        all.push(setting(
-            &of_port("firmware"),
-            port.firmware.clone(),
-            "burn one version on all: `mlxfwmanager`",
-        ));
-        all.push(setting(
-            &of_port("board"),
-            port.board.clone(),
-            "check that this is the card that was ordered",
-        ));
-        all.extend(
-            port.wire
-                .as_ref()
-                .map(|it| capacity(&of_port("rate"), it.to_string(), "check its cable and its switch port")),
-        );
-        all.extend(
-            port.card
-                .uplink
-                .narrowest()
-                .map(|it| setting(&of_port("PCIe"), it.current.to_string(), "use the same slot in all")),
-        );
-        all.extend(port.mtu.map(|mtu| setting(&of_port("MTU"), mtu.to_string(), CONFIGURE)));
+        let wire = port.wire.as_ref().map(Wire::to_string);
+        let pcie = port.card.uplink.narrowest().map(|hop| hop.current.to_string());
         let gid = port.gids.iter().flatten().find(|(_, address)| address.to_ipv4_mapped().is_some());
-        let remedy = "Railgauge finds it, but leave NCCL_IB_GID_INDEX and perftest's -x unset";
-        all.extend(gid.map(|(index, _)| setting(&of_port("IPv4 GID index"), index.to_string(), remedy)));
+        let gid_remedy = "Railgauge finds it, but leave NCCL_IB_GID_INDEX and perftest's -x unset";
+        for (what, value, remedy) in [
+            ("firmware", Some(port.firmware.clone()), "burn one version on all: `mlxfwmanager`"),
+            ("board", Some(port.board.clone()), "check that this is the card that was ordered"),
+            ("rate", wire, "check its cable and its switch port"),
+            ("PCIe", pcie, "use the same slot in all"),
+            ("MTU", port.mtu.map(|mtu| mtu.to_string()), CONFIGURE),
+            ("IPv4 GID index", gid.map(|(index, _)| index.to_string()), gid_remedy),
+        ] {
+            let Some(value) = value else { continue };
+            let name = format!("the {what} of {port}");
+            all.push(Setting { name, value, is_capacity: what == "rate", remedy, part: port.part_of(node) });
+        }
     }
     all
 }
@@ -88,22 +86,27 @@ fn absent_ports(nodes: &Nodes) -> Vec<Finding> {
             Some(node.active_ports().count()) == most_ports
                 && node.active_ports().any(|port| 2 * active[&identity(port)].1.len() <= all.len())
         };
-        let mut lacking = BTreeMap::<_, BTreeSet<usize>>::new();
+        let mut lacking = BTreeMap::<_, BTreeMap<usize, String>>::new();
         for &(rank, node) in
             all.iter().filter(|(rank, node)| !having.contains(rank) && !has_a_substitute(node))
         {
             match node.ports.iter().find(|port| identity(port) == *id) {
-                None => _ = lacking.entry("missing").or_default().insert(rank),
+                // The name of a missing port may have passed to a healthy adapter, so the host is blamed.
+                None => _ = lacking.entry("missing").or_default().insert(rank, node.name.clone()),
                 // The node's own findings name it already.
                 Some(port) if ports::severity_of_down_port(node, port) == Some(Severity::Error) => {}
-                Some(_) => _ = lacking.entry("down").or_default().insert(rank),
+                Some(port) => _ = lacking.entry("down").or_default().insert(rank, port.part_of(node)),
             }
         }
         let severity = if 2 * having.len() >= all.len() { Severity::Error } else { Severity::Warning };
-        findings.extend(lacking.into_iter().map(|(state, ranks)| {
+        findings.extend(lacking.into_iter().map(|(state, parts)| {
+            let ranks = BTreeSet::from_iter(parts.keys().copied());
             let message =
                 format!("{}: {model} is {state}, and active on {}", nodes.name(&ranks), nodes.name(having));
-            Finding::new(severity, message).on(ranks).remedy("check its cable, `lspci` and `dmesg`")
+            // A port that most nodes lack may be an extra one of the others.
+            let parts = parts.into_values().filter(|_| severity == Severity::Error);
+            let finding = Finding::new("port-missing", severity, message).on(ranks).blaming(parts);
+            finding.remedy("check its cable, `lspci` and `dmesg`")
         }));
     }
     findings
@@ -125,8 +128,10 @@ fn identity_of_ports(nodes: &[(usize, &Node)]) -> fn(&PortState) -> String {
 /// One finding for each value that is not the best, or else the commonest.
 fn odd_settings(nodes: &Nodes) -> Vec<Finding> {
     let mut by_name = BTreeMap::<_, BTreeMap<String, BTreeSet<usize>>>::new();
+    let mut parts = BTreeMap::new();
     for (rank, node) in nodes.firsts() {
-        for Setting { name, value, is_capacity, remedy } in settings(node) {
+        for Setting { name, value, is_capacity, remedy, part } in settings(node) {
+            parts.insert((name.clone(), rank), part);
             by_name.entry((name, is_capacity, remedy)).or_default().entry(value).or_default().insert(rank);
         }
     }
@@ -154,7 +159,12 @@ fn odd_settings(nodes: &Nodes) -> Vec<Finding> {
             } else {
                 Severity::Warning
             };
-            findings.push(Finding::new(severity, message).on(ranks.iter().copied()).remedy(remedy));
+            // Where the nodes are split evenly, nothing says which value is the wrong one.
+            let is_at_fault = severity == Severity::Error || ranks.len() < others.len();
+            let blamed =
+                ranks.iter().filter(|_| is_at_fault).map(|&rank| parts[&(name.clone(), rank)].clone());
+            let finding = Finding::new("node-differs", severity, message).on(ranks.iter().copied());
+            findings.push(finding.blaming(blamed).remedy(remedy));
         }
     }
     findings

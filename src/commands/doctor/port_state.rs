@@ -7,6 +7,7 @@ use railgauge_transfer::{Link, Port};
 use serde::{Deserialize, Serialize};
 
 use super::card::Card;
+use super::node::Node;
 use crate::model::Device;
 use crate::topology::rails::{Kind, NodePorts, PortInfo, Role};
 use crate::topology::sysfs::{adapter_folder, names_in, number, port_folder, text};
@@ -112,6 +113,11 @@ impl PortState {
 
     pub fn is_active(&self) -> bool {
         self.state == "ACTIVE"
+    }
+
+    /// Its name in a finding's `blames`.
+    pub fn part_of(&self, node: &Node) -> String {
+        self.info.as_device().part_of(&node.name)
     }
 
     pub fn is_emulated(&self) -> bool {

@@ -1,8 +1,8 @@
 //! What is wrong with a node's ports, their links and their slots.
 
+use super::chips;
 use super::node::Node;
 use super::port_state::PortState;
-use super::{chips, error, info, warning};
 use crate::model::{Finding, Severity};
 use crate::topology::rails::Role;
 
@@ -14,24 +14,30 @@ const FLAPPING: u64 = 10;
 const MANAGEMENT_GBIT_PER_S: f64 = 50.0;
 
 pub fn check(node: &Node) -> Vec<Finding> {
-    let missing = |name| error(format!("there is no RDMA port {name}"), "`ibv_devices` lists them");
+    let missing = |name| {
+        Finding::error("port-missing", format!("there is no RDMA port {name}"))
+            .remedy("`ibv_devices` lists them")
+    };
     let mut findings = Vec::from_iter(node.missing.iter().map(missing));
     findings.extend(match &node.verbs_failure {
-        Some(failure) => Some(error(
-            failure.to_string().trim_start_matches("has "),
-            failure.remedy().unwrap_or("`ibv_devinfo`"),
-        )),
-        None => (node.ports.is_empty() && !node.are_ports_named)
-            .then(|| error("no RDMA adapter", "`lspci`, and load its driver, such as mlx5_ib")),
+        Some(failure) => Some(
+            Finding::error("no-adapter", failure.to_string().trim_start_matches("has "))
+                .remedy(failure.remedy().unwrap_or("`ibv_devinfo`")),
+        ),
+        None => (node.ports.is_empty() && !node.are_ports_named).then(|| {
+            Finding::error("no-adapter", "no RDMA adapter")
+                .remedy("`lspci`, and load its driver, such as mlx5_ib")
+        }),
     });
     for port in &node.ports {
-        if !port.is_active() {
-            findings.extend(inactive(node, port));
+        let of_port = if !port.is_active() {
+            Vec::from_iter(inactive(node, port))
         } else if port.role.is_usable() {
-            findings.extend(active(node, port));
-        } else if is_needed(node) {
-            findings.push(unusable(port));
-        }
+            active(node, port)
+        } else {
+            Vec::from_iter(is_needed(node).then(|| unusable(port)))
+        };
+        findings.extend(of_port.into_iter().map(|finding| finding.blaming([port.part_of(node)])));
     }
     findings
 }
@@ -46,7 +52,11 @@ fn unusable(port: &PortState) -> Finding {
         Role::Hidden => "give its interface an IP address; in a pod, ask for that network",
         _ => "an InfiniBand or RoCE port",
     };
-    error(format!("{port} cannot carry RDMA traffic to other nodes: it is {}", port.role), remedy)
+    Finding::error(
+        "port-unusable",
+        format!("{port} cannot carry RDMA traffic to other nodes: it is {}", port.role),
+    )
+    .remedy(remedy)
 }
 
 fn active(node: &Node, port: &PortState) -> Vec<Finding> {
@@ -60,19 +70,21 @@ fn active(node: &Node, port: &PortState) -> Vec<Finding> {
     if port.is_denied {
         let remedy = "check the rights to /dev/infiniband/uverbs*, and that its provider is installed; if the job was \
                       given only some ports, name those with --device";
-        findings
-            .push((if is_rail { error } else { warning })(format!("libibverbs cannot open {port}"), remedy));
+        let severity = if is_rail { Severity::Error } else { Severity::Warning };
+        findings.push(
+            Finding::new("port-denied", severity, format!("libibverbs cannot open {port}")).remedy(remedy),
+        );
     }
     let remedy =
         "`perfquery -R` resets the counters; if they rise again under load, reseat or replace the cable";
-    findings.extend(
-        port.link_errors
-            .as_ref()
-            .map(|counts| warning(format!("{port} has counted link errors: {counts}"), remedy)),
-    );
+    if let Some(counts) = &port.link_errors {
+        let message = format!("{port} has counted link errors: {counts}");
+        findings.push(Finding::warning("link-errors", message).remedy(remedy));
+    }
     if port.times_down > 0 {
         let message = format!("the link of {port} has gone down: link_downed is {}", port.times_down);
-        findings.push((if port.times_down >= FLAPPING { error } else { warning })(message, remedy));
+        let severity = if port.times_down >= FLAPPING { Severity::Error } else { Severity::Warning };
+        findings.push(Finding::new("link-went-down", severity, message).remedy(remedy));
     }
     findings
 }
@@ -83,10 +95,13 @@ fn inactive(node: &Node, port: &PortState) -> Option<Finding> {
             ("not set up, and manages the NVSwitches", "start nvidia-fabricmanager")
         }
         ("INIT" | "ARMED", _) => {
-            return Some(error(
-                format!("{port} is up, but no subnet manager has set it up"),
-                "start one, such as opensm",
-            ));
+            return Some(
+                Finding::error(
+                    "no-subnet-manager",
+                    format!("{port} is up, but no subnet manager has set it up"),
+                )
+                .remedy("start one, such as opensm"),
+            );
         }
         (_, "Disabled") => {
             ("down and disabled", "`ip link set INTERFACE up` or `ibportstate`, and check its cable")
@@ -94,7 +109,7 @@ fn inactive(node: &Node, port: &PortState) -> Option<Finding> {
         _ => ("down", "check its cable and its switch port; if it is unused, name the others with --device"),
     };
     let severity = severity_of_down_port(node, port)?;
-    Some(Finding::new(severity, format!("{port} is {how}")).remedy(remedy))
+    Some(Finding::new("port-down", severity, format!("{port} is {how}")).remedy(remedy))
 }
 
 /// None for the spare port of a card, which servers often leave without a cable.
@@ -119,16 +134,24 @@ pub fn severity_of_down_port(node: &Node, port: &PortState) -> Option<Severity> 
 
 fn link(port: &PortState) -> Option<Finding> {
     if port.is_emulated() {
-        return Some(info(format!("{port} is Soft-RoCE, which is as fast as the CPU"), "a real adapter"));
+        return Some(
+            Finding::info("soft-roce", format!("{port} is Soft-RoCE, which is as fast as the CPU"))
+                .remedy("a real adapter"),
+        );
     }
     let wire = port.wire.as_ref().filter(|wire| !wire.is_ethernet)?;
     let chip = chips::of(port);
     let beside = chip.map(|chip| format!(", and a {} can do {} Gb/s", chip.name, chip.gbit_per_s));
     let message = format!("{port} runs at {wire}{}", beside.unwrap_or_default());
     match chip.map(|chip| wire.nominal_gbit_per_s / chip.gbit_per_s) {
-        _ if wire.mode.starts_with("1X") || wire.mode.ends_with("SDR") => Some(error(message, RECABLE)),
-        Some(..0.5) => Some(warning(message, RECABLE)),
-        Some(..1.0) => Some(info(message, "nothing, if the card or the switch was bought for that rate")),
+        _ if wire.mode.starts_with("1X") || wire.mode.ends_with("SDR") => {
+            Some(Finding::error("link-slow", message).remedy(RECABLE))
+        }
+        Some(..0.5) => Some(Finding::warning("link-slow", message).remedy(RECABLE)),
+        Some(..1.0) => Some(
+            Finding::info("link-slow", message)
+                .remedy("nothing, if the card or the switch was bought for that rate"),
+        ),
         _ => None,
     }
 }
@@ -142,7 +165,10 @@ fn pcie(node: &Node, port: &PortState) -> Vec<Finding> {
             hop.current,
             hop.missed()?
         );
-        Some(error(message, "reseat the card and its riser, and check the slot's settings in the BIOS"))
+        Some(
+            Finding::error("pcie-degraded", message)
+                .remedy("reseat the card and its riser, and check the slot's settings in the BIOS"),
+        )
     }));
     if degraded.is_empty() { Vec::from_iter(slot(node, port)) } else { degraded }
 }
@@ -157,7 +183,7 @@ fn slot(node: &Node, port: &PortState) -> Option<Finding> {
     let Some(wire) = port.wire.as_ref().filter(|wire| lanes.gbit_per_s() < wire.gbit_per_s()) else {
         let message =
             format!("the slot of {port} has PCIe {}, which is enough for this link{could}", own.current);
-        return (!could.is_empty()).then(|| info(message, remedy));
+        return (!could.is_empty()).then(|| Finding::info("pcie-slot-slow", message).remedy(remedy));
     };
     let message =
         format!("PCIe {lanes} carries {:.0} Gb/s, less than the {wire} of {port}", lanes.gbit_per_s());
@@ -167,9 +193,10 @@ fn slot(node: &Node, port: &PortState) -> Option<Finding> {
             && other.info.card() != port.info.card()
     };
     Some(if node.is_dgx_spark() || node.active_ports().any(is_other_half) {
-        info(message + ", which is one half of an adapter", "use both halves at once, with `--device all`")
+        Finding::info("pcie-slot-slow", message + ", which is one half of an adapter")
+            .remedy("use both halves at once, with `--device all`")
     } else {
-        warning(message + &could, remedy)
+        Finding::warning("pcie-slot-slow", message + &could).remedy(remedy)
     })
 }
 
@@ -182,15 +209,24 @@ fn mtu(port: &PortState) -> Option<Finding> {
         ),
         false => "an MTU of 4096 on the switch port, and mtu=5 in the subnet manager's partitions".into(),
     };
-    Some(warning(format!("{port} has an MTU of {mtu}, where 4096 would carry more"), &remedy))
+    Some(
+        Finding::warning("small-mtu", format!("{port} has an MTU of {mtu}, where 4096 would carry more"))
+            .remedy(remedy),
+    )
 }
 
 fn gids(port: &PortState) -> Option<Finding> {
     let gids = port.gids.as_ref()?;
     let remedy = format!("give {} an IP address", port.interface.as_deref().unwrap_or("its interface"));
     if gids.is_empty() {
-        return Some(error(format!("{port} has no GID of RoCE v2"), &remedy));
+        return Some(Finding::error("no-gid", format!("{port} has no GID of RoCE v2")).remedy(remedy));
     }
     let is_local = gids.iter().all(|(_, address)| address.is_unicast_link_local());
-    is_local.then(|| warning(format!("{port} has only a link-local GID, which no router passes"), &remedy))
+    is_local.then(|| {
+        Finding::warning(
+            "link-local-gid",
+            format!("{port} has only a link-local GID, which no router passes"),
+        )
+        .remedy(remedy)
+    })
 }

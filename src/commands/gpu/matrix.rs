@@ -43,7 +43,9 @@ pub(super) fn study(node: &mut GpuNode) -> Result<()> {
         }
     }
     for ((port, before), after) in ports.iter().zip(&before).zip(Counters::of_each(&flags.sysfs, &ports)) {
-        node.add_findings(after.findings_since(before, &port.to_string()));
+        let part = port.part_of(&node.host_info.host);
+        let risen = after.findings_since(before, &port.to_string()).into_iter();
+        node.add_findings(risen.map(|finding| finding.blaming([part.clone()])));
     }
     Ok(())
 }

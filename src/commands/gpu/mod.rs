@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use self::node::{GpuNode, NodeReport};
 use self::row::GpuRow;
-use crate::model::{Finding, Mem, Severity, reworded};
+use crate::model::{Finding, Mem, reworded};
 use crate::options::values::{Choices, Sizes};
 use crate::options::{SamplingFlags, TransportChoice};
 use crate::runner::{AnyBenchmark, Benchmark, BenchmarkFlags, Given, Leader, Planner, RunContext};
@@ -152,7 +152,7 @@ impl Benchmark for Flags {
             let Some(NodeReport { rows, findings, failure }) = report.node.as_deref().map(from_json) else {
                 continue;
             };
-            rows.into_iter().try_for_each(|row| row.add_to(reporter))?;
+            rows.into_iter().try_for_each(|row| row.add_to(reporter, &host.host))?;
             reporter.add_findings(findings);
             if let Some(error) = failure {
                 reporter.add_failure(&reworded(&error, error.kind(), format!("{} {error}", host.host)));
@@ -173,7 +173,7 @@ fn unmeasured_gpus(reports: &[Report], machines: &[usize]) -> Option<Finding> {
     let message =
         format!("only each node's first rank measures, and {hidden} of the job's GPUs are hidden from those");
     (hidden > 0).then(|| {
-        Finding::new(Severity::Warning, message).remedy("one rank on each node, with --gpus-per-node")
+        Finding::warning("gpus-hidden", message).remedy("one rank on each node, with --gpus-per-node")
     })
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Flags, GpuRow, Study, copy, matrix, reduce};
 use crate::measure::{Verify, report_progress, verify};
-use crate::model::{Finding, RankRecord, Severity};
+use crate::model::{Finding, RankRecord};
 use crate::options::AdapterFlags;
 use crate::output::Progress;
 use crate::runner::{Reporter, Skipped};
@@ -104,7 +104,7 @@ impl<'a> GpuNode<'a> {
             let message =
                 "this process may not run near every device, so some rows' host memory is far from theirs";
             let remedy = "all of the host's CPUs: `srun --cpu-bind=none --exclusive`";
-            self.add_findings([Finding::new(Severity::Warning, message).remedy(remedy)]);
+            self.add_findings([Finding::warning("bound-far", message).remedy(remedy)]);
         }
         let cpu = near.unwrap_or(self.host_info.cpus[0].id);
         pin_to(&[cpu]).map(|()| cpu)
@@ -137,12 +137,13 @@ impl<'a> GpuNode<'a> {
         row.node = self.name.clone();
         row.figures.verified = self.flags.sampling.verifies().then_some(fault.is_none());
         self.add_findings(fault.map(|fault| {
-            Finding::new(Severity::Error, format!("data arrived wrong in {row}: {fault}"))
+            Finding::error("wrong-data", format!("data arrived wrong in {row}: {fault}"))
+                .blaming([self.host_info.host.clone()])
                 .remedy("look for Xid and PCIe errors in `dmesg`, and at `nvidia-smi -q -d ECC`")
         }));
         self.rows_measured += 1;
         match &mut self.reporter {
-            Some(reporter) => row.add_to(reporter)?,
+            Some(reporter) => row.add_to(reporter, &self.host_info.host)?,
             None => self.report.rows.push(row),
         }
         Ok(())

@@ -99,10 +99,11 @@ impl GpuRow {
         }
     }
 
-    pub(super) fn add_to(self, reporter: &mut Reporter) -> Result<()> {
+    pub(super) fn add_to(self, reporter: &mut Reporter, host: &str) -> Result<()> {
         let findings = reporter.judge([Measured {
             what: self.node.iter().map(|node| format!("{node}: ")).chain([self.to_string()]).collect(),
             ranks: Vec::new(),
+            blames: vec![host.into()],
             gbit_per_s: Some(self.figures.gbit_per_s).filter(|_| self.measure == Measure::Bw),
             p50_us: self.figures.latency_us.map(|latency| latency.p50),
         }]);
@@ -167,10 +168,12 @@ impl Tabular for GpuRow {
 
     fn grid_cell(&self) -> Option<GridCell> {
         let Figures { gbit_per_s, steady, verified, .. } = self.figures;
-        let figure = if verified == Some(false) {
-            "WRONG".into()
-        } else {
-            significant(gbit_per_s) + if steady { "" } else { "?" }
+        let (figure, legend) = match (verified, steady) {
+            (Some(false), _) => ("WRONG".into(), Cell::verified(verified).legend),
+            (_, true) => (significant(gbit_per_s), None),
+            (_, false) => {
+                (significant(gbit_per_s) + "?", Some("? after a rate: not steady within --precision."))
+            }
         };
         let distance = self
             .distance
@@ -181,6 +184,7 @@ impl Tabular for GpuRow {
             line: end_name(self.from_gpu.or(self.to_gpu)) + &access.unwrap_or_default(),
             column: self.device.clone()?,
             text: figure + &distance.unwrap_or_default(),
+            legend,
         })
     }
 

@@ -9,7 +9,7 @@ use super::device::Device;
 use super::flags::Common;
 use super::row::{Backing, Figures, GpuioRow, Settings};
 use crate::measure::{Sampler, host_time};
-use crate::model::{Finding, Row, Severity, Tabular, spelled};
+use crate::model::{Finding, Row, Tabular, spelled};
 use crate::runner::Reporter;
 
 /// A typical time is the median of so many runs.
@@ -218,7 +218,7 @@ impl<'a> Bench<'a> {
         let is_wrong = std::mem::take(&mut self.is_wrong);
         row.verified = self.verifies().then_some(!is_wrong);
         let finding = is_wrong.then(|| {
-            Finding::new(Severity::Error, format!("the GPU's result is not the CPU's: {}", row.heading()))
+            Finding::error("wrong-data", format!("the GPU's result is not the CPU's: {}", row.heading()))
                 .remedy("suspect the drive or the link, PCIe, then the GPU's memory; see that nothing else writes to the store")
         });
         self.reporter.add_row(Row::new("gpuio", row), finding.into_iter().collect())

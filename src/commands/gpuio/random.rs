@@ -10,7 +10,7 @@ use super::data;
 use super::device::{Array, Device};
 use super::flags::{SizeFlag, count};
 use super::row::{Name, Settings};
-use crate::model::{Finding, Severity, spelled};
+use crate::model::{Finding, spelled};
 use crate::options::values::{Choices, Counts};
 
 const PTX: &str = include_str!("../../../gpuio/kernels/random.ptx");
@@ -79,7 +79,8 @@ struct Random {
 pub fn run(bench: &mut Bench, flags: &Flags, caches: &[SessionOptions]) -> Result<()> {
     if flags.op.is_none() && !bench.store.is_writable() {
         bench.note(
-            Finding::new(Severity::Info, "writes are left out, since the store exists").remedy("--overwrite"),
+            Finding::info("writes-left-out", "writes are left out, since the store exists")
+                .remedy("--overwrite"),
         );
     }
     // Reads come first, while the data is as it was made.

@@ -18,7 +18,7 @@ pub use self::plan::Flags;
 use self::plan::{Case, Study, Variant};
 use self::row::NicmemRow;
 use crate::measure::Payload;
-use crate::model::{Finding, Mem, Pinning, Row, Severity, human_size};
+use crate::model::{Finding, Mem, Pinning, Row, human_size};
 use crate::options::TransportChoice;
 use crate::runner::{AnyBenchmark, Benchmark, BenchmarkFlags, Given, Leader, Planner, Reporter, RunContext};
 use crate::topology::{AdapterUse, Allocation, CpuAssignment, Needs, Topology, pin_to};
@@ -189,7 +189,7 @@ fn load_cpus(
     if spare.is_empty() {
         let message = "rank 0 has no spare core for the load, so the loaded rows measure the scheduler";
         let remedy = "more CPUs for rank 0: `mpirun --bind-to none`, `srun --cpus-per-task N`";
-        reporter.add_finding(Finding::new(Severity::Warning, message).on([0]).remedy(remedy));
+        reporter.add_finding(Finding::warning("shared-cpu", message).on([0]).remedy(remedy));
         spare.push(own);
     }
     spare.into_iter().cycle().take(threads).collect()

@@ -6,9 +6,7 @@ use super::PlannedRow;
 use super::experiment::Report;
 use super::plan::{Study, Variant};
 use crate::measure::Distribution;
-use crate::model::{
-    Cell, Figures, Finding, Link, Path, Severity, Tabular, TransportName, significant, spelled,
-};
+use crate::model::{Cell, Figures, Finding, Link, Path, Tabular, TransportName, significant, spelled};
 use crate::topology::Topology;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -57,7 +55,7 @@ impl NicmemRow {
             let message = format!(
                 "data arrived wrong at rank {rank} ({host}) in {case} ({variant}, mem {mem}): {fault}"
             );
-            Finding::new(Severity::Error, message)
+            Finding::error("wrong-data", message)
                 .on([rank])
                 .remedy("check the adapters, and PCIe errors in `dmesg`")
         };

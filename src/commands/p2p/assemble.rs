@@ -4,7 +4,7 @@ use super::fallbacks::Fallbacks;
 use super::row::{PairRow, StreamRecord};
 use super::{Case, PlannedRow, Report, shares};
 use crate::measure::{Distribution, fairness};
-use crate::model::{Finding, Link, Op, Pinning, QpType, Severity, Test, TransportName};
+use crate::model::{Finding, Link, Op, Pinning, QpType, Test, TransportName};
 use crate::topology::Topology;
 
 /// A warning for each stream would bury the rest on a broken fabric. The row's `verified` covers them all.
@@ -53,7 +53,7 @@ impl PlannedRow {
                 messages + lost
             );
             findings.push(
-                Finding::new(Severity::Warning, message)
+                Finding::warning("messages-lost", message)
                     .remedy("check the ports' discard counters; on RoCE, flow control"),
             );
         }
@@ -122,22 +122,22 @@ impl PlannedRow {
 
 /// Worded alike for all rows, so that each is said once.
 fn caveats(case: &Case, overlap: Option<f64>) -> impl Iterator<Item = Finding> {
-    let warn = |message: &str, remedy: &str| Finding::new(Severity::Warning, message).remedy(remedy);
     let ragged = overlap.is_some_and(|share| share < 0.9).then(|| {
-        warn(
-            "in some rows the streams ran together for under 90% of the time, which lowers the total rate",
-            "more --iters, or none; and a CPU for each thread",
-        )
+        let message =
+            "in some rows the streams ran together for under 90% of the time, which lowers the total rate";
+        Finding::warning("low-overlap", message).remedy("more --iters, or none; and a CPU for each thread")
     });
     let uncounted = (case.test == Test::Bw && case.qp_type == QpType::Uc && case.op == Op::Write).then(|| {
-        warn("the bandwidth of UC writes is the rate sent: the target cannot count them, so loss does not show", "--op write-imm")
+    let message = "the bandwidth of UC writes is the rate sent: the target cannot count them, so loss does not show";
+    Finding::warning("loss-uncounted", message).remedy("--op write-imm")
     });
     ragged.into_iter().chain(uncounted)
 }
 
 fn corruption(topology: &Topology, case: &Case, [from, to]: [usize; 2], fault: &str) -> Finding {
     let name = |rank: usize| format!("rank {rank} ({})", topology.host_info[rank].host);
-    Finding::new(Severity::Error, format!("data arrived wrong from {} at {} in {case}: {fault}", name(from), name(to)))
-        .on([from.min(to), from.max(to)])
-        .remedy("pair each host with a third to find the faulty one; check its adapter, PCIe errors (`dmesg`) and memory")
+    let message = format!("data arrived wrong from {} at {} in {case}: {fault}", name(from), name(to));
+    let remedy = "pair each host with a third to find the faulty one; check its adapter, PCIe errors (`dmesg`) and memory";
+    let ranks = [from.min(to), from.max(to)];
+    Finding::error("wrong-data", message).on(ranks).blaming(topology.parts(&ranks)).remedy(remedy)
 }

@@ -10,7 +10,7 @@ use crate::analysis::ceiling::{
     Message, crossed,
 };
 use crate::analysis::{Sets, ceiling};
-use crate::model::{Finding, Mem, Op, Path, Severity, Sharing, Test};
+use crate::model::{Finding, Mem, Op, Path, Sharing, Test};
 use crate::topology::{CpuAssignment, Topology, name_ranks};
 
 /// Twice what is in flight at 400 Gb/s over a round trip of 10 µs.
@@ -80,7 +80,8 @@ impl CeilingCheck {
                 let message = format!("--min-share cannot be met, because no ceiling is known: {why}");
                 let remedy =
                     "ranks on two nodes with real adapters; or leave --min-share out, and use --min-gbit";
-                findings.extend(threshold.map(|_| Finding::new(Severity::Error, message).remedy(remedy)));
+                findings
+                    .extend(threshold.map(|_| Finding::error("threshold-untested", message).remedy(remedy)));
                 return findings;
             }
         };
@@ -114,9 +115,12 @@ impl CeilingCheck {
         let low = if ceiling.by == Bound::Pcie { LOW_PERCENT_OF_PCIE } else { LOW_PERCENT_OF_LINK };
         if let Some(least) = threshold.filter(|&least| percent < least) {
             let message = format!("{message}, and --min-share is {least}. Likely cause: {}", cause.why);
-            findings.push(Finding::new(Severity::Error, message).on(peers).remedy(cause.remedy));
+            let finding = Finding::error("below-min-share", message).blaming(topology.parts(&peers));
+            findings.push(finding.on(peers).remedy(cause.remedy));
         } else if percent < low && threshold.is_none() {
-            self.note(cause, percent, Finding::new(Severity::Warning, message).on(peers));
+            // A rate that the row's own settings explain is no evidence against the hardware.
+            let parts = if cause == UNEXPLAINED { topology.parts(&peers) } else { Vec::new() };
+            self.note(cause, percent, Finding::warning("below-ceiling", message).on(peers).blaming(parts));
         }
         findings
     }
@@ -186,7 +190,7 @@ impl Hardware<'_> {
                 if beaten.by == Bound::Pcie { "are compared with the link" } else { "have no ceiling" };
             let message = format!("rows that are faster than {} allows {sequel}", self.name(beaten));
             let remedy = "look for bonded ports, or a virtual machine that shows made-up hardware";
-            findings.push(Finding::new(Severity::Warning, message).on([beaten.rank]).remedy(remedy));
+            findings.push(Finding::warning("above-ceiling", message).on([beaten.rank]).remedy(remedy));
         }
         Err("the row is faster than the rate that its link states")
     }
@@ -248,7 +252,8 @@ impl Hardware<'_> {
                 "check its cable and its switch port; `railgauge doctor`",
             )
         };
-        Some(Finding::new(Severity::Warning, message).on([ceiling.rank]).remedy(remedy))
+        let parts = self.topology.parts(&[ceiling.rank]);
+        Some(Finding::warning("ceiling-lowered", message).on([ceiling.rank]).blaming(parts).remedy(remedy))
     }
 
     fn cause(&self, case: &Case, assignment: &CpuAssignment, row: &PairRow) -> Cause {

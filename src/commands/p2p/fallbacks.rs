@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::StreamReport;
-use crate::model::{Finding, Severity};
+use crate::model::Finding;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Fallbacks {
@@ -25,11 +25,11 @@ impl Fallbacks {
         let immediate = self.immediate.then(|| {
             let message = "the adapter does not promise that a write's last byte lands last, so the latency of writes \
                            is that of writes with an immediate, a little more than ib_write_lat shows";
-            Finding::new(Severity::Info, message)
+            Finding::info("immediate-used", message)
         });
         let no_inline = self.no_inline.then(|| {
             let message = "in some rows the adapter had no room for inline data, which slows small messages";
-            Finding::new(Severity::Warning, message)
+            Finding::warning("inline-unavailable", message)
                 .remedy("a smaller --depth or --inline; `inline` is false in those rows")
         });
         immediate.into_iter().chain(no_inline)

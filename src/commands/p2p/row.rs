@@ -117,16 +117,16 @@ impl Tabular for PairRow {
             Cell::new("qps", 4, self.qps),
         ];
         if is_concurrent {
-            let cores = self.cores.zip(self.sharing).map_or("-".into(), |(cores, sharing)| match sharing {
-                Sharing::None => cores.to_string(),
-                Sharing::Siblings => format!("{cores} (SMT)"),
-                Sharing::Cpu => format!("{cores} (shared)"),
-            });
-            cells.extend([
-                Cell::new("pairs", 5, self.pairs),
-                Cell::new("threads", 7, self.threads),
-                Cell::new("cores", 11, cores),
-            ]);
+            let cell = |text: String| Cell::new("cores", 11, text);
+            let cores = match self.cores.zip(self.sharing) {
+                None => cell("-".into()),
+                Some((cores, Sharing::None)) => cell(cores.to_string()),
+                Some((cores, Sharing::Siblings)) => cell(format!("{cores} (SMT)"))
+                    .explained("(SMT): some busy threads run on two hyperthreads of one core."),
+                Some((cores, Sharing::Cpu)) => cell(format!("{cores} (shared)"))
+                    .explained("(shared): some busy threads take turns on one CPU."),
+            };
+            cells.extend([Cell::new("pairs", 5, self.pairs), Cell::new("threads", 7, self.threads), cores]);
         }
         cells.push(Cell::new("iterations", 11, self.iterations));
         match self.latency_us {

@@ -74,6 +74,7 @@ pub fn of_each_pair(
             Measured {
                 what: format!("{} between {ranks}{}", planned.case, device.unwrap_or_default()),
                 ranks: vec![peers[0].min(peers[1]), peers[0].max(peers[1])],
+                blames: topology.parts(&peers),
                 gbit_per_s: p50_us.is_none().then_some(gbit_per_s),
                 p50_us,
             }

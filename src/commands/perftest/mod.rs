@@ -101,7 +101,7 @@ fn lead(job: &mut Job, mut topology: Topology, [server, client]: [&Flags; 2], en
     let mut findings = skipped.findings(rows.len())?;
     let link = Some(topology.link_among([0, 1])).filter(|&link| link > Link::Roce);
     findings.extend(
-        link.map(|link| Finding::new(Severity::Info, format!("these figures are of {}", link.name()))),
+        link.map(|link| Finding::info("emulated-link", format!("these figures are of {}", link.name()))),
     );
     for planned in rows.iter().cycle().take(if client.run_infinitely { usize::MAX } else { rows.len() }) {
         let PlannedRow { case, config, .. } = planned;

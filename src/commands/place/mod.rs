@@ -16,7 +16,7 @@ use self::input::about;
 use self::record::Outcome;
 use self::sweep::Sweep;
 use crate::model::placement::PlanRecord;
-use crate::model::{Document, Finding, Placement, Severity, Status};
+use crate::model::{Document, Finding, Placement, Status};
 use crate::output::{Destination, publish};
 
 pub const EXAMPLES: &str = "railgauge place trace.csv --shape 2x2x4 --distances 100,10,1
@@ -41,11 +41,12 @@ fn plan(flags: &Flags, findings: &mut Vec<Finding>) -> Result<PlanRecord> {
     let (rankfile, hostfile) = (destination(&output.rankfile)?, destination(&output.slurm_hostfile)?);
     let gpu_script = destination(&output.gpu_script)?;
     let topology = input::topology(&flags.machine)?;
-    findings.extend(topology.notes().iter().map(|note| Finding::new(Severity::Info, note)));
+    findings.extend(topology.notes().iter().map(|note| Finding::info("topology-note", note)));
     if !topology.has_names() && (rankfile.is_some() || hostfile.is_some()) {
         let message = "the machine's hosts have no real names, so a launcher will not find them";
-        findings
-            .push(Finding::new(Severity::Warning, message).remedy("--hosts, with the job's hosts in order"));
+        findings.push(
+            Finding::warning("unnamed-hosts", message).remedy("--hosts, with the job's hosts in order"),
+        );
     }
     let machine = &topology.build().map_err(|error| refusal(error.to_string()))?;
     let (latencies, rates) = (&flags.machine.latency_us, &flags.machine.gbit_per_s);
@@ -54,7 +55,7 @@ fn plan(flags: &Flags, findings: &mut Vec<Finding>) -> Result<PlanRecord> {
     let traffic = &input::traffic(flags, machine)?;
     if traffic.pairs().is_empty() {
         findings
-            .push(Finding::new(Severity::Warning, "no two ranks exchange any bytes, so every plan costs 0"));
+            .push(Finding::warning("no-traffic", "no two ranks exchange any bytes, so every plan costs 0"));
     }
 
     let seed = flags.search.seed;

@@ -93,7 +93,7 @@ impl EndpointTable {
         let errors = table.findings.iter().filter(|finding| finding.severity == Severity::Error);
         table.bad_hosts = errors.flat_map(|it| &it.ranks).map(|&rank| host_info[rank].host.clone()).collect();
         if rails.is_empty() {
-            table.findings.push(Finding::new(Severity::Error, "no two nodes have a rail in common"));
+            table.findings.push(Finding::error("no-common-rail", "no two nodes have a rail in common"));
         }
         if table.endpoints.len() > Matrix::MAX_ENDPOINTS {
             let message = format!("could not scan more than {} endpoints", Matrix::MAX_ENDPOINTS);
@@ -124,9 +124,11 @@ impl EndpointTable {
                         });
                     }
                     Err(cause) => {
-                        let finding = Finding::new(Severity::Error, format!("{} {cause}", node.name));
+                        let finding = Finding::error("port-unusable", format!("{} {cause}", node.name));
                         let remedy = cause.remedy().unwrap_or("run `railgauge doctor` there");
-                        self.findings.push(finding.on([rank]).remedy(remedy));
+                        self.findings.push(
+                            finding.on([rank]).blaming([self.records[rank].host.clone()]).remedy(remedy),
+                        );
                     }
                 }
             }
@@ -151,12 +153,12 @@ impl EndpointTable {
             let message = format!("ranks are bound far from adapters that they drive, such as {far}");
             let remedy = "leave them unbound: `mpirun --bind-to none`, `srun --cpu-bind=none`";
             let ranks = rail.iter().filter(is_far).map(|member| member.driver.rank);
-            self.findings.push(Finding::new(Severity::Warning, message).on(ranks).remedy(remedy));
+            self.findings.push(Finding::warning("bound-far", message).on(ranks).remedy(remedy));
         }
         if let [only] = rail {
             let message =
                 format!("{} is left out, since no other node has an adapter to match", endpoint(only));
-            self.findings.push(Finding::new(Severity::Warning, message).on([only.driver.rank]));
+            self.findings.push(Finding::warning("endpoint-left-out", message).on([only.driver.rank]));
         }
         if rail.len() < 2 {
             return false;
@@ -214,7 +216,7 @@ fn do_without_adapters(
     match adapter_infos.first().and_then(|adapter_info| adapter_info.as_ref().err()) {
         Some(cause) if may => {
             let message = format!("the scan uses shared memory, because {} {cause}", host_info.host);
-            Ok(vec![Finding { severity: Severity::Info, message, ..cause.into() }])
+            Ok(vec![Finding::info("shared-memory-used", message).with_remedy_of(cause)])
         }
         Some(cause) => Err(cause.clone()),
         None if may => Ok(Vec::new()),

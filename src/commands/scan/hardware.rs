@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::endpoints::{Ceilings, EndpointTable};
 use crate::analysis::ceiling::{IMPOSSIBLE_PERCENT, LEAST_JUDGED_BYTES, LOW_PERCENT_OF_PCIE};
-use crate::model::{Finding, ScanSummary, Severity, median};
+use crate::model::{Endpoint, Finding, ScanSummary, Severity, median};
 use crate::topology::Counters;
 
 /// Both are by endpoint. Each of many ports waits now and then, so only warnings are kept.
@@ -16,7 +16,7 @@ pub fn counted(
     let of_endpoint = |(index, after): (&usize, &Counters)| {
         let endpoint = &table.endpoints[*index];
         let findings = after.findings_since(before.get(index)?, &endpoint.to_string());
-        Some(findings.into_iter().map(move |finding| finding.on([endpoint.rank])))
+        Some(findings.into_iter().map(move |finding| finding.on([endpoint.rank]).blaming(endpoint.part())))
     };
     after
         .iter()
@@ -46,7 +46,8 @@ pub fn hold_against_ceilings(summary: &mut ScanSummary, table: &EndpointTable, b
         let remedy =
             "`railgauge bw` on two nodes alone: if that is faster, the fabric is oversubscribed or congested";
         let is_low = bytes >= LEAST_JUDGED_BYTES && f64::from(typical) < LOW_PERCENT_OF_PCIE;
-        is_low.then(|| Finding::new(Severity::Warning, message).remedy(remedy))
+        let part = Endpoint::rail_part(&Vec::from_iter(rail.iter().map(|&it| &table.endpoints[it])));
+        is_low.then(|| Finding::warning("slow-rail", message).blaming(part).remedy(remedy))
     };
     table.rails.iter().filter_map(of_rail).collect()
 }

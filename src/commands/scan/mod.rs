@@ -115,6 +115,7 @@ fn lead(job: &mut Job, common: &CommonFlags, flags: &Flags, reporter: &mut Repor
         Measured {
             what: record.endpoint.to_string(),
             ranks: vec![record.endpoint.rank],
+            blames: Vec::from_iter(record.endpoint.part()),
             gbit_per_s: record
                 .send_gbit_per_s
                 .into_iter()

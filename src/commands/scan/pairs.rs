@@ -11,7 +11,7 @@ use super::row::ScanRow;
 use super::{Scanner, rounds};
 use crate::analysis::{Analysis, Culprit, Norms};
 use crate::measure::Length;
-use crate::model::{Finding, Matrix, Row, Sample, ScanSummary, Severity};
+use crate::model::{Finding, Matrix, Row, Sample, ScanSummary};
 use crate::output::{Destination, Progress, all_pairs_csv};
 use crate::runner::{Pacing, Reporter, patiently};
 
@@ -145,7 +145,7 @@ impl Pairs {
         let message =
             format!("the scan has more than {} pairs, so the results have no row for each", Matrix::MAX_ROWS);
         (!self.keeps_rows && !self.matrix.samples.is_empty())
-            .then(|| Finding::new(Severity::Info, message).remedy("--matrix FILE"))
+            .then(|| Finding::info("pair-rows-left-out", message).remedy("--matrix FILE"))
     }
 }
 

@@ -11,7 +11,7 @@ use super::row::ScanRow;
 use super::{Scanner, rounds};
 use crate::analysis::Measured;
 use crate::measure::{Length, fairness};
-use crate::model::{Finding, Row, Severity, Tabular};
+use crate::model::{Finding, Row, Tabular};
 use crate::runner::Reporter;
 
 const DEFAULT_ROUNDS: u16 = 8;
@@ -27,6 +27,7 @@ pub fn run(pattern: Pattern, scanner: &mut Scanner, reporter: &mut Reporter) -> 
             let findings = reporter.judge([Measured {
                 what: format!("the slowest of {} flows in {}", row.flows, row.heading()),
                 ranks: row.peers.clone(),
+                blames: Vec::new(),
                 gbit_per_s: row.slowest_flow_gbit_per_s,
                 p50_us: row.latency_us.map(|latency| latency.p50),
             }]);
@@ -48,8 +49,8 @@ pub fn run(pattern: Pattern, scanner: &mut Scanner, reporter: &mut Reporter) -> 
                 })?;
             }
             _ if alive(scanner).len() < 4 => {
-                reporter.add_finding(Finding::new(
-                    Severity::Warning,
+                reporter.add_finding(Finding::warning(
+                    "pattern-left-out",
                     "the pattern noise needs four nodes, and is left out",
                 ));
             }

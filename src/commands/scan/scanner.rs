@@ -10,7 +10,7 @@ use super::flags::{Flags, Pattern};
 use super::protocol::Setup;
 use super::row::ScanRow;
 use crate::measure::{BatchMeans, Payload};
-use crate::model::{Finding, Link, Op, Severity, TransportName};
+use crate::model::{Finding, Link, Op, TransportName};
 use crate::runner::{BACKUP_RANK, Reporter};
 use crate::topology::Counters;
 
@@ -58,26 +58,31 @@ impl Scanner<'_> {
         let loss = |(&rank, loss): (&usize, &Error)| {
             let sequel =
                 if loss.kind() == ErrorKind::RankLost { "; the scan went on without it" } else { "" };
-            Finding { message: format!("{loss}{sequel}"), ..Finding::from(loss).on([rank]) }
+            let finding = Finding::from(loss).on([rank]).blaming([self.table.records[rank].host.clone()]);
+            Finding { message: format!("{loss}{sequel}"), ..finding }
         };
         let mut findings = Vec::from_iter(lost.clone().map(loss));
+        // These two blame nothing, since one end is usually healthy. The analysis of all pairs finds the other.
         if let Some(trouble) = corruptions {
-            let finding = self.about(trouble, Severity::Error, "arrived wrong");
+            let (message, ranks) = self.describe(trouble, "arrived wrong");
+            let finding = Finding::error("wrong-data", message).on(ranks);
             findings.push(finding.remedy("check those hosts' adapters, PCIe errors (`dmesg`) and memory"));
         }
         if let Some(trouble) = failures.as_ref().filter(|it| it.cause.kind() != ErrorKind::Interrupted) {
-            let finding = self.about(trouble, Severity::Warning, "failed");
-            findings.push(Finding { remedy: trouble.cause.remedy().map(String::from), ..finding });
+            let (message, ranks) = self.describe(trouble, "failed");
+            findings
+                .push(Finding::warning("transfer-failed", message).on(ranks).with_remedy_of(&trouble.cause));
         }
         (findings, lost.map(|(&rank, _)| self.table.records[rank].host.clone()).collect())
     }
 
-    fn about(&self, trouble: &Trouble<impl std::fmt::Display>, severity: Severity, what: &str) -> Finding {
+    /// A finding's message and its ranks.
+    fn describe(&self, trouble: &Trouble<impl std::fmt::Display>, what: &str) -> (String, [usize; 2]) {
         let [from, to] = trouble.ends.map(|end| &self.table.endpoints[end]);
         let more =
             if trouble.count > 1 { format!("; so did {} more", trouble.count - 1) } else { String::new() };
-        Finding::new(severity, format!("a transfer from {from} to {to} {what}: {}{more}", trouble.cause))
-            .on([from.rank.min(to.rank), from.rank.max(to.rank)])
+        let message = format!("a transfer from {from} to {to} {what}: {}{more}", trouble.cause);
+        (message, [from.rank.min(to.rank), from.rank.max(to.rank)])
     }
 
     /// For `flows` that together took `seconds`.

@@ -49,6 +49,7 @@ fn finding(file: Option<&str>, finding: &Finding) -> Markup {
         strong { (spelled(finding.severity)) ": " }
         @if let Some(file) = file { (file) ": " }
         (finding.message)
+        @if !finding.code.is_empty() { " " code { "[" (finding.code) "]" } }
         @if let Some(remedy) = &finding.remedy { br; "Try: " (remedy) }
     } }
 }
@@ -80,6 +81,7 @@ fn sections(document: &Document) -> Markup {
             .figures { (curves::charts(&views)) (spread::chart(&views)) }
             (lines(&Vec::from_iter(rows.iter().map(|row| row.tabular()))))
         }
+        @for line in table::legend(&document.shown()) { p { small { (line) } } }
         @if let Some(placement) = &document.placement { (super::placement::sections(placement)) }
     }
 }

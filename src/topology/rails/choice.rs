@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::map::{RailMap, RailPort};
-use crate::model::{Device, Finding, Severity, listed};
+use crate::model::{Device, Finding, listed};
 use crate::topology::name_ranks;
 
 /// A rank's adapters for collectives.
@@ -218,7 +218,7 @@ impl<'a> Choices<'a> {
             );
             let remedy =
                 "to stay on each rail, `--device all`, or a list in brackets such as `--device mlx5_[0,3]`";
-            Some(Finding::new(Severity::Info, message).on(*pair).remedy(remedy))
+            Some(Finding::info("pair-across-rails", message).on(*pair).remedy(remedy))
         });
         let unmeasured =
             pairs.clone().next().filter(|_| !self.asks_for_each_rail()).and_then(|&[first, _]| {
@@ -227,8 +227,8 @@ impl<'a> Choices<'a> {
                 let rails = self.map.ports[first].iter().flatten().map(|port| &port.device);
                 let unused = Vec::from_iter(rails.filter(|it| !used.contains(it)).map(Device::short_name));
                 let message = format!("pairs leave out the rails {}", listed(unused.iter(), usize::MAX));
-                let finding =
-                    Finding::new(Severity::Info, message).remedy("`--device all`, or a rank for each rail");
+                let finding = Finding::info("rails-unmeasured", message)
+                    .remedy("`--device all`, or a rank for each rail");
                 (self.map.is_unaided(first) && !unused.is_empty()).then_some(finding)
             });
         crossed.into_iter().chain(unmeasured).collect()

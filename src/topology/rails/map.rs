@@ -123,7 +123,10 @@ impl<'a> RailMap<'a> {
             for (cause, ranks) in by_cause {
                 let message =
                     format!("{model} is {cause} on {}, and a rail of the other nodes", self.hosts(&ranks));
-                findings.push(Finding::new(severity, message).on(ranks).remedy(remedy));
+                let parts = self.parts(&ranks, model);
+                findings.push(
+                    Finding::new("rail-missing", severity, message).on(ranks).blaming(parts).remedy(remedy),
+                );
             }
         }
         let mut down_everywhere = BTreeMap::<_, Vec<_>>::new();
@@ -138,13 +141,17 @@ impl<'a> RailMap<'a> {
         findings.extend(down_everywhere.into_iter().map(|(port, ranks)| {
             let hosts = self.hosts(&ranks);
             let message = format!("{port} is down on {hosts}, and sits beside a GPU as a rail would");
-            Finding::new(Severity::Warning, message).on(ranks).remedy(remedy)
+            let parts =
+                Vec::from_iter(ranks.iter().map(|&rank| format!("{}:{port}", self.host_info[rank].host)));
+            Finding::warning("rail-down", message).on(ranks).blaming(parts).remedy(remedy)
         }));
         findings
     }
 
     /// A warning for each rail on which some ports have a lower rate, or another fabric, than most.
     pub fn odd_ports(&self) -> Vec<Finding> {
+        let with_part =
+            |&(rank, port): &(usize, &PortInfo)| (rank, port.as_device().part_of(&self.host_info[rank].host));
         let mut findings = Vec::new();
         for (rail, model) in self.models.iter().enumerate() {
             let port_of = |rank: usize| {
@@ -153,25 +160,42 @@ impl<'a> RailMap<'a> {
             let ports = Vec::from_iter(self.unaided_ranks().filter_map(port_of));
             let best = best_rate(&Vec::from_iter(ports.iter().map(|(_, port)| *port)));
             let fabric = most_common(ports.iter().map(|(_, port)| port.fabric), |_| 0);
-            let mut warn = |is_odd: &dyn Fn(&PortInfo) -> bool, what: &str, remedy: &str| {
-                let ranks = Vec::from_iter(ports.iter().filter(|(_, port)| is_odd(port)).map(|it| it.0));
-                if !ranks.is_empty() {
-                    let message = format!("{model} of {} {what}", self.hosts(&ranks));
-                    findings.push(Finding::new(Severity::Warning, message).on(ranks).remedy(remedy));
-                }
-            };
-            warn(
-                &|port| port.gbit_per_s < best,
-                &format!("has a lower rate than the {best} Gb/s of the other nodes"),
-                "check its cable and its switch port; `railgauge doctor`",
-            );
-            warn(
-                &|port| Some(port.fabric) != fabric,
-                "is on another fabric than that of the other nodes",
-                "check where its cable leads, and `sminfo` on that port",
-            );
+            let (slow, slow_parts): (Vec<_>, Vec<_>) =
+                ports.iter().filter(|(_, port)| port.gbit_per_s < best).map(with_part).unzip();
+            if !slow.is_empty() {
+                let hosts = self.hosts(&slow);
+                let message =
+                    format!("{model} of {hosts} has a lower rate than the {best} Gb/s of the other nodes");
+                let remedy = "check its cable and its switch port; `railgauge doctor`";
+                findings
+                    .push(Finding::warning("link-slow", message).on(slow).blaming(slow_parts).remedy(remedy));
+            }
+            let (odd, odd_parts): (Vec<_>, Vec<_>) =
+                ports.iter().filter(|(_, port)| Some(port.fabric) != fabric).map(with_part).unzip();
+            if !odd.is_empty() {
+                let message = format!(
+                    "{model} of {} is on another fabric than that of the other nodes",
+                    self.hosts(&odd)
+                );
+                // Without a majority, either side may be the one that is cabled wrongly.
+                let parts = if 2 * odd.len() < ports.len() { odd_parts } else { Vec::new() };
+                let remedy = "check where its cable leads, and `sminfo` on that port";
+                findings
+                    .push(Finding::warning("other-fabric", message).on(odd).blaming(parts).remedy(remedy));
+            }
         }
         findings
+    }
+
+    /// Each rank's port in the place of `model`, as a finding blames it. Where the port is missing, its name may have
+    /// passed to a healthy adapter, so the host is blamed.
+    fn parts(&self, ranks: &[usize], model: &PortInfo) -> Vec<String> {
+        let part = |&rank: &usize| {
+            let host = &self.host_info[rank].host;
+            let port = self.inventories[rank].node.ports.iter().find(|port| is_same_place(model, port));
+            port.map_or(host.clone(), |port| port.as_device().part_of(host))
+        };
+        ranks.iter().map(part).collect()
     }
 
     fn cause_of_gap(&self, rank: usize, model: &PortInfo) -> String {
@@ -190,7 +214,7 @@ impl<'a> RailMap<'a> {
 /// `others` describes the ports that are not among the `rails`.
 pub fn left_out_note(host: &str, rails: &[&Device], others: &str) -> Finding {
     let rails = listed(rails.iter().map(|device| device.short_name()), usize::MAX);
-    Finding::new(Severity::Info, format!("the compute rails of {host} are {rails}. Left out: {others}"))
+    Finding::info("ports-left-out", format!("the compute rails of {host} are {rails}. Left out: {others}"))
 }
 
 /// The rails of the most common kind of node, followed by those that only other nodes have.

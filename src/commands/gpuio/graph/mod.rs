@@ -16,7 +16,7 @@ use self::work::GraphWork;
 use super::bench::{Bench, Mode};
 use super::flags::count;
 use super::row::{Name, Settings};
-use crate::model::{Finding, Severity, human_size, invalid};
+use crate::model::{Finding, human_size, invalid};
 use crate::topology::HostInfo;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -134,7 +134,7 @@ pub fn run(bench: &mut Bench, graph: &Graph, caches: &[SessionOptions]) -> Resul
     } else {
         let message =
             "the cache's overhead is not told from the I/O's, which takes GPU memory for the edges twice";
-        bench.note(Finding::new(Severity::Info, message));
+        bench.note(Finding::info("overhead-unmeasured", message));
     }
     drop(words);
 
