@@ -20,7 +20,8 @@ template <Operator op, typename Unsigned, typename Signed> HELPER Signed combine
 }
 
 template <Operator op, typename Bits, typename Float> HELPER Float combine_floats(Float a, Float b, Bits quiet_nan) {
-  // The two picks differ only for zeros of unlike sign.
+  // `one` and `two` differ only for +0 and -0. Merging their bits makes the result independent of the operands'
+  // order.
   Bits one = same_bits<Bits>((op == MIN ? a < b : a > b) ? a : b), two = same_bits<Bits>((op == MIN ? b < a : b > a) ? b : a);
   Float sum = a + b;
   bool is_nan = op == SUM ? sum != sum : a != a || b != b;

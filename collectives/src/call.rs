@@ -1,4 +1,4 @@
-//! What the ranks do together.
+//! The description of one collective call: its kind, sizes and options.
 
 use std::fmt::{self, Display};
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use crate::names::named_enum;
 use crate::{Algorithm, Datatype, Operator, invalid};
 
 /// Bounds a call's size times its ranks, so that no offset in any schedule overflows.
-const MOST_BYTES: usize = 1 << 46;
+const MAX_BYTES: usize = 1 << 46;
 
 named_enum! {
     /// A kind of call.
@@ -35,7 +35,7 @@ named_enum! {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Call {
     pub(crate) collective: Collective,
-    /// For an allgatherv, the mean, rounded up.
+    /// The size of one block. For an allgatherv it is the mean, rounded up.
     pub(crate) bytes: usize,
     pub(crate) root: usize,
     pub(crate) reduction: Option<(Datatype, Operator)>,
@@ -47,24 +47,33 @@ pub struct Call {
 }
 
 impl Call {
-    /// What [`with_ports`](Self::with_ports) changes.
+    /// The default for [`with_ports`](Self::with_ports).
     pub const DEFAULT_PORTS: usize = 3;
-    /// The most that it takes.
+    /// The largest value that [`with_ports`](Self::with_ports) accepts.
+    #[doc(alias = "MAX_PORTS")]
     pub const MOST_PORTS: usize = 64;
-    /// What [`with_leaders`](Self::with_leaders) changes.
+    /// The default for [`with_leaders`](Self::with_leaders).
     pub const DEFAULT_LEADERS: usize = 2;
 
     const fn new(collective: Collective, bytes: usize) -> Self {
-        let (ports, leaders) = (Self::DEFAULT_PORTS, Self::DEFAULT_LEADERS);
-        Self { collective, bytes, root: 0, reduction: None, algorithm: None, ports, leaders, offsets: None }
+        Self {
+            collective,
+            bytes,
+            root: 0,
+            reduction: None,
+            algorithm: None,
+            ports: Self::DEFAULT_PORTS,
+            leaders: Self::DEFAULT_LEADERS,
+            offsets: None,
+        }
     }
 
-    /// Each rank gives `bytes`.
+    /// An allgather to which each rank contributes `bytes`.
     pub fn allgather(bytes: usize) -> Self {
         Self::new(Collective::Allgather, bytes)
     }
 
-    /// Rank `r` gives `bytes[r]`. The output holds the inputs end to end.
+    /// An allgather to which rank `r` contributes `bytes[r]`. The output holds the inputs end to end.
     pub fn allgatherv(bytes: &[usize]) -> Self {
         let ends = bytes.iter().scan(0, |end: &mut usize, &len| {
             *end = end.saturating_add(len);
@@ -75,32 +84,32 @@ impl Call {
         Self { offsets: Some(offsets), ..Self::new(Collective::Allgatherv, mean) }
     }
 
-    /// Each rank gives and gets `bytes`. All get the same bits.
+    /// An allreduce of `bytes`. All ranks get the same bits.
     pub fn allreduce(bytes: usize, datatype: Datatype, operator: Operator) -> Self {
         Self { reduction: Some((datatype, operator)), ..Self::new(Collective::Allreduce, bytes) }
     }
 
-    /// Each rank gives a block of `bytes` for every rank, and gets one.
+    /// A reduce-scatter. The input has a block of `bytes` for every rank, and the output is one block.
     pub fn reduce_scatter(bytes: usize, datatype: Datatype, operator: Operator) -> Self {
         Self { reduction: Some((datatype, operator)), ..Self::new(Collective::ReduceScatter, bytes) }
     }
 
-    /// There is no input: the `bytes` in the output of `root` go to the output of all others.
+    /// A broadcast. It has no input: the `bytes` in the output of `root` go to the output of all others.
     pub fn broadcast(bytes: usize, root: usize) -> Self {
         Self { root, ..Self::new(Collective::Broadcast, bytes) }
     }
 
-    /// Each rank gives a block of `bytes` for every rank, and gets one from each.
+    /// An alltoall. The input has a block of `bytes` for every rank, and the output has one from every rank.
     pub fn alltoall(bytes: usize) -> Self {
         Self::new(Collective::Alltoall, bytes)
     }
 
-    /// There is neither input nor output.
+    /// A barrier, which has neither input nor output.
     pub const fn barrier() -> Self {
         Self::new(Collective::Barrier, 0)
     }
 
-    /// Overrules the tuning file and the cost model.
+    /// Names the algorithm, which overrules the tuning file and the cost model.
     #[must_use]
     pub fn with_algorithm(self, algorithm: Algorithm) -> Self {
         Self { algorithm: Some(algorithm), ..self }
@@ -123,7 +132,7 @@ impl Call {
         self.collective
     }
 
-    /// The bytes that `rank` gives, among `ranks`.
+    /// The size in bytes of the input of `rank`, in a job of `ranks`.
     pub fn input_len(&self, rank: usize, ranks: usize) -> usize {
         match self.collective {
             Collective::Allgather | Collective::Allreduce => self.bytes,
@@ -133,7 +142,7 @@ impl Call {
         }
     }
 
-    /// The bytes that each of `ranks` gets.
+    /// The size in bytes of each rank's output, in a job of `ranks`.
     pub fn output_len(&self, ranks: usize) -> usize {
         match self.collective {
             Collective::Allgather | Collective::Allgatherv | Collective::Alltoall => self.offset(ranks),
@@ -149,7 +158,7 @@ impl Call {
         }
     }
 
-    /// Data is cut only at multiples of this.
+    /// The size of one element. Data is split only at multiples of it.
     pub(crate) fn element_len(&self) -> usize {
         self.reduction.map_or(1, |(datatype, _)| datatype.size())
     }
@@ -160,7 +169,7 @@ impl Call {
             format!("it has {} sizes for {ranks} ranks", offsets.len() - 1)
         } else if self.root >= ranks {
             format!("the last rank is {}", ranks - 1)
-        } else if self.bytes > MOST_BYTES / ranks {
+        } else if self.bytes > MAX_BYTES / ranks {
             format!("its size times its {ranks} ranks is over 64 TiB")
         } else if !self.bytes.is_multiple_of(self.element_len()) {
             format!("its size is no multiple of {} bytes", self.element_len())

@@ -32,13 +32,13 @@ pub struct Layout {
     largest: usize,
     paths: Paths,
     adapters: usize,
-    /// Each rank's own rail. Empty where all ranks have the first.
+    /// Each rank's own rail. If this is empty, all ranks use the first.
     own_rails: Vec<usize>,
     memory: Memory,
 }
 
 impl Layout {
-    /// One label for each rank. Ranks with equal labels share a node.
+    /// Makes a layout from one label for each rank. Ranks with equal labels share a node.
     ///
     /// # Errors
     /// There are no ranks, or more than [`Job::MAX_RANKS`].
@@ -61,8 +61,18 @@ impl Layout {
             (0..=numbers.len()).map(|node| order.partition_point(|&rank| node_of[rank] < node)).collect();
         let sizes = starts.windows(2).map(|pair| pair[1] - pair[0]);
         let (smallest, largest) = (sizes.clone().min().unwrap_or(1), sizes.max().unwrap_or(1));
-        let (paths, adapters, memory) = (Paths::Mixed, 1, Memory::Host);
-        Ok(Self { node_of, order, starts, smallest, largest, paths, adapters, own_rails: Vec::new(), memory })
+
+        Ok(Self {
+            node_of,
+            order,
+            starts,
+            smallest,
+            largest,
+            paths: Paths::Mixed,
+            adapters: 1,
+            own_rails: Vec::new(),
+            memory: Memory::Host,
+        })
     }
 
     /// `nodes` nodes of `ranks_per_node` consecutive ranks each.
@@ -73,19 +83,19 @@ impl Layout {
         Self::new((0..nodes.saturating_mul(ranks_per_node)).map(|rank| rank / ranks_per_node))
     }
 
-    /// Default: [`Paths::Mixed`].
+    /// Sets what carries the data. Default: [`Paths::Mixed`].
     #[must_use]
     pub fn with_paths(self, paths: Paths) -> Self {
         Self { paths, ..self }
     }
 
-    /// The adapters of each node. Default, and at least: 1.
+    /// Sets the number of adapters in each node. The default, and the minimum, is 1.
     #[must_use]
     pub fn with_adapters(self, adapters: usize) -> Self {
         Self { adapters: adapters.max(1), ..self }
     }
 
-    /// One for each rank.
+    /// Sets each rank's own rail.
     pub(crate) fn with_own_rails(self, own_rails: Vec<usize>) -> Self {
         Self { own_rails, ..self }
     }
@@ -106,12 +116,12 @@ impl Layout {
         self.starts.len() - 1
     }
 
-    /// The ranks of the largest node.
+    /// The number of ranks in the largest node.
     pub fn ranks_per_node(&self) -> usize {
         self.largest
     }
 
-    /// The adapters of each node.
+    /// The number of adapters in each node.
     pub fn adapters(&self) -> usize {
         self.adapters
     }
@@ -130,7 +140,7 @@ impl Layout {
         }
     }
 
-    /// The ranks of the smallest node.
+    /// The number of ranks in the smallest node.
     pub fn smallest_node(&self) -> usize {
         self.smallest
     }
@@ -144,7 +154,7 @@ impl Layout {
         self.node_of[rank]
     }
 
-    /// In ascending order.
+    /// The ranks of `node`, in ascending order.
     pub(crate) fn members(&self, node: usize) -> &[usize] {
         &self.order[self.starts[node]..self.starts[node + 1]]
     }
@@ -154,8 +164,8 @@ impl Layout {
         self.starts[node]
     }
 
-    /// The rank's place among its node's.
-    pub(crate) fn seat_of(&self, rank: usize) -> usize {
+    /// The rank's index among the ranks of its node.
+    pub(crate) fn local_rank_of(&self, rank: usize) -> usize {
         self.members(self.node_of[rank]).partition_point(|&member| member < rank)
     }
 
@@ -163,7 +173,7 @@ impl Layout {
         self.node_of.is_sorted()
     }
 
-    /// Whether the two map each other's memory.
+    /// Whether the two ranks communicate through shared memory.
     pub(crate) fn are_near(&self, one: usize, other: usize) -> bool {
         match self.paths {
             Paths::Mixed => self.node_of[one] == self.node_of[other],
@@ -173,13 +183,14 @@ impl Layout {
     }
 
     /// The rail of the connection on `port` between two ranks. Both ends work out the same one, because different
-    /// rails may not reach each other. Port 0 is on the own rail of one of them, and the other ports follow it.
+    /// rails may not reach each other. Port 0 uses the own rail of one of the two ranks, and further ports use the
+    /// rails after that.
     pub(crate) fn rail(&self, one: usize, other: usize, port: usize) -> usize {
         (self.own_rail(self.rail_owner(one, other)) + port) % self.adapters
     }
 
-    /// The rail whose adapters lend their memory. Data goes from one such memory straight to another, so it is the
-    /// same on all nodes.
+    /// The rail whose adapters provide NIC memory. It is the same on all nodes, because data goes straight from one
+    /// adapter's memory to another's.
     pub(crate) fn nic_memory_rail(&self) -> usize {
         self.own_rail(0)
     }
@@ -193,11 +204,12 @@ impl Layout {
         self.own_rails.get(rank).map_or(0, |rail| rail % self.adapters)
     }
 
-    /// The one of two ranks whose rail they use: that from which the other's node is the shorter way forward round
-    /// a ring. So each rank has its own rail to half of its peers, and the senders of one round differ in rail.
+    /// Chooses which of two ranks' own rails their connection uses. With the nodes in a ring, it is that of the rank
+    /// that reaches the other in fewer steps forward. Each rank thus uses its own rail for half of its peers, and the
+    /// senders of one round are spread over the rails.
     fn rail_owner(&self, one: usize, other: usize) -> usize {
         let (here, there, count) = if self.node_of[one] == self.node_of[other] {
-            (self.seat_of(one), self.seat_of(other), self.members(self.node_of[one]).len())
+            (self.local_rank_of(one), self.local_rank_of(other), self.members(self.node_of[one]).len())
         } else {
             (self.node_of[one], self.node_of[other], self.nodes())
         };

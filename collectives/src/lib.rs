@@ -16,8 +16,8 @@
 //! # Ok::<(), railgauge_transfer::Error>(())
 //! ```
 //!
-//! Each [`Algorithm`] is a schedule. The communicator runs it, [`check`] proves it right, and a [`Machine`]
-//! prices it at any scale:
+//! Each [`Algorithm`] is a schedule. The communicator runs it, [`check`] proves it right, and a [`Machine`] estimates
+//! its time at any scale:
 //!
 //! ```
 //! use railgauge_collectives::{Algorithm, Call, Layout, Machine, check};

@@ -1,7 +1,7 @@
 //! Reading and writing bytes that another thread or process may be changing.
 //!
 //! Safe code can reach a buffer through its [`Window`](railgauge_transfer::Window) at any time, so the executor may
-//! not assume that the bytes hold still. All that is here behaves as relaxed atomic accesses to each byte would: a
+//! not assume that the bytes stay unchanged. Everything here behaves as relaxed atomic accesses to each byte would: a
 //! race gives a mix of old and new bytes, and nothing worse. Rust has no such wide accesses, so they are assembly.
 
 use std::mem::MaybeUninit;
@@ -203,7 +203,8 @@ pub(crate) unsafe fn store<T, U: Unit>(value: T, to: *mut u8) {
     }
 }
 
-/// Up to a cache line it calls nothing, since a call of `memcpy` would take longer than the copy.
+/// Copies `len` bytes. Up to a cache line the copy is inline, because a call of `memcpy` would take longer than the
+/// copy.
 ///
 /// # Safety
 /// Both ranges are mapped, and do not overlap. Any reference to `to` is atomic, or the caller's own.

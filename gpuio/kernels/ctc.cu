@@ -1,4 +1,4 @@
-// Compute against communication. One launch is one step: each thread reads a record and computes on it.
+// The computation-to-communication benchmark. One launch is one step: each thread reads a record and computes on it.
 
 #include "workload.cuh"
 
@@ -12,7 +12,7 @@ struct CtcArgs {
   u32 threads, step, steps, rounds, multiplier, reserved;
 };
 
-// A chain in which each round needs the last. The host checks it by jumping ahead.
+// A linear congruential generator, so each round depends on the last. The host verifies the result by jumping ahead.
 RAILGAUGE_DEVICE void compute(const CtcArgs& args, u32 input) {
   u32 state = args.states[thread_index()] + input;
   for (u32 round = 0; round < args.rounds; round++) state = state * args.multiplier + 1;

@@ -49,7 +49,7 @@ WITH_EACH_POLICY(embed_prefetch, LookupArgs, look_ahead)
 struct LayerArgs {
   const Floats *inputs, *weights;
   Floats* outputs;
-  // Widths count in fours.
+  // The widths are in units of four floats.
   u32 samples, input_width, output_width, reserved;
 };
 

@@ -1,4 +1,4 @@
-// Graphs in compressed rows, whose edges are in the store. A warp takes one row at a time.
+// Kernels on graphs in CSR form, whose edges are in the store. A warp takes one row at a time.
 
 #include "workload.cuh"
 
@@ -16,7 +16,7 @@ struct GraphArgs {
   // Breadth-first search: the rows are those of the frontier.
   const u32* frontier;
   u32 *next_frontier, *next_count, *levels;
-  // The product.
+  // The vectors of the sparse matrix-vector product.
   const float* x;
   float* y;
   u32 rows, columns, level, reserved;

@@ -11,7 +11,7 @@ struct RandomArgs {
   const u32* blocks;
   // A checksum for each read.
   u32* sums;
-  // `kTickets` requests' worth for each thread.
+  // Room for `kTickets` requests for each thread.
   Quad* buffers;
   u32 threads, requests, salt, reserved;
 };

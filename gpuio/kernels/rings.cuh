@@ -35,16 +35,16 @@ struct alignas(64) Doorbells {
   u32 resident;
 };
 
-// What the host wants of the service.
-enum class Order : u32 { Serve, Close, Abort };
+// What the host wants the service kernel to do.
+enum class ServiceMode : u32 { Serve, Close, Abort };
 
 struct Rings {
   // In host memory. A ring has `depth + 1` entries, since one always stays empty.
   Command* submissions;
   Completion* completions;
   Doorbells* doorbells;
-  u32* order;
-  // A line's worth for each slot. Null where the back end reaches the cache itself.
+  u32* mode;
+  // A staging buffer of one line for each slot. It is null if the back end reaches the cache directly.
   u8* staging;
   // In GPU memory: the line of each slot that is in use, and a stack of those that are not.
   u32* slot_lines;

@@ -1,5 +1,6 @@
-// The service kernel. Each warp owns one pair of queues and the sets that map to it: it alone takes and frees
-// slots, and it waits for no one thing, so an application thread can neither hold a slot nor starve another of one.
+// The service kernel. Each warp owns one pair of queues and the sets that map to it. Only that warp takes and frees
+// the slots, and it never blocks on a single request. An application thread therefore can neither hold a slot nor
+// starve another thread of one.
 
 #include "rings.cuh"
 
@@ -30,7 +31,7 @@ class Server {
   }
 
   RAILGAUGE_DEVICE void run() {
-    constexpr u32 kTurnsPerLook = 8, kStepNs = 64, kLongestNs = 1024;
+    constexpr u32 kTurnsPerCheck = 8, kStepNs = 64, kMaxNs = 1024;
     if (lane_ == 0) {
       store_relaxed(&io_.control->progress_at, now_ticks());
       store_host_release(&rings_.doorbells[queue_].resident, rings_.serial);
@@ -40,8 +41,8 @@ class Server {
       moved += submit();
       idle = moved ? 0 : idle + 1;
       if (moved && lane_ == 0) store_relaxed(&io_.control->progress_at, now_ticks());
-      if (turn % kTurnsPerLook == 0 && !look_around(idle > 0)) break;
-      if (idle) sleep_ns(idle < kLongestNs / kStepNs ? idle * kStepNs : kLongestNs);
+      if (turn % kTurnsPerCheck == 0 && !check_control(idle > 0)) break;
+      if (idle) sleep_ns(idle < kMaxNs / kStepNs ? idle * kStepNs : kMaxNs);
     }
     if (lane_ == 0) {
       state_.backlog_head = backlog_head_, state_.submission_tail = tail_;
@@ -58,13 +59,13 @@ class Server {
   RAILGAUGE_DEVICE u32* slot_lines() const { return rings_.slot_lines + queue_ * rings_.depth; }
   RAILGAUGE_DEVICE u64 staging_offset(u32 slot) const { return u64(queue_ * rings_.depth + slot) << io_.line_shift; }
 
-  // Copying keeps the warp from its queues, so a turn reaps 32 KiB at most, or one line.
-  RAILGAUGE_DEVICE u32 most_per_turn(u32 available) const {
+  // A warp cannot serve its queues while it copies, so one turn reaps at most 32 KiB, or one line if that is larger.
+  RAILGAUGE_DEVICE u32 max_per_turn(u32 available) const {
     u32 most = rings_.staging ? ((32u << 10) - 1 >> io_.line_shift) + 1 : kWarp;
     return available < most ? available : most;
   }
 
-  // Copies between the lines and the slots of the lanes that `takes_part`. A load across PCIe takes
+  // Copies between the lines and the slots of the lanes for which `takes_part` is true. A load across PCIe takes
   // microseconds, so each lane has several under way, whatever the size of a line.
   template <bool kInwards>
   RAILGAUGE_DEVICE void stage(bool takes_part, u32 line, u32 slot) const {
@@ -96,11 +97,12 @@ class Server {
 
   // Publishes the lines whose commands have completed, and frees their slots.
   RAILGAUGE_DEVICE u32 reap(bool was_idle) {
-    // PCIe is left alone while nothing is in flight, and is asked for little while nothing arrives.
-    constexpr u32 kGlance = 4;
-    u32 width = most_per_turn(rings_.depth - free_);
+    // Each poll crosses PCIe. There is none while nothing is in flight, and after an idle turn only a few entries are
+    // read.
+    constexpr u32 kIdleWidth = 4;
+    u32 width = max_per_turn(rings_.depth - free_);
     if (width == 0) return 0;
-    if (was_idle && width > kGlance) width = kGlance;
+    if (was_idle && width > kIdleWidth) width = kIdleWidth;
     u32 last = 0;
     if (lane_ < width) last = load_host_acquire(&rings_.completions[queue_ * entries() + wrap(head_ + lane_)].last);
     u32 stale_phase = phase_ ^ (head_ + lane_ >= entries());
@@ -119,7 +121,7 @@ class Server {
       store_relaxed(io_.landed_at + index, now_us());
       xor_release(io_.words + index, line::kLoading | (has_failed ? line::kFailed : 0));
     } else if (is_mine && has_failed) {
-      // The line stays as it is: to let it go would let a later read find the old bytes.
+      // The line stays in the cache, because after an eviction a later read would get the store's old bytes.
       raise(io_, Status::WriteFailed);
     } else if (is_store) {
       and_release(io_.words + index, ~(line::kStoring | line::kDirty | line::kOwed));
@@ -145,7 +147,8 @@ class Server {
     bool is_waiting = lane_ < free_ && lane_ < io_.backlog_len && load_relaxed(entry);
     u32 index = is_waiting ? load_acquire(entry) - 1 : 0;
     u64 word = is_waiting ? load_acquire(io_.words + index) : 0;
-    // A thread that pinned the line before a flush took it may still be writing. It will not be long.
+    // A write-back waits until its line is unpinned. A thread that pinned it before the flush began may still be
+    // writing, but not for long.
     u32 count = leading(is_waiting && !(word & line::kStoring && word & line::kPins));
     if (count == 0) return 0;
 
@@ -178,7 +181,8 @@ class Server {
     return count;
   }
 
-  // Sends each dirty line of this queue's sets on its way. Only this warp cleans them, so the count holds.
+  // Starts to write back each dirty line of this queue's sets. Only this warp cleans them, so the count `owed_` stays
+  // exact.
   RAILGAUGE_DEVICE void begin_flush(u32 number) {
     flushing_ = number, flush_ = Flush::WritingBack;
     u32 sets = io_.writable ? (io_.set_count + io_.queue_count - 1 - queue_) / io_.queue_count : 0;
@@ -209,29 +213,30 @@ class Server {
     if (lane_ == 0) store_release(&state_.flushed, flushed_);
   }
 
-  // The first warp carries the host's order to the others, so that they need not ask across PCIe.
-  RAILGAUGE_DEVICE void relay_order() {
+  // The first warp copies the host's mode into GPU memory, so that the others need not read it across PCIe.
+  RAILGAUGE_DEVICE void relay_mode() {
     constexpr u32 kEveryUs = 50;
     if (now_us() - asked_at_ < kEveryUs || load_relaxed(&io_.control->closing) == rings_.serial) return;
     asked_at_ = now_us();
-    Order order = Order(load_host_acquire(rings_.order));
-    if (order == Order::Abort) raise(io_, Status::Stopped);
-    if (order != Order::Close) return;
+    ServiceMode mode = ServiceMode(load_host_acquire(rings_.mode));
+    if (mode == ServiceMode::Abort) raise(io_, Status::Stopped);
+    if (mode != ServiceMode::Close) return;
     add_acq_rel(&io_.control->flushes_asked, 1u);
     store_release(&io_.control->closing, rings_.serial);
   }
 
-  // Takes up flushes, and says whether to go on.
-  RAILGAUGE_DEVICE bool look_around(bool is_idle) {
+  // Checks for timeouts, closing and new flush requests. Returns whether to go on.
+  RAILGAUGE_DEVICE bool check_control(bool is_idle) {
     Control* control = io_.control;
     bool is_busy = free_ < rings_.depth || flush_ != Flush::None;
     u32 asked = flushing_, should_end = false;
     if (lane_ == 0) {
-      if (queue_ == 0) relay_order();
+      if (queue_ == 0) relay_mode();
       u32 quiet = now_ticks() - load_relaxed(&control->progress_at);
       if (is_busy && int(quiet) > int(io_.timeout)) raise(io_, Status::TimedOut);
       if (!is_busy && is_idle && int(quiet) > int(rings_.idle_timeout)) raise(io_, Status::Stopped);
-      // An acquiring load empties L1, which the application shares, so it is kept for when there is news.
+      // An acquiring load invalidates L1, which the application shares. It is made only after a relaxed load has seen
+      // a change.
       bool is_closing = load_relaxed(&control->closing) == rings_.serial && load_acquire(&control->closing);
       if (load_relaxed(&control->flushes_asked) != asked) asked = load_acquire(&control->flushes_asked);
       bool is_drained = !is_busy && asked == flushed_ && load_relaxed(&state_.backlog_tail) == backlog_head_;
@@ -258,7 +263,7 @@ class Server {
   u32 flushing_, flushed_, owed_ = 0;
   // Whether a write has completed since the last flush command.
   bool is_unsynced_ = false;
-  // The first lane's alone.
+  // When the host's mode was last read. Only the first lane uses it.
   u32 asked_at_ = 0;
 };
 

@@ -1,4 +1,4 @@
-// What the workloads of `railgauge gpuio` share. src/commands/gpuio has their hosts and their references.
+// What the workloads of `railgauge gpuio` share. src/commands/gpuio has their host code and their reference results.
 #pragma once
 
 #include <railgauge/gpuio.cuh>
@@ -13,7 +13,7 @@ RAILGAUGE_DEVICE void report(const Io<Policy>& io, u32* failure) {
   if (io.status() != Status::Ok) swap_relaxed(failure, 0u, u32(io.status()));
 }
 
-// A checksum is the sum of these. Each word has an odd weight of its own, so any wrong or misplaced one shows.
+// One term of a checksum. Each word has its own odd weight, so a wrong or misplaced word changes the sum.
 RAILGAUGE_DEVICE u32 weigh(Quad quad, u32 index) {
   u32 weight = 8 * index + 1;
   return quad.x * weight + quad.y * (weight + 2) + quad.z * (weight + 4) + quad.w * (weight + 6);

@@ -11,15 +11,16 @@ pub struct Arena {
     pub handle: Handle,
     pub service: Rings,
     pub rings: RingMemory,
-    /// What the back end reads and writes: the lines, or else the slots' staging.
+    /// The memory that the back end reads and writes: the cache's lines, or the staging buffers if the store is
+    /// staged.
     pub landing: Window,
-    /// All of the GPU's state but the lines' bytes. Zeros are an empty cache.
+    /// All of the state in GPU memory except the lines' bytes. When it is all zeros, the cache is empty.
     state: Window,
     _lines: Window,
 }
 
 impl Arena {
-    /// `options` are settled.
+    /// Allocates the memory. `options` has to come from [`SessionOptions::settled`].
     pub fn new(gpu: Gpu, store: &Store, options: &SessionOptions) -> Result<Self> {
         let (on_gpu, pinned) = (Memory::Gpu(gpu.ordinal()), Memory::Pinned(gpu.ordinal()));
         let lines = Shm::new().window(options.capacity, on_gpu)?;
@@ -66,12 +67,12 @@ impl Arena {
             backlog_len: options.backlog_len() as u32,
             timeout: ticks(options.timeout),
         };
-        let [submissions, completions, doorbells, order] = rings.addresses();
+        let [submissions, completions, doorbells, mode] = rings.addresses();
         let service = Rings {
             submissions,
             completions,
             doorbells,
-            order,
+            mode,
             staging: staging.map_or(0, |staging| staging.as_ptr() as u64),
             slot_lines,
             free_slots,

@@ -1,10 +1,11 @@
-//! The twins of the structures in `include/railgauge/gpuio/layout.cuh` and `kernels/rings.cuh`.
+//! The Rust mirrors of the structures in `include/railgauge/gpuio/layout.cuh` and `kernels/rings.cuh`.
 
 use std::ffi::c_void;
 
 pub const VERSION: u32 = 1;
 
-/// A kernel's key to a [`Session`](crate::Session): `railgauge::gpuio::Handle`, which it takes by value.
+/// What a kernel needs to use a [`Session`](crate::Session). The kernel takes it by value, as a
+/// `railgauge::gpuio::Handle`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Handle {
@@ -28,7 +29,7 @@ pub struct Handle {
 }
 
 impl Handle {
-    /// Its address, as a launch takes each argument.
+    /// The handle's address, which is the form in which a launch takes each argument.
     pub fn as_argument(&self) -> *mut c_void {
         std::ptr::from_ref(self).cast_mut().cast()
     }
@@ -40,7 +41,7 @@ pub struct Rings {
     pub submissions: u64,
     pub completions: u64,
     pub doorbells: u64,
-    pub order: u64,
+    pub mode: u64,
     pub staging: u64,
     pub slot_lines: u64,
     pub free_slots: u64,
@@ -51,7 +52,7 @@ pub struct Rings {
 }
 
 #[derive(Clone, Copy)]
-pub enum Order {
+pub enum ServiceMode {
     Serve,
     Close,
     Abort,

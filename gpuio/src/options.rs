@@ -14,7 +14,7 @@ pub struct SessionOptions {
     pub capacity: usize,
     /// A power of two from 512 bytes to 1 MiB. Every request moves one line. Default: 4 KiB.
     pub line: usize,
-    /// The lines that a block can be in, up to 32, and at most all that there are. Default: 16.
+    /// The associativity: the lines in one set, up to 32 and at most the whole cache. Default: 16.
     pub ways: usize,
     /// Pairs of queues, up to 256, and at most one for each set. Each takes a warp of the GPU. Default: 32.
     pub queues: usize,
@@ -47,15 +47,12 @@ impl SessionOptions {
     /// # Errors
     /// A setting is out of range.
     pub fn settled(&self) -> Result<Self> {
-        const MOST_LINES: usize = 1 << 30;
+        const MAX_LINES: usize = 1 << 30;
         let Self { capacity, line, ways, queues, depth, .. } = *self;
         let refusal = if !line.is_power_of_two() || !(512..=1 << 20).contains(&line) {
             format!("a line is a power of two from 512 bytes to 1 MiB, not {line} bytes")
-        } else if !(1..=MOST_LINES).contains(&(capacity / line)) {
-            format!(
-                "it holds 1 to {MOST_LINES} lines, and {capacity} bytes are {} of {line}",
-                capacity / line
-            )
+        } else if !(1..=MAX_LINES).contains(&(capacity / line)) {
+            format!("it holds 1 to {MAX_LINES} lines, and {capacity} bytes are {} of {line}", capacity / line)
         } else if !(1..=32).contains(&ways) {
             format!("a set has 1 to 32 ways, not {ways}")
         } else if !(1..=256).contains(&queues) {
@@ -82,13 +79,13 @@ impl SessionOptions {
         self.queues * self.depth
     }
 
-    /// Room for every line of a queue's sets.
+    /// The length of a queue's backlog, which has room for every line of the queue's sets.
     pub(crate) fn backlog_len(&self) -> usize {
         (self.sets().div_ceil(self.queues) * self.ways).next_power_of_two()
     }
 }
 
-/// The kernels count time in 2²⁰ ns, and compare it within half the range of 32 bits.
+/// Converts `time` to the kernels' ticks of 2²⁰ ns. The cap keeps their wrapping 32-bit comparisons valid.
 pub fn ticks(time: Duration) -> u32 {
     time.as_nanos().div_ceil(1 << 20).clamp(1, 1 << 30) as u32
 }

@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use railgauge_transfer::{Error, ErrorKind, Gpu, GpuStream, Kernel, Result, Watch};
 
 use crate::arena::Arena;
-use crate::layout::Order;
+use crate::layout::ServiceMode;
 use crate::proxy::{Proxy, Queue};
 use crate::store::invalid;
 use crate::{Handle, SessionOptions, Status, Store};
 
 const SERVICE: &str = include_str!("../kernels/service.ptx");
-/// Few warps to a block spread the copying over the multiprocessors, and take little from each.
+/// The threads in a block of the service kernel. Small blocks spread the copying over the multiprocessors, and take
+/// little from each.
 const SERVICE_BLOCK: usize = 128;
 
 /// What a session has done so far.
@@ -32,7 +33,7 @@ pub struct Counters {
 /// A cache of a [`Store`] in GPU memory. It starts empty, and keeps its lines from one
 /// [`serve`](Self::serve) to the next.
 pub struct Session<'s> {
-    // Drops first, and so waits for the service kernel while its memory is still there.
+    // This field drops first, and so waits for the service kernel while its memory is still allocated.
     stream: GpuStream,
     service: Kernel,
     arena: Arena,
@@ -43,7 +44,7 @@ pub struct Session<'s> {
 }
 
 impl<'s> Session<'s> {
-    /// Allocates the cache and the queues. Kernels see the store's whole lines, and not a part of one at its end.
+    /// Allocates the cache and the queues. If the store ends within a line, kernels cannot reach that last part.
     ///
     /// # Errors
     /// A setting is out of range or does not suit the store, memory ran out, or the adapter cannot reach the
@@ -70,10 +71,10 @@ impl<'s> Session<'s> {
     /// loads a kernel, frees or pins memory, or synchronises the context: do those before or after.
     ///
     /// # Errors
-    /// That of `work`; or the session has ended, now or earlier, because a write failed or nothing moved for
-    /// the timeout. Writes since the last flush may then be lost.
+    /// `work` fails; or the session has ended, now or earlier, because a write failed or nothing moved for the
+    /// timeout. Writes since the last flush may then be lost.
     pub fn serve<R>(&mut self, work: impl FnOnce(&Handle) -> Result<R>) -> Result<R> {
-        // Stays if this call unwinds.
+        // This failure is recorded in advance, and stays recorded if the call panics.
         let panicked = Error::new(ErrorKind::Interrupted, "could not serve: an earlier call panicked");
         if let Some(failure) = self.failure.replace(panicked) {
             return Err(self.failure.insert(failure).clone());
@@ -91,7 +92,7 @@ impl<'s> Session<'s> {
     fn run<R>(&mut self, work: impl FnOnce(&Handle) -> Result<R>) -> Result<Result<R>> {
         self.arena.service.serial += 1;
         let Self { stream, service, arena, queues, store, options, .. } = self;
-        let (bounds, backends) = store.lend()?;
+        let (bounds, backends) = store.idle_backends()?;
         let is_over = AtomicBool::new(false);
         let mut shares: Vec<Vec<&mut Queue>> = backends.iter().map(|_| Vec::new()).collect();
         for (nth, queue) in queues.iter_mut().enumerate() {
@@ -111,7 +112,7 @@ impl<'s> Session<'s> {
             }
             running.start(*service, options)?;
             let outcome = work(&arena.handle);
-            running.end(Order::Close).map(|()| outcome)
+            running.end(ServiceMode::Close).map(|()| outcome)
         })
     }
 
@@ -125,7 +126,7 @@ impl<'s> Session<'s> {
         match (status, self.store.last_failure()) {
             (Status::ReadFailed | Status::WriteFailed, Some(cause)) => {
                 let error = Error::new(ErrorKind::Transfer, format!("{message}: {cause}"));
-                cause.remedy().into_iter().fold(error, Error::with_remedy)
+                match cause.remedy() { Some(remedy) => error.with_remedy(remedy), None => error }
             }
             (Status::ReadFailed | Status::WriteFailed, None) => Error::new(ErrorKind::Transfer, message),
             (Status::OutOfRange | Status::ReadOnly, _) => invalid(message),
@@ -137,7 +138,7 @@ impl<'s> Session<'s> {
         }
     }
 
-    /// The counts so far. It may be called only between two [`serve`](Self::serve)s, so they hold still.
+    /// The counts so far. It may be called only between two [`serve`](Self::serve)s, so they are consistent.
     ///
     /// # Errors
     /// The GPU has failed.
@@ -165,7 +166,7 @@ struct Running<'a> {
 impl Running<'_> {
     fn start(&mut self, service: Kernel, options: &SessionOptions) -> Result<()> {
         let Arena { handle, service: rings, .. } = self.arena;
-        self.arena.rings.give(Order::Serve as u32);
+        self.arena.rings.set_mode(ServiceMode::Serve as u32);
         let blocks = (options.queues * 32).div_ceil(SERVICE_BLOCK) as u32;
         let mut arguments = [handle.as_argument(), std::ptr::from_ref(rings).cast_mut().cast()];
         // SAFETY: these are the kernel's arguments, and `end` waits for it while the arena is borrowed.
@@ -180,16 +181,16 @@ impl Running<'_> {
         Ok(())
     }
 
-    fn end(&mut self, order: Order) -> Result<()> {
-        self.arena.rings.give(order as u32);
+    fn end(&mut self, mode: ServiceMode) -> Result<()> {
+        self.arena.rings.set_mode(mode as u32);
         self.stream.wait()
     }
 }
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        // A GPU that has failed runs nothing more.
-        let _ = self.end(Order::Abort);
+        // The error can be ignored, because a GPU that has failed runs nothing more.
+        let _ = self.end(ServiceMode::Abort);
         self.is_over.store(true, Relaxed);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// The errors of `railgauge::gpuio::Status`, for a host that its kernel hands one to.
+/// The errors of `railgauge::gpuio::Status`, for host code to which a kernel reports one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Status {

@@ -1,22 +1,24 @@
-//! A cost that no plan can go below.
+//! A lower bound on the cost of any plan.
 
 use rayon::prelude::*;
 
 use crate::mapper::graph::{Graph, NONE};
 use crate::{Machine, Traffic};
 
-/// The edges that the routing of one level may visit.
+/// The most edges that the routing bound of one level may visit.
 const ROUTING_BUDGET: u64 = 80_000_000;
 
-/// The cost is a sum over distances: each step up to the next distance, times the bytes that go further.
-/// A rank has only so many slots within each distance, which bounds those bytes from below.
+/// Bounds the cost from below. The cost can be written as a sum over the distinct distances: the step from one to the
+/// next, times the bytes that travel at least that far. A rank has only so many slots within each distance, so the
+/// bytes to its remaining peers have to travel further.
 pub fn lower_bound(traffic: &Traffic, graph: &Graph, machine: &Machine) -> f64 {
     let mut weights = vec![Vec::new(); traffic.ranks()];
     for pair in traffic.pairs() {
         weights[pair.low as usize].push(pair.bytes);
         weights[pair.high as usize].push(pair.bytes);
     }
-    // Half the bytes of each rank's heaviest peer, then of each one's second heaviest, and so on.
+    // `beyond[k]` sums the bytes that each rank exchanges with all but its k heaviest peers. It halves them, because
+    // each pair is seen from both ends.
     let mut beyond = vec![0.0; traffic.ranks() + 1];
     for mut weights in weights {
         weights.sort_by(|one, other| other.total_cmp(one));
@@ -26,7 +28,8 @@ pub fn lower_bound(traffic: &Traffic, graph: &Graph, machine: &Machine) -> f64 {
         beyond[peers] += beyond[peers + 1];
     }
     let nearest = machine.nearest(traffic.ranks());
-    // Routing needs a chain of near pairs to end near. That holds in a tree, but not in a matrix or among GPU links.
+    // The routing bound needs nearness to be transitive. That holds in a tree, but not in a measured matrix or among
+    // GPU links.
     let transitive_from = match (machine.measured(), machine.links()) {
         (Some(_), _) => f64::INFINITY,
         (None, links) => links.iter().flat_map(|links| links.triangle()).fold(0.0, f64::max),
@@ -42,8 +45,9 @@ pub fn lower_bound(traffic: &Traffic, graph: &Graph, machine: &Machine) -> f64 {
     Vec::from_par_iter(steps.par_iter().enumerate().map(bytes)).iter().sum()
 }
 
-/// Routes a unit from each rank to each of the ranks fewest hops from it. All but `peers` of those lie far
-/// away, and their units cross a far edge. The lightest edges that carry so many units bound the far bytes.
+/// A bound on the bytes that travel far, by a multicommodity flow. Each rank routes one unit to each of the ranks
+/// that are fewest hops from it in the traffic graph. At most `peers` of those can be placed near it, so the other
+/// units cross a far edge. The lightest edges that could carry that many units give the bound.
 fn by_routing(traffic: &Traffic, graph: &Graph, peers: usize) -> f64 {
     let mut starts = vec![0];
     (0..graph.len()).for_each(|rank| starts.push(starts[rank] + graph.edges(rank).len()));

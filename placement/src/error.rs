@@ -17,7 +17,7 @@ impl Error {
         Self { message: message.into(), line: None }
     }
 
-    /// A line that is already known is kept.
+    /// Sets the line number, unless the error already has one.
     pub(crate) fn at(self, line: u64) -> Self {
         Self { line: self.line.or(Some(line)), ..self }
     }

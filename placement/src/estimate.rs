@@ -22,12 +22,12 @@ impl Machine {
 #[derive(Clone, Debug)]
 pub struct TimeModel<'a> {
     machine: &'a Machine,
-    /// The seconds of a message, and of a byte.
+    /// For each level, the seconds per message and the seconds per byte.
     prices: Vec<(f64, f64)>,
 }
 
 impl<'a> TimeModel<'a> {
-    /// Both lists go from the outermost level in.
+    /// Makes a model from one latency and one bandwidth for each level, outermost first.
     ///
     /// # Errors
     /// If a list has not one value for each level, a latency is negative, or a rate is not above 0.

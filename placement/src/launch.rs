@@ -2,7 +2,7 @@
 
 use crate::Machine;
 
-/// For Open MPI's `--rankfile`. Slot i of a host gets its i-th run of `cores_per_slot` cores.
+/// The text of a file for Open MPI's `--rankfile`. Slot i of a host gets its i-th run of `cores_per_slot` cores.
 ///
 /// # Panics
 /// If a slot is not the machine's.
@@ -17,7 +17,8 @@ pub fn rankfile(machine: &Machine, slots: &[u32], cores_per_slot: std::num::NonZ
     slots.iter().enumerate().map(line).collect()
 }
 
-/// For `SLURM_HOSTFILE` with `srun --distribution=arbitrary`: each rank's host, on a line of its own.
+/// The text of a `SLURM_HOSTFILE`, for use with `srun --distribution=arbitrary`: each rank's host, on a line of its
+/// own.
 ///
 /// # Panics
 /// If a slot is not the machine's.

@@ -11,11 +11,11 @@ use crate::{Error, Result};
 
 const LATENCY: &[&str] = &["latency", "lat", "us", "µs", "usec", "microseconds"];
 const BANDWIDTH: &[&str] = &["bandwidth", "bw", "mb", "mbps", "mbytes"];
-/// Words of a header that name a unit which the figures would be wrong in.
+/// A header with one of these units is refused, because its figures would be misread as µs or MB/s.
 const OTHER_UNITS: &[&str] = &["ns", "ms", "gb", "gbps", "gbit", "gbits", "gib", "mib", "mbit", "kb"];
-const MOST_NAMES: usize = 1 << 16;
-const MOST_ROWS: usize = 1 << 26;
-const LONGEST_LINE: u64 = 1 << 16;
+const MAX_NAMES: usize = 1 << 16;
+const MAX_ROWS: usize = 1 << 26;
+const MAX_LINE_LEN: u64 = 1 << 16;
 
 /// One row of a table of pairs.
 #[derive(Clone, Copy, Debug)]
@@ -25,9 +25,9 @@ pub struct PairFigures {
     pub from: u16,
     /// The destination, likewise.
     pub to: u16,
-    /// None where the row or the table has none.
+    /// The latency in µs, if the row has one.
     pub latency_us: Option<f64>,
-    /// In 10⁶ bytes. None where the row or the table has none.
+    /// The bandwidth in 10⁶ bytes a second, if the row has one.
     pub megabytes_per_s: Option<f64>,
 }
 
@@ -35,11 +35,12 @@ pub struct PairFigures {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PairTable {
-    /// With `node2` before `node10`.
+    /// The endpoints' names in natural order, with `node2` before `node10`.
     pub names: Vec<String>,
-    /// For each number in the rows, its place among the names.
+    /// Maps the numbers in [`PairFigures`] to indexes in `names`.
     pub places: Vec<u16>,
-    /// Whether the last line had no end, and too few cells or digits to be whole. It was left out.
+    /// Whether the last line was left out because it looked truncated: it had no line end, and too few cells or
+    /// digits.
     pub is_cut_off: bool,
 }
 
@@ -47,7 +48,7 @@ pub struct PairTable {
 /// endpoint to itself, titles, and a launcher's messages and prefixes are passed over.
 ///
 /// # Errors
-/// That of `visit`; a figure is negative or no number; or there are no rows, or more than 2²⁶, or over 65,536 names.
+/// `visit` fails; a figure is negative or no number; or there are no rows, or more than 2²⁶, or over 65,536 names.
 pub fn read_pairs(source: impl Read, mut visit: impl FnMut(PairFigures) -> Result<()>) -> Result<PairTable> {
     let (start, mut text) = text::open(source)?;
     let mut reader = Reader {
@@ -60,10 +61,10 @@ pub fn read_pairs(source: impl Read, mut visit: impl FnMut(PairFigures) -> Resul
     let (mut line, mut is_cut_off) = (Vec::new(), false);
     for number in 1.. {
         line.clear();
-        if text.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? == 0 {
+        if text.by_ref().take(MAX_LINE_LEN).read_until(b'\n', &mut line)? == 0 {
             break;
-        } else if line.len() as u64 == LONGEST_LINE {
-            return Err(Error::new(format!("a line has at most {LONGEST_LINE} bytes")).at(number));
+        } else if line.len() as u64 == MAX_LINE_LEN {
+            return Err(Error::new(format!("a line has at most {MAX_LINE_LEN} bytes")).at(number));
         }
         let earlier = reader.last;
         let row = reader.row(&line);
@@ -95,7 +96,7 @@ pub fn read_pairs(source: impl Read, mut visit: impl FnMut(PairFigures) -> Resul
 
 struct Reader {
     separator: u8,
-    /// Of the source, the destination, the latency and the bandwidth.
+    /// The columns of the source, the destination, the latency and the bandwidth.
     columns: [Option<usize>; 4],
     ids: FxHashMap<Box<[u8]>, u16>,
     rows: usize,
@@ -123,8 +124,8 @@ impl Reader {
         };
         if row.from == row.to {
             return Ok(None);
-        } else if self.rows == MOST_ROWS {
-            refuse!("a table of pairs has at most {MOST_ROWS} rows");
+        } else if self.rows == MAX_ROWS {
+            refuse!("a table of pairs has at most {MAX_ROWS} rows");
         }
         (self.rows, self.last) = (self.rows + 1, Some(row));
         Ok(Some(row))
@@ -139,7 +140,7 @@ impl Reader {
         cells.filter(move |cell| separator != b' ' || !cell.is_empty())
     }
 
-    /// Anything but two names that have been seen before and two figures.
+    /// The slow path, for any line other than two known names and two figures.
     #[cold]
     fn unusual_row(&mut self, line: &[u8]) -> Result<Option<PairFigures>> {
         let line = String::from_utf8_lossy(line);
@@ -186,7 +187,8 @@ impl Reader {
         }))
     }
 
-    /// Where every rank prints its own rows, the header can come anywhere among them.
+    /// Takes the order of the columns from `cells`, if they are a header. Where every rank prints its own rows, a
+    /// header can come anywhere.
     fn take_header(&mut self, cells: &[&str]) -> Result<bool> {
         let columns = [SOURCE, DESTINATION, LATENCY, BANDWIDTH].map(|names| column(cells, names));
         if columns[0].is_none() || columns[1].is_none() || columns[0] == columns[1] {
@@ -208,8 +210,8 @@ impl Reader {
     fn id(&mut self, name: &str) -> Result<u16> {
         if let Some(&id) = self.ids.get(name.as_bytes()) {
             return Ok(id);
-        } else if self.ids.len() == MOST_NAMES {
-            refuse!("a table of pairs has at most {MOST_NAMES} names");
+        } else if self.ids.len() == MAX_NAMES {
+            refuse!("a table of pairs has at most {MAX_NAMES} names");
         }
         name.split([':', '/']).try_for_each(check_name)?;
         let id = self.ids.len() as u16;
@@ -223,7 +225,8 @@ fn figure(cell: &[u8]) -> Option<f64> {
     fast_float2::parse(cell).ok().filter(|number| (0.0..=1e12).contains(number))
 }
 
-/// `srun --label` starts a line with `3: `, Open MPI with `[1,3]<stdout>:`, and MPICH with `[3] `.
+/// Strips a launcher's prefix. `srun --label` starts a line with `3: `, Open MPI with `[1,3]<stdout>:`, and MPICH
+/// with `[3] `.
 fn without_prefix(line: &str) -> &str {
     let is_rank = |text: &str| text.trim_start_matches('[').parse::<u32>().is_ok();
     let labelled =

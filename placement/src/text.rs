@@ -7,7 +7,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use crate::error::refuse;
 use crate::{Error, Result};
 
-/// The start of the text, to tell its format by, and a stream of the whole of it.
+/// Decodes `source`. Returns the start of the text, for detecting its format, and a stream of the whole text.
 pub fn open(source: impl Read) -> Result<(String, impl BufRead)> {
     let mut text = DecodeReaderBytesBuilder::new().strip_bom(true).build(source);
     let mut head = Vec::new();
@@ -16,7 +16,7 @@ pub fn open(source: impl Read) -> Result<(String, impl BufRead)> {
     Ok((start, BufReader::with_capacity(1 << 16, Cursor::new(head).chain(text))))
 }
 
-/// Gives an error of `visit` the number of its line.
+/// Visits each line. An error from `visit` gets the line's number.
 pub fn each_line(text: impl BufRead, mut visit: impl FnMut(&str, u64) -> Result<()>) -> Result<()> {
     for (line, number) in text.split(b'\n').zip(1..) {
         visit(String::from_utf8_lossy(&line?).trim(), number).map_err(|error| error.at(number))?;
@@ -63,7 +63,7 @@ pub fn is_number(cell: &str) -> bool {
     cell.parse::<f64>().is_ok()
 }
 
-/// A title or a header has no cell that starts like a number.
+/// Whether no cell starts like a number, as in a title or a header.
 pub fn is_words(cells: &[&str]) -> bool {
     !cells.iter().any(|cell| is_number(cell) || cell.starts_with(|first: char| first.is_ascii_digit()))
 }
@@ -87,7 +87,7 @@ pub fn column(header: &[&str], names: &[&str]) -> Option<usize> {
 pub const SOURCE: &[&str] = &["src", "source", "sender", "from"];
 pub const DESTINATION: &[&str] = &["dst", "dest", "destination", "receiver", "target", "to"];
 
-/// Sizes such as `32x16x8`.
+/// Parses sizes such as `32x16x8`.
 pub fn extents(text: &str) -> Result<Vec<usize>> {
     let extents = text.split(['x', 'X', '×']).map(|extent| extent.trim().parse().ok().filter(|&it| it > 0));
     let Some(extents) = extents.collect::<Option<Vec<usize>>>().filter(|extents| extents.len() <= 16) else {
@@ -99,7 +99,7 @@ pub fn extents(text: &str) -> Result<Vec<usize>> {
     Ok(extents)
 }
 
-/// serde_json ends its messages with the position, which has its own place in an [`Error`].
+/// Converts a JSON error. serde_json ends its message with the position, which an [`Error`] keeps separately.
 pub fn json_error(cause: serde_json::Error) -> Error {
     let message = cause.to_string();
     let error = Error::new(message.rsplit_once(" at line ").map_or(&*message, |split| split.0));

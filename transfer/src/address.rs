@@ -1,4 +1,4 @@
-//! What one end of a connection tells the other.
+//! The address that the two ends of a connection exchange before they connect.
 
 use std::net::Ipv6Addr;
 
@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use crate::shm::ShmAddress;
 use crate::verbs::VerbsAddress;
 
-/// Where a queue pair is. Send it to the peer, which connects to it.
+/// The address of a queue pair. Send it to the peer, which connects to it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Address(pub(crate) Place);
+pub struct Address(pub(crate) TransportAddress);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Place {
+pub(crate) enum TransportAddress {
     Verbs(VerbsAddress),
     Shm(ShmAddress),
 }
@@ -21,14 +21,15 @@ impl Address {
     /// The address of a connected queue pair that other verbs software made, and whose first packet
     /// carries `first_psn`. A RoCE peer needs a `gid`, which is taken to be of version 2.
     pub fn foreign(number: u32, first_psn: u32, lid: u16, gid: Option<Ipv6Addr>, mtu: usize) -> Self {
-        Self(Place::Verbs(VerbsAddress::foreign(number, first_psn, lid, gid, mtu)))
+        Self(TransportAddress::Verbs(VerbsAddress::foreign(number, first_psn, lid, gid, mtu)))
     }
 
     /// The queue pair's number, as in [`Received::queue_pair`](crate::Received::queue_pair).
+    #[doc(alias("QPN", "qp_num"))]
     pub fn number(&self) -> u32 {
         match &self.0 {
-            Place::Verbs(address) => address.number,
-            Place::Shm(address) => address.number,
+            TransportAddress::Verbs(address) => address.number,
+            TransportAddress::Shm(address) => address.number,
         }
     }
 
@@ -49,8 +50,8 @@ impl Address {
 
     pub(crate) fn verbs(&self) -> Option<&VerbsAddress> {
         match &self.0 {
-            Place::Verbs(address) => Some(address),
-            Place::Shm(_) => None,
+            TransportAddress::Verbs(address) => Some(address),
+            TransportAddress::Shm(_) => None,
         }
     }
 }

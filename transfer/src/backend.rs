@@ -1,4 +1,5 @@
-//! What a transport implements. Ownership and bounds are settled above this line, once for all of them.
+//! The traits that a transport implements. The generic code above them checks ownership and bounds for all
+//! transports.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ pub trait Backend: Sized {
     type Sender: Sender;
     type Receiver: Receiver;
 
-    /// Identifies the memory that this transport's queues may use.
+    /// Identifies the protection domain. A queue may use only memory of its own domain.
     fn domain(&self) -> u64;
 
     fn allocate(&self, len: usize, memory: Memory, exposed: bool) -> Result<Region>;
@@ -46,8 +47,8 @@ pub trait Sender: Send {
 
     fn keeps_data_in_order(&self) -> bool;
 
-    /// Each request goes to `check` first, which holds it against `region` and the pair's type. An empty chain is
-    /// never posted.
+    /// Builds a chain from `requests`. Each goes to `check` first, which validates it against `region` and the type
+    /// of the queue pair. An empty chain is never posted.
     fn compile(
         &self,
         region: &Region,
@@ -66,7 +67,7 @@ pub trait Sender: Send {
     /// The serial of the last signalled chain that has completed.
     fn poll(&mut self) -> Result<u64>;
 
-    /// The same serial without polling. After an error it tells which chains completed before that.
+    /// The serial that `poll` last found. After an error it tells which chains had completed before it.
     fn completed(&self) -> u64;
 }
 
@@ -91,7 +92,7 @@ pub struct Arrival {
     pub queue_pair: u32,
 }
 
-/// A number that no other call in this process returns.
+/// Returns a number that is unique within this process.
 pub fn unique_id() -> u64 {
     use std::sync::atomic::{AtomicU64, Ordering};
     static NEXT: AtomicU64 = AtomicU64::new(1);

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 /// The result of every fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What a caller can tell apart without reading the message.
+/// The class of an [`Error`], for callers that handle some failures differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -51,7 +51,7 @@ struct Details {
 }
 
 impl Error {
-    /// Word `message` so that it can follow a rank's name: "could not ...".
+    /// Makes an error. Word `message` so that it can follow a rank's name: "could not ...".
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Box::new(Details { kind, message: message.into(), remedy: None, rank: None }))

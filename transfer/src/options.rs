@@ -2,9 +2,10 @@
 
 use crate::Watch;
 
-/// The service that a queue pair gives.
+/// The transport service type of a queue pair.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(alias = "ibv_qp_type")]
 pub enum QueuePairType {
     /// Reliable and connected: every operation. The only type on shared memory.
     #[default]
@@ -28,17 +29,21 @@ impl QueuePairType {
 pub struct QueuePairOptions {
     /// Default: [`QueuePairType::Rc`].
     pub kind: QueuePairType,
-    /// Requests that may be in flight. Default: 128.
+    /// The most work requests that may be in flight. Default: 128.
+    #[doc(alias = "max_send_wr")]
     pub send_depth: usize,
-    /// Receives that may be posted, unless they come from a shared queue. Default: 128.
+    /// The most receives that may be posted. A shared receive queue has its own depth. Default: 128.
+    #[doc(alias = "max_recv_wr")]
     pub receive_depth: usize,
-    /// Writes and sends up to this size travel inside their request, or up to what the adapter grants.
-    /// Those from GPU or NIC memory never do. Default: 220.
+    /// The most inline data to ask for; the adapter may grant less. Writes and sends up to that size travel inside
+    /// their work request, unless they are from GPU or NIC memory. Default: 220.
+    #[doc(alias = "max_inline_data")]
     pub inline: usize,
-    /// The most ranges that one write [gathers](crate::Request::gather). Default: 1.
+    /// The most ranges (SGEs) that one write [gathers](crate::Request::gather). Default: 1.
+    #[doc(alias("SGE", "max_send_sge"))]
     pub pieces: usize,
-    /// Whether receives, reads and atomics may land in GPU or NIC memory. It costs small messages a little
-    /// latency, since their completions no longer carry them. Default: false.
+    /// Whether receives, reads and atomics may land in GPU or NIC memory. It costs small messages a little latency,
+    /// because the adapter can no longer deliver them inside their completions. Default: false.
     pub lands_outside_host: bool,
     /// Overrides [`VerbsOptions::ack_timeout`](crate::VerbsOptions::ack_timeout) for this pair.
     pub ack_timeout: Option<u8>,

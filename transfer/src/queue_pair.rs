@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use crate::backend::{Backend, Sender, unique_id};
-use crate::receive::{Orphans, ReceiveQueue};
+use crate::receive::{ReceiveQueue, RetainedMemory};
 use crate::{
     Address, Destination, Error, ErrorKind, LocalMemory, QueuePairOptions, Received, Request, Result,
     SharedReceiveQueue, Transport,
@@ -12,6 +12,7 @@ use crate::{
 
 /// A chain of requests with the memory that they use. It is built once and can be posted many times, on the
 /// queue pair that built it. One post rings one doorbell and asks for at most one completion.
+#[doc(alias("work request list", "post list"))]
 pub struct Batch<T: Transport>(Box<Built<T>>);
 
 struct Built<T: Backend> {
@@ -37,7 +38,8 @@ impl<T: Transport> Batch<T> {
     ///
     /// # Errors
     /// The bytes do not fit, or the memory is a shared buffer.
-    // No `&mut Buffer` is handed out: it could be swapped, and the chain would point at the old one.
+    // There is no accessor for `&mut Buffer`: the caller could swap the buffer, and the chain would point at the old
+    // one.
     pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
         match &mut self.0.memory {
             LocalMemory::Buffer(buffer) => buffer.write(offset, bytes),
@@ -72,7 +74,7 @@ impl<T: Transport> Unconnected<T> {
             receives: receiver.map(|receiver| {
                 ReceiveQueue::new(receiver, options.receive_depth, domain, options.lands_outside_host)
             }),
-            _shared_receives: shared.map(SharedReceiveQueue::orphans),
+            _shared_receives: shared.map(SharedReceiveQueue::retained),
             in_flight: VecDeque::with_capacity(options.send_depth),
             room: options.send_depth,
             posted: 0,
@@ -96,6 +98,7 @@ impl<T: Transport> Unconnected<T> {
     ///
     /// # Errors
     /// The two ports have no way to address each other, or the adapter refuses an attribute.
+    #[doc(alias("ibv_modify_qp", "RTR", "RTS"))]
     pub fn connect(mut self, peer: &Address) -> Result<QueuePair<T>> {
         self.0.sender.connect(peer)?;
         Ok(self.0)
@@ -117,11 +120,12 @@ pub(crate) fn check_depth(queue: &str, depth: usize, most: usize) -> Result<()> 
 ///
 /// After a failed request the pair gives back the batches that had completed, and then the error. It keeps the rest,
 /// and frees them when it is dropped.
+#[doc(alias("QP", "ibv_qp"))]
 pub struct QueuePair<T: Transport> {
-    // These two drop first: the queues must be gone before the memory below them is freed.
+    // `sender` and `receives` drop first, because the queues must be gone before the memory in flight is freed.
     sender: T::Sender,
     receives: Option<ReceiveQueue<T>>,
-    _shared_receives: Option<Orphans>,
+    _shared_receives: Option<RetainedMemory>,
     in_flight: VecDeque<Batch<T>>,
     room: usize,
     posted: u64,
@@ -166,7 +170,7 @@ impl<T: Transport> QueuePair<T> {
         Ok(Destination { pair: self.id, index: self.sender.add_destination(peer)? })
     }
 
-    /// Chains `requests` over `memory`.
+    /// Builds a batch of `requests` whose local bytes lie in `memory`.
     ///
     /// # Errors
     /// A request is out of bounds, too long, or of a kind that the pair's type lacks; there are none, or more
@@ -205,6 +209,7 @@ impl<T: Transport> QueuePair<T> {
     /// # Errors
     /// The batch is larger than [`room`](Self::room), another pair built it, or the pair has failed.
     #[inline(always)]
+    #[doc(alias = "ibv_post_send")]
     pub fn post(&mut self, batch: Batch<T>) -> Result<()> {
         self.start(batch, true)
     }
@@ -256,7 +261,8 @@ impl<T: Transport> QueuePair<T> {
         self.failure.get_or_insert(error).clone()
     }
 
-    /// The next batch that completed before the failure, or else the failure. The pair gains no room from it.
+    /// Returns the next batch that completed before the failure, or the failure once there are none. The send queue
+    /// stays closed.
     #[cold]
     fn drain(&mut self, failure: Error) -> Result<Option<Batch<T>>> {
         if self.returned == self.sender.completed() {
@@ -272,6 +278,7 @@ impl<T: Transport> QueuePair<T> {
     /// # Errors
     /// A request failed. The error names the status and its usual cause.
     #[inline(always)]
+    #[doc(alias("ibv_poll_cq", "completion queue", "CQ"))]
     pub fn poll(&mut self) -> Result<Option<Batch<T>>> {
         if self.returned == self.completed {
             if let Some(failure) = &self.failure {
@@ -307,6 +314,7 @@ impl<T: Transport> QueuePair<T> {
     ///
     /// # Errors
     /// As for [`receive_each`](Self::receive_each).
+    #[doc(alias = "ibv_post_recv")]
     pub fn receive(&mut self, memory: impl Into<LocalMemory>) -> Result<()> {
         let memory = memory.into();
         let whole = 0..memory.region().len();
@@ -350,7 +358,8 @@ impl<T: Transport> QueuePair<T> {
         })
     }
 
-    /// Pushes on sends that wait for the peer's receives: the answer may depend on them.
+    /// Polls the sender, which retries sends that found no receive. The awaited message may be the answer to one of
+    /// them.
     fn drive(&mut self) -> Result<()> {
         if self.completed != self.posted && self.failure.is_none() {
             self.completed = self.sender.poll().map_err(|error| self.fail(error))?;

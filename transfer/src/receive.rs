@@ -14,6 +14,7 @@ use crate::{Error, LocalMemory, QueuePairOptions, Result, Transport, Unconnected
 /// A message that has arrived.
 #[derive(Debug)]
 #[non_exhaustive]
+#[doc(alias("work completion", "WC", "CQE", "ibv_wc"))]
 pub struct Received {
     /// Where a send's payload lies in the receive's memory. Empty for a write with immediate.
     pub payload: Range<usize>,
@@ -27,21 +28,21 @@ pub struct Received {
     pub memory: Option<LocalMemory>,
 }
 
-/// Memory with the number of its receives that are still posted.
-struct Lent {
+/// Memory that the queue holds, with the number of receives into it that are still posted.
+struct HeldMemory {
     memory: LocalMemory,
     receives: usize,
 }
 
 struct Posted {
-    lent: usize,
+    held: usize,
     start: usize,
 }
 
 pub(crate) struct ReceiveQueue<T: Transport> {
-    // Drops before the memory that it was given.
+    // This field drops before the memory that the receives point to.
     receiver: T::Receiver,
-    lent: Slab<Lent>,
+    held: Slab<HeldMemory>,
     posted: Slab<Posted>,
     chain: Vec<(usize, Range<usize>)>,
     depth: usize,
@@ -53,10 +54,10 @@ pub(crate) struct ReceiveQueue<T: Transport> {
 
 impl<T: Transport> ReceiveQueue<T> {
     pub(crate) fn new(receiver: T::Receiver, depth: usize, domain: u64, lands_outside_host: bool) -> Self {
-        let (lent, posted) = (Slab::with_capacity(depth), Slab::with_capacity(depth));
+        let (held, posted) = (Slab::with_capacity(depth), Slab::with_capacity(depth));
         Self {
             receiver,
-            lent,
+            held,
             posted,
             chain: Vec::with_capacity(depth),
             depth,
@@ -91,27 +92,27 @@ impl<T: Transport> ReceiveQueue<T> {
                 "could not post receives: give at least 1, with room for {room}"
             )));
         }
-        let lent = self.lent.insert(Lent { memory, receives: self.chain.len() });
+        let held = self.held.insert(HeldMemory { memory, receives: self.chain.len() });
         for (id, range) in &mut self.chain {
-            *id = self.posted.insert(Posted { lent, start: range.start });
+            *id = self.posted.insert(Posted { held, start: range.start });
         }
-        // SAFETY: the ranges and the room were checked above. The memory stays in `lent` until each id has
+        // SAFETY: the ranges and the room were checked above. The memory stays in `held` until each id has
         // completed; see `SharedReceiveQueue::drop` for a queue whose senders outlive it.
-        unsafe { self.receiver.post(self.lent[lent].memory.region(), &self.chain) }
+        unsafe { self.receiver.post(self.held[held].memory.region(), &self.chain) }
     }
 
     #[inline(always)]
     pub(crate) fn poll(&mut self) -> Result<Option<Received>> {
         let Some(arrival) = self.receiver.poll()? else { return Ok(None) };
-        let Posted { lent, start } = self.posted.remove(arrival.id);
-        self.lent[lent].receives -= 1;
+        let Posted { held, start } = self.posted.remove(arrival.id);
+        self.held[held].receives -= 1;
         let start = start + arrival.header_len;
         Ok(Some(Received {
             payload: start..start + if arrival.is_write { 0 } else { arrival.len },
             len: arrival.len,
             immediate: arrival.immediate,
             queue_pair: arrival.queue_pair,
-            memory: (self.lent[lent].receives == 0).then(|| self.lent.remove(lent).memory),
+            memory: (self.held[held].receives == 0).then(|| self.held.remove(held).memory),
         }))
     }
 }
@@ -124,12 +125,13 @@ fn needs_landing_outside_host() -> Error {
 }
 
 /// Keeps a dropped shared queue's memory for as long as one of its pairs could still receive into it.
-pub(crate) type Orphans = Arc<OnceLock<Vec<LocalMemory>>>;
+pub(crate) type RetainedMemory = Arc<OnceLock<Vec<LocalMemory>>>;
 
-/// Receives that several queue pairs draw on. Their messages all arrive here.
+/// A shared receive queue (SRQ). The messages of all its queue pairs arrive here.
+#[doc(alias("SRQ", "ibv_srq"))]
 pub struct SharedReceiveQueue<T: Transport> {
     queue: ReceiveQueue<T>,
-    orphans: Orphans,
+    retained: RetainedMemory,
     transport: T,
 }
 
@@ -138,15 +140,15 @@ impl<T: Transport> SharedReceiveQueue<T> {
         check_depth("shared receive queue", depth, transport.limits().shared_receive_depth)?;
         let queue =
             ReceiveQueue::new(transport.create_shared_receiver(depth)?, depth, transport.domain(), true);
-        Ok(Self { queue, orphans: Orphans::default(), transport: transport.clone() })
+        Ok(Self { queue, retained: RetainedMemory::default(), transport: transport.clone() })
     }
 
     pub(crate) fn receiver(&self) -> &T::Receiver {
         &self.queue.receiver
     }
 
-    pub(crate) fn orphans(&self) -> Orphans {
-        self.orphans.clone()
+    pub(crate) fn retained(&self) -> RetainedMemory {
+        self.retained.clone()
     }
 
     /// Makes a queue pair that draws on this queue.
@@ -187,6 +189,6 @@ impl<T: Transport> SharedReceiveQueue<T> {
 
 impl<T: Transport> Drop for SharedReceiveQueue<T> {
     fn drop(&mut self) {
-        self.orphans.get_or_init(|| self.queue.lent.drain().map(|lent| lent.memory).collect());
+        self.retained.get_or_init(|| self.queue.held.drain().map(|held| held.memory).collect());
     }
 }

@@ -1,16 +1,17 @@
-//! One operation, described apart from the memory and the queue pair that it runs on.
+//! Work requests, described independently of the memory and the queue pair that they run on.
 
 use std::ops::Range;
 
 use crate::memory::checked_range;
 use crate::{Error, LocalMemory, QueuePairOptions, QueuePairType, RemoteWindow, Result};
 
-/// One operation of a [`Batch`](crate::Batch). Its `local` bytes are a part of the batch's memory.
+/// One work request of a [`Batch`](crate::Batch). Its `local` bytes are a part of the batch's memory.
 #[derive(Clone, Debug)]
+#[doc(alias("work request", "WR", "WQE", "ibv_send_wr"))]
 pub struct Request {
     pub(crate) action: Action,
     pub(crate) local: Range<usize>,
-    /// What a write gathers after `local`.
+    /// The further ranges that a write gathers after `local`.
     pub(crate) more: Vec<Range<usize>>,
     pub(crate) immediate: Option<u32>,
     pub(crate) destination: Option<Destination>,
@@ -27,6 +28,7 @@ pub(crate) enum Action {
 
 /// A peer of a datagram pair, from [`QueuePair::destination`](crate::QueuePair::destination).
 #[derive(Clone, Copy, Debug)]
+#[doc(alias("address handle", "AH", "ibv_ah"))]
 pub struct Destination {
     pub(crate) pair: u64,
     pub(crate) index: usize,
@@ -43,11 +45,13 @@ impl Request {
     }
 
     /// Writes `local` to the start of `to`.
+    #[doc(alias = "IBV_WR_RDMA_WRITE")]
     pub fn write(local: Range<usize>, to: RemoteWindow) -> Self {
         Self::new(Action::Write(to), local)
     }
 
     /// Fills `local` from the start of `from`.
+    #[doc(alias = "IBV_WR_RDMA_READ")]
     pub fn read(local: Range<usize>, from: RemoteWindow) -> Self {
         Self::new(Action::Read(from), local)
     }
@@ -65,12 +69,14 @@ impl Request {
 
     /// Hands `value` to the peer with a send or a write. A write then uses up one of the peer's receives.
     #[must_use]
+    #[doc(alias = "imm_data")]
     pub fn with_immediate(self, value: u32) -> Self {
         Self { immediate: Some(value), ..self }
     }
 
     /// Makes a write take `more` ranges after its first. They land one after the other.
     #[must_use]
+    #[doc(alias("SGE", "sg_list"))]
     pub fn gather(mut self, more: impl IntoIterator<Item = Range<usize>>) -> Self {
         self.more.extend(more);
         self

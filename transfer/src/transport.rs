@@ -6,9 +6,10 @@ use crate::{
     Buffer, Memory, QueuePairOptions, QueuePairType, Result, SharedReceiveQueue, Unconnected, Window,
 };
 
-/// The most that a transport can do.
+/// The limits of a transport and its device.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
+#[doc(alias = "ibv_device_attr")]
 pub struct Limits {
     /// Bytes in one message of a connected pair.
     pub message: usize,
@@ -21,6 +22,7 @@ pub struct Limits {
     /// Whether fetch-and-add and compare-and-swap work.
     pub atomics: bool,
     /// Ranges that one write can [gather](crate::Request::gather).
+    #[doc(alias("SGE", "max_sge"))]
     pub pieces: usize,
     /// Bytes of [`Memory::Nic`], for all processes together; 0 where there is none.
     pub nic_memory: usize,
@@ -28,8 +30,8 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Requests in a send queue of this `kind`, each with up to `pieces` ranges. On ConnectX one request takes several
-    /// entries, and more still with inline data, so a queue this deep may have no room for that.
+    /// The most requests that a send queue of this `kind` holds, each with up to `pieces` SGEs. On ConnectX one
+    /// request takes several entries. Inline data takes more still, so a queue this deep may be granted none.
     #[doc(alias = "max_qp_wr")]
     pub fn send_depth(&self, kind: QueuePairType, pieces: usize) -> usize {
         if self.counts_send_blocks {
@@ -42,15 +44,15 @@ impl Limits {
 
 /// A way to move data: [`Verbs`](crate::Verbs) or [`Shm`](crate::Shm). Clones share their memory and device.
 pub trait Transport: Backend + Clone + Send + Sync + 'static {
-    /// The most that this transport can do.
+    /// The limits of this transport and its device.
     fn limits(&self) -> Limits;
 
-    /// A clone whose new memory lets the bytes of a message land in any order. Some PCIe roots need that
-    /// for full bandwidth. Learn of arrival from a completion then, never by polling the last byte.
+    /// A clone whose new memory lets the bytes of a message land in any order. Some PCIe roots need that for full
+    /// bandwidth. With such memory, detect arrival by a completion, never by polling the last byte.
     #[must_use]
     fn with_relaxed_ordering(&self) -> Self;
 
-    /// Allocates and registers `len` zero bytes that only this process can name.
+    /// Allocates and registers `len` zero bytes without remote access.
     ///
     /// # Errors
     /// `len` is 0; that kind of memory, or locked memory, is missing or ran out; or the adapter cannot reach it.
@@ -66,8 +68,8 @@ pub trait Transport: Backend + Clone + Send + Sync + 'static {
         self.allocate(len, memory, true).map(Window::new)
     }
 
-    /// The bytes of another transport's `window`, registered with this one too. So a window of shared memory
-    /// can also be reached through each of several adapters.
+    /// Registers another transport's `window` with this one too. A window of shared memory can thus also be reached
+    /// through each of several adapters.
     ///
     /// # Errors
     /// As for [`buffer`](Self::buffer), or the window is in NIC memory.
@@ -88,6 +90,7 @@ pub trait Transport: Backend + Clone + Send + Sync + 'static {
     /// The bytes stay allocated and writable until the window, its clones, its attachments and every queue that
     /// holds one of them are dropped, and, for GPU memory on shared memory, until the peers have dropped the queue
     /// pairs and mappings through which they reached it. Meanwhile there is no reference to them, other than atomic ones.
+    #[doc(alias = "ibv_reg_mr")]
     unsafe fn register(&self, start: *mut u8, len: usize, memory: Memory) -> Result<Window> {
         // SAFETY: the caller's promise.
         self.expose(unsafe { Storage::of_caller(start, len, memory)? }).map(Window::new)
@@ -97,6 +100,7 @@ pub trait Transport: Backend + Clone + Send + Sync + 'static {
     ///
     /// # Errors
     /// The transport lacks the type, or a depth is beyond its [`Limits`].
+    #[doc(alias = "ibv_create_qp")]
     fn queue_pair(&self, options: &QueuePairOptions) -> Result<Unconnected<Self>> {
         Unconnected::new(self, options, None)
     }

@@ -6,14 +6,16 @@ use std::time::{Duration, Instant};
 
 use crate::{Error, ErrorKind, Result};
 
-/// Polls between two looks at the clock. Few enough to notice a failure within a millisecond, and so
-/// many that a wait of a few microseconds never looks.
-const POLLS_PER_LOOK: u32 = 1 << 13;
+/// The polls between two reads of the clock. They are few enough to notice a failure within a millisecond, and enough
+/// that a wait of a few microseconds never reads it.
+const POLLS_PER_CHECK: u32 = 1 << 13;
 /// A yield costs about a microsecond, which matters little to a wait that has already taken this long.
 const YIELD_AFTER: Duration = Duration::from_micros(100);
 
-/// Bounds waits. The one from [`Job::watch`](crate::Job::watch) also ends them when any rank fails.
+/// A timeout for waits, which can also cancel them. The watch from [`Job::watch`](crate::Job::watch) cancels them
+/// when any rank fails.
 #[derive(Clone, Debug)]
+#[doc(alias("timeout", "cancellation"))]
 pub struct Watch(Arc<State>);
 
 #[derive(Debug)]
@@ -22,13 +24,18 @@ struct State {
     failure: OnceLock<Error>,
     progressed: AtomicBool,
     /// Counts the heartbeats that told of progress on any rank.
-    news: AtomicU64,
+    progress_reports: AtomicU64,
 }
 
 impl Watch {
     /// A watch that belongs to no job.
     pub fn new(timeout: Duration) -> Self {
-        Self(Arc::new(State { timeout, failure: OnceLock::new(), progressed: false.into(), news: 0.into() }))
+        Self(Arc::new(State {
+            timeout,
+            failure: OnceLock::new(),
+            progressed: false.into(),
+            progress_reports: 0.into(),
+        }))
     }
 
     /// The longest wait without progress.
@@ -69,8 +76,8 @@ impl Watch {
         self.0.progressed.swap(false, Relaxed)
     }
 
-    pub(crate) fn news(&self) -> &AtomicU64 {
-        &self.0.news
+    pub(crate) fn progress_reports(&self) -> &AtomicU64 {
+        &self.0.progress_reports
     }
 }
 
@@ -98,10 +105,10 @@ impl Spinner<'_> {
     #[inline(always)]
     pub fn spin(&mut self, awaited: &str) -> Result<bool> {
         self.polls = self.polls.wrapping_add(1);
-        if !self.polls.is_multiple_of(POLLS_PER_LOOK) {
+        if !self.polls.is_multiple_of(POLLS_PER_CHECK) {
             return Ok(false);
         }
-        look(self.watch, *self.since.get_or_insert_with(Instant::now), awaited)
+        check_wait(self.watch, *self.since.get_or_insert_with(Instant::now), awaited)
     }
 
     /// Starts the timeout again, after progress.
@@ -113,7 +120,7 @@ impl Spinner<'_> {
 
 #[cold]
 #[inline(never)]
-fn look(watch: &Watch, since: Instant, awaited: &str) -> Result<bool> {
+fn check_wait(watch: &Watch, since: Instant, awaited: &str) -> Result<bool> {
     watch.check()?;
     let waited = since.elapsed();
     if waited > watch.timeout() {

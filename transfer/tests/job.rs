@@ -130,7 +130,7 @@ fn strays_and_other_jobs_do_not_get_in_or_in_the_way() {
         let mut flood = connect_once_open(&options);
         flood.set_read_timeout(Some(PATIENT)).unwrap();
         let is_cut_off = (0..1024).any(|_| flood.write_all(&[0xff; 1 << 16]).is_err());
-        assert!(is_cut_off, "the meeting point took 64 MiB from a stranger");
+        assert!(is_cut_off, "rank 0 took 64 MiB from an unauthenticated client");
         let _ = flood.read_to_end(&mut Vec::new());
 
         let mut other = options.clone();
@@ -147,12 +147,12 @@ fn strays_and_other_jobs_do_not_get_in_or_in_the_way() {
 fn a_guest_sends_nothing_to_another_program() {
     let options = options(3, 2, PATIENT);
     let listener = TcpListener::bind(options.rendezvous.as_ref().unwrap()).unwrap();
-    let guest = thread::spawn(move || Job::join(&options).err().unwrap());
+    let client = thread::spawn(move || Job::join(&options).err().unwrap());
     let (mut stream, mut heard) = (listener.accept().unwrap().0, Vec::new());
     stream.write_all(b"SSH-2.0-x \r\n").unwrap();
     stream.read_to_end(&mut heard).unwrap();
     assert_eq!(heard, []);
-    assert!(guest.join().unwrap().to_string().contains("another program"));
+    assert!(client.join().unwrap().to_string().contains("another program"));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::gather::{Gather, Pattern, slices};
+use super::gather::{Gather, GatherPattern, slices};
 use super::lanes::{self, Sharing};
 use super::team::{Flow, Team, star};
 use crate::schedule::Space::{Input, Nic, Output};
@@ -13,7 +13,7 @@ use crate::{Algorithm, Call, Collective, Layout};
 const NIC_WORD: usize = 8;
 
 pub(super) fn build(builder: &mut Builder, call: &Call, algorithm: Algorithm) {
-    let (layout, bruck) = (builder.layout, Pattern::Bruck { ports: 1 });
+    let (layout, bruck) = (builder.layout, GatherPattern::Bruck { ports: 1 });
     let all = layout.smallest_node();
     builder.stripes = matches!(algorithm, Algorithm::Striped | Algorithm::PipelinedRing);
     match algorithm {
@@ -22,8 +22,10 @@ pub(super) fn build(builder: &mut Builder, call: &Call, algorithm: Algorithm) {
             lanes::allgather(builder, call, call.leaders.min(all), bruck, Sharing::Afterwards)
         }
         Algorithm::AllLeaders => lanes::allgather(builder, call, all, bruck, Sharing::Meanwhile),
-        Algorithm::AllLeadersRing => lanes::allgather(builder, call, all, Pattern::Ring, Sharing::Meanwhile),
-        Algorithm::Striped => lanes::allgather(builder, call, 1, Pattern::Ring, Sharing::Meanwhile),
+        Algorithm::AllLeadersRing => {
+            lanes::allgather(builder, call, all, GatherPattern::Ring, Sharing::Meanwhile)
+        }
+        Algorithm::Striped => lanes::allgather(builder, call, 1, GatherPattern::Ring, Sharing::Meanwhile),
         Algorithm::NicForward => through_nic(builder, call),
         _ => flat(builder, call, algorithm),
     }
@@ -41,10 +43,10 @@ fn flat(builder: &mut Builder, call: &Call, algorithm: Algorithm) {
     match algorithm {
         Algorithm::Direct => gather.direct(builder, false),
         Algorithm::DirectRead => gather.direct(builder, true),
-        Algorithm::Ring => gather.follow(builder, Pattern::Ring),
+        Algorithm::Ring => gather.follow(builder, GatherPattern::Ring),
         Algorithm::PipelinedRing => gather.pipelined_ring(builder, slices(call.bytes)),
-        Algorithm::Bruck => gather.follow(builder, Pattern::Bruck { ports: 1 }),
-        Algorithm::MultiportBruck => gather.follow(builder, Pattern::Bruck { ports: call.ports }),
+        Algorithm::Bruck => gather.follow(builder, GatherPattern::Bruck { ports: 1 }),
+        Algorithm::MultiportBruck => gather.follow(builder, GatherPattern::Bruck { ports: call.ports }),
         Algorithm::RecursiveDoubling => gather.exchange(builder, 1),
         Algorithm::MultiportExchange => gather.exchange(builder, call.ports),
         Algorithm::NeighbourExchange => gather.neighbour_exchange(builder),
@@ -52,7 +54,7 @@ fn flat(builder: &mut Builder, call: &Call, algorithm: Algorithm) {
     }
 }
 
-/// At least the bytes of its adapter's memory that a leader needs to forward `call`.
+/// The NIC memory, in bytes, that is enough for a leader to forward `call`.
 pub(super) fn nic_len(call: &Call, layout: &Layout) -> usize {
     match call.collective {
         Collective::Broadcast => call.bytes,
@@ -77,15 +79,16 @@ fn through_nic(builder: &mut Builder, call: &Call) {
     let (node, offsets) = (layout.node_of(rank), nic_offsets(call, layout));
     let members = layout.members(node);
     let len = |rank| call.input_len(rank, layout.ranks());
-    // As the leader loads them: `from` the output, `to` the adapter.
+    // The copies by which a leader loads a node's blocks from its output into NIC memory.
     let loads = |node: usize| {
         layout.members(node).iter().scan(offsets[node], move |end, &rank| {
             *end += len(rank);
             Some(Piece { from: Output.at(call.offset(rank)), to: Nic.at(*end - len(rank)), len: len(rank) })
         })
     };
-    let block =
-        |seat: usize| Message::of(Input.at(0), Output.at(call.offset(members[seat])), len(members[seat]));
+    let block = |local_rank: usize| {
+        Message::of(Input.at(0), Output.at(call.offset(members[local_rank])), len(members[local_rank]))
+    };
     star(builder, members[0], members, Flow::Inward, block);
     if rank == members[0] {
         builder.transfer(rank, rank, block(0));
@@ -99,7 +102,7 @@ fn through_nic(builder: &mut Builder, call: &Call) {
             Message::of(start, start, offsets[nodes.end] - start.offset)
         };
         let team = Team { size: layout.nodes(), me: node, rank: &leader };
-        Gather { team, blocks: &blocks }.follow(builder, Pattern::Bruck { ports: 1 });
+        Gather { team, blocks: &blocks }.follow(builder, GatherPattern::Bruck { ports: 1 });
         let others = (0..layout.nodes()).filter(|&other| other != node).flat_map(loads);
         builder.transfer(
             rank,

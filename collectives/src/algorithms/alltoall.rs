@@ -24,8 +24,8 @@ pub(super) fn build(builder: &mut Builder, call: &Call, algorithm: Algorithm) {
     }
 }
 
-/// A block that has `way` ranks to go moves in the round of each bit of `way`. Each round's blocks are
-/// packed, and stay where they land until they move on.
+/// Bruck's alltoall. A block that has `way` ranks to travel moves once for each bit that is set in `way`. Each
+/// round's blocks are packed into one message, and stay where they land until they move on.
 fn bruck(builder: &mut Builder, team: &Team, len: usize) {
     let mut kept: Vec<_> = (0..team.size).map(|way| Input.at(team.ahead(team.me, way) * len)).collect();
     for distance in distances(team.size, 2) {
@@ -42,55 +42,57 @@ fn bruck(builder: &mut Builder, team: &Team, len: usize) {
     builder.transfer(team.me, team.me, (1..team.size).map(home).collect());
 }
 
-/// Two nodes exchange one message, in place of one for each pair of their ranks.
+/// An alltoall through the nodes' leaders. Two nodes exchange one message, instead of one for each pair of their
+/// ranks.
 fn by_leaders(builder: &mut Builder, len: usize) {
     let (layout, rank) = (builder.layout, builder.rank);
     let node = layout.node_of(rank);
     let (members, size) = (layout.members(node), |node| layout.members(node).len());
-    // Both are ordered by the other node, then by sender, then by receiver.
+    // Both buffers are ordered by the other node, then by sender, then by receiver.
     let [outgoing, incoming] =
         [(); 2].map(|()| builder.reserve(layout.ranks() * layout.ranks_per_node() * len));
     let between = |here: usize, there: usize| layout.ranks_before(there) * size(here) * len;
-    let everyone = || (0..layout.nodes()).flat_map(|there| (0..size(there)).map(move |seat| (there, seat)));
+    let everyone =
+        || (0..layout.nodes()).flat_map(|there| (0..size(there)).map(move |local_rank| (there, local_rank)));
 
-    let hand_in = |seat: usize| {
-        let piece = |(there, seat_there): (usize, usize)| Piece {
-            from: Input.at(layout.members(there)[seat_there] * len),
-            to: outgoing + between(node, there) + (seat * size(there) + seat_there) * len,
+    let to_leader = |local_rank: usize| {
+        let piece = |(there, local_rank_there): (usize, usize)| Piece {
+            from: Input.at(layout.members(there)[local_rank_there] * len),
+            to: outgoing + between(node, there) + (local_rank * size(there) + local_rank_there) * len,
             len,
         };
         Message::from_iter(everyone().map(piece))
     };
     if rank == members[0] {
-        builder.transfer(rank, rank, hand_in(0));
+        builder.transfer(rank, rank, to_leader(0));
     }
-    star(builder, members[0], members, Flow::Inward, hand_in);
+    star(builder, members[0], members, Flow::Inward, to_leader);
     builder.end_phase();
 
     if rank == members[0] {
         let team = Team { size: layout.nodes(), me: node, rank: &|node| layout.members(node)[0] };
-        let parcel = |from, to| {
+        let node_message = |from, to| {
             Message::of(
                 outgoing + between(from, to),
                 incoming + between(to, from),
                 size(from) * size(to) * len,
             )
         };
-        team.transfer(builder, node, node, parcel(node, node));
-        builder.each(team.size - 1, |builder, turn| team.shift(builder, turn + 1, parcel));
+        team.transfer(builder, node, node, node_message(node, node));
+        builder.each(team.size - 1, |builder, turn| team.shift(builder, turn + 1, node_message));
     }
     builder.end_phase();
 
-    let hand_out = |seat: usize| {
-        let piece = |(there, seat_there): (usize, usize)| Piece {
-            from: incoming + between(node, there) + (seat_there * members.len() + seat) * len,
-            to: Output.at(layout.members(there)[seat_there] * len),
+    let from_leader = |local_rank: usize| {
+        let piece = |(there, local_rank_there): (usize, usize)| Piece {
+            from: incoming + between(node, there) + (local_rank_there * members.len() + local_rank) * len,
+            to: Output.at(layout.members(there)[local_rank_there] * len),
             len,
         };
         Message::from_iter(everyone().map(piece)).pulled(true)
     };
-    star(builder, members[0], members, Flow::Outward, hand_out);
+    star(builder, members[0], members, Flow::Outward, from_leader);
     if rank == members[0] {
-        builder.transfer(rank, rank, hand_out(0));
+        builder.transfer(rank, rank, from_leader(0));
     }
 }

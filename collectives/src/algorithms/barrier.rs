@@ -31,11 +31,11 @@ fn by_leaders(builder: &mut Builder) {
     let node = layout.node_of(rank);
     let (&leader, members) = layout.members(node).split_first().expect("a node has a rank");
     let others = if rank == leader { members } else { std::slice::from_ref(&rank) };
-    builder.each(others.len(), |builder, seat| builder.notify(others[seat], leader));
+    builder.each(others.len(), |builder, local_rank| builder.notify(others[local_rank], leader));
     builder.end_phase();
     if rank == leader {
         disseminate(builder, &Team { size: layout.nodes(), me: node, rank: &|node| layout.members(node)[0] });
     }
     builder.end_phase();
-    builder.each(others.len(), |builder, seat| builder.notify(leader, others[seat]));
+    builder.each(others.len(), |builder, local_rank| builder.notify(leader, others[local_rank]));
 }

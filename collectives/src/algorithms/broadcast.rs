@@ -24,7 +24,7 @@ pub(super) fn build(builder: &mut Builder, call: &Call, algorithm: Algorithm) {
     }
 }
 
-/// `message` is given the receiver.
+/// Broadcasts down a binomial tree. `message` makes the message for a given receiver.
 fn binomial(builder: &mut Builder, team: &Team, message: impl Fn(usize) -> Message) {
     for distance in Vec::from_iter(distances(team.size, 2)).into_iter().rev() {
         let (parent, child) = (team.me & !distance, team.me | distance);
@@ -54,7 +54,7 @@ fn scatter_ring(builder: &mut Builder, team: &Team, len: usize) {
     });
 }
 
-/// The root leads its own node.
+/// Broadcasts among the nodes' leaders, and then within each node. The root is the leader of its own node.
 fn by_leaders(builder: &mut Builder, call: &Call, is_through_nic: bool) {
     let (layout, rank) = (builder.layout, builder.rank);
     let (nodes, node, home) = (layout.nodes(), layout.node_of(rank), layout.node_of(call.root));

@@ -1,4 +1,4 @@
-//! What a schedule asks of one rank, for those who plan around it.
+//! The traffic and the memory that a schedule needs on one rank, for planning a run.
 
 use std::collections::BTreeMap;
 
@@ -8,13 +8,13 @@ use crate::executor::{RING_LEN, rings_per_link};
 use crate::schedule::{Detail, Program, Round, Space, Transfer};
 use crate::{Algorithm, Call, Layout, invalid};
 
-/// One rank's part of a call, from [`Algorithm::demand`].
+/// What one rank sends and allocates in a call, from [`Algorithm::demand`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Demand {
     /// For each other rank, the bytes of payload that go there.
     pub sent_bytes: BTreeMap<usize, usize>,
-    /// The memory that it needs besides its input and its output, of the same kind.
+    /// The memory that the rank needs besides its input and its output. It is of the same kind as those.
     pub scratch_bytes: usize,
     /// The memory that it needs on its adapter.
     pub nic_bytes: usize,
@@ -45,11 +45,12 @@ impl Algorithm {
         })
     }
 
-    /// About what the root needs for rings and for scratch memory, from a sample of its messages.
+    /// Estimates the root's memory for rings and scratch space, from a sample of its messages.
     pub(crate) fn footprint(self, call: &Call, layout: &Layout) -> Footprint {
         let rank = call.root;
         let rounds = self.rounds(call, layout, rank, Detail::Sampled);
-        // A sample stands for as many connections as messages, unless another sample is on the same connection.
+        // A sampled message of weight n stands for n connections. A connection that is sampled twice is being reused,
+        // and counts once.
         let rings = |transfers: fn(&Round) -> &[Transfer]| {
             let mut counts = BTreeMap::new();
             for round in &rounds {

@@ -1,26 +1,27 @@
-//! Allgathers within a team, wherever the members' blocks lie.
+//! Allgather algorithms for any team. The caller says where each member's block lies.
 
 use std::ops::Range;
 
 use super::team::{Folding, Team, distances};
 use crate::schedule::{Builder, Message};
-use crate::thresholds::{MOST_SLICES, PIPELINE_SLICE};
+use crate::thresholds::{MAX_SLICES, PIPELINE_SLICE};
 
 #[derive(Clone, Copy)]
 pub(super) struct Gather<'a> {
     pub team: Team<'a>,
-    /// The message in which a member passes on the blocks of some members.
+    /// Given a sender and a range of members, makes the message that carries those members' blocks.
     pub blocks: &'a dyn Fn(usize, Range<usize>) -> Message,
 }
 
-/// The allgathers in which a round brings one run of blocks, so that others can be told of it.
+/// The allgathers in which each round brings one contiguous run of blocks. A leader can share that run with its node
+/// while the next round is under way.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Pattern {
+pub(super) enum GatherPattern {
     Ring,
     Bruck { ports: usize },
 }
 
-impl Pattern {
+impl GatherPattern {
     pub fn rounds(self, size: usize) -> usize {
         match self {
             Self::Ring => size - 1,
@@ -28,7 +29,7 @@ impl Pattern {
         }
     }
 
-    /// The first and the number of the blocks that this rank has gained after `rounds` rounds, in the last.
+    /// The run of blocks that this rank received in the last of `rounds` rounds, as its first block and its count.
     pub fn gain(self, team: &Team, rounds: usize) -> (usize, usize) {
         match self {
             Self::Bruck { ports } if rounds > 0 => {
@@ -42,7 +43,7 @@ impl Pattern {
 
 /// How many slices a pipeline makes of `len` bytes.
 pub(super) fn slices(len: usize) -> usize {
-    (len / PIPELINE_SLICE).clamp(1, MOST_SLICES)
+    (len / PIPELINE_SLICE).clamp(1, MAX_SLICES)
 }
 
 impl Gather<'_> {
@@ -60,30 +61,30 @@ impl Gather<'_> {
         builder.end_round();
     }
 
-    pub fn follow(&self, builder: &mut Builder, pattern: Pattern) {
+    pub fn follow(&self, builder: &mut Builder, pattern: GatherPattern) {
         let round = |builder: &mut Builder, round| self.round(builder, pattern, round, (0, 1));
         match pattern {
-            Pattern::Ring => builder.relay(pattern.rounds(self.team.size), round),
-            Pattern::Bruck { .. } => builder.rounds(pattern.rounds(self.team.size), round),
+            GatherPattern::Ring => builder.relay(pattern.rounds(self.team.size), round),
+            GatherPattern::Bruck { .. } => builder.rounds(pattern.rounds(self.team.size), round),
         }
     }
 
-    /// One of `slices` slices of a round's messages.
+    /// Adds one round of `pattern`, sending only part `slice` of `slices` of each message.
     pub fn round(
         &self,
         builder: &mut Builder,
-        pattern: Pattern,
+        pattern: GatherPattern,
         round: usize,
         (slice, slices): (usize, usize),
     ) {
         let team = &self.team;
         match pattern {
-            Pattern::Ring => {
+            GatherPattern::Ring => {
                 team.shift(builder, 1, |from, _| {
                     self.run(from, team.behind(from, round), 1).slice(slice, slices)
                 });
             }
-            Pattern::Bruck { ports } => {
+            GatherPattern::Bruck { ports } => {
                 let held = (ports + 1).pow(round as u32);
                 for port in (0..ports).take_while(|port| (port + 1) * held < team.size) {
                     let rest = team.size - (port + 1) * held;
@@ -95,10 +96,11 @@ impl Gather<'_> {
         }
     }
 
-    /// A slice is awaited one round after it was sent, so that the wire never waits for a flag.
+    /// A ring that sends each block in slices. A slice is awaited one round after it was sent, so that the link never
+    /// idles while a signal travels.
     pub fn pipelined_ring(&self, builder: &mut Builder, slices: usize) {
         if slices == 1 {
-            return self.follow(builder, Pattern::Ring);
+            return self.follow(builder, GatherPattern::Ring);
         }
         let (team, me) = (&self.team, self.team.me);
         let turns = (team.size - 1) * slices;
@@ -160,28 +162,35 @@ impl Gather<'_> {
         });
     }
 
-    /// Runs `allgather` among `core` of the members, which serve the others before and after it.
+    /// Runs `allgather` among only `core` of the members. Each other member hands its block to a neighbour first, and
+    /// gets the result from it afterwards.
     fn on_core(&self, builder: &mut Builder, core: usize, allgather: impl Fn(&mut Builder, &Gather)) {
         let team = &self.team;
         if core == team.size {
             return allgather(builder, self);
         }
         let folding = Folding { whole: team.size, core };
-        let (pair, seat) = (folding.pair(team.me), folding.seat(team.me));
-        if let Some((host, guest)) = pair {
-            team.transfer(builder, guest, host, self.run(guest, guest, 1));
+        let (pair, position) = (folding.pair(team.me), folding.position(team.me));
+        if let Some((proxy, extra)) = pair {
+            team.transfer(builder, extra, proxy, self.run(extra, extra, 1));
         }
         builder.end_phase();
-        if folding.member(seat) == team.me {
-            let rank = |seat| (team.rank)(folding.member(seat));
-            let blocks = |sender, seats: Range<usize>| {
-                (self.blocks)(folding.member(sender), folding.member(seats.start)..folding.member(seats.end))
+        if folding.member(position) == team.me {
+            let rank = |position| (team.rank)(folding.member(position));
+            let blocks = |sender, positions: Range<usize>| {
+                (self.blocks)(
+                    folding.member(sender),
+                    folding.member(positions.start)..folding.member(positions.end),
+                )
             };
-            allgather(builder, &Gather { team: Team { size: core, me: seat, rank: &rank }, blocks: &blocks });
+            allgather(
+                builder,
+                &Gather { team: Team { size: core, me: position, rank: &rank }, blocks: &blocks },
+            );
         }
         builder.end_phase();
-        if let Some((host, guest)) = pair {
-            team.transfer(builder, host, guest, self.run(host, team.ahead(guest, 1), team.size - 1));
+        if let Some((proxy, extra)) = pair {
+            team.transfer(builder, proxy, extra, self.run(proxy, team.ahead(extra, 1), team.size - 1));
         }
     }
 }

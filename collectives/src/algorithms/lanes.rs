@@ -1,12 +1,12 @@
 //! The multi-core-aware allgathers.
 //!
-//! Each node's ranks form as many groups as there are lanes. The first of a group leads it. The leaders of
-//! one lane run an allgather between the nodes on their own connections, and every rank reads what each of
-//! its node's leaders has gained.
+//! Each node's ranks form as many groups as there are lanes. The first rank of a group is its leader. A lane consists
+//! of one group from each node. The leaders of one lane run an allgather between the nodes on their own connections,
+//! and every rank reads what each of its node's leaders has gained.
 
 use std::ops::Range;
 
-use super::gather::{Gather, Pattern, slices};
+use super::gather::{Gather, GatherPattern, slices};
 use super::team::{Flow, Team, star};
 use crate::schedule::Space::{Input, Output};
 use crate::schedule::{Builder, Message, Piece, Place};
@@ -17,7 +17,7 @@ use crate::{Call, Layout};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Sharing {
     Afterwards,
-    /// While the leaders' next messages are on the wire.
+    /// The ranks read while the leaders' next messages are on the wire.
     Meanwhile,
 }
 
@@ -25,11 +25,11 @@ struct Lanes<'a> {
     layout: &'a Layout,
     call: &'a Call,
     count: usize,
-    /// None where the leaders keep each block at its place in the output.
+    /// This is `None` if the leaders keep each block at its final offset in the output.
     packing: Option<Packing>,
 }
 
-/// Each leader's blocks end to end in its scratch memory.
+/// The layout of blocks that a leader packs end to end in its scratch memory.
 struct Packing {
     start: Place,
     /// For each lane, where each node's group starts and where the last ends.
@@ -69,7 +69,8 @@ impl<'a> Lanes<'a> {
         ranks.iter().map(|&rank| self.len(rank)).sum()
     }
 
-    /// Each block that `lane` has from `nodes`: `from` where a leader keeps it, `to` its place in the output.
+    /// The blocks that `lane` collects from `nodes`. Each goes `from` where the leader keeps it `to` its offset in
+    /// the output.
     fn blocks(&self, lane: usize, nodes: Range<usize>) -> impl Iterator<Item = Piece> {
         let mut packed =
             self.packing.as_ref().map(|packing| packing.start + packing.offsets[lane][nodes.start]);
@@ -89,7 +90,8 @@ impl<'a> Lanes<'a> {
         Message::of(*start + first, *start + first, end - first)
     }
 
-    /// Every rank of `node` takes one slice of what its leaders have from the `origins`.
+    /// Every rank of this node reads one slice of the blocks that its leaders have collected from the nodes in
+    /// `origins`.
     fn share(
         &self,
         builder: &mut Builder,
@@ -109,7 +111,7 @@ impl<'a> Lanes<'a> {
                 builder.transfer(rank, rank, own);
             }
         }
-        // Each starts at its own lane, so that they do not all read from one leader at once.
+        // Each rank starts at its own lane, so that they do not all read from one leader at once.
         builder.each(self.count, |builder, turn| {
             let other = (lane + turn) % self.count;
             let leader = self.group(node, other)[0];
@@ -124,21 +126,21 @@ pub(super) fn allgather(
     builder: &mut Builder,
     call: &Call,
     count: usize,
-    pattern: Pattern,
+    pattern: GatherPattern,
     sharing: Sharing,
 ) {
     let (layout, rank, lanes) = (builder.layout, builder.rank, Lanes::new(builder, call, count));
     let node = layout.node_of(rank);
-    let lane = ((layout.seat_of(rank) + 1) * count - 1) / layout.members(node).len();
+    let lane = ((layout.local_rank_of(rank) + 1) * count - 1) / layout.members(node).len();
     let group = lanes.group(node, lane);
     let leads = rank == group[0];
 
     let kept: Vec<_> = lanes.blocks(lane, node..node + 1).collect();
-    let hand_in = |seat: usize| Message::of(Input.at(0), kept[seat].from, kept[seat].len);
+    let to_leader = |position: usize| Message::of(Input.at(0), kept[position].from, kept[position].len);
     if leads {
-        builder.transfer(rank, rank, hand_in(0));
+        builder.transfer(rank, rank, to_leader(0));
     }
-    star(builder, group[0], group, Flow::Inward, hand_in);
+    star(builder, group[0], group, Flow::Inward, to_leader);
     builder.end_phase();
 
     let leader = |node| lanes.group(node, lane)[0];
@@ -152,10 +154,11 @@ pub(super) fn allgather(
         return lanes.share(builder, lane, &team.wrapping(0, team.size), (0, 1));
     }
     let slices =
-        if pattern == Pattern::Ring { slices(call.bytes * layout.ranks_per_node() / count) } else { 1 };
+        if pattern == GatherPattern::Ring { slices(call.bytes * layout.ranks_per_node() / count) } else { 1 };
     let turns = pattern.rounds(team.size) * slices;
     builder.rounds(turns + 1, |builder, turn| {
-        // First the node's own blocks, whole, and then each slice that the last turn brought.
+        // The first turn shares the node's own blocks, whole. Each later one shares the slice that the turn before
+        // brought.
         let (rounds, slice) =
             turn.checked_sub(1).map_or((0, (0, 1)), |last| (last / slices + 1, (last % slices, slices)));
         let (first, count) = pattern.gain(&team, rounds);

@@ -16,11 +16,11 @@ use railgauge_transfer::{Error, ErrorKind, Result};
 pub use self::demand::Demand;
 use crate::names::named_enum;
 use crate::schedule::{Builder, Detail, Program, Round};
-use crate::thresholds::NIC_MOST;
+use crate::thresholds::MAX_NIC_BYTES;
 use crate::{Call, Collective, Layout, Paths, invalid};
 
 named_enum! {
-    /// A way to run a collective. [`Collective::algorithms`] says which one has which.
+    /// A way to run a collective. [`Collective::algorithms`] lists those of each collective.
     Algorithm, "algorithm" {
         /// Every rank writes to every other in one round. In a reduction, it reads from every other.
         Direct = "direct",
@@ -34,7 +34,7 @@ named_enum! {
         Ring = "ring",
         /// A ring of slices, each under way while the one before arrives, striped over all adapters.
         PipelinedRing = "pipelined-ring",
-        /// Ranks swap all that they have with one whose number differs in one bit.
+        /// In each round, a rank swaps all that it has with the rank whose number differs in one bit.
         RecursiveDoubling = "recursive-doubling",
         /// The distance doubles in each round, for any number of ranks.
         Bruck = "bruck",
@@ -106,7 +106,7 @@ impl Collective {
         }
     }
 
-    /// Whether `algorithm` is one of its own, on a layout that suits it.
+    /// Whether `algorithm` can run this collective, given a layout that suits it.
     pub fn has(self, algorithm: Algorithm) -> bool {
         self.algorithms().contains(&algorithm)
             || (algorithm == Algorithm::NicForward
@@ -135,15 +135,15 @@ impl Algorithm {
             "it needs several nodes, with adapters between them".into()
         } else if !layout.is_on_host() {
             "it needs buffers on the host".into()
-        } else if allgather::nic_len(call, layout) > NIC_MOST {
-            format!("it forwards at most {} KiB", NIC_MOST >> 10)
+        } else if allgather::nic_len(call, layout) > MAX_NIC_BYTES {
+            format!("it forwards at most {} KiB", MAX_NIC_BYTES >> 10)
         } else {
             return Ok(());
         };
         Err(Error::new(ErrorKind::Unavailable, format!("could not use {self}: {cause}")))
     }
 
-    /// The algorithm [`fits`](Self::fits).
+    /// Builds the rounds of `rank`. The caller has checked that the algorithm [`fits`](Self::fits).
     pub(crate) fn rounds(self, call: &Call, layout: &Layout, rank: usize, detail: Detail) -> Vec<Round> {
         let mut builder = Builder::new(layout, rank, detail);
         let build = match call.collective {

@@ -1,11 +1,11 @@
 //! Allreduce and reduce-scatter.
 //!
-//! Every rank gets the same bits, because an element is either reduced on one rank and copied, or reduced
-//! on all by the same tree of an operation that commutes to the bit.
+//! Every rank gets the same bits. An element is either reduced on one rank and copied, or reduced on every rank in
+//! the same tree order, with an operator whose result does not depend on the order of its two operands.
 
 use std::ops::Range;
 
-use super::gather::{Gather, Pattern};
+use super::gather::{Gather, GatherPattern};
 use super::scatter::{Operands, Scatter, contribution, reduce_here};
 use super::team::{Flow, Folding, Team, distances, star};
 use crate::schedule::Space::{Input, Output};
@@ -58,11 +58,11 @@ fn within(builder: &mut Builder, team: Team, vector: Vector, algorithm: Algorith
         }
         Algorithm::Bruck => {
             scatter.bruck(builder);
-            gather.follow(builder, Pattern::Bruck { ports: 1 });
+            gather.follow(builder, GatherPattern::Bruck { ports: 1 });
         }
         Algorithm::Ring => {
             scatter.ring(builder);
-            gather.follow(builder, Pattern::Ring);
+            gather.follow(builder, GatherPattern::Ring);
         }
         Algorithm::RecursiveDoubling => recursive_doubling(builder, team, vector),
         _ => unreachable!("allreduce has no {algorithm}"),
@@ -74,27 +74,27 @@ fn recursive_doubling(builder: &mut Builder, team: Team, Vector { from, to, len 
         return builder.copy(from, to, len);
     }
     let folding = Folding { whole: team.size, core: 1 << team.size.ilog2() };
-    let (pair, seat) = (folding.pair(team.me), folding.seat(team.me));
+    let (pair, position) = (folding.pair(team.me), folding.position(team.me));
     let joined = builder.reserve(if folding.core < team.size { len } else { 0 });
-    if let Some((host, guest)) = pair {
-        team.transfer(builder, guest, host, Message::of(from, joined, len).folded(from, joined));
+    if let Some((proxy, extra)) = pair {
+        team.transfer(builder, extra, proxy, Message::of(from, joined, len).folded(from, joined));
     }
     builder.end_round();
-    // A partner may still be reading the last partial result, so each has its own place.
+    // A partner may still be reading the last partial result, so each one gets its own scratch memory.
     let mut partial = None;
     for distance in distances(folding.core, 2) {
         let next = if 2 * distance == folding.core { to } else { builder.reserve(len) };
         let held = |member| partial.unwrap_or(if folding.pair(member).is_some() { joined } else { from });
-        if folding.member(seat) == team.me {
+        if folding.member(position) == team.me {
             let message =
                 |sender, receiver| Message::of(held(sender), next, len).folded(held(receiver), next);
-            team.swap(builder, folding.member(seat ^ distance), message);
+            team.swap(builder, folding.member(position ^ distance), message);
         }
         builder.end_round();
         partial = Some(next);
     }
-    if let Some((host, guest)) = pair {
-        team.transfer(builder, host, guest, Message::of(to, to, len));
+    if let Some((proxy, extra)) = pair {
+        team.transfer(builder, proxy, extra, Message::of(to, to, len));
     }
 }
 
@@ -102,7 +102,7 @@ fn recursive_doubling(builder: &mut Builder, team: Team, Vector { from, to, len 
 /// other nodes by `between`, and let the node's ranks read it.
 fn by_lanes(builder: &mut Builder, Vector { from, to, len }: Vector, lanes: usize, between: Algorithm) {
     let (layout, rank) = (builder.layout, builder.rank);
-    let (node, seat) = (layout.node_of(rank), layout.seat_of(rank));
+    let (node, position) = (layout.node_of(rank), layout.local_rank_of(rank));
     let members = layout.members(node);
     let share = |lane| share(len, LINE, lane, lanes);
     let longest = len.div_ceil(LINE).div_ceil(lanes) * LINE;
@@ -112,20 +112,20 @@ fn by_lanes(builder: &mut Builder, Vector { from, to, len }: Vector, lanes: usiz
         Operands { from: from + share(lane).start, to, len: share(lane).len(), landing }
     };
     reduce_in_node(builder, lanes, operands);
-    if seat < lanes && layout.nodes() > 1 {
-        let team = Team { size: layout.nodes(), me: node, rank: &|node| layout.members(node)[seat] };
-        let vector = Vector { from: partial, to: to + share(seat).start, len: share(seat).len() };
+    if position < lanes && layout.nodes() > 1 {
+        let team = Team { size: layout.nodes(), me: node, rank: &|node| layout.members(node)[position] };
+        let vector = Vector { from: partial, to: to + share(position).start, len: share(position).len() };
         within(builder, team, vector, between);
     }
     builder.end_phase();
     let result =
         |lane| Message::of(to + share(lane).start, to + share(lane).start, share(lane).len()).pulled(true);
-    if seat < lanes {
-        star(builder, rank, members, Flow::Outward, |_| result(seat));
+    if position < lanes {
+        star(builder, rank, members, Flow::Outward, |_| result(position));
     }
     builder.each(lanes, |builder, turn| {
-        let lane = (seat + turn) % lanes;
-        if lane != seat {
+        let lane = (position + turn) % lanes;
+        if lane != position {
             builder.transfer(members[lane], rank, result(lane));
         }
     });
@@ -134,17 +134,17 @@ fn by_lanes(builder: &mut Builder, Vector { from, to, len }: Vector, lanes: usiz
 /// One phase, in which each of a node's first `lanes` ranks reduces its `operands` of all the node's ranks.
 fn reduce_in_node(builder: &mut Builder, lanes: usize, operands: impl Fn(usize) -> Operands) {
     let (layout, rank) = (builder.layout, builder.rank);
-    let (members, seat) = (layout.members(layout.node_of(rank)), layout.seat_of(rank));
+    let (members, position) = (layout.members(layout.node_of(rank)), layout.local_rank_of(rank));
     builder.each(lanes, |builder, lane| {
-        if lane != seat {
-            builder.transfer(rank, members[lane], contribution(seat, lane, operands(lane)));
+        if lane != position {
+            builder.transfer(rank, members[lane], contribution(position, lane, operands(lane)));
         }
     });
-    if seat < lanes {
+    if position < lanes {
         reduce_here(
             builder,
-            &Team { size: members.len(), me: seat, rank: &|seat| members[seat] },
-            operands(seat),
+            &Team { size: members.len(), me: position, rank: &|position| members[position] },
+            operands(position),
         );
     }
     builder.end_phase();
@@ -164,7 +164,8 @@ pub(super) fn reduce_scatter(builder: &mut Builder, call: &Call, algorithm: Algo
     }
 }
 
-/// Each leader reduces its node's inputs, lays the blocks out node by node, and scatters with the others.
+/// Each leader reduces its node's inputs, reorders the blocks by node, and runs a reduce-scatter with the other
+/// leaders.
 fn scatter_by_leaders(builder: &mut Builder, block: usize) {
     let (layout, rank) = (builder.layout, builder.rank);
     let (node, len) = (layout.node_of(rank), block * layout.ranks());
@@ -173,11 +174,11 @@ fn scatter_by_leaders(builder: &mut Builder, block: usize) {
     let landing = builder.reserve(len * layout.ranks_per_node());
     reduce_in_node(builder, 1, |_| Operands { from: Input.at(0), to: reduced, len, landing });
     if rank == members[0] {
-        // A smaller node's share is filled up with its last block, whose result nobody reads.
-        let places =
-            (0..layout.nodes()).flat_map(|node| (0..layout.ranks_per_node()).map(move |seat| (node, seat)));
-        let pieces = places.enumerate().map(|(index, (node, seat))| {
-            let owner = layout.members(node)[seat.min(layout.members(node).len() - 1)];
+        // A smaller node's share is padded with copies of its last block. Nobody reads the results of the padding.
+        let places = (0..layout.nodes())
+            .flat_map(|node| (0..layout.ranks_per_node()).map(move |position| (node, position)));
+        let pieces = places.enumerate().map(|(index, (node, position))| {
+            let owner = layout.members(node)[position.min(layout.members(node).len() - 1)];
             Piece { from: reduced + owner * block, to: by_node + index * block, len: block }
         });
         builder.transfer(rank, rank, pieces.collect());
@@ -187,7 +188,7 @@ fn scatter_by_leaders(builder: &mut Builder, block: usize) {
         Scatter { team, from: by_node, len, grain, result: &|_| result }.bruck(builder);
     }
     builder.end_phase();
-    let own = |seat: usize| Message::of(result + seat * block, Output.at(0), block).pulled(true);
+    let own = |position: usize| Message::of(result + position * block, Output.at(0), block).pulled(true);
     star(builder, members[0], members, Flow::Outward, own);
     if rank == members[0] {
         builder.transfer(rank, rank, own(0));

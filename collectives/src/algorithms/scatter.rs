@@ -1,4 +1,4 @@
-//! Reductions within a team: of one vector on one member, and of a share on each.
+//! Reductions within a team: a reduce to one member, and reduce-scatters.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ pub(super) fn reduce_here(builder: &mut Builder, team: &Team, operands: Operands
         return builder.copy(operands.from, operands.to, operands.len);
     }
     builder.each(team.size, |builder, member| {
-        // The first two meet without a copy where one of them is at hand.
+        // If this rank is member 0 or 1, its own operand is reduced where it lies, and needs no message.
         if member != team.me || member > 1 {
             team.transfer(builder, member, team.me, contribution(member, team.me, operands));
         }
@@ -24,7 +24,7 @@ pub(super) struct Operands {
     pub from: Place,
     pub to: Place,
     pub len: usize,
-    /// Has room for `len` bytes from each member.
+    /// Scratch memory for the operands that arrive, with room for `len` bytes from each member.
     pub landing: Place,
 }
 
@@ -97,7 +97,8 @@ impl Scatter<'_> {
         });
     }
 
-    /// Bruck's allgather run backwards. Each member keeps the shares from its own on, and halves them.
+    /// A reduce-scatter that is Bruck's allgather run backwards. Each member rotates the shares so that its own is
+    /// first, and passes on the upper half of what is left in each round.
     pub fn bruck(&self, builder: &mut Builder) {
         let team = &self.team;
         if team.size == 1 {

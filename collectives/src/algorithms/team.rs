@@ -1,4 +1,4 @@
-//! Some of the ranks, numbered from 0, so that one algorithm serves a job, a node or the nodes' leaders.
+//! A team is a subset of the ranks, numbered from 0. It lets one algorithm serve a job, a node or the nodes' leaders.
 
 use std::ops::Range;
 
@@ -46,7 +46,7 @@ impl Team<'_> {
         builder.transfer((self.rank)(from), (self.rank)(to), message);
     }
 
-    /// `count` members from `first` on, as the part before the numbers wrap round and the part after.
+    /// The `count` members from `first` on, as two ranges: before the numbers wrap round, and after.
     pub fn wrapping(&self, first: usize, count: usize) -> [Range<usize>; 2] {
         [first..(first + count).min(self.size), 0..(first + count).saturating_sub(self.size)]
     }
@@ -58,8 +58,8 @@ pub(super) fn distances(size: usize, radix: usize) -> impl Iterator<Item = usize
         .take_while(move |&distance| distance < size)
 }
 
-/// Gives `whole` members to `core` of them, for an algorithm that needs a certain number. The first few of
-/// the core stand in for their right neighbours too.
+/// Folds a team of `whole` members into a core of `core` members, for an algorithm that needs a certain size, such as
+/// a power of two. The first few members of the core act as proxies for their right neighbours.
 #[derive(Clone, Copy)]
 pub(super) struct Folding {
     pub whole: usize,
@@ -67,23 +67,23 @@ pub(super) struct Folding {
 }
 
 impl Folding {
-    /// The member that has number `seat` in the core. For `core` itself, `whole`.
-    pub fn member(self, seat: usize) -> usize {
-        seat + seat.min(self.whole - self.core)
+    /// The member at `position` in the core. The position `core`, one past the end, gives `whole`.
+    pub fn member(self, position: usize) -> usize {
+        position + position.min(self.whole - self.core)
     }
 
-    /// The seat of `member`, or of the one that stands in for it.
-    pub fn seat(self, member: usize) -> usize {
+    /// The position in the core of `member`, or of its proxy.
+    pub fn position(self, member: usize) -> usize {
         member - member.div_ceil(2).min(self.whole - self.core)
     }
 
-    /// The stand-in and its neighbour, if `member` is one of them.
+    /// The proxy and the neighbour that it acts for, if `member` is one of the two.
     pub fn pair(self, member: usize) -> Option<(usize, usize)> {
         (member / 2 < self.whole - self.core).then_some((member & !1, member | 1))
     }
 }
 
-/// A message between `hub` and each other one of `ranks`, which ascend. `message` is given that one's place.
+/// Adds a message between `hub` and each other one of `ranks`, which are sorted. `message` gets that rank's index.
 pub(super) fn star(
     builder: &mut Builder,
     hub: usize,
@@ -91,15 +91,15 @@ pub(super) fn star(
     flow: Flow,
     message: impl Fn(usize) -> Message,
 ) {
-    let spoke = |builder: &mut Builder, seat: usize| match flow {
-        _ if ranks[seat] == hub => {}
-        Flow::Inward => builder.transfer(ranks[seat], hub, message(seat)),
-        Flow::Outward => builder.transfer(hub, ranks[seat], message(seat)),
+    let spoke = |builder: &mut Builder, position: usize| match flow {
+        _ if ranks[position] == hub => {}
+        Flow::Inward => builder.transfer(ranks[position], hub, message(position)),
+        Flow::Outward => builder.transfer(hub, ranks[position], message(position)),
     };
     if builder.rank == hub {
         builder.each(ranks.len(), spoke);
-    } else if let Ok(seat) = ranks.binary_search(&builder.rank) {
-        spoke(builder, seat);
+    } else if let Ok(position) = ranks.binary_search(&builder.rank) {
+        spoke(builder, position);
     }
 }
 

@@ -1,18 +1,18 @@
-//! One buffer, with who has last written and read each run of its bytes.
+//! Shadow memory for the race detector: who last wrote and read each run of a buffer's bytes.
 
 use std::collections::BTreeMap;
 
 use super::Proof;
 use super::value::{Data, Value};
 
-/// A point in the life of a rank or an adapter. Time 0 is before everything.
+/// A logical time on one thread, which is a rank or an adapter. Time 0 is before everything.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Moment {
     pub thread: usize,
     pub time: u32,
 }
 
-/// For each thread, the last of its moments that is known to be over.
+/// A vector clock: for each thread, the last of its moments that is known to be over.
 #[derive(Clone, Default)]
 pub(super) struct Clock(Vec<u32>);
 
@@ -49,16 +49,16 @@ struct Run {
     reads: Vec<Moment>,
 }
 
-/// Each run lasts until the next starts.
-pub(super) struct Ledger(BTreeMap<usize, Run>);
+/// The runs of one buffer, keyed by their first byte. Each run ends where the next starts.
+pub(super) struct ShadowMemory(BTreeMap<usize, Run>);
 
-impl Default for Ledger {
+impl Default for ShadowMemory {
     fn default() -> Self {
         Self(BTreeMap::from([(0, Run::default())]))
     }
 }
 
-impl Ledger {
+impl ShadowMemory {
     fn cut(&mut self, at: usize) {
         let (&start, run) = self.0.range(..=at).next_back().expect("a run starts at 0");
         if start < at {

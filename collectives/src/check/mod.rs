@@ -1,11 +1,11 @@
 //! Proves calls right by running the steps of all ranks on symbolic data.
 //!
-//! A rank's steps are fixed, and it waits for one ring at a time, so which messages meet does not depend on
-//! timing. One run therefore shows whether any run deadlocks. Vector clocks then show that every two accesses
-//! to a byte, of which one writes, are ordered by messages alone: so whichever rank or adapter lags, and by
-//! however many calls, each read sees the same value.
+//! A rank's steps are fixed, and it waits for one ring at a time, so which receive gets which message does not depend
+//! on timing. One run therefore shows whether any run deadlocks. Vector clocks then show that every two accesses to a
+//! byte, of which one writes, are ordered by messages alone: so whichever rank or adapter lags, and by however many
+//! calls, each read sees the same value.
 //!
-//! RDMA writes are in no order with each other. Only a message that is [ordered](Opcode::is_ordered) tells its
+//! The checker assumes no order between RDMA writes. Only a message that is [ordered](Opcode::is_ordered) tells its
 //! receiver that the earlier writes of its link have landed.
 
 mod memory;
@@ -17,14 +17,14 @@ use std::collections::{BTreeMap, VecDeque};
 
 use railgauge_transfer::{Error, ErrorKind, Result};
 
-use self::memory::{Clock, Ledger, Moment};
+use self::memory::{Clock, Moment, ShadowMemory};
 use self::value::{Data, Value};
 use crate::schedule::{Address, Link, Opcode, Place, Program, Space, Span, Step};
-use crate::thresholds::{CREDIT_EVERY, EAGER_MOST, SLOTS};
+use crate::thresholds::{CREDIT_EVERY, MAX_EAGER_LEN, SLOTS};
 use crate::{Algorithm, Call, Collective, Layout, invalid};
 
-/// The room that a sender can count on, when the receiver holds back as much credit as it may.
-const SURE_ROOM: usize = SLOTS - (CREDIT_EVERY - 1);
+/// The slots that a sender can count on, even when the receiver holds back as much credit as it may.
+const GUARANTEED_SLOTS: usize = SLOTS - (CREDIT_EVERY - 1);
 
 /// Proves that `calls`, made back to back on the same buffers, put each byte where it belongs, give all ranks
 /// the same bits, never deadlock and never overwrite a byte that is being read, whichever rank lags.
@@ -48,7 +48,7 @@ pub fn check(layout: &Layout, calls: &[Call]) -> Result<()> {
 
 type Proof<T = ()> = Result<T, String>;
 
-/// `programs` has one for each call and rank. Between nodes, `signal` carries their messages.
+/// Runs the proof. `programs` has a program for each call and rank. `signal` is the opcode of messages between nodes.
 fn prove(layout: &Layout, calls: &[Call], programs: &[Vec<Program>], signal: Opcode) -> Proof {
     let ranks = layout.ranks();
     let mut world = World {
@@ -58,8 +58,8 @@ fn prove(layout: &Layout, calls: &[Call], programs: &[Vec<Program>], signal: Opc
         signal,
         progress: vec![(0, 0); ranks],
         clocks: vec![Clock::default(); ranks],
-        ledgers: (0..ranks * Space::COUNT).map(|_| Ledger::default()).collect(),
-        wires: BTreeMap::new(),
+        shadows: (0..ranks * Space::COUNT).map(|_| ShadowMemory::default()).collect(),
+        link_states: BTreeMap::new(),
         entries: BTreeMap::new(),
         results: BTreeMap::new(),
     };
@@ -69,23 +69,23 @@ fn prove(layout: &Layout, calls: &[Call], programs: &[Vec<Program>], signal: Opc
         let step = &programs[call][rank].steps[turn - 1];
         return Err(format!("deadlock: rank {rank} waits in {} at {step:?}", calls[call]));
     }
-    match world.wires.iter().find(|(_, wire)| !wire.ring.is_empty()) {
+    match world.link_states.iter().find(|(_, link_state)| !link_state.ring.is_empty()) {
         Some(((rank, link), _)) => Err(format!("rank {} never takes a message of rank {rank}", link.peer)),
         None => Ok(()),
     }
 }
 
 /// One direction of a link.
-struct Wire {
-    ring: VecDeque<Letter>,
-    /// An adapter is two threads. One reads sources, and a flush waits for it. The other writes, and only the
-    /// peer that takes a later, ordered message knows that it has.
+struct LinkState {
+    ring: VecDeque<SentMessage>,
+    /// An adapter is modelled as two threads. `reader` reads the sources, and a flush waits for it. `writer` writes
+    /// the destinations, and is known to be done only by a peer that takes a later, ordered message.
     reader: usize,
     writer: usize,
     writes: u32,
 }
 
-struct Letter {
+struct SentMessage {
     call: usize,
     data: Data,
     clock: Clock,
@@ -96,11 +96,12 @@ struct World<'a> {
     calls: &'a [Call],
     programs: &'a [Vec<Program>],
     signal: Opcode,
-    /// Each rank's call, and its turn: entering, each step, leaving.
+    /// Each rank's current call, and its turn in that call. Turn 0 enters the call, one turn runs each step, and the
+    /// last leaves.
     progress: Vec<(usize, usize)>,
     clocks: Vec<Clock>,
-    ledgers: Vec<Ledger>,
-    wires: BTreeMap<(usize, Link), Wire>,
+    shadows: Vec<ShadowMemory>,
+    link_states: BTreeMap<(usize, Link), LinkState>,
     /// When each rank entered each call.
     entries: BTreeMap<(usize, usize), Moment>,
     /// For each allreduce, the output of the first rank to finish.
@@ -138,7 +139,7 @@ impl World<'_> {
             Collective::Broadcast if rank == call.root => (Space::Output, call.bytes),
             _ => (Space::Input, call.input_len(rank, self.layout.ranks())),
         };
-        self.scribble(rank, number)?;
+        self.clobber(rank, number)?;
         self.write(
             rank,
             Address { rank, place: space.at(0) },
@@ -147,8 +148,8 @@ impl World<'_> {
         )
     }
 
-    /// Between calls the caller may do anything to its buffers.
-    fn scribble(&mut self, rank: usize, number: usize) -> Proof {
+    /// Overwrites the rank's input and output with garbage, as a caller may between calls.
+    fn clobber(&mut self, rank: usize, number: usize) -> Proof {
         let (call, ranks) = (&self.calls[number], self.layout.ranks());
         for (space, len) in
             [(Space::Input, call.input_len(rank, ranks)), (Space::Output, call.output_len(ranks))]
@@ -174,10 +175,10 @@ impl World<'_> {
         if call.collective == Collective::Barrier && !(0..ranks).all(has_seen) {
             return Err("it leaves before all have entered".into());
         }
-        self.scribble(rank, number)
+        self.clobber(rank, number)
     }
 
-    /// False if the rank has to wait.
+    /// Runs one step. Returns false if the rank has to wait.
     fn step(&mut self, rank: usize, call: usize, step: &Step) -> Proof<bool> {
         let own = |place| Address { rank, place };
         let (element_len, port_0) = (self.calls[call].element_len(), |peer| Link { peer, port: 0 });
@@ -188,13 +189,13 @@ impl World<'_> {
             Step::Copy { from, to, len } => {
                 [from, to]
                     .iter()
-                    .try_for_each(|&end| self.check_reach(rank, call, port_0(end.rank), end, len))?;
+                    .try_for_each(|&end| self.check_access(rank, call, port_0(end.rank), end, len))?;
                 let data = self.read(rank, from, len, None)?;
                 self.write(rank, to, data, None)?;
             }
             Step::Reduce { from, with, to, len } => {
                 let ends = [from, own(with), own(to)];
-                ends.iter().try_for_each(|&end| self.check_reach(rank, call, port_0(end.rank), end, len))?;
+                ends.iter().try_for_each(|&end| self.check_access(rank, call, port_0(end.rank), end, len))?;
                 let data = self
                     .read(rank, from, len, None)?
                     .reduce(self.read(rank, own(with), len, None)?, element_len)?;
@@ -202,17 +203,17 @@ impl World<'_> {
             }
             Step::Write { link, from, to, len } => {
                 let to = Address { rank: link.peer, place: to };
-                [own(from), to].iter().try_for_each(|&end| self.check_reach(rank, call, link, end, len))?;
-                let wire = self.wire(rank, link);
-                wire.writes += 1;
-                let [reading, writing] =
-                    [wire.reader, wire.writer].map(|thread| Moment { thread, time: wire.writes });
+                [own(from), to].iter().try_for_each(|&end| self.check_access(rank, call, link, end, len))?;
+                let link_state = self.link_state(rank, link);
+                link_state.writes += 1;
+                let [reading, writing] = [link_state.reader, link_state.writer]
+                    .map(|thread| Moment { thread, time: link_state.writes });
                 let data = self.read(rank, own(from), len, Some(reading))?;
                 self.write(rank, to, data, Some(writing))?;
             }
             Step::Flush { link } => {
-                let wire = self.wire(rank, link);
-                let read = Moment { thread: wire.reader, time: wire.writes };
+                let link_state = self.link_state(rank, link);
+                let read = Moment { thread: link_state.reader, time: link_state.writes };
                 self.clocks[rank].learn(read);
             }
         }
@@ -220,15 +221,15 @@ impl World<'_> {
     }
 
     fn post(&mut self, rank: usize, call: usize, link: Link, from: &[Span]) -> Proof<bool> {
-        if self.wire(rank, link).ring.len() == SURE_ROOM {
+        if self.link_state(rank, link).ring.len() == GUARANTEED_SLOTS {
             return Ok(false);
         }
         let mut data = Data::default();
         for &Span { place, len } in from {
-            self.check_reach(rank, call, link, Address { rank, place }, len)?;
+            self.check_access(rank, call, link, Address { rank, place }, len)?;
             data.append(self.read(rank, Address { rank, place }, len, None)?);
         }
-        if data.len() > EAGER_MOST {
+        if data.len() > MAX_EAGER_LEN {
             return Err("the message does not fit a slot".into());
         }
         let is_ordered = self.layout.are_near(rank, link.peer) || self.signal.is_ordered();
@@ -236,13 +237,13 @@ impl World<'_> {
             return Err("race: the peer may see the message before all of its bytes have landed".into());
         }
         let mut clock = self.clocks[rank].clone();
-        let wire = self.wire(rank, link);
+        let link_state = self.link_state(rank, link);
         if is_ordered {
-            for thread in [wire.reader, wire.writer] {
-                clock.learn(Moment { thread, time: wire.writes });
+            for thread in [link_state.reader, link_state.writer] {
+                clock.learn(Moment { thread, time: link_state.writes });
             }
         }
-        wire.ring.push_back(Letter { call, data, clock });
+        link_state.ring.push_back(SentMessage { call, data, clock });
         Ok(true)
     }
 
@@ -254,16 +255,17 @@ impl World<'_> {
         to: &[Span],
         with: Option<Place>,
     ) -> Proof<bool> {
-        let Some(mut letter) = self.wire(link.peer, Link { peer: rank, ..link }).ring.pop_front() else {
+        let Some(mut message) = self.link_state(link.peer, Link { peer: rank, ..link }).ring.pop_front()
+        else {
             return Ok(false);
         };
-        if letter.call != call || letter.data.len() != to.iter().map(|span| span.len).sum::<usize>() {
-            return Err(format!("it takes {} bytes that were meant for another step", letter.data.len()));
+        if message.call != call || message.data.len() != to.iter().map(|span| span.len).sum::<usize>() {
+            return Err(format!("it takes {} bytes that were meant for another step", message.data.len()));
         }
-        self.clocks[rank].join(&letter.clock);
+        self.clocks[rank].join(&message.clock);
         for &Span { place, len } in to {
-            self.check_reach(rank, call, link, Address { rank, place }, len)?;
-            let mut data = letter.data.take_front(len);
+            self.check_access(rank, call, link, Address { rank, place }, len)?;
+            let mut data = message.data.take_front(len);
             if let Some(with) = with {
                 let operand = self.read(rank, Address { rank, place: with }, len, None)?;
                 data = data.reduce(operand, self.calls[call].element_len())?;
@@ -273,8 +275,8 @@ impl World<'_> {
         Ok(true)
     }
 
-    /// The bytes have to exist, and a peer's have to be lent.
-    fn check_reach(&self, rank: usize, number: usize, link: Link, address: Address, len: usize) -> Proof {
+    /// Checks that the bytes are in bounds, and that a peer has exported them if they are its own.
+    fn check_access(&self, rank: usize, number: usize, link: Link, address: Address, len: usize) -> Proof {
         let (Address { rank: owner, place }, call) = (address, &self.calls[number]);
         let program = &self.programs[number][owner];
         let end = match place.space {
@@ -284,16 +286,16 @@ impl World<'_> {
         };
         if place.offset + len > end {
             Err(format!("it reaches past the {end} bytes of {:?} on rank {owner}", place.space))
-        } else if owner != rank && !program.lent.contains(&(Link { peer: rank, ..link }, place.space)) {
-            Err(format!("rank {owner} has not lent it {:?}", place.space))
+        } else if owner != rank && !program.exports.contains(&(Link { peer: rank, ..link }, place.space)) {
+            Err(format!("rank {owner} has not exported {:?} to it", place.space))
         } else {
             Ok(())
         }
     }
 
-    fn wire(&mut self, rank: usize, link: Link) -> &mut Wire {
-        let reader = self.layout.ranks() + 2 * self.wires.len();
-        self.wires.entry((rank, link)).or_insert(Wire {
+    fn link_state(&mut self, rank: usize, link: Link) -> &mut LinkState {
+        let reader = self.layout.ranks() + 2 * self.link_states.len();
+        self.link_states.entry((rank, link)).or_insert(LinkState {
             ring: VecDeque::new(),
             reader,
             writer: reader + 1,
@@ -301,18 +303,18 @@ impl World<'_> {
         })
     }
 
-    /// By `rank` now, or by its adapter at the moment `later`.
+    /// Records a read: by `rank` now, or by its adapter at the moment `later`.
     fn read(&mut self, rank: usize, from: Address, len: usize, later: Option<Moment>) -> Proof<Data> {
-        let (clock, ledger) = (&self.clocks[rank], from.rank * Space::COUNT + from.place.space as usize);
-        self.ledgers[ledger].read(from.place.offset, len, later.unwrap_or(clock.now(rank)), clock)
+        let (clock, shadow) = (&self.clocks[rank], from.rank * Space::COUNT + from.place.space as usize);
+        self.shadows[shadow].read(from.place.offset, len, later.unwrap_or(clock.now(rank)), clock)
     }
 
     fn write(&mut self, rank: usize, to: Address, data: Data, later: Option<Moment>) -> Proof {
         if to.place.space == Space::Input && self.progress[rank].1 > 0 && !self.is_leaving(rank) {
             return Err("it writes to an input".into());
         }
-        let (clock, ledger) = (&self.clocks[rank], to.rank * Space::COUNT + to.place.space as usize);
-        self.ledgers[ledger].write(to.place.offset, data, later.unwrap_or(clock.now(rank)), clock)
+        let (clock, shadow) = (&self.clocks[rank], to.rank * Space::COUNT + to.place.space as usize);
+        self.shadows[shadow].write(to.place.offset, data, later.unwrap_or(clock.now(rank)), clock)
     }
 
     fn is_leaving(&self, rank: usize) -> bool {

@@ -21,7 +21,8 @@ fn random_layout(random: &mut Rng, ranks: usize) -> Layout {
 }
 
 fn random_size(random: &mut Rng) -> usize {
-    let edges = [0, 1, 64, 1000, EAGER_MOST / 2, EAGER_MOST, PACK_BELOW, STRIPE_FROM, 3 * PIPELINE_SLICE];
+    let edges =
+        [0, 1, 64, 1000, MAX_EAGER_LEN / 2, MAX_EAGER_LEN, PACK_BELOW, STRIPE_FROM, 3 * PIPELINE_SLICE];
     (edges[random.usize(..edges.len())] + random.usize(..3)).saturating_sub(1)
 }
 
@@ -113,7 +114,7 @@ fn assert_caught(expected: &str, layout: &Layout, call: Call, damage: impl Fn(us
 fn each_kind_of_fault_is_caught() {
     let (near, far) = (Layout::regular(1, 2).unwrap(), Layout::regular(2, 1).unwrap());
     let allgather = |bytes, algorithm| Call::allgather(bytes).with_algorithm(algorithm);
-    let large = 2 * EAGER_MOST;
+    let large = 2 * MAX_EAGER_LEN;
 
     // With no "done", a rank's caller rewrites an input that its peer is still reading.
     assert_caught("race", &near, allgather(large, Algorithm::DirectRead), |_, steps| {
@@ -165,7 +166,8 @@ fn a_plain_write_is_rejected_as_a_signal_between_nodes() {
         prove(layout, &[call], &[programs], signal).err()
     };
     let (one_node, three_nodes) = (Layout::regular(1, 3).unwrap(), Layout::regular(3, 1).unwrap());
-    for (bytes, expected) in [(8, "before all of its bytes have landed"), (2 * EAGER_MOST, "may be written")]
+    for (bytes, expected) in
+        [(8, "before all of its bytes have landed"), (2 * MAX_EAGER_LEN, "may be written")]
     {
         assert_eq!(fault(&three_nodes, bytes, Opcode::WriteWithImmediate), None);
         assert_eq!(fault(&one_node, bytes, Opcode::Write), None);

@@ -1,4 +1,4 @@
-//! Bytes, known by where they came from.
+//! Symbolic data: each run of bytes is described by the inputs that it came from.
 
 use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -30,7 +30,8 @@ impl Value {
         (self.call, self.offset, &self.ranks) == (other.call, other.offset, &other.ranks)
     }
 
-    /// Terms that belong to different elements or calls give garbage. A term that is taken twice stays so.
+    /// Reduces two values. Terms of different elements or calls give garbage. A term that is included twice is listed
+    /// twice, so the final comparison catches it.
     fn reduce(&self, other: &Self) -> Self {
         if (self.call, self.offset) != (other.call, other.offset)
             || self.ranks.is_empty()
@@ -48,7 +49,7 @@ impl Value {
 
 #[derive(Clone, Default)]
 pub(super) struct Data {
-    /// Lengths, none of them 0, with their values.
+    /// The runs, each as a length above 0 and a value.
     pub runs: VecDeque<(usize, Value)>,
 }
 
@@ -102,8 +103,8 @@ impl Data {
         front
     }
 
-    /// Both, cut wherever either has a cut.
-    fn beside(mut self, mut other: Self) -> impl Iterator<Item = (usize, Value, Value)> {
+    /// Zips the runs of both, splitting them wherever either has a boundary.
+    fn zip_runs(mut self, mut other: Self) -> impl Iterator<Item = (usize, Value, Value)> {
         std::iter::from_fn(move || {
             let len = self.runs.front()?.0.min(other.runs.front()?.0);
             Some((len, self.take_front(len).runs.pop_front()?.1, other.take_front(len).runs.pop_front()?.1))
@@ -115,12 +116,12 @@ impl Data {
         if !first.is_multiple_of(element_len) || !self.len().is_multiple_of(element_len) {
             return Err("it reduces a part of an element".into());
         }
-        Ok(self.beside(other).map(|(len, one, other)| (len, one.reduce(&other))).collect())
+        Ok(self.zip_runs(other).map(|(len, one, other)| (len, one.reduce(&other))).collect())
     }
 
     pub fn compare(&self, expected: &Self, is_alike: fn(&Value, &Value) -> bool) -> Proof {
         let mut offset = 0;
-        for (len, found, expected) in self.clone().beside(expected.clone()) {
+        for (len, found, expected) in self.clone().zip_runs(expected.clone()) {
             if !is_alike(&found, &expected) {
                 return Err(format!(
                     "wrong data: byte {offset} of its output is {found:?}, not {expected:?}"

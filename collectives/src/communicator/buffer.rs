@@ -10,7 +10,7 @@ use crate::Datatype;
 use crate::names::named_enum;
 
 named_enum! {
-    /// What a call ran on.
+    /// The kind of memory that a call ran on.
     Buffers, "kind of buffers" {
         /// The communicator's [`Buffer`]s, which peers and adapters reach directly.
         Own = "own",
@@ -19,20 +19,20 @@ named_enum! {
     }
 }
 
-/// A window that peers may be given, through shared memory or any adapter.
-pub(super) struct Lendable {
-    /// No other window of this process has it.
+/// A window that peers can be given access to, through shared memory or any adapter.
+pub(super) struct ExportedWindow {
+    /// A number that is unique within this process.
     pub id: u64,
     pub window: Arc<Window>,
     attached: Mutex<HashMap<usize, Window>>,
 }
 
-impl Lendable {
+impl ExportedWindow {
     pub fn new(window: Window) -> Arc<Self> {
         Arc::new(Self { id: super::unique_id(), window: Arc::new(window), attached: Mutex::default() })
     }
 
-    /// Registers it at the first use.
+    /// The window as registered with one of `adapters`. The first use registers it.
     pub fn on(&self, adapters: &[Verbs], adapter: usize) -> Result<Window> {
         let mut attached = self.attached.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(window) = attached.get(&adapter) {
@@ -45,10 +45,11 @@ impl Lendable {
 
 /// Memory from [`Communicator::buffer`](crate::Communicator::buffer). Peers read and write it during calls, so
 /// it is never seen as a slice.
+#[doc(alias("registered buffer", "memory region"))]
 pub struct Buffer {
-    pub(super) lendable: Arc<Lendable>,
+    pub(super) exported: Arc<ExportedWindow>,
     pub(super) communicator: u64,
-    /// Counts the communicator's buffers from 1.
+    /// The buffer's number within its communicator, counted from 1.
     pub(super) number: u64,
     pub(super) len: usize,
 }
@@ -69,13 +70,13 @@ impl Buffer {
     /// Using them during a call is safe, as for any [`Window`]: a read may see the call half done, and a write may
     /// or may not reach the results that depend on those bytes.
     pub fn window(&self) -> &Window {
-        &self.lendable.window
+        &self.exported.window
     }
 
     /// Copies `values` to the byte `offset`.
     ///
     /// # Errors
-    /// They reach past the end.
+    /// The range goes past the end of the buffer.
     pub fn write<T: Element>(&mut self, offset: usize, values: &[T]) -> Result<()> {
         // SAFETY: an element has no padding.
         self.window()
@@ -85,15 +86,16 @@ impl Buffer {
     /// Fills `values` from the byte `offset`.
     ///
     /// # Errors
-    /// They reach past the end.
+    /// The range goes past the end of the buffer.
     pub fn read<T: Element>(&self, offset: usize, values: &mut [T]) -> Result<()> {
         let len = size_of_val(values);
-        // SAFETY: an element has no padding, and any bits are one.
+        // SAFETY: an element has no padding, and every bit pattern is a valid element.
         self.window().read(offset, unsafe { std::slice::from_raw_parts_mut(values.as_mut_ptr().cast(), len) })
     }
 }
 
-/// What an ordinary slice may hold. Bytes go with any reduction, and the others only with their own.
+/// The element types that a slice may hold. `u8` works with any reduction. Any other type has to match the call's
+/// [`Datatype`].
 pub trait Element: Copy + sealed::Element {}
 
 mod sealed {
@@ -116,7 +118,7 @@ elements!(f64: Some(Datatype::F64), half::f16: Some(Datatype::F16), half::bf16: 
 #[derive(Clone, Copy)]
 pub(super) struct Operand<'a> {
     pub buffer: Option<&'a Buffer>,
-    /// Of a slice.
+    /// The address of the slice, if the operand is one.
     pub start: *mut u8,
     pub len: usize,
     pub datatype: Option<Datatype>,
@@ -135,23 +137,23 @@ impl<'a> Operand<'a> {
         Self { buffer: None, start: start.cast(), len: count * size_of::<T>(), datatype: T::DATATYPE }
     }
 
-    /// Whether its elements are not those that the call reduces.
+    /// Whether the operand's element type differs from the one that the call reduces.
     #[inline(always)]
     pub fn holds_other_than(&self, call: &crate::Call) -> bool {
         matches!((self.datatype, call.reduction), (Some(held), Some((reduced, _))) if held != reduced)
     }
 
-    /// 0 for a slice.
+    /// The buffer's number, or 0 for a slice.
     #[inline(always)]
     pub fn number(&self) -> u64 {
         self.buffer.map_or(0, |buffer| buffer.number)
     }
 }
 
-/// What a rank gives: `&Buffer`, `&[T]`, or `()` for nothing.
+/// A call's input: `&Buffer`, `&[T]`, or `()` for nothing.
 pub struct Input<'a>(pub(super) Operand<'a>);
 
-/// Where a rank gets its result: `&mut Buffer`, `&mut [T]`, or `()` for nothing.
+/// A call's output: `&mut Buffer`, `&mut [T]`, or `()` for nothing.
 pub struct Output<'a>(pub(super) Operand<'a>, PhantomData<&'a mut [u8]>);
 
 impl From<()> for Input<'_> {

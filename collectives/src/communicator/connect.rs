@@ -9,8 +9,8 @@ use railgauge_transfer::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::buffer::{Lendable, Operand};
-use crate::executor::{Channel, Mailbox, Plan, RING_LEN, Reach, Ring, Wire, rings_per_link};
+use super::buffer::{ExportedWindow, Operand};
+use crate::executor::{AddressMap, Channel, Plan, RING_LEN, RdmaChannel, Ring, RingPair, rings_per_link};
 use crate::schedule::{Link, Program, Space, Step};
 use crate::thresholds::{MANY_CONNECTIONS, SEND_DEPTH, SMALL_SEND_DEPTH};
 use crate::{Call, Layout};
@@ -24,25 +24,33 @@ pub(super) struct Network {
     /// One for each rail.
     pub adapters: Vec<Verbs>,
     index: HashMap<Link, usize>,
-    /// For each space, the window that calls use where the caller gives none.
-    spares: [Option<Arc<Lendable>>; Space::COUNT],
-    /// By the peer and its number for the window.
+    /// For each space, the internal window that calls use if the caller gives no buffer.
+    spares: [Option<Arc<ExportedWindow>>; Space::COUNT],
+    /// The peers' windows that are mapped here, keyed by the peer and its id for the window.
     mappings: HashMap<(usize, u64), Weak<Window>>,
 }
 
 /// What a rank tells one peer. Each item starts with the port that it is for.
 #[derive(Default, Serialize, Deserialize)]
-struct Offer {
-    /// New links: the queue pair if there is one, and the window and number of the inbox.
+struct ConnectionInfo {
+    /// The new links, each with its queue pair's address if it has one, and the window and index of its inbox.
     links: Vec<(usize, Option<Address>, RemoteWindow, usize)>,
     windows: Vec<(usize, Space, u64, RemoteWindow)>,
 }
 
-/// A link that waits for the peer's offer.
+/// A link that still needs the peer's [`ConnectionInfo`].
 struct HalfLink {
     inbox: Ring,
-    /// The queue pair, the outbox, and where the adapter finds that.
-    far: Option<(Box<Unconnected<Verbs>>, Ring, (Window, usize))>,
+    /// A link through shared memory has none.
+    rdma: Option<RdmaHalf>,
+}
+
+/// The part of a [`HalfLink`] that only a link through an adapter has.
+struct RdmaHalf {
+    pair: Box<Unconnected<Verbs>>,
+    outbox: Ring,
+    /// The outbox as the adapter knows it: a registered window, and an offset in it.
+    source: (Window, usize),
 }
 
 impl Network {
@@ -51,11 +59,19 @@ impl Network {
             Memory::Gpu(ordinal) => Shm::new().with_gpu(railgauge_transfer::Gpu::open(ordinal)?),
             _ => Shm::new(),
         };
-        let (channels, index, spares, mappings) = Default::default();
-        Ok(Self { rank, layout, shm, channels, adapters, index, spares, mappings })
+        Ok(Self {
+            rank,
+            layout,
+            shm,
+            channels: Vec::new(),
+            adapters,
+            index: HashMap::new(),
+            spares: Default::default(),
+            mappings: HashMap::new(),
+        })
     }
 
-    /// Collective.
+    /// Connects the links that `program` needs, exchanges memory keys, and compiles it. All ranks have to call it.
     pub fn compile(
         &mut self,
         job: &mut Job,
@@ -64,18 +80,18 @@ impl Network {
         operands: [Operand; 2],
     ) -> Result<Plan> {
         let own = self.memory_for(program, operands)?;
-        let mut offers = BTreeMap::<usize, Offer>::new();
-        let mut halves = self.begin_links(job.watch(), program, &mut offers)?;
-        let mut reach = self.own_reach(program, &own, operands)?;
-        for &(link, space) in &program.lent {
-            let lendable = own[space as usize].as_ref().expect("an exposed space has a window");
-            let window = self.as_lent(lendable, link)?;
-            let offered = &mut offers.entry(link.peer).or_default().windows;
-            offered.reserve_exact(1);
-            offered.push((link.port, space, lendable.id, window.remote()));
-            reach.lent.push(window);
+        let mut infos = BTreeMap::<usize, ConnectionInfo>::new();
+        let mut halves = self.begin_links(job.watch(), program, &mut infos)?;
+        let mut address_map = self.own_address_map(program, &own, operands)?;
+        for &(link, space) in &program.exports {
+            let exported = own[space as usize].as_ref().expect("an exposed space has a window");
+            let window = self.as_exported(exported, link)?;
+            let items = &mut infos.entry(link.peer).or_default().windows;
+            items.reserve_exact(1);
+            items.push((link.port, space, exported.id, window.remote()));
+            address_map.exports.push(window);
         }
-        for (peer, Offer { links, windows }) in job.exchange(offers.into_iter().collect())? {
+        for (peer, ConnectionInfo { links, windows }) in job.exchange(infos.into_iter().collect())? {
             report_progress(job.watch())?;
             for (port, address, window, ring) in links {
                 let link = Link { peer, port };
@@ -89,31 +105,33 @@ impl Network {
             }
             for (port, space, id, key) in windows {
                 if self.layout.are_near(self.rank, peer) {
-                    reach.mapped.insert((peer, space), self.map(peer, id, &key)?);
+                    address_map.mapped.insert((peer, space), self.map(peer, id, &key)?);
                 } else {
-                    reach.keys.insert((Link { peer, port }, space), key);
+                    address_map.keys.insert((Link { peer, port }, space), key);
                 }
             }
         }
-        halves.keys().next().map_or(Ok(()), |&link| Err(unmatched(link)))?;
-        let plan = Plan::compile(call, &program.steps, &reach, &mut self.channels, &self.index)?;
+        if let Some(&link) = halves.keys().next() {
+            return Err(unmatched(link));
+        }
+        let plan = Plan::compile(call, &program.steps, &address_map, &mut self.channels, &self.index)?;
         self.mappings.retain(|_, mapping| mapping.strong_count() > 0);
         // A queue pair can be reached only once its own end has connected.
         job.barrier()?;
         Ok(plan)
     }
 
-    /// The window of each space, where the steps cannot run on a slice.
+    /// The window behind each space. It is `None` where the steps can run directly on the caller's slice.
     fn memory_for(
         &mut self,
         program: &Program,
         operands: [Operand; 2],
-    ) -> Result<[Option<Arc<Lendable>>; Space::COUNT]> {
+    ) -> Result<[Option<Arc<ExportedWindow>>; Space::COUNT]> {
         let mut own: [_; Space::COUNT] = Default::default();
         for (space, operand) in [Space::Input, Space::Output].into_iter().zip(operands) {
             let is_staged = program.is_exposed[space as usize] || !self.layout.is_on_host();
             own[space as usize] = match operand.buffer {
-                Some(buffer) => Some(buffer.lendable.clone()),
+                Some(buffer) => Some(buffer.exported.clone()),
                 None => self.spare(space, if is_staged { operand.len } else { 0 })?,
             };
         }
@@ -123,13 +141,14 @@ impl Network {
         Ok(own)
     }
 
-    /// Older plans keep the window that they have, so it at least doubles.
-    fn spare(&mut self, space: Space, len: usize) -> Result<Option<Arc<Lendable>>> {
+    /// The internal window of `space`, grown to `len` bytes if need be. It at least doubles, because older plans keep
+    /// the smaller ones allocated.
+    fn spare(&mut self, space: Space, len: usize) -> Result<Option<Arc<ExportedWindow>>> {
         let spare = &mut self.spares[space as usize];
         let held = spare.as_ref().map_or(0, |spare| spare.window.len());
         if held < len {
             let len = len.max(2 * held);
-            *spare = Some(Lendable::new(match space {
+            *spare = Some(ExportedWindow::new(match space {
                 Space::Nic => self.adapters[self.layout.nic_memory_rail()]
                     .window(len.next_power_of_two(), Memory::Nic)?,
                 _ => self.shm.window(len, self.layout.memory())?,
@@ -138,48 +157,50 @@ impl Network {
         Ok(spare.clone().filter(|_| len > 0))
     }
 
-    fn own_reach(
+    fn own_address_map(
         &self,
         program: &Program,
-        own: &[Option<Arc<Lendable>>],
+        own: &[Option<Arc<ExportedWindow>>],
         operands: [Operand; 2],
-    ) -> Result<Reach> {
-        let mut reach = Reach {
+    ) -> Result<AddressMap> {
+        let mut address_map = AddressMap {
             rank: self.rank,
-            longest_message: self.adapters.iter().map(|adapter| adapter.limits().message).min().unwrap_or(1),
+            max_message_len: self.adapters.iter().map(|adapter| adapter.limits().message).min().unwrap_or(1),
             memory: self.layout.memory(),
-            ..Reach::default()
+            ..AddressMap::default()
         };
-        for (side, lendable) in reach.sides.iter_mut().zip(own) {
-            side.window = lendable.as_ref().map(|lendable| lendable.window.clone());
+        for (space_memory, exported) in address_map.spaces.iter_mut().zip(own) {
+            space_memory.window = exported.as_ref().map(|exported| exported.window.clone());
         }
-        for (side, operand) in reach.sides.iter_mut().zip(operands) {
-            side.slice_len = if operand.buffer.is_none() { operand.len } else { 0 };
+        for (space_memory, operand) in address_map.spaces.iter_mut().zip(operands) {
+            space_memory.slice_len = if operand.buffer.is_none() { operand.len } else { 0 };
         }
         for step in &program.steps {
             if let Step::Write { link, from, .. } = step
-                && let Some(lendable) = &own[from.space as usize]
+                && let Some(exported) = &own[from.space as usize]
             {
                 let rail = self.rail(*link);
-                reach.sides[from.space as usize].attached.insert(rail, lendable.on(&self.adapters, rail)?);
+                address_map.spaces[from.space as usize]
+                    .attached
+                    .insert(rail, exported.on(&self.adapters, rail)?);
             }
         }
-        Ok(reach)
+        Ok(address_map)
     }
 
     /// The window as the peer of `link` reaches it.
-    fn as_lent(&self, lendable: &Lendable, link: Link) -> Result<Window> {
+    fn as_exported(&self, exported: &ExportedWindow, link: Link) -> Result<Window> {
         if self.layout.are_near(self.rank, link.peer) {
-            return Ok(Window::clone(&lendable.window));
+            return Ok(Window::clone(&exported.window));
         }
-        lendable.on(&self.adapters, self.rail(link))
+        exported.on(&self.adapters, self.rail(link))
     }
 
     fn rail(&self, link: Link) -> usize {
         self.layout.rail(self.rank, link.peer, link.port)
     }
 
-    /// None in shared memory.
+    /// The rail of `link`, or `None` if it goes through shared memory.
     pub fn rail_if_far(&self, link: Link) -> Option<usize> {
         (!self.layout.are_near(self.rank, link.peer)).then(|| self.rail(link))
     }
@@ -191,19 +212,20 @@ impl Network {
         Ok(window)
     }
 
-    /// Each rail's new links have their rings in one window, so that no ring is locked by several adapters.
+    /// Makes the local half of each new link. Each rail's rings share one window, so that no ring is registered with
+    /// several adapters.
     fn begin_links(
         &self,
         watch: &Watch,
         program: &Program,
-        offers: &mut BTreeMap<usize, Offer>,
+        infos: &mut BTreeMap<usize, ConnectionInfo>,
     ) -> Result<BTreeMap<Link, HalfLink>> {
         let mut by_rail = BTreeMap::<_, Vec<Link>>::new();
         for &link in program.links.iter().filter(|link| !self.index.contains_key(link)) {
             by_rail.entry(self.rail_if_far(link)).or_default().push(link);
         }
         let mut options = QueuePairOptions::default();
-        (options.send_depth, options.receive_depth) = (SEND_DEPTH, Wire::RECEIVE_DEPTH);
+        (options.send_depth, options.receive_depth) = (SEND_DEPTH, RdmaChannel::RECEIVE_DEPTH);
         if program.links.len() > MANY_CONNECTIONS {
             options.send_depth = SMALL_SEND_DEPTH;
         }
@@ -213,19 +235,22 @@ impl Network {
             let adapter = rail.map(|rail| &self.adapters[rail]);
             let rings_per_link = rings_per_link(adapter.is_none());
             let window = self.shm.window(links.len() * rings_per_link * RING_LEN, Memory::Host)?;
-            let lent = adapter.map_or(Ok(window.clone()), |adapter| adapter.attach(&window))?;
+            let registered = adapter.map_or(Ok(window.clone()), |adapter| adapter.attach(&window))?;
             let ring = |number| Ring::new(&window, number).expect("the window has room for all");
             for (link, inbox) in links.into_iter().zip((0..).step_by(rings_per_link)) {
                 report_progress(watch)?;
                 let pair = adapter.map(|adapter| adapter.queue_pair(&options)).transpose()?;
                 let address = pair.as_ref().map(Unconnected::address);
-                let offered = &mut offers.entry(link.peer).or_default().links;
-                // Most peers have one link, and with thousands of peers a vector's spare room counts.
-                offered.reserve_exact(1);
-                offered.push((link.port, address, lent.remote(), inbox));
-                let far = pair
-                    .map(|pair| (Box::new(pair), ring(inbox + 1), (lent.clone(), (inbox + 1) * RING_LEN)));
-                halves.insert(link, HalfLink { inbox: ring(inbox), far });
+                let items = &mut infos.entry(link.peer).or_default().links;
+                // Most peers have one link, and with thousands of peers the vectors' spare capacity adds up.
+                items.reserve_exact(1);
+                items.push((link.port, address, registered.remote(), inbox));
+                let rdma = pair.map(|pair| RdmaHalf {
+                    pair: Box::new(pair),
+                    outbox: ring(inbox + 1),
+                    source: (registered.clone(), (inbox + 1) * RING_LEN),
+                });
+                halves.insert(link, HalfLink { inbox: ring(inbox), rdma });
             }
         }
         Ok(halves)
@@ -239,21 +264,25 @@ impl Network {
         window: RemoteWindow,
         ring: usize,
     ) -> Result<()> {
-        let (outbox, wire) = match half.far.zip(address) {
-            Some(((pair, outbox, source), address)) => (
+        let (outbox, rdma) = match half.rdma.zip(address) {
+            Some((RdmaHalf { pair, outbox, source }, address)) => (
                 outbox,
-                Some(Box::new(Wire::new(pair.connect(&address)?, source, window.at(ring * RING_LEN))?)),
+                Some(Box::new(RdmaChannel::new(
+                    pair.connect(&address)?,
+                    source,
+                    window.at(ring * RING_LEN),
+                )?)),
             ),
             None => (Ring::new(&self.shm.map(&window)?, ring).ok_or_else(|| unmatched(link))?, None),
         };
         self.index.insert(link, self.channels.len());
-        let mailbox = Mailbox::new(half.inbox, outbox, wire.is_none());
-        self.channels.push(Channel { link, rail: self.rail(link), mailbox, wire });
+        let rings = RingPair::new(half.inbox, outbox, rdma.is_none());
+        self.channels.push(Channel { link, rail: self.rail(link), rings, rdma });
         Ok(())
     }
 }
 
-/// Thousands of links take longer to make than the timeout, for which the other ranks would otherwise wait.
+/// Keeps the other ranks from timing out, because thousands of links can take longer to make than the timeout.
 fn report_progress(watch: &Watch) -> Result<()> {
     watch.note_progress();
     watch.check()

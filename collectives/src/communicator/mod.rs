@@ -2,22 +2,22 @@
 
 mod buffer;
 mod connect;
-mod meeting;
 mod plans;
 mod progress;
+mod setup;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use railgauge_transfer::{Job, Result, Transport, Verbs};
 
-use self::buffer::Lendable;
+use self::buffer::ExportedWindow;
 pub use self::buffer::{Buffer, Buffers, Element, Input, Output};
 use self::connect::Network;
-pub use self::meeting::Options;
 pub use self::plans::Chooser;
 use self::plans::Compiled;
-use self::progress::{Engine, Progress};
-use crate::executor::{Cursor, Mover, Plan};
+use self::progress::{Progress, Resources};
+pub use self::setup::Options;
+use crate::executor::{CopyEngine, Cursor, Plan};
 use crate::{Algorithm, Call, Layout, Machine, Tuning, invalid};
 
 /// How a call ran.
@@ -26,7 +26,7 @@ use crate::{Algorithm, Call, Layout, Machine, Tuning, invalid};
 pub struct Outcome {
     /// The algorithm.
     pub algorithm: Algorithm,
-    /// Who chose it.
+    /// What chose the algorithm.
     pub chooser: Chooser,
     /// Whether it had the communicator's own buffers.
     pub buffers: Buffers,
@@ -34,61 +34,64 @@ pub struct Outcome {
 
 /// Runs collectives among all the ranks of a [`Job`], one at a time.
 ///
-/// Every rank makes the same calls in the same order. Where one gives a slice, all do; where one gives its
-/// third buffer, all do. Ranks that differ get an error, and so do all ranks when one is lost. After such an
-/// error the job has failed.
+/// Every rank makes the same calls in the same order. If one rank passes a slice, all have to. If one passes the
+/// third buffer that it allocated, all have to. Ranks that differ get an error, and so do all ranks when one is lost.
+/// After such an error the job has failed.
 ///
-/// The first call of each size on each pair of buffers compiles a schedule and connects to the peers that it
-/// uses, which takes a few of the job's own calls. The 128 that were used last are kept.
+/// The first call of each size on each pair of buffers compiles a schedule and connects to the peers that it uses,
+/// which takes a few of the job's own calls. The 128 most recently used schedules are cached.
+#[doc(alias("MPI_Comm", "ncclComm_t"))]
 pub struct Communicator<'job> {
-    // Dropped first: a GPU may still be working on the memory below.
-    mover: Mover,
+    // This field drops first, because a GPU may still be working on the memory of the others.
+    copy_engine: CopyEngine,
     job: &'job mut Job,
     id: u64,
     network: Network,
     tuning: Tuning,
     machine: Machine,
-    is_crowded: bool,
-    /// The one that was used last comes first.
+    is_oversubscribed: bool,
+    /// The compiled calls, with the most recently used first.
     #[expect(clippy::vec_box, reason = "they change places on the path of every call")]
     plans: Vec<Box<Compiled>>,
     buffers_made: u64,
     calls_made: u32,
-    /// A call has begun and not ended.
+    /// Whether a call has begun and not ended.
     is_busy: bool,
 }
 
 impl<'job> Communicator<'job> {
-    /// Collective. Pin the calling thread first, if at all: ranks that outnumber their CPUs yield as they wait.
+    /// Makes a communicator. All ranks have to call it. If you pin the calling thread, do so first: the CPU affinity
+    /// decides whether a rank spins or yields as it waits.
     ///
     /// # Errors
     /// The ranks' options differ, an adapter or the memory is missing, or the tuning file is wrong. That fails
     /// the job.
     pub fn new(job: &'job mut Job, options: &Options) -> Result<Self> {
         let open = |job: &mut Job| {
-            let meeting::Meeting { layout, adapters, tuning, machine, is_crowded } =
-                meeting::meet(job, options)?;
-            let mover = Mover::new(options.memory, &adapters, job.watch())?;
-            Ok((mover, Network::new(job.rank(), layout, adapters)?, tuning, machine, is_crowded))
+            let setup::Setup { layout, adapters, tuning, machine, is_oversubscribed } =
+                setup::negotiate(job, options)?;
+            let copy_engine = CopyEngine::new(options.memory, &adapters, job.watch())?;
+            Ok((copy_engine, Network::new(job.rank(), layout, adapters)?, tuning, machine, is_oversubscribed))
         };
-        let (mover, network, tuning, machine, is_crowded) = open(job).map_err(|error| job.fail(error))?;
-        let (id, plans) = (unique_id(), Vec::new());
+        let (copy_engine, network, tuning, machine, is_oversubscribed) =
+            open(job).map_err(|error| job.fail(error))?;
+
         Ok(Self {
-            mover,
+            copy_engine,
             job,
-            id,
+            id: unique_id(),
             network,
             tuning,
             machine,
-            is_crowded,
-            plans,
+            is_oversubscribed,
+            plans: Vec::new(),
             buffers_made: 0,
             calls_made: 0,
             is_busy: false,
         })
     }
 
-    /// From 0.
+    /// This process's rank, counted from 0.
     pub fn rank(&self) -> usize {
         self.network.rank
     }
@@ -103,7 +106,7 @@ impl<'job> Communicator<'job> {
         self.job
     }
 
-    /// The links that this rank has made: queue pairs, and pairs of rings in shared memory.
+    /// The number of links that this rank has made: queue pairs, and pairs of rings in shared memory.
     pub fn connections(&self) -> usize {
         self.network.channels.len()
     }
@@ -113,22 +116,23 @@ impl<'job> Communicator<'job> {
         self.plans.first().into_iter().flat_map(|plan| &plan.rails).map(|&rail| &self.network.adapters[rail])
     }
 
-    /// Allocates `len` zero bytes that peers can reach without a copy. A call uses as much of it as it needs,
-    /// from the start. Dropping it frees the memory when the next new call is compiled, and ends the use of that buffer on all ranks.
+    /// Allocates `len` zero bytes that peers can reach without a copy. A call uses as much of it as it needs, from
+    /// the start. Once any rank has dropped it, no rank may use its buffer of that number. The memory is freed when
+    /// the next new call is compiled.
     ///
     /// # Errors
     /// The memory has run out.
     pub fn buffer(&mut self, len: usize) -> Result<Buffer> {
-        let lendable = Lendable::new(self.network.shm.window(len.max(1), self.layout().memory())?);
+        let exported = ExportedWindow::new(self.network.shm.window(len.max(1), self.layout().memory())?);
         self.buffers_made += 1;
-        Ok(Buffer { lendable, communicator: self.id, number: self.buffers_made, len })
+        Ok(Buffer { exported, communicator: self.id, number: self.buffers_made, len })
     }
 
     /// Makes a call, and returns when `output` holds the result and `input` is free again.
     ///
     /// # Errors
-    /// The call is wrong, a slice is not exactly as long as it needs, or a buffer is shorter: nothing has
-    /// happened then. Or the ranks disagree, a transfer fails, a wait times out or a rank is lost.
+    /// If the call is invalid, a slice is not exactly the right length or a buffer is too short, the call has no
+    /// effect. It also fails if the ranks disagree, a transfer fails, a wait times out or a rank is lost.
     #[inline]
     pub fn run<'a>(
         &mut self,
@@ -178,7 +182,7 @@ impl<'job> Communicator<'job> {
         self.check_idle()?;
         let left = self
             .agree(0, "finish".into())
-            .and_then(|_| self.run_aside(&Plan::flushes(&self.network.channels)));
+            .and_then(|_| self.run_control_plan(&Plan::flushes(&self.network.channels)));
         left.map_err(|error| self.job.fail(error))?;
         let _still_mapped = self.forget_plans(|_| true);
         self.job.barrier()
@@ -200,25 +204,25 @@ impl<'job> Communicator<'job> {
         Ok(Progress::new(Cursor::new(self.stamp(self.plans[0].digest), input.0.start, output.0.start)))
     }
 
-    /// Tells a call's messages from those of any other call, and from those of the same call at another time.
+    /// The stamp that a call's messages carry. It differs between calls, and between repeats of one call.
     #[inline(always)]
     fn stamp(&self, digest: u32) -> u32 {
         digest.wrapping_add(self.calls_made.wrapping_mul(0x9e37_79b1))
     }
 
     /// # Safety
-    /// `progress` is of the call that was begun last, whose operands are still borrowed.
+    /// `progress` belongs to the call that was begun last, whose operands are still borrowed.
     #[inline(always)]
     unsafe fn advance(&mut self, progress: &mut Progress, blocks: bool) -> Result<bool> {
-        let engine = Engine {
+        let resources = Resources {
             plan: &self.plans[0].plan,
             channels: &mut self.network.channels,
-            mover: &mut self.mover,
+            copy_engine: &mut self.copy_engine,
             watch: self.job.watch(),
-            is_crowded: self.is_crowded,
+            is_oversubscribed: self.is_oversubscribed,
         };
         // SAFETY: the plan is the one whose lengths the operands were checked against.
-        let is_over = unsafe { progress.run(engine, blocks) }.map_err(|error| self.job.fail(error))?;
+        let is_over = unsafe { progress.run(resources, blocks) }.map_err(|error| self.job.fail(error))?;
         self.is_busy = !is_over;
         Ok(is_over)
     }
@@ -227,6 +231,7 @@ impl<'job> Communicator<'job> {
 /// A call that is under way. Adapters and peers work on meanwhile, but this rank does its own part only within
 /// [`poll`](Self::poll) and [`wait`](Self::wait). Dropping it waits.
 #[must_use = "dropping it waits for the call, and hides its error until the next"]
+#[doc(alias = "MPI_Request")]
 pub struct Pending<'a, 'job> {
     communicator: &'a mut Communicator<'job>,
     progress: Progress,

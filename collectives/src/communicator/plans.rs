@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use railgauge_transfer::{Result, Window};
 
-use super::buffer::{Lendable, Operand};
+use super::buffer::{ExportedWindow, Operand};
 use super::progress::{Progress, SAME_CALLS};
 use super::{Buffers, Communicator, Outcome};
 use crate::executor::{Cursor, Plan};
@@ -15,7 +15,7 @@ use crate::thresholds::KEPT_PLANS;
 use crate::{Call, invalid};
 
 named_enum! {
-    /// Who chose an algorithm.
+    /// What chose an algorithm.
     Chooser, "chooser" {
         /// The call named it.
         Caller = "user",
@@ -28,7 +28,7 @@ named_enum! {
 
 pub(super) struct Compiled {
     pub call: Call,
-    /// Of the input's and the output's buffer; 0 for a slice.
+    /// The numbers of the input and output buffers, with 0 for a slice.
     pub numbers: [u64; 2],
     pub lens: [usize; 2],
     pub digest: u32,
@@ -36,11 +36,12 @@ pub(super) struct Compiled {
     pub plan: Plan,
     /// The rails of its links.
     pub rails: BTreeSet<usize>,
-    buffers: Vec<Weak<Lendable>>,
+    buffers: Vec<Weak<ExportedWindow>>,
 }
 
 impl Communicator<'_> {
-    /// Puts the plan for the call first. All ranks make the same calls, so all find it or all compile it.
+    /// Moves the call's plan to the front of the cache, compiling it if need be. All ranks make the same calls, so
+    /// either all find it or all compile it.
     #[inline(always)]
     pub(super) fn fetch_plan(&mut self, call: &Call, input: &Operand, output: &Operand) -> Result<()> {
         let is_wanted = |it: &Compiled| {
@@ -51,7 +52,8 @@ impl Communicator<'_> {
         };
         (0..found).rev().for_each(|index| self.plans.swap(index, index + 1));
         let lens = &self.plans[0].lens;
-        // Operands are passed by reference here: a copy would wait for the narrow stores that made them.
+        // The operands are passed by reference because a wide copy of them would stall on the narrow stores that
+        // built them.
         if self.suits(call, input, lens[0]) && self.suits(call, output, lens[1]) {
             return Ok(());
         }
@@ -112,9 +114,9 @@ impl Communicator<'_> {
             numbers.map(|number| if number == 0 { "a slice".into() } else { format!("buffer {number}") });
         let description = format!("{} from {input} to {output}", call.clone().with_algorithm(algorithm));
 
-        let plan = self.agree(digest, description).and_then(|orphans| {
+        let plan = self.agree(digest, description).and_then(|stale_plans| {
             let _still_mapped =
-                self.forget_plans(|index| index >= KEPT_PLANS - 1 || orphans.contains(&index));
+                self.forget_plans(|index| index >= KEPT_PLANS - 1 || stale_plans.contains(&index));
             self.network.compile(self.job, call, &program, operands)
         });
         let compiled = Compiled {
@@ -128,49 +130,51 @@ impl Communicator<'_> {
             buffers: operands
                 .iter()
                 .flat_map(|it| it.buffer)
-                .map(|buffer| Arc::downgrade(&buffer.lendable))
+                .map(|buffer| Arc::downgrade(&buffer.exported))
                 .collect(),
         };
         self.plans.insert(0, Box::new(compiled));
         Ok(())
     }
 
-    /// Collective. Afterwards, all ranks have finished all earlier calls. Returns the places of the plans whose
-    /// buffer any rank has dropped: all have to let go of such a plan, since they may have mapped that buffer.
+    /// Checks that all ranks are about to make the same call. All have to call it, and afterwards all have finished
+    /// their earlier calls. Returns the indexes of the plans whose buffer any rank has dropped. Every rank has to
+    /// forget those, because it may have mapped that buffer.
     pub(super) fn agree(&mut self, digest: u64, description: String) -> Result<BTreeSet<usize>> {
-        // A peer that has found a plan, and so waits on a link, learns from this that it waits in vain.
+        // A peer that is in a different, cached call is waiting on a link. This message shows it the mismatch, so
+        // that it fails at once.
         let notices = Plan::signals(&mut self.network.channels, false)?;
-        self.run_aside(&notices)?;
-        let is_orphan = |&index: &usize| self.plans[index].buffers.iter().any(|it| it.strong_count() == 0);
-        let orphans = Vec::from_iter((0..self.plans.len()).filter(is_orphan));
-        let all = self.job.gather((digest, description, orphans))?;
+        self.run_control_plan(&notices)?;
+        let is_stale = |&index: &usize| self.plans[index].buffers.iter().any(|it| it.strong_count() == 0);
+        let stale_plans = Vec::from_iter((0..self.plans.len()).filter(is_stale));
+        let all = self.job.gather((digest, description, stale_plans))?;
         if let Some((rank, (_, other, _))) = all.iter().enumerate().find(|(_, other)| other.0 != digest) {
             let detail = if *other == all[0].1 { ", with other sizes, ports or leaders" } else { "" };
             return Err(invalid(format!("called {}, and rank {rank} called {other}{detail}", all[0].1))
                 .with_remedy(SAME_CALLS));
         }
-        let orphans =
-            self.job.broadcast(Some(all.into_iter().flat_map(|(.., orphans)| orphans).collect()))?;
+        let stale_plans =
+            self.job.broadcast(Some(all.into_iter().flat_map(|(.., stale_plans)| stale_plans).collect()))?;
         let notices = Plan::signals(&mut self.network.channels, true)?;
-        self.run_aside(&notices).map(|()| orphans)
+        self.run_control_plan(&notices).map(|()| stale_plans)
     }
 
     /// Runs a plan that touches no payload.
-    pub(super) fn run_aside(&mut self, plan: &Plan) -> Result<()> {
+    pub(super) fn run_control_plan(&mut self, plan: &Plan) -> Result<()> {
         let mut progress = Progress::new(Cursor::new(self.stamp(0), std::ptr::null(), std::ptr::null_mut()));
-        let engine = super::Engine {
+        let resources = super::Resources {
             plan,
             channels: &mut self.network.channels,
-            mover: &mut self.mover,
+            copy_engine: &mut self.copy_engine,
             watch: self.job.watch(),
-            is_crowded: self.is_crowded,
+            is_oversubscribed: self.is_oversubscribed,
         };
         // SAFETY: the plan has no pointers.
-        unsafe { progress.run(engine, true) }.map(drop)
+        unsafe { progress.run(resources, true) }.map(drop)
     }
 
-    /// Drops the plans at some places of the list, which have to be the same on all ranks. Returns the windows
-    /// that peers may have mapped until the ranks next meet.
+    /// Drops the plans at some indexes, which have to be the same on all ranks. Returns their windows. The caller
+    /// keeps those until the next barrier, because peers may still have them mapped.
     pub(super) fn forget_plans(&mut self, is_forgotten: impl Fn(usize) -> bool) -> Vec<Window> {
         let mut windows = Vec::new();
         for (index, compiled) in std::mem::take(&mut self.plans).into_iter().enumerate() {

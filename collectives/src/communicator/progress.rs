@@ -4,15 +4,15 @@ use std::time::Instant;
 
 use railgauge_transfer::{Error, ErrorKind, Result, Watch};
 
-use crate::executor::{Channel, Cursor, Mover, Plan};
+use crate::executor::{Channel, CopyEngine, Cursor, Plan};
 use crate::invalid;
 
-/// Polls for a message between two looks at anything else: about a microsecond.
+/// How often a message is polled for before anything else is checked. That takes about a microsecond.
 const POLLS: u32 = 512;
 /// With a CPU to itself, a rank yields only after this many rounds of polls. A yield would delay a short wait.
 const YIELD_AFTER: u32 = 128;
-/// Rounds of polls between two looks for a failure.
-const LOOK_EVERY: u32 = 64;
+/// The rounds of polls between two checks for a failure.
+const CHECK_EVERY: u32 = 64;
 
 pub(super) const SAME_CALLS: &str =
     "make the same calls in the same order on all ranks, on buffers of the same number";
@@ -22,48 +22,54 @@ pub(super) struct Progress {
     cursor: Cursor,
     stalls: u32,
     stalled_since: Option<Instant>,
-    /// A flag can be half written at one look, but not at two.
-    saw_stranger: bool,
+    /// Whether an earlier check saw a message of another call. It takes two to fail, because one may see a flag that
+    /// is half written.
+    saw_other_call: bool,
 }
 
-/// What a call runs on.
-pub(super) struct Engine<'a> {
+/// The parts of a communicator that a running call uses.
+pub(super) struct Resources<'a> {
     pub plan: &'a Plan,
     pub channels: &'a mut [Channel],
-    pub mover: &'a mut Mover,
+    pub copy_engine: &'a mut CopyEngine,
     pub watch: &'a Watch,
-    pub is_crowded: bool,
+    pub is_oversubscribed: bool,
 }
 
 impl Progress {
     #[inline(always)]
     pub fn new(cursor: Cursor) -> Self {
-        Self { cursor, stalls: 0, stalled_since: None, saw_stranger: false }
+        Self { cursor, stalls: 0, stalled_since: None, saw_other_call: false }
     }
 
-    /// Runs the call to its end, or unless it `blocks` until it would have to wait. True at the end.
+    /// Advances the call, and returns whether it is over. With `blocks` it runs to the end, and otherwise until it
+    /// would have to wait.
     ///
     /// # Safety
     /// As for [`Plan::advance`].
     #[inline(always)]
-    pub unsafe fn run(&mut self, mut engine: Engine, blocks: bool) -> Result<bool> {
-        let polls = if blocks && !engine.is_crowded { POLLS } else { 1 };
+    pub unsafe fn run(&mut self, mut resources: Resources, blocks: bool) -> Result<bool> {
+        let polls = if blocks && !resources.is_oversubscribed { POLLS } else { 1 };
         loop {
             let before = self.cursor.next;
             // SAFETY: the caller's promise.
-            if unsafe { engine.plan.advance(&mut self.cursor, engine.channels, engine.mover, polls) }? {
-                engine.watch.note_progress();
+            if unsafe {
+                resources.plan.advance(&mut self.cursor, resources.channels, resources.copy_engine, polls)
+            }? {
+                resources.watch.note_progress();
                 return Ok(true);
             }
             if self.cursor.next != before {
                 *self = Self::new(self.cursor);
-                engine.watch.note_progress();
+                resources.watch.note_progress();
             }
             self.stalls = self.stalls.wrapping_add(1);
-            if !blocks || self.stalls.is_multiple_of(LOOK_EVERY) {
-                self.look(&mut engine)?;
+            if !blocks || self.stalls.is_multiple_of(CHECK_EVERY) {
+                self.check_stall(&mut resources)?;
             }
-            if engine.is_crowded || (blocks && self.stalls > YIELD_AFTER && self.stalls.is_multiple_of(8)) {
+            if resources.is_oversubscribed
+                || (blocks && self.stalls > YIELD_AFTER && self.stalls.is_multiple_of(8))
+            {
                 std::thread::yield_now();
             }
             if !blocks {
@@ -74,30 +80,31 @@ impl Progress {
 
     #[cold]
     #[inline(never)]
-    fn look(&mut self, engine: &mut Engine) -> Result<()> {
-        engine.watch.check()?;
+    fn check_stall(&mut self, resources: &mut Resources) -> Result<()> {
+        resources.watch.check()?;
         let waited = self.stalled_since.get_or_insert_with(Instant::now).elapsed();
-        // A write that failed is only seen in its completion. Polling all wires would slow a short wait.
+        // A failed write shows only in its completion. All queue pairs are polled only after a millisecond, because
+        // that would slow a short wait.
         if waited.as_millis() > 0 {
-            engine
+            resources
                 .channels
                 .iter_mut()
-                .flat_map(|it| &mut it.wire)
-                .try_for_each(|wire| wire.is_idle().map(drop))?;
+                .flat_map(|it| &mut it.rdma)
+                .try_for_each(|rdma| rdma.is_idle().map(drop))?;
         }
         let awaited =
-            engine.plan.awaited(&self.cursor).map(|(index, takes)| (&engine.channels[index], takes));
+            resources.plan.awaited(&self.cursor).map(|(index, takes)| (&resources.channels[index], takes));
         if let Some((channel, true)) = awaited
             && waited.as_millis() > 0
-            && channel.mailbox.holds_stranger(self.cursor.stamp)
-            && std::mem::replace(&mut self.saw_stranger, true)
+            && channel.rings.holds_other_call(self.cursor.stamp)
+            && std::mem::replace(&mut self.saw_other_call, true)
         {
             let message = format!("got a message from rank {}, which is in another call", channel.link.peer);
             return Err(invalid(message).with_remedy(SAME_CALLS));
         }
-        if waited > engine.watch.timeout() {
+        if waited > resources.watch.timeout() {
             let what = awaited.map_or("a copy".into(), |(channel, _)| format!("rank {}", channel.link.peer));
-            let message = format!("waited {:?} for {what} in a collective", engine.watch.timeout());
+            let message = format!("waited {:?} for {what} in a collective", resources.watch.timeout());
             return Err(Error::new(ErrorKind::Timeout, message).with_remedy(
                 "check that all ranks make the call, and the links between them; or raise the timeout",
             ));

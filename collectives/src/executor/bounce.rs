@@ -1,4 +1,4 @@
-//! Copies between the host and a window in GPU or NIC memory, whose calls take slices.
+//! Copies between the host and a window in GPU or NIC memory, which can only be read and written through slices.
 
 use std::slice;
 
@@ -11,8 +11,8 @@ const BOUNCE_LEN: usize = 1024;
 pub(super) struct HostBytes {
     pub start: *mut u8,
     pub len: usize,
-    /// Whether they are the caller's slice. Those of a window may change at any moment, so they are never seen
-    /// as one, and go through a bounce buffer.
+    /// Whether the bytes are the caller's slice. A window's bytes may change at any moment, so they cannot be viewed
+    /// as a slice, and go through a bounce buffer.
     pub is_slice: bool,
 }
 

@@ -2,7 +2,7 @@
 
 use railgauge_transfer::Result;
 
-use super::{Mailbox, Wire};
+use super::{RdmaChannel, RingPair};
 use crate::schedule::Link;
 
 /// A poll for a completion takes about as long as this many polls of a flag.
@@ -10,11 +10,11 @@ const COMPLETION_POLL_COST: u32 = 8;
 
 pub(crate) struct Channel {
     pub link: Link,
-    /// The index of its adapter, if it has a wire.
+    /// The index of its adapter, if it uses one.
     pub rail: usize,
-    pub mailbox: Mailbox,
-    /// None in shared memory.
-    pub wire: Option<Box<Wire>>,
+    pub rings: RingPair,
+    /// The queue pair. A channel through shared memory has none.
+    pub rdma: Option<Box<RdmaChannel>>,
 }
 
 impl Channel {
@@ -22,9 +22,9 @@ impl Channel {
     #[inline(always)]
     pub(super) fn free_slot(&mut self) -> Result<Option<usize>> {
         loop {
-            let slot = self.mailbox.free_slot();
-            let Some(wire) = self.wire.as_mut().filter(|_| slot.is_none()) else { return Ok(slot) };
-            if !wire.receive(&mut self.mailbox)? {
+            let slot = self.rings.free_slot();
+            let Some(rdma) = self.rdma.as_mut().filter(|_| slot.is_none()) else { return Ok(slot) };
+            if !rdma.receive(&mut self.rings)? {
                 return Ok(None);
             }
         }
@@ -33,16 +33,16 @@ impl Channel {
     /// Polls up to `polls` times for the next message, of `len` bytes.
     #[inline(always)]
     pub(super) fn has_arrived(&mut self, len: usize, stamp: u32, polls: u32) -> Result<bool> {
-        let Some(wire) = &mut self.wire else { return Ok(self.mailbox.has_arrived(len, stamp, polls)) };
+        let Some(rdma) = &mut self.rdma else { return Ok(self.rings.has_arrived(len, stamp, polls)) };
         let mut empty_polls = 0;
-        while !self.mailbox.has_delivered() {
+        while !self.rings.has_delivered() {
             if empty_polls >= polls {
                 return Ok(false);
             }
-            if !wire.receive(&mut self.mailbox)? {
+            if !rdma.receive(&mut self.rings)? {
                 empty_polls += COMPLETION_POLL_COST;
             }
         }
-        Ok(self.mailbox.has_arrived(len, stamp, 1))
+        Ok(self.rings.has_arrived(len, stamp, 1))
     }
 }

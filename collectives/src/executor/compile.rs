@@ -6,61 +6,61 @@ use std::sync::Arc;
 
 use railgauge_transfer::{Error, ErrorKind, Memory, RemoteWindow, Result, Window};
 
-use super::mover::Reduction;
+use super::copy_engine::Reduction;
 use super::{Channel, Op, Plan, Pointer, Work};
 use crate::Call;
 use crate::schedule::{Address, Link, Opcode, Place, Space, Span, Step};
-use crate::thresholds::{CACHED_MOST, EAGER_MOST, FUSE_FROM};
+use crate::thresholds::{FUSE_FROM, MAX_CACHED_LEN, MAX_EAGER_LEN};
 
-/// What stands behind one of this rank's spaces.
+/// The memory behind one of this rank's spaces.
 #[derive(Clone, Default)]
-pub(crate) struct Side {
-    /// None where the steps run on the caller's slice itself.
+pub(crate) struct SpaceMemory {
+    /// This is `None` if the steps run directly on the caller's slice.
     pub window: Option<Arc<Window>>,
-    /// The window as each adapter that writes from it knows it.
+    /// The window's registration with each adapter that writes from it.
     pub attached: HashMap<usize, Window>,
-    /// The bytes of the caller's slice, if it gave one.
+    /// The length of the caller's slice, if it gave one.
     pub slice_len: usize,
 }
 
 /// All the memory that one call can reach.
 #[derive(Default)]
-pub(crate) struct Reach {
+pub(crate) struct AddressMap {
     pub rank: usize,
-    pub sides: [Side; Space::COUNT],
+    pub spaces: [SpaceMemory; Space::COUNT],
     pub mapped: HashMap<(usize, Space), Arc<Window>>,
     /// The windows that peers have been given keys to.
-    pub lent: Vec<Window>,
+    pub exports: Vec<Window>,
     pub keys: HashMap<(Link, Space), RemoteWindow>,
-    pub longest_message: usize,
+    pub max_message_len: usize,
     pub memory: Memory,
 }
 
 impl Plan {
-    /// `index` says where each link is among `channels`.
+    /// Compiles `steps` into a plan. `index` says where each link is among `channels`.
     pub fn compile(
         call: &Call,
         steps: &[Step],
-        reach: &Reach,
+        address_map: &AddressMap,
         channels: &mut [Channel],
         index: &HashMap<Link, usize>,
     ) -> Result<Self> {
         let reduction =
-            call.reduction.map(|(datatype, operator)| Reduction::new(datatype, operator, reach.memory));
+            call.reduction.map(|(datatype, operator)| Reduction::new(datatype, operator, address_map.memory));
         let plan = Self {
             reduction: reduction.transpose()?,
-            _mapped: reach.mapped.values().cloned().collect(),
-            own: reach
-                .sides
+            _mapped: address_map.mapped.values().cloned().collect(),
+            own: address_map
+                .spaces
                 .iter()
-                .flat_map(|side| side.window.as_deref())
-                .chain(&reach.lent)
+                .flat_map(|space_memory| space_memory.window.as_deref())
+                .chain(&address_map.exports)
                 .cloned()
                 .collect(),
             ..Self::default()
         };
-        let mut compiler = Compiler { plan, reach, channels, index };
-        let is_root = call.collective == crate::Collective::Broadcast && call.root == reach.rank;
+        let mut compiler = Compiler { plan, address_map, channels, index };
+        let is_root = call.collective == crate::Collective::Broadcast && call.root == address_map.rank;
         compiler.stage(if is_root { Space::Output } else { Space::Input }, true);
         for chain in steps.chunk_by(are_chained) {
             compiler.add(chain)?;
@@ -71,27 +71,27 @@ impl Plan {
         Ok(compiler.plan)
     }
 
-    /// Sends an empty message on every channel, or takes one.
+    /// A plan that sends an empty message on every channel or, with `takes`, receives one.
     pub fn signals(channels: &mut [Channel], takes: bool) -> Result<Self> {
-        let op = |(channel, Channel { wire, .. }): (usize, &mut Channel)| {
-            let shelves = wire.as_mut().map(|wire| wire.for_messages_of(0).map(Box::new)).transpose()?;
+        let op = |(channel, Channel { rdma, .. }): (usize, &mut Channel)| {
+            let batch_ids = rdma.as_mut().map(|rdma| rdma.for_messages_of(0).map(Box::new)).transpose()?;
             let (spans, len) = (0..0, 0);
             Ok(if takes {
                 Op::Take { channel, spans, len, with: None }
             } else {
-                Op::Post { channel, spans, len, shelves }
+                Op::Post { channel, spans, len, batch_ids }
             })
         };
         Ok(Self { ops: channels.iter_mut().enumerate().map(op).collect::<Result<_>>()?, ..Self::default() })
     }
 
-    /// Waits until nothing is in flight.
+    /// A plan that waits until no write is in flight.
     pub fn flushes(channels: &[Channel]) -> Self {
         Self { ops: (0..channels.len()).map(|channel| Op::Flush { channel }).collect(), ..Self::default() }
     }
 }
 
-/// Writes that can share a doorbell.
+/// Whether two steps are writes that can be posted as one batch, with one doorbell.
 fn are_chained(one: &Step, next: &Step) -> bool {
     matches!((one, next), (Step::Write { link, from, .. }, Step::Write { link: next_link, from: next_from, .. })
         if link == next_link && from.space == next_from.space)
@@ -99,7 +99,7 @@ fn are_chained(one: &Step, next: &Step) -> bool {
 
 struct Compiler<'a> {
     plan: Plan,
-    reach: &'a Reach,
+    address_map: &'a AddressMap,
     channels: &'a mut [Channel],
     index: &'a HashMap<Link, usize>,
 }
@@ -107,10 +107,12 @@ struct Compiler<'a> {
 impl Compiler<'_> {
     /// Copies between the caller's slice and the window that stands in for it, if there is one.
     fn stage(&mut self, space: Space, is_inward: bool) {
-        if let Side { window: Some(window), slice_len: len @ 1.., .. } = &self.reach.sides[space as usize] {
+        if let SpaceMemory { window: Some(window), slice_len: len @ 1.., .. } =
+            &self.address_map.spaces[space as usize]
+        {
             let (window, slice, len) = (Window::clone(window), slice_start(space), *len);
             let staged = window_start(&window);
-            match (self.reach.memory.is_in_host(), is_inward) {
+            match (self.address_map.memory.is_in_host(), is_inward) {
                 (true, true) => self.push_work(Work { from: slice, with: None, to: staged, len }),
                 (true, false) => self.push_work(Work { from: staged, with: None, to: slice, len }),
                 (false, true) => self.plan.ops.push(Op::Load { from: slice, window, offset: 0, len }),
@@ -119,23 +121,23 @@ impl Compiler<'_> {
         }
     }
 
-    /// One step, or a chain of writes.
+    /// Compiles one step, or a chain of writes.
     fn add(&mut self, steps: &[Step]) -> Result<()> {
-        let rank = self.reach.rank;
+        let rank = self.address_map.rank;
         let own = |place| Address { rank, place };
         let op = match steps[0] {
             Step::Post { link, ref from } => {
                 let (channel, (spans, len)) = (self.index[&link], self.spans(from)?);
-                let wire = self.channels[channel].wire.as_mut();
-                let shelves = wire.map(|wire| wire.for_messages_of(len).map(Box::new)).transpose()?;
-                Op::Post { channel, spans, len, shelves }
+                let rdma = self.channels[channel].rdma.as_mut();
+                let batch_ids = rdma.map(|rdma| rdma.for_messages_of(len).map(Box::new)).transpose()?;
+                Op::Post { channel, spans, len, batch_ids }
             }
             Step::Take { link, ref to, with } => {
                 let (spans, len) = self.spans(to)?;
                 let with = with.map(|with| self.pointer(own(with), len)).transpose()?;
                 Op::Take { channel: self.index[&link], spans, len, with }
             }
-            Step::Acquire { .. } if self.reach.memory.is_in_host() => return Ok(()),
+            Step::Acquire { .. } if self.address_map.memory.is_in_host() => return Ok(()),
             Step::Acquire { link } => Op::Acquire { adapter: self.channels[self.index[&link]].rail },
             Step::Copy { from, to, len } if to.place.space == Space::Nic => {
                 Op::Load { from: self.pointer(from, len)?, window: self.nic()?, offset: to.place.offset, len }
@@ -155,20 +157,20 @@ impl Compiler<'_> {
     }
 
     fn add_writes(&mut self, link: Link, space: Space, steps: &[Step]) -> Result<()> {
-        let (reach, channel, mut requests) = (self.reach, self.index[&link], Vec::new());
+        let (address_map, channel, mut requests) = (self.address_map, self.index[&link], Vec::new());
         for step in steps {
             let &Step::Write { from, to, len, .. } = step else { unreachable!("only writes are chained") };
-            let key = reach.keys.get(&(link, to.space)).ok_or_else(|| out_of_reach(to))?;
-            for start in (0..len).step_by(reach.longest_message) {
-                let end = len.min(start + reach.longest_message);
+            let key = address_map.keys.get(&(link, to.space)).ok_or_else(|| out_of_reach(to))?;
+            for start in (0..len).step_by(address_map.max_message_len) {
+                let end = len.min(start + address_map.max_message_len);
                 let source = from.offset + start..from.offset + end;
                 requests.push(Opcode::PAYLOAD.request(source, key.at(to.offset + start)));
             }
         }
-        let source = &reach.sides[space as usize].attached[&self.channels[channel].rail];
-        let wire = self.channels[channel].wire.as_mut().expect("only a wire writes");
-        for chain in requests.chunks(wire.max_chain) {
-            self.plan.ops.push(Op::Write { channel, shelf: wire.build(source.clone(), chain.to_vec())? });
+        let source = &address_map.spaces[space as usize].attached[&self.channels[channel].rail];
+        let rdma = self.channels[channel].rdma.as_mut().expect("only an adapter writes");
+        for chain in requests.chunks(rdma.max_chain) {
+            self.plan.ops.push(Op::Write { channel, batch_id: rdma.build(source.clone(), chain.to_vec())? });
         }
         Ok(())
     }
@@ -181,13 +183,13 @@ impl Compiler<'_> {
     }
 
     fn push_work(&mut self, work: Work) {
-        let is_in_host = self.reach.memory.is_in_host();
-        let fuses = |earlier: &[Work]| is_in_host && work.len >= FUSE_FROM && can_take_turns(earlier, &work);
+        let is_in_host = self.address_map.memory.is_in_host();
+        let fuses = |earlier: &[Work]| is_in_host && work.len >= FUSE_FROM && can_interleave(earlier, &work);
         let mut works = match self.plan.ops.pop() {
             Some(Op::Work(earlier)) if fuses(&[earlier]) => vec![earlier],
             Some(Op::Fused(earlier)) if fuses(&earlier) => earlier,
             last => {
-                let is_chunked = is_in_host && work.len > CACHED_MOST;
+                let is_chunked = is_in_host && work.len > MAX_CACHED_LEN;
                 let op = if is_chunked { Op::Fused(vec![work]) } else { Op::Work(work) };
                 return self.plan.ops.extend(last.into_iter().chain([op]));
             }
@@ -198,23 +200,23 @@ impl Compiler<'_> {
 
     fn spans(&mut self, spans: &[Span]) -> Result<(Range<usize>, usize)> {
         let (first, total) = (self.plan.spans.len(), spans.iter().map(|span| span.len).sum());
-        assert!(total <= EAGER_MOST && (total == 0 || self.reach.memory.is_in_host()));
+        assert!(total <= MAX_EAGER_LEN && (total == 0 || self.address_map.memory.is_in_host()));
         for &Span { place, len } in spans {
-            self.plan.spans.push((self.pointer(Address { rank: self.reach.rank, place }, len)?, len));
+            self.plan.spans.push((self.pointer(Address { rank: self.address_map.rank, place }, len)?, len));
         }
         Ok((first..self.plan.spans.len(), total))
     }
 
     fn pointer(&self, Address { rank, place }: Address, len: usize) -> Result<Pointer> {
         let in_window = |window: &Window| (window_start(window), window.len());
-        let side = &self.reach.sides[place.space as usize];
-        let (start, room) = match &side.window {
+        let space_memory = &self.address_map.spaces[place.space as usize];
+        let (start, room) = match &space_memory.window {
             _ if place.space == Space::Nic => return Err(out_of_reach(place)),
-            _ if rank != self.reach.rank => {
-                in_window(self.reach.mapped.get(&(rank, place.space)).ok_or_else(|| out_of_reach(place))?)
-            }
+            _ if rank != self.address_map.rank => in_window(
+                self.address_map.mapped.get(&(rank, place.space)).ok_or_else(|| out_of_reach(place))?,
+            ),
             Some(window) => in_window(window),
-            None => (slice_start(place.space), side.slice_len),
+            None => (slice_start(place.space), space_memory.slice_len),
         };
         if place.offset + len > room {
             return Err(out_of_reach(place));
@@ -223,7 +225,7 @@ impl Compiler<'_> {
     }
 
     fn nic(&self) -> Result<Window> {
-        self.reach.sides[Space::Nic as usize]
+        self.address_map.spaces[Space::Nic as usize]
             .window
             .as_deref()
             .cloned()
@@ -249,16 +251,17 @@ impl Work {
     }
 }
 
-/// Chunks may interleave where each range is the same as, or apart from, each other. It pays where one is shared.
-fn can_take_turns(earlier: &[Work], work: &Work) -> bool {
-    // Bounds the time to compile, and the streams that the prefetcher has to follow.
-    const MOST_FUSED: usize = 16;
+/// Whether `work` can run interleaved with `earlier`, a chunk at a time. That is correct if any two ranges are
+/// identical or disjoint. It pays if a range is shared, because that is then fetched once.
+fn can_interleave(earlier: &[Work], work: &Work) -> bool {
+    // This limit bounds the time to compile, and the streams that the prefetcher has to follow.
+    const MAX_FUSED: usize = 16;
     let pairs =
         || earlier.iter().flat_map(Work::ranges).flat_map(|one| work.ranges().map(move |other| (one, other)));
     let are_apart = |one: Pointer, other: Pointer| {
         one.base != other.base || one.offset.abs_diff(other.offset) >= work.len
     };
-    earlier.len() < MOST_FUSED
+    earlier.len() < MAX_FUSED
         && earlier[0].len == work.len
         && pairs().any(|(one, other)| one == other)
         && pairs().all(|(one, other)| one == other || are_apart(one, other))

@@ -5,10 +5,10 @@ use railgauge_transfer::{
     Window,
 };
 
-pub(crate) struct GpuMover {
+pub(crate) struct GpuCopyEngine {
     stream: GpuStream,
     state: State,
-    /// One for each adapter.
+    /// One flush for each adapter.
     flushes: Vec<Flush>,
 }
 
@@ -16,7 +16,7 @@ pub(crate) struct GpuMover {
 enum State {
     Idle,
     Working,
-    /// The end of the work is marked.
+    /// An event marks the end of the work, and is being polled.
     Finishing,
 }
 
@@ -24,12 +24,12 @@ enum State {
 /// adapter cannot, so its completion says that the payload is there.
 struct Flush {
     pair: QueuePair<Verbs>,
-    /// None while it is in flight.
+    /// The read's batch, or `None` while it is in flight.
     read: Option<Batch<Verbs>>,
     _on_gpu: Window,
 }
 
-impl GpuMover {
+impl GpuCopyEngine {
     pub fn new(gpu: Gpu, adapters: &[Verbs], watch: &Watch) -> Result<Self> {
         let mut options = QueuePairOptions::default();
         (options.send_depth, options.receive_depth, options.watch) = (1, 1, watch.clone());
@@ -49,7 +49,7 @@ impl GpuMover {
         })
     }
 
-    /// To give it more work.
+    /// The stream, to add work to.
     pub fn stream(&mut self) -> &mut GpuStream {
         debug_assert!(self.state != State::Finishing);
         self.state = State::Working;
@@ -69,7 +69,9 @@ impl GpuMover {
 
     pub fn acquire(&mut self, adapter: usize) -> Result<bool> {
         let Flush { pair, read, .. } = &mut self.flushes[adapter];
-        read.take().map_or(Ok(()), |read| pair.post(read))?;
+        if let Some(batch) = read.take() {
+            pair.post(batch)?;
+        }
         *read = pair.poll()?;
         Ok(read.is_some())
     }

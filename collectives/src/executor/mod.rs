@@ -3,11 +3,11 @@
 mod bounce;
 mod channel;
 mod compile;
+mod copy_engine;
 mod gpu;
-mod mover;
 mod prefetch;
+mod rdma_channel;
 mod ring;
-mod wire;
 
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -17,16 +17,17 @@ use railgauge_transfer::{Result, Window};
 
 use self::bounce::HostBytes;
 pub(crate) use self::channel::Channel;
-pub(crate) use self::compile::Reach;
-pub(crate) use self::mover::Mover;
-use self::mover::Reduction;
-pub(crate) use self::ring::{Mailbox, RING_LEN, Ring, rings_per_link};
-pub(crate) use self::wire::Wire;
-use self::wire::{Shelf, SlotShelves};
+pub(crate) use self::compile::AddressMap;
+pub(crate) use self::copy_engine::CopyEngine;
+use self::copy_engine::Reduction;
+pub(crate) use self::rdma_channel::RdmaChannel;
+use self::rdma_channel::{BatchId, SlotBatchIds};
+pub(crate) use self::ring::{RING_LEN, Ring, RingPair, rings_per_link};
 use crate::racy;
-use crate::thresholds::{CACHED_MOST, CHUNK, PREFETCH_AHEAD};
+use crate::thresholds::{CHUNK, MAX_CACHED_LEN, PREFETCH_AHEAD};
 
-/// An offset from nothing, from the caller's input slice or from its output slice.
+/// An address. With `base` 0 the offset is absolute. With 1 or 2 it is relative to the caller's input or output
+/// slice.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Pointer {
     base: u8,
@@ -48,7 +49,7 @@ enum Op {
         channel: usize,
         spans: Range<usize>,
         len: usize,
-        shelves: Option<Box<SlotShelves>>,
+        batch_ids: Option<Box<SlotBatchIds>>,
     },
     Take {
         channel: usize,
@@ -60,16 +61,17 @@ enum Op {
         adapter: usize,
     },
     Work(Work),
-    /// In the host, of one length, on ranges that are the same or apart. They take turns, a chunk at a time.
+    /// Copies and reductions in host memory that run interleaved, a chunk at a time. They have the same length, and
+    /// their ranges are identical or disjoint.
     Fused(Vec<Work>),
     Write {
         channel: usize,
-        shelf: Shelf,
+        batch_id: BatchId,
     },
     Flush {
         channel: usize,
     },
-    /// From the host into a window of any kind.
+    /// A copy from host memory into a window of any kind. `Store` is the reverse.
     Load {
         from: Pointer,
         window: Window,
@@ -89,9 +91,10 @@ pub(crate) struct Plan {
     ops: Vec<Op>,
     spans: Vec<(Pointer, usize)>,
     reduction: Option<Reduction>,
-    /// What the pointers lead into: the peers' windows, and below this rank's.
+    /// The peers' windows that the plan's pointers lead into.
     _mapped: Vec<Arc<Window>>,
-    /// With each registration that a peer has a key to, which has to last as long as the peer's plan.
+    /// This rank's windows. They include each registration that a peer has a key to, which has to last as long as the
+    /// peer's plan.
     own: Vec<Window>,
 }
 
@@ -104,7 +107,7 @@ pub(crate) struct Cursor {
 }
 
 impl Cursor {
-    /// The addresses are those of the caller's slices, where it gave slices.
+    /// `input` and `output` are the addresses of the caller's slices, if it gave slices.
     #[inline(always)]
     pub fn new(stamp: u32, input: *const u8, output: *mut u8) -> Self {
         Self { next: 0, stamp, bases: [0, input.expose_provenance(), output.expose_provenance(), 0] }
@@ -121,30 +124,30 @@ impl Cursor {
 }
 
 impl Plan {
-    /// Runs until the call is over, and says so, or until a message has not come in `polls` polls.
+    /// Runs until the call is over, or until a message has not come in `polls` polls. Returns whether it is over.
     ///
     /// # Safety
-    /// The cursor's slices are as long as the plan was compiled for, and borrowed for the whole call. The
-    /// channels and the mover are those that it was compiled with.
+    /// The cursor's slices are as long as the plan was compiled for, and borrowed for the whole call. The channels
+    /// and the copy engine are those that it was compiled with.
     #[inline(always)]
     pub unsafe fn advance(
         &self,
         cursor: &mut Cursor,
         channels: &mut [Channel],
-        mover: &mut Mover,
+        copy_engine: &mut CopyEngine,
         polls: u32,
     ) -> Result<bool> {
         while let Some(op) = self.ops.get(cursor.next) {
             // SAFETY: the caller's promise.
-            if !unsafe { self.attempt(op, cursor, channels, mover, polls) }? {
+            if !unsafe { self.attempt(op, cursor, channels, copy_engine, polls) }? {
                 return Ok(false);
             }
             cursor.next += 1;
         }
-        mover.finish()
+        copy_engine.finish()
     }
 
-    /// The channel that a call which cannot advance is waiting for, and whether for a message on it.
+    /// The channel that a stalled call waits for, and whether it waits for a message there.
     pub fn awaited(&self, cursor: &Cursor) -> Option<(usize, bool)> {
         match *self.ops.get(cursor.next)? {
             Op::Take { channel, .. } => Some((channel, true)),
@@ -155,12 +158,12 @@ impl Plan {
         }
     }
 
-    /// Gives back the batches that only this plan posts, and unmaps the peers' windows. Returns this rank's:
-    /// CUDA forbids freeing one before all peers have unmapped it.
+    /// Gives back the batches that only this plan posts, and unmaps the peers' windows. Returns this rank's windows
+    /// for the caller to keep, because CUDA forbids freeing one before all peers have unmapped it.
     pub fn release(self, channels: &mut [Channel]) -> Vec<Window> {
         for op in self.ops {
-            if let Op::Write { channel, shelf } = op {
-                channels[channel].wire.iter_mut().for_each(|wire| wire.discard(shelf));
+            if let Op::Write { channel, batch_id } = op {
+                channels[channel].rdma.iter_mut().for_each(|rdma| rdma.discard(batch_id));
             }
         }
         self.own
@@ -175,27 +178,27 @@ impl Plan {
         op: &Op,
         cursor: &Cursor,
         channels: &mut [Channel],
-        mover: &mut Mover,
+        copy_engine: &mut CopyEngine,
         polls: u32,
     ) -> Result<bool> {
         match op {
-            Op::Post { channel, spans, len, shelves } => {
+            Op::Post { channel, spans, len, batch_ids } => {
                 let channel = &mut channels[*channel];
                 let Some(slot) = channel.free_slot()? else { return Ok(false) };
-                let Channel { mailbox, wire, .. } = channel;
-                if !mover.finish()? {
+                let Channel { rings, rdma, .. } = channel;
+                if !copy_engine.finish()? {
                     return Ok(false);
-                } else if let (Some(wire), Some(shelves)) = (&mut *wire, shelves)
-                    && !wire.is_ready(shelves[slot])?
+                } else if let (Some(rdma), Some(batch_ids)) = (&mut *rdma, batch_ids)
+                    && !rdma.is_ready(batch_ids[slot])?
                 {
                     return Ok(false);
                 }
                 // SAFETY: the slot is free, and the spans add up to `len`.
                 unsafe {
                     match self.spans[spans.clone()] {
-                        [] => mailbox.post(0, cursor.stamp, NonNull::dangling().as_ptr()),
-                        [(from, _)] => mailbox.post(*len, cursor.stamp, cursor.at(from)),
-                        ref spans => mailbox.post_gathered(*len, cursor.stamp, |mut to| {
+                        [] => rings.post(0, cursor.stamp, NonNull::dangling().as_ptr()),
+                        [(from, _)] => rings.post(*len, cursor.stamp, cursor.at(from)),
+                        ref spans => rings.post_gathered(*len, cursor.stamp, |mut to| {
                             for &(from, len) in spans {
                                 racy::copy(cursor.at(from), to, len);
                                 to = to.add(len);
@@ -203,8 +206,8 @@ impl Plan {
                         }),
                     }
                 }
-                if let (Some(wire), Some(shelves)) = (wire, shelves) {
-                    wire.post(shelves[slot])?;
+                if let (Some(rdma), Some(batch_ids)) = (rdma, batch_ids) {
+                    rdma.post(batch_ids[slot])?;
                 }
             }
             Op::Take { channel, spans, len, with } => {
@@ -212,18 +215,18 @@ impl Plan {
                 if !channel.has_arrived(*len, cursor.stamp, polls)? {
                     return Ok(false);
                 }
-                let Channel { mailbox, wire, .. } = channel;
-                let mut reporter = wire.as_mut().filter(|_| mailbox.will_owe_credit());
-                if let Some(wire) = &mut reporter
-                    && !wire.is_ready(Wire::CREDIT)?
+                let Channel { rings, rdma, .. } = channel;
+                let mut reporter = rdma.as_mut().filter(|_| rings.will_owe_credit());
+                if let Some(rdma) = &mut reporter
+                    && !rdma.is_ready(RdmaChannel::CREDIT)?
                 {
                     return Ok(false);
                 }
                 // SAFETY: it has arrived, and the spans add up to `len`.
                 unsafe {
                     match (&self.spans[spans.clone()], with) {
-                        (&[(to, _)], None) => mailbox.take(*len, cursor.at(to)),
-                        (spans, _) => mailbox.take_with(*len, |mut from| {
+                        (&[(to, _)], None) => rings.take(*len, cursor.at(to)),
+                        (spans, _) => rings.take_with(*len, |mut from| {
                             for &(to, len) in spans {
                                 match with.zip(self.reduction) {
                                     Some((with, reduction)) => {
@@ -236,31 +239,31 @@ impl Plan {
                         }),
                     }
                 }
-                if let Some(wire) = reporter {
-                    wire.post(Wire::CREDIT)?;
+                if let Some(rdma) = reporter {
+                    rdma.post(RdmaChannel::CREDIT)?;
                 }
             }
-            Op::Acquire { adapter } => return mover.acquire(*adapter),
+            Op::Acquire { adapter } => return copy_engine.acquire(*adapter),
             // SAFETY: the caller's promise.
-            Op::Work(work) => unsafe { self.work(work, 0..work.len, cursor, mover) }?,
+            Op::Work(work) => unsafe { self.work(work, 0..work.len, cursor, copy_engine) }?,
             // SAFETY: the caller's promise.
-            Op::Fused(works) => unsafe { self.take_turns(works, cursor) }?,
-            Op::Write { channel, shelf } => {
-                let wire = channels[*channel].wire.as_mut().expect("only a wire writes");
-                if !mover.finish()? || !wire.is_ready(*shelf)? {
+            Op::Fused(works) => unsafe { self.interleave(works, cursor) }?,
+            Op::Write { channel, batch_id } => {
+                let rdma = channels[*channel].rdma.as_mut().expect("only an adapter writes");
+                if !copy_engine.finish()? || !rdma.is_ready(*batch_id)? {
                     return Ok(false);
                 }
-                wire.post(*shelf)?;
+                rdma.post(*batch_id)?;
             }
             Op::Flush { channel } => {
-                return channels[*channel].wire.as_mut().map_or(Ok(true), |wire| wire.is_idle());
+                return channels[*channel].rdma.as_mut().map_or(Ok(true), |rdma| rdma.is_idle());
             }
             Op::Load { from, window, offset, len } => {
                 // SAFETY: the bytes are in the host, and a slice is borrowed.
                 unsafe { bounce::load(cursor.host_bytes(*from, *len), window, *offset) }?;
             }
             Op::Store { window, offset, to, len } => {
-                if !mover.finish()? {
+                if !copy_engine.finish()? {
                     return Ok(false);
                 }
                 // SAFETY: the bytes are in the host, and a slice is borrowed mutably.
@@ -273,15 +276,15 @@ impl Plan {
     /// # Safety
     /// As for [`attempt`](Self::attempt).
     #[inline(never)]
-    unsafe fn take_turns(&self, works: &[Work], cursor: &Cursor) -> Result<()> {
+    unsafe fn interleave(&self, works: &[Work], cursor: &Cursor) -> Result<()> {
         let len = works[0].len;
         for start in (0..len).step_by(CHUNK) {
             for work in works {
-                // Lines past the end may be another core's to write.
+                // The prefetch stops at the end, because another core may be writing the cache lines beyond it.
                 if start + PREFETCH_AHEAD + CHUNK <= len {
                     prefetch::for_writing(cursor.at(work.to).wrapping_add(start + PREFETCH_AHEAD), CHUNK);
                 }
-                if len > CACHED_MOST {
+                if len > MAX_CACHED_LEN {
                     for source in [work.from].into_iter().chain(work.with) {
                         prefetch::for_reading(
                             cursor.at(source).wrapping_add(start + 2 * PREFETCH_AHEAD),
@@ -290,7 +293,7 @@ impl Plan {
                     }
                 }
                 // SAFETY: the caller's promise.
-                unsafe { self.work(work, start..len.min(start + CHUNK), cursor, &mut Mover::Host) }?;
+                unsafe { self.work(work, start..len.min(start + CHUNK), cursor, &mut CopyEngine::Host) }?;
             }
         }
         Ok(())
@@ -299,15 +302,21 @@ impl Plan {
     /// # Safety
     /// As for [`attempt`](Self::attempt).
     #[inline(always)]
-    unsafe fn work(&self, work: &Work, part: Range<usize>, cursor: &Cursor, mover: &mut Mover) -> Result<()> {
+    unsafe fn work(
+        &self,
+        work: &Work,
+        part: Range<usize>,
+        cursor: &Cursor,
+        copy_engine: &mut CopyEngine,
+    ) -> Result<()> {
         let at = |pointer| cursor.at(pointer).wrapping_add(part.start);
         // SAFETY: the caller's promise.
         unsafe {
             match work.with.zip(self.reduction) {
                 Some((with, reduction)) => {
-                    mover.reduce(reduction, [at(work.from), at(with)], at(work.to), part.len())
+                    copy_engine.reduce(reduction, [at(work.from), at(with)], at(work.to), part.len())
                 }
-                None => mover.copy(at(work.from), at(work.to), part.len()),
+                None => copy_engine.copy(at(work.from), at(work.to), part.len()),
             }
         }
     }

@@ -18,7 +18,8 @@ pub(super) fn for_reading(start: *const u8, len: usize) {
     }
 }
 
-/// Starts to take `len` bytes away from other cores, so that the stores to them need not wait in turn.
+/// Starts to fetch `len` bytes for exclusive ownership, so that later stores do not each wait for another core's
+/// cache.
 #[inline(always)]
 pub(super) fn for_writing(start: *const u8, len: usize) {
     for at in (0..len).step_by(LINE).map(|offset| start.wrapping_add(offset)) {

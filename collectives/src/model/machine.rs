@@ -17,7 +17,7 @@ pub struct Machine {
     pub gap_us: f64,
     /// 1/G: the payload rate of one adapter, each way.
     pub adapter_gbit_per_s: f64,
-    /// One way of a cache line between two cores, in µs.
+    /// The time for a cache line to move from one core to another, in µs.
     pub line_us: f64,
     /// The rate at which one core copies.
     pub core_gbit_per_s: f64,
@@ -31,7 +31,7 @@ impl Machine {
     /// The names of the presets: generations of InfiniBand, each with a two-socket server of its day.
     pub const PRESETS: &[&str] = &["ddr", "edr", "hdr", "ndr"];
 
-    /// Nominal figures, which nobody has measured with this crate.
+    /// The preset of this name. Its figures are nominal, and were not measured with this crate.
     pub fn preset(name: &str) -> Option<Self> {
         let [latency_us, overhead_us, gap_us, adapter_gbit_per_s, line_us, core_gbit_per_s, node_gbit_per_s] =
             match name.to_ascii_lowercase().as_str() {
@@ -53,9 +53,9 @@ impl Machine {
         })
     }
 
-    /// The default, with what this host's processor is known to change in it.
+    /// The default, adjusted for this host's processor.
     pub fn of_this_host() -> Self {
-        // On EPYC a large allgather took twice as long by pushing as by pulling. On Xeon pushing was the faster.
+        // On EPYC a large allgather takes twice as long by pushing as by pulling. On Xeon pushing is faster.
         let cpus = std::fs::File::open("/proc/cpuinfo").map(BufReader::new);
         let is_amd =
             cpus.is_ok_and(|it| it.lines().take(4).flatten().any(|line| line.ends_with("AuthenticAMD")));

@@ -1,8 +1,8 @@
-//! Prices schedules at any scale.
+//! The cost model. It estimates a schedule's time, called its price, at any scale.
 //!
-//! Rounds run one after another, and each takes as long as on the slowest of a few nodes that stand for all.
-//! There it is bounded by the busiest core, the busiest adapter and the memory. Long loops and wide nodes are
-//! sampled, so a price takes time in proportion to the ranks, even where all their steps together are ranks².
+//! Rounds run one after another, and each takes as long as on the slowest of a few representative nodes. On a node,
+//! the busiest core, the busiest adapter or the memory bandwidth sets that time. Long loops and large nodes are
+//! sampled, so pricing takes time linear in the ranks, even for a schedule with ranks² steps.
 
 mod machine;
 #[cfg(test)]
@@ -18,8 +18,8 @@ use crate::schedule::{Detail, Protocol, Round, Space, Transfer};
 use crate::thresholds::MAX_RING_BYTES;
 use crate::{Algorithm, Call, Layout};
 
-/// The ranks of a node that are priced.
-const SEATS: usize = 8;
+/// The most ranks of one node that are priced.
+const MAX_PRICED_RANKS: usize = 8;
 /// A core's time for a signal in shared memory, as a share of a cache line's travel.
 const SIGNAL_IN_LINES: f64 = 0.25;
 /// A core's time to start one copy.
@@ -43,8 +43,8 @@ impl Machine {
         Ok(self.price_on(ends.into_iter().chain(widest).collect(), layout, call, algorithm, Detail::Sampled))
     }
 
-    /// The algorithm that `call` names, or else the one with the lowest price. One that connects to so many peers
-    /// that a rank's [rings](crate::Demand::ring_bytes) take over 256 MiB gives way to any that needs less memory.
+    /// The algorithm that `call` names, or else the one with the lowest price. An algorithm whose
+    /// [rings](crate::Demand::ring_bytes) take over 256 MiB on a rank is skipped if another needs less memory.
     ///
     /// # Errors
     /// The call does not suit the layout.
@@ -66,15 +66,18 @@ impl Machine {
         let algorithms = affordable(layout, call);
         let mut best = (algorithms[0], f64::INFINITY);
         for algorithm in algorithms {
-            // Among equals the first wins, which is the simplest.
+            // On a tie the earlier algorithm wins, because the list starts with the simplest.
             let price =
                 self.price(layout, call, algorithm)? + self.staging(layout, call, algorithm, are_slices);
-            best = if price < best.1 * 0.999 { (algorithm, price) } else { best };
+            if price < best.1 * 0.999 {
+                best = (algorithm, price);
+            }
         }
         Ok(best.0)
     }
 
-    /// A slice that a peer or an adapter reaches into is copied to or from a buffer. Rank 0 stands for all.
+    /// The time to copy slices to and from registered buffers, which is needed if a peer or an adapter accesses them.
+    /// Rank 0 represents all ranks.
     fn staging(&self, layout: &Layout, call: &Call, algorithm: Algorithm, are_slices: [bool; 2]) -> f64 {
         if are_slices == [false; 2] {
             return 0.0;
@@ -114,7 +117,7 @@ impl Machine {
     }
 }
 
-/// The algorithms that the rings of their connections do not rule out.
+/// The collective's algorithms, without those whose connections need too much memory for rings.
 fn affordable(layout: &Layout, call: &Call) -> Vec<Algorithm> {
     let mut algorithms = call.collective.algorithms().to_vec();
     let most_links = layout.ranks() * layout.adapters();
@@ -128,16 +131,16 @@ fn affordable(layout: &Layout, call: &Call) -> Vec<Algorithm> {
     algorithms
 }
 
-/// Some of a node's ranks, each with the number that it stands for. The first, the middle, the last and a root
-/// often have parts of their own.
+/// A sample of a node's ranks, each with the number of ranks that it represents. The first, the middle, the last and
+/// the root are always included, because they often have special roles.
 fn representatives(members: &[usize], root: usize, detail: Detail) -> Vec<(usize, f64)> {
-    if members.len() <= SEATS || detail == Detail::Exact {
+    if members.len() <= MAX_PRICED_RANKS || detail == Detail::Exact {
         return members.iter().map(|&rank| (rank, 1.0)).collect();
     }
-    let special = [0, members.len() - 1, members.len() / 2].map(|seat| members[seat]);
+    let special = [0, members.len() - 1, members.len() / 2].map(|local_rank| members[local_rank]);
     let special: BTreeSet<_> = special.into_iter().chain(members.contains(&root).then_some(root)).collect();
     let others: Vec<_> = members.iter().filter(|rank| !special.contains(rank)).collect();
-    let count = SEATS - special.len();
+    let count = MAX_PRICED_RANKS - special.len();
     let sample = |index: usize| (*others[index * others.len() / count], others.len() as f64 / count as f64);
     special.iter().map(|&rank| (rank, 1.0)).chain((0..count).map(sample)).collect()
 }
@@ -148,9 +151,9 @@ struct NodeLoad {
     weight: f64,
     /// The longest that a rank would take if it had the node's adapters and memory to itself.
     alone_us: f64,
-    /// Outward and inward, on all adapters together.
+    /// The time spent sending and the time spent receiving, each summed over all adapters.
     wire_us: [f64; 2],
-    /// What the slowest rank does once the last byte has arrived.
+    /// The time that the slowest rank works after the last byte has arrived.
     afterwards_us: f64,
     copied_bytes: f64,
     /// In a ring, the ranks that take part, the sum of their times, and the longest time without latencies.
@@ -160,7 +163,8 @@ struct NodeLoad {
 impl NodeLoad {
     fn time(&self, machine: &Machine, layout: &Layout) -> f64 {
         let copying = microseconds(self.copied_bytes, machine.node_gbit_per_s);
-        // A block meets a slow hop once in each node, and not in every round.
+        // In a ring the mean hop sets the pace, not the slowest, because a block crosses between nodes only once per
+        // node.
         if let Some((ranks, sum_us, busiest_us)) = self.relay {
             let wire = self.wire_us[0].max(self.wire_us[1]) / layout.adapters() as f64;
             return self.weight * (sum_us / ranks).max(busiest_us).max(wire).max(copying);
@@ -182,11 +186,11 @@ impl NodeLoad {
 #[derive(Default)]
 struct RankLoad {
     posting_us: f64,
-    /// Work that overlaps the wire.
+    /// The time of the work within the node, which overlaps the transfers between nodes.
     near_us: f64,
     near_latency_us: f64,
     afterwards_us: f64,
-    /// For each of its adapters, outward and inward.
+    /// For each adapter, the time spent sending and the time spent receiving.
     wire_us: Vec<[f64; 2]>,
     copied_bytes: f64,
     has_pushed: bool,
@@ -196,7 +200,7 @@ struct RankPricer<'a> {
     machine: &'a Machine,
     layout: &'a Layout,
     rank: usize,
-    /// The ranks that it stands for.
+    /// The number of ranks that this one represents.
     peers: f64,
 }
 
@@ -273,7 +277,8 @@ impl RankPricer<'_> {
         }
     }
 
-    /// The "clear" before a first round that pushes or writes, and the "done" or completion after the last.
+    /// The time of the handshakes: the "clear" before a first round that pushes or writes, and the "done" or the
+    /// completion after the last.
     fn handshakes(&self, rounds: &[Round]) -> f64 {
         let longest = |round: Option<&Round>, near: Protocol| {
             let latency = |send: &Transfer| match send.message.protocol(self.layout, self.rank, send.peer) {

@@ -15,7 +15,8 @@ pub(crate) type Kernel = unsafe fn(*const u8, *const u8, *mut u8, usize);
 const SUM: u8 = 0;
 const MIN: u8 = 1;
 const MAX: u8 = 2;
-/// Elements that are loaded before any is stored, which lets a result overwrite an operand.
+/// This many elements are loaded before any is stored, so the loop vectorises even if the result overwrites an
+/// operand.
 const BLOCK: usize = 16;
 
 /// The fastest kernel that this CPU can run.
@@ -87,7 +88,8 @@ macro_rules! float_lanes {
             #[inline(always)]
             fn combine<const OP: u8>(self, other: Self) -> Self {
                 let pick = |a: Self, b: Self| if (OP == MIN && a < b) || (OP == MAX && a > b) { a } else { b };
-                // The two picks differ only for zeros of unlike sign.
+                // `one` and `two` differ only for +0 and -0. Merging their bits makes the result independent of the
+                // operands' order.
                 let (one, two) = (pick(self, other).to_bits(), pick(other, self).to_bits());
                 let (bits, is_nan) = match OP {
                     SUM => ((self + other).to_bits(), (self + other).is_nan()),
@@ -101,7 +103,8 @@ macro_rules! float_lanes {
 }
 float_lanes!(f32: u32, 0x7fc0_0000, f64: u64, 0x7ff8_0000_0000_0000);
 
-// An `f32` has more than twice the digits of either, so rounding a sum twice is rounding it once.
+// An `f32` has more than twice the digits of `f16` or `bf16`, so rounding a sum to `f32` first does not change the
+// result.
 impl Lane for f16 {
     type Bits = u16;
 

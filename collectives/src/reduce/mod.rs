@@ -37,8 +37,8 @@ impl Datatype {
 }
 
 named_enum! {
-    /// How two elements combine. Each commutes to the bit: any NaN gives the one quiet NaN, and -0 is less
-    /// than +0.
+    /// How two elements combine. The order of the two never changes a bit of the result: any NaN gives the one quiet
+    /// NaN, and -0 is less than +0.
     Operator, "reduction" {
         /// The sum.
         Sum = "sum",

@@ -1,10 +1,10 @@
-//! What an algorithm writes its rounds with.
+//! The builder with which an algorithm describes one rank's rounds.
 
 use super::{Message, Place, Round, Space, Transfer};
 use crate::Layout;
 use crate::thresholds::STRIPE_FROM;
 
-/// A prime, so that the samples do not fall in step with the nodes.
+/// The number of turns that are sampled. It is prime, so that the samples do not fall in step with the nodes.
 const SAMPLES: usize = 61;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,14 +46,14 @@ impl<'a> Builder<'a> {
         self.rounds
     }
 
-    /// Scratch memory. Ranks that are to agree on its place have to reserve the same sizes before it.
+    /// Reserves scratch memory. Two ranks get the same offset only if they have reserved the same sizes before.
     pub fn reserve(&mut self, len: usize) -> Place {
         let place = Space::Scratch.at(self.reserved);
         self.reserved += len.next_multiple_of(64);
         place
     }
 
-    /// A message between two ranks, of which this rank is one or both. An empty one is left out.
+    /// Adds a message between two ranks, of which this rank is one or both. An empty message is left out.
     pub fn transfer(&mut self, from: usize, to: usize, message: Message) {
         let is_striped = self.stripes && !self.layout.are_near(from, to) && message.len() >= STRIPE_FROM;
         if is_striped {
@@ -69,13 +69,14 @@ impl<'a> Builder<'a> {
         self.transfer(self.rank, self.rank, Message::of(from, to, len));
     }
 
-    /// A message whose arrival is all that it says.
+    /// Adds a message with no payload, as a signal.
     pub fn notify(&mut self, from: usize, to: usize) {
         self.add(from, to, Message::default());
     }
 
     fn add_filled(&mut self, from: usize, to: usize, message: Message) {
-        // A ring with few blocks is busy somewhere in every round, though seldom at a rank that is sampled.
+        // A sampled ring keeps its empty messages. With few blocks, some rank is busy in every round, but seldom one
+        // that is sampled.
         if !message.pieces.is_empty() || (self.round.is_relay && self.detail == Detail::Sampled) {
             self.add(from, to, message);
         }
@@ -103,7 +104,7 @@ impl<'a> Builder<'a> {
         self.round.key = (self.round.key.0 + 1, 0);
     }
 
-    /// `count` rounds.
+    /// Adds `count` rounds.
     pub fn rounds(&mut self, count: usize, mut round: impl FnMut(&mut Self, usize)) {
         for (index, weight) in self.turns(count) {
             round(self, index);
@@ -112,7 +113,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// `count` rounds of a ring.
+    /// Adds `count` rounds of a ring.
     pub fn relay(&mut self, count: usize, mut round: impl FnMut(&mut Self, usize)) {
         self.rounds(count, |builder, index| {
             builder.round.is_relay = true;
@@ -120,7 +121,7 @@ impl<'a> Builder<'a> {
         });
     }
 
-    /// `count` turns within one round.
+    /// Calls `turn` `count` times within one round.
     pub fn each(&mut self, count: usize, mut turn: impl FnMut(&mut Self, usize)) {
         for (index, weight) in self.turns(count) {
             self.message_weight = weight;
@@ -129,7 +130,8 @@ impl<'a> Builder<'a> {
         self.message_weight = 1.0;
     }
 
-    /// The first and the last turn stand only for themselves, because they are often unlike the others.
+    /// The iterations of a loop that are built, each with the number that it represents. The first and the last
+    /// represent only themselves, because they are often unlike the others.
     fn turns(&self, count: usize) -> impl Iterator<Item = (usize, f64)> + use<> {
         let taken = if self.detail == Detail::Sampled { count.min(SAMPLES + 2) } else { count };
         (0..taken).map(move |turn| match turn {

@@ -27,7 +27,7 @@ pub(crate) struct Span {
     pub len: usize,
 }
 
-/// In this rank's memory, or in that of a rank near it.
+/// A location in this rank's memory, or in that of a rank that shares memory with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Address {
     pub rank: usize,
@@ -81,7 +81,7 @@ pub(crate) struct Program {
     pub steps: Vec<Step>,
     pub links: BTreeSet<Link>,
     /// The spaces that the peer of a link needs a key to.
-    pub lent: BTreeSet<(Link, Space)>,
+    pub exports: BTreeSet<(Link, Space)>,
     /// For each space, whether a peer or an adapter reaches into it.
     pub is_exposed: [bool; Space::COUNT],
     /// For each space, the end of the last byte that is used.
@@ -90,7 +90,7 @@ pub(crate) struct Program {
 
 impl Program {
     pub fn lower(rounds: &[Round], layout: &Layout, rank: usize) -> Self {
-        let mut lowering = Lowering { layout, rank, program: Self::default(), debts: BTreeMap::new() };
+        let mut lowering = Lowering { layout, rank, program: Self::default(), outstanding: BTreeMap::new() };
         lowering.open(rounds);
         rounds.iter().for_each(|round| lowering.round(round));
         lowering.close();
@@ -98,9 +98,9 @@ impl Program {
     }
 }
 
-/// What is still to be done on a link.
+/// The signals and flushes that a link still needs before the call ends.
 #[derive(Clone, Copy, Default)]
-struct Debts {
+struct Outstanding {
     take_clear: bool,
     post_done: bool,
     take_done: bool,
@@ -111,7 +111,7 @@ struct Lowering<'a> {
     layout: &'a Layout,
     rank: usize,
     program: Program,
-    debts: BTreeMap<Link, Debts>,
+    outstanding: BTreeMap<Link, Outstanding>,
 }
 
 /// A transfer, with what both its ends work out about it.
@@ -158,7 +158,7 @@ impl Lowering<'_> {
                 }
             }
             for send in self.route(&round.sends) {
-                self.debts(send.link).take_clear |= send.needs_clear();
+                self.outstanding(send.link).take_clear |= send.needs_clear();
             }
         }
     }
@@ -182,12 +182,14 @@ impl Lowering<'_> {
         fused.iter().for_each(|local| self.receive(local));
         by(Protocol::Push).for_each(|send| self.post(send.link, Vec::new()));
 
-        // So do the reductions into one result.
+        // All "ready" signals are taken first, so that the reductions into one result also run with no wait between
+        // them.
         let is_pulled_fold = |it: &&Routed| it.protocol == Protocol::Pull && it.message.fold.is_some();
         others.iter().filter(is_pulled_fold).for_each(|fold| self.take(fold.link, Vec::new(), None));
         others.iter().for_each(|receive| self.receive(receive));
-        // Only now: what the peer sent in this round, it sent before it read.
-        by(Protocol::Pull).for_each(|send| self.debts(send.link).take_done = true);
+        // This comes after the receives. The peer sent this round's messages before it read, so they do not imply its
+        // "done".
+        by(Protocol::Pull).for_each(|send| self.outstanding(send.link).take_done = true);
     }
 
     fn send(&mut self, send: &Routed) {
@@ -201,7 +203,7 @@ impl Lowering<'_> {
                 );
             }
             Protocol::Pull => {
-                pieces.iter().for_each(|piece| self.lend(link, piece.from));
+                pieces.iter().for_each(|piece| self.export(link, piece.from));
                 self.post(link, Vec::new());
             }
             Protocol::Write => {
@@ -211,7 +213,7 @@ impl Lowering<'_> {
                     let (from, to, len) = (piece.from, send.landing(piece), piece.len);
                     self.program.steps.push(Step::Write { link, from, to, len });
                 }
-                self.debts(link).flush = true;
+                self.outstanding(link).flush = true;
                 self.post(link, Vec::new());
             }
             Protocol::Push | Protocol::Local => {
@@ -247,7 +249,7 @@ impl Lowering<'_> {
                 for piece in pieces {
                     self.fetch(Address { rank: link.peer, place: piece.from }, with, piece);
                 }
-                self.debts(link).post_done = true;
+                self.outstanding(link).post_done = true;
             }
             Protocol::Push | Protocol::Write => {
                 self.take(link, Vec::new(), None);
@@ -257,7 +259,7 @@ impl Lowering<'_> {
                 for piece in pieces {
                     let landing = receive.landing(piece);
                     self.uses(landing, piece.len);
-                    self.lend(link, landing);
+                    self.export(link, landing);
                     if fold.is_some() {
                         self.fetch(self.own(landing), with, piece);
                     }
@@ -267,13 +269,13 @@ impl Lowering<'_> {
     }
 
     fn close(&mut self) {
-        let debts = self.debts.clone();
-        let owing = |is_owed: fn(&Debts) -> bool| {
-            debts.iter().filter(move |(_, debts)| is_owed(debts)).map(|(link, _)| *link)
+        let outstanding = self.outstanding.clone();
+        let owing = |is_owed: fn(&Outstanding) -> bool| {
+            outstanding.iter().filter(move |(_, outstanding)| is_owed(outstanding)).map(|(link, _)| *link)
         };
-        owing(|debts| debts.post_done).for_each(|link| self.post(link, Vec::new()));
-        owing(|debts| debts.take_done).for_each(|link| self.take(link, Vec::new(), None));
-        self.program.steps.extend(owing(|debts| debts.flush).map(|link| Step::Flush { link }));
+        owing(|outstanding| outstanding.post_done).for_each(|link| self.post(link, Vec::new()));
+        owing(|outstanding| outstanding.take_done).for_each(|link| self.take(link, Vec::new(), None));
+        self.program.steps.extend(owing(|outstanding| outstanding.flush).map(|link| Step::Flush { link }));
     }
 
     fn fetch(&mut self, from: Address, with: Option<Place>, &Piece { to, len, .. }: &Piece) {
@@ -284,25 +286,25 @@ impl Lowering<'_> {
     }
 
     fn post(&mut self, link: Link, from: Vec<Span>) {
-        self.debts(link).post_done = false;
+        self.outstanding(link).post_done = false;
         self.program.steps.push(Step::Post { link, from });
     }
 
     fn take(&mut self, link: Link, to: Vec<Span>, with: Option<Place>) {
         self.await_clear(link);
-        self.debts(link).take_done = false;
+        self.outstanding(link).take_done = false;
         self.program.steps.push(Step::Take { link, to, with });
     }
 
     fn await_clear(&mut self, link: Link) {
-        if std::mem::take(&mut self.debts(link).take_clear) {
+        if std::mem::take(&mut self.outstanding(link).take_clear) {
             self.program.steps.push(Step::Take { link, to: Vec::new(), with: None });
         }
     }
 
-    fn debts(&mut self, link: Link) -> &mut Debts {
+    fn outstanding(&mut self, link: Link) -> &mut Outstanding {
         self.program.links.insert(link);
-        self.debts.entry(link).or_default()
+        self.outstanding.entry(link).or_default()
     }
 
     fn own(&self, place: Place) -> Address {
@@ -314,8 +316,8 @@ impl Lowering<'_> {
         *extent = (*extent).max(place.offset + len);
     }
 
-    fn lend(&mut self, link: Link, place: Place) {
+    fn export(&mut self, link: Link, place: Place) {
         self.program.is_exposed[place.space as usize] = true;
-        self.program.lent.insert((link, place.space));
+        self.program.exports.insert((link, place.space));
     }
 }

@@ -1,7 +1,7 @@
 //! A collective as data: one rank's rounds of messages, and the steps that those are lowered to.
 //!
-//! In a round a rank starts all its sends, then takes what it receives, in order. Three rules make that
-//! safe with a single handshake for each peer and call, and the checker holds every algorithm to them:
+//! In a round a rank starts all its sends, then takes what it receives, in order. Three rules make that safe with a
+//! single handshake for each peer and call, and the checker verifies them for every algorithm:
 //!
 //! - A message lands in bytes that the call has not used before.
 //! - Bytes that were sent are not written again.
@@ -19,7 +19,7 @@ pub(crate) use self::builder::{Builder, Detail};
 pub(crate) use self::lower::{Address, Link, Program, Span, Step};
 pub(crate) use self::opcode::Opcode;
 use crate::Layout;
-use crate::thresholds::{EAGER_BEFORE_PUSH, EAGER_MOST};
+use crate::thresholds::{EAGER_BEFORE_PUSH, MAX_EAGER_LEN};
 
 /// One of a rank's buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ pub(crate) enum Space {
     Input,
     Output,
     Scratch,
-    /// On the rank's adapter of [`Layout::nic_memory_rail`].
+    /// NIC memory, on the rank's adapter of [`Layout::nic_memory_rail`].
     Nic,
 }
 
@@ -53,7 +53,7 @@ impl std::ops::Add<usize> for Place {
     }
 }
 
-/// `from` is the sender's, and `to` the receiver's.
+/// A contiguous part of a message. `from` is in the sender's memory, and `to` in the receiver's.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Piece {
     pub from: Place,
@@ -66,7 +66,7 @@ pub(crate) struct Piece {
 pub(crate) struct Fold {
     /// The other operand.
     pub with: Place,
-    /// Where an adapter puts the message until it is reduced. Nothing else needs that.
+    /// Where an adapter puts the message until it is reduced. Shared memory does not use it.
     pub landing: Place,
 }
 
@@ -74,7 +74,7 @@ pub(crate) struct Fold {
 pub(crate) struct Message {
     pub pieces: Vec<Piece>,
     pub fold: Option<Fold>,
-    /// Each port of a pair of ranks is a queue pair of its own.
+    /// The index of the connection between the two ranks. Each such port has its own queue pair.
     pub port: usize,
     /// In shared memory, the receiver copies it rather than the sender.
     pub is_pulled: bool,
@@ -101,7 +101,7 @@ impl Message {
         self.pieces.iter().map(|piece| piece.len).sum()
     }
 
-    /// One of `count` nearly equal parts, cut at cache lines and so between elements.
+    /// Part `index` of `count` nearly equal parts. The cuts are at cache lines, so they never split an element.
     pub fn slice(self, index: usize, count: usize) -> Self {
         if count == 1 {
             return self;
@@ -124,11 +124,11 @@ impl Message {
 
     pub fn protocol(&self, layout: &Layout, one: usize, other: usize) -> Protocol {
         let can_push = layout.are_near(one, other) && !self.is_pulled;
-        let eager_most = if can_push { EAGER_BEFORE_PUSH } else { EAGER_MOST };
+        let max_eager_len = if can_push { EAGER_BEFORE_PUSH } else { MAX_EAGER_LEN };
         if one == other {
             Protocol::Local
         } else if self.pieces.is_empty()
-            || (layout.is_on_host() && !self.lands_in_nic() && self.len() <= eager_most)
+            || (layout.is_on_host() && !self.lands_in_nic() && self.len() <= max_eager_len)
         {
             Protocol::Eager
         } else if !layout.are_near(one, other) {
@@ -192,7 +192,7 @@ pub(crate) struct Round {
     pub receives: Vec<Transfer>,
 }
 
-/// Part `index` of `len` bytes that are cut in `count` at multiples of `grain`.
+/// Splits `len` bytes into `count` parts at multiples of `grain`, and returns part `index`.
 pub(crate) fn share(len: usize, grain: usize, index: usize, count: usize) -> Range<usize> {
     let edge = |index: usize| (len.div_ceil(grain) * index / count * grain).min(len);
     edge(index)..edge(index + 1)

@@ -1,4 +1,4 @@
-//! Writing a file that other jobs may be reading or writing. It is whole at every moment.
+//! Atomic updates of a file that other jobs may be reading or writing.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
@@ -18,7 +18,8 @@ pub(super) fn lock(path: &Path) -> io::Result<Option<File>> {
         };
         // Some file systems have no locks. Reading just before writing is then the best that can be done.
         let _ = file.lock();
-        // The last holder of the lock has put a new file in the place of this one, if it wrote.
+        // If the lock's last holder wrote, it replaced the file. This lock is then on the old one, and the loop tries
+        // again.
         if file.metadata()?.ino() == fs::metadata(path)?.ino() {
             return Ok(Some(file));
         }
@@ -31,18 +32,18 @@ pub(super) fn replace(path: &Path, text: &str) -> io::Result<()> {
     Ok(())
 }
 
-/// False if another job has made the file first.
+/// Creates the file. Returns false if another job has created it first.
 pub(super) fn create(path: &Path, text: &str) -> io::Result<bool> {
     let (draft, target) = draft(path, text)?;
     match draft.persist_noclobber(&target) {
         Ok(_) => Ok(true),
         Err(_) if target.exists() => Ok(false),
-        // What is in the way may be a link that leads nowhere.
+        // The path may be a dangling symbolic link, which is then replaced.
         Err(refusal) => Ok(refusal.file.persist(target).map(|_| true)?),
     }
 }
 
-/// With the file that it is to become, at the end of any links.
+/// Writes `text` to a temporary file. Returns that, and the path to rename it to, with symbolic links resolved.
 fn draft(path: &Path, text: &str) -> io::Result<(NamedTempFile, PathBuf)> {
     let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     let mut draft = tempfile::Builder::new()

@@ -13,36 +13,37 @@ use crate::names::named_enum;
 use crate::{Algorithm, Buffers, Call, Collective, Layout, Paths, invalid};
 
 const VERSION: u32 = 1;
-const LONGEST_FILE: u64 = 4 << 20;
+const MAX_FILE_LEN: u64 = 4 << 20;
 /// A measurement says little of sizes that are further than this factor from it.
-const REACH: usize = 16;
+const MAX_SIZE_RATIO: usize = 16;
 
-/// Measured choices. A call takes the one for the nearest size, where all else matches.
+/// Measured choices of algorithms. A call takes the choice for the nearest size, among those with its collective,
+/// layout and kind of memory.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Tuning(BTreeMap<(Situation, usize), Algorithm>);
+pub struct Tuning(BTreeMap<(Conditions, usize), Algorithm>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Situation {
+struct Conditions {
     collective: Collective,
     ranks: usize,
     nodes: usize,
     transport: Paths,
     adapters: usize,
-    mem: Side,
+    mem: MemoryKind,
     buffers: Buffers,
 }
 
 named_enum! {
-    /// Who can touch the payload.
-    Side, "memory" {
-        /// The CPU.
+    /// The kind of memory that holds the payload.
+    MemoryKind, "memory" {
+        /// Host memory.
         Host = "host",
-        /// A GPU.
+        /// GPU memory.
         Gpu = "gpu",
     }
 }
 
-impl Situation {
+impl Conditions {
     fn new(layout: &Layout, call: &Call, buffers: Buffers) -> Self {
         let transport = layout.paths();
         Self {
@@ -51,7 +52,7 @@ impl Situation {
             nodes: layout.nodes(),
             transport,
             adapters: if transport == Paths::SharedMemory { 0 } else { layout.adapters() },
-            mem: if matches!(layout.memory(), Memory::Gpu(_)) { Side::Gpu } else { Side::Host },
+            mem: if matches!(layout.memory(), Memory::Gpu(_)) { MemoryKind::Gpu } else { MemoryKind::Host },
             buffers: if call.collective == Collective::Barrier { Buffers::Own } else { buffers },
         }
     }
@@ -73,7 +74,7 @@ struct File {
 #[derive(Serialize, Deserialize)]
 struct Choice {
     #[serde(flatten)]
-    situation: Situation,
+    conditions: Conditions,
     bytes: usize,
     algorithm: Algorithm,
 }
@@ -89,7 +90,7 @@ impl Tuning {
         std::env::var_os("RAILGAUGE_TUNING").filter(|path| !path.is_empty()).map(PathBuf::from)
     }
 
-    /// Loads the [default file](Self::default_path). Only one that nobody has named may be missing.
+    /// Loads the [default file](Self::default_path). A missing file is an error only if `RAILGAUGE_TUNING` names it.
     ///
     /// # Errors
     /// As for [`load`](Self::load).
@@ -103,7 +104,7 @@ impl Tuning {
     pub fn load(path: &Path) -> Result<Self> {
         let mut text = String::new();
         let read =
-            std::fs::File::open(path).and_then(|file| file.take(LONGEST_FILE + 1).read_to_string(&mut text));
+            std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_LEN + 1).read_to_string(&mut text));
         read.map_err(|cause| cause.to_string()).and_then(|_| Self::parse(&text)).map_err(|cause| {
             invalid(format!("could not read the tuning file {}: {}", path.display(), cause.trim_end()))
                 .with_remedy("mend it, or remove it and run `railgauge tune`")
@@ -111,7 +112,7 @@ impl Tuning {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        if text.len() as u64 > LONGEST_FILE {
+        if text.len() as u64 > MAX_FILE_LEN {
             return Err("it is over 4 MiB".into());
         }
         let Versioned { version } = toml::from_str(text).map_err(|cause| cause.to_string())?;
@@ -119,14 +120,14 @@ impl Tuning {
             return Err(format!("it is of version {version}, and this program reads version {VERSION}"));
         }
         let mut tuning = Self::default();
-        for Choice { situation, bytes, algorithm } in
+        for Choice { conditions, bytes, algorithm } in
             toml::from_str::<File>(text).map_err(|it| it.to_string())?.choice
         {
-            let collective = situation.collective;
+            let collective = conditions.collective;
             if !collective.has(algorithm) {
                 return Err(format!("{collective} has no algorithm {algorithm}"));
             }
-            if let Some(other) = tuning.0.insert((situation, bytes), algorithm).filter(|&it| it != algorithm)
+            if let Some(other) = tuning.0.insert((conditions, bytes), algorithm).filter(|&it| it != algorithm)
             {
                 return Err(format!(
                     "it chooses both {other} and {algorithm} for one {collective} of {bytes} bytes"
@@ -148,7 +149,7 @@ impl Tuning {
     /// Jobs that update one file at once take turns, so none loses the choices of another.
     ///
     /// # Errors
-    /// That of `change`, or as for [`load`](Self::load) and [`save`](Self::save).
+    /// `change` fails, or as for [`load`](Self::load) and [`save`](Self::save).
     pub fn update(path: &Path, change: impl Fn(&mut Self) -> Result<()>) -> Result<()> {
         let failed = |cause| could_not_write(path, &cause);
         loop {
@@ -167,7 +168,7 @@ impl Tuning {
 
     fn to_toml(&self) -> String {
         let choice =
-            self.0.iter().map(|(&(situation, bytes), &algorithm)| Choice { situation, bytes, algorithm });
+            self.0.iter().map(|(&(conditions, bytes), &algorithm)| Choice { conditions, bytes, algorithm });
         toml::to_string(&File { version: VERSION, choice: choice.collect() }).expect("it is plain data")
     }
 
@@ -183,18 +184,18 @@ impl Tuning {
         algorithm: Algorithm,
     ) -> Result<()> {
         algorithm.fits(call, layout)?;
-        self.0.insert((Situation::new(layout, call, buffers), call.bytes), algorithm);
+        self.0.insert((Conditions::new(layout, call, buffers), call.bytes), algorithm);
         Ok(())
     }
 
     /// The choice for the size that is nearest by ratio, if it is within a factor of 16. A call above the
     /// largest size that was measured, if that is 1 MiB or more, takes its choice too.
     pub fn choose(&self, layout: &Layout, call: &Call, buffers: Buffers) -> Option<Algorithm> {
-        let situation = Situation::new(layout, call, buffers);
-        let measured = self.0.range((situation, 0)..=(situation, usize::MAX));
+        let conditions = Conditions::new(layout, call, buffers);
+        let measured = self.0.range((conditions, 0)..=(conditions, usize::MAX));
         let ratio = |bytes: usize| bytes.max(call.bytes).max(1) as f64 / bytes.min(call.bytes).max(1) as f64;
         let (&(_, bytes), &algorithm) = measured.min_by(|a, b| ratio(a.0.1).total_cmp(&ratio(b.0.1)))?;
-        let applies = ratio(bytes) <= REACH as f64 || (1 << 20..call.bytes).contains(&bytes);
+        let applies = ratio(bytes) <= MAX_SIZE_RATIO as f64 || (1 << 20..call.bytes).contains(&bytes);
         (applies && algorithm.fits(call, layout).is_ok()).then_some(algorithm)
     }
 }

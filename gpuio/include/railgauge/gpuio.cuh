@@ -18,8 +18,8 @@ namespace railgauge::gpuio {
 template <class T, class Policy>
 class Array;
 
-// A read or a write under way. It holds nothing of the cache or the queues, so it may be dropped.
-// Bytes move between the cache and the buffer only inside the calls that take the ticket.
+// A read or a write in progress. A ticket holds no cache line and no queue slot, so it may be dropped. Bytes move
+// between the cache and the buffer only inside the calls that take the ticket.
 class Ticket {
  public:
   // `Pending` until `test` or `wait` has found it done.
@@ -78,7 +78,7 @@ RAILGAUGE_DEVICE void load_units(T& value, const u8* from) {
 template <class Policy = Clock>
 class Io {
  public:
-  // The handle has to outlive this. One from a library with another layout ends the kernel.
+  // The handle has to outlive this object. A handle from a library with another layout version traps the kernel.
   RAILGAUGE_DEVICE explicit Io(const Handle& handle) : io_(handle) {
     if (handle.version != kVersion) trap();
   }
@@ -99,21 +99,22 @@ class Io {
     }
   }
 
-  // Starts a read. The buffer is the ticket's until it is done.
+  // Starts a read. Do not touch the buffer until the ticket is done.
   RAILGAUGE_DEVICE Ticket read_async(u64 offset, void* buffer, u32 bytes) {
     Ticket ticket = make_ticket(offset, buffer, bytes, false);
     if (ticket.status_ == Status::Pending) prefetch(offset, bytes);
     return ticket;
   }
 
-  // Starts a write, which is done once the cache has the bytes. A part of a line has to load the rest first.
+  // Starts a write, which is done once the cache has the bytes. A write to part of a line has to load that line
+  // first.
   RAILGAUGE_DEVICE Ticket write_async(u64 offset, const void* buffer, u32 bytes) {
     Ticket ticket = make_ticket(offset, const_cast<void*>(buffer), bytes, true);
     if (!test(ticket) && (offset + bytes) % line_size()) prefetch(offset + bytes - 1);
     return ticket;
   }
 
-  // Moves what can be moved now. True once the ticket is done, well or badly.
+  // Copies the bytes that are available now. Returns true once the ticket is done, whether it succeeded or failed.
   RAILGAUGE_DEVICE bool test(Ticket& ticket) { return advance(ticket, false) != Status::Pending; }
 
   RAILGAUGE_DEVICE Status wait(Ticket& ticket) { return advance(ticket, true); }
@@ -141,7 +142,7 @@ class Io {
     return Status::Ok;
   }
 
-  // `count` values from `offset`, which is a multiple of their size.
+  // A view of `count` values from `offset`, which has to be a multiple of their size.
   template <class T>
   RAILGAUGE_DEVICE Array<T, Policy> array(u64 offset, u64 count) {
     bool fits = offset % sizeof(T) == 0 && offset <= io_.bytes && count <= (io_.bytes - offset) / sizeof(T);
@@ -187,7 +188,7 @@ class Io {
         }
       });
       if (status != Status::Ok) {
-        return ticket.status_ = note(status == Status::Pending ? detail::outlook(io_, ticket.since_) : status);
+        return ticket.status_ = note(status == Status::Pending ? detail::wait_status(io_, ticket.since_) : status);
       }
       ticket.offset_ += bytes, ticket.buffer_ += bytes, ticket.left_ -= bytes;
       if (ticket.left_ == 0) ticket.status_ = Status::Ok;
@@ -195,7 +196,8 @@ class Io {
     return ticket.status_;
   }
 
-  // Calls `use` with the block's bytes. Lanes that want the same block make one attempt, through the lowest.
+  // Calls `use` with the block's bytes. Lanes that want the same block share one attempt, which the lowest of them
+  // makes.
   template <class Use>
   RAILGAUGE_DEVICE Status access(u32 block, detail::Need need, bool is_blocked, Use use) {
     using namespace detail;
@@ -220,7 +222,8 @@ class Io {
       }
       if (attempt.outcome == Outcome::Failed) return Status::ReadFailed;
       if (!is_blocked && attempt.outcome != Outcome::Contended) return Status::Pending;
-      // One word tells when the line has landed, so the set is not searched meanwhile.
+      // The line's state word tells when its transfer is done, so only that is polled, and the set is not searched
+      // again.
       for (bool is_moving = true; is_moving;) {
         if (Status end = waiter.pause(io_); end != Status::Pending) return end;
         u64 word = attempt.outcome == Outcome::InFlight ? load_relaxed(io_.words + attempt.line) : 0;

@@ -1,4 +1,4 @@
-//! The host thread that plays the controller: it carries commands to a back end, and completions back.
+//! The host thread that acts as an NVMe controller: it carries commands to a back end, and completions back.
 
 mod rings;
 
@@ -12,7 +12,8 @@ use self::rings::Code;
 pub use self::rings::{Queue, RingMemory};
 use crate::store::{Backend, Bounds, Done, Op, Transfer};
 
-/// Enough to spread the cost of a system call or a doorbell, and few enough that the first waits little.
+/// The most commands in one batch: enough to spread the cost of a system call or a doorbell, and few enough that the
+/// first waits little.
 const BATCH: usize = 64;
 
 pub struct Proxy<'a> {
@@ -57,7 +58,7 @@ impl<'a> Proxy<'a> {
         }
     }
 
-    /// Whether anything moved.
+    /// Passes on one batch of commands and all completions. Returns whether there were any.
     fn turn(&mut self) -> bool {
         self.collect(self.backend.room().min(BATCH));
         if !self.batch.is_empty() {
@@ -85,7 +86,7 @@ impl<'a> Proxy<'a> {
             while self.batch.len() < most
                 && let Some(taken) = queue.take()
             {
-                match taken.map(|transfer| (transfer, vet(&transfer, self.bounds, memory_len))) {
+                match taken.map(|transfer| (transfer, validate(&transfer, self.bounds, memory_len))) {
                     Ok((transfer, Code::Success)) => {
                         self.batch.push(Transfer { tag: transfer.tag | (nth as u32) << 16, ..transfer });
                     }
@@ -97,9 +98,10 @@ impl<'a> Proxy<'a> {
     }
 }
 
-/// A kernel with a stray pointer can write anything into a queue, and must not reach more than the store for it.
+/// Validates a command. A kernel with a stray pointer can write anything into a queue, and that must not reach
+/// outside the store or the cache.
 #[inline]
-fn vet(transfer: &Transfer, bounds: Bounds, memory_len: usize) -> Code {
+fn validate(transfer: &Transfer, bounds: Bounds, memory_len: usize) -> Code {
     let &Transfer { op, offset, address, len, .. } = transfer;
     if op == Op::Flush {
         Code::Success
@@ -123,8 +125,9 @@ mod tests {
     #[test]
     fn a_command_that_reaches_too_far_is_refused() {
         let bounds = Bounds { len: 1 << 20, stripe: 1 << 16, is_writable: false };
-        let vetted =
-            |op, offset, address| vet(&Transfer { tag: 0, op, offset, address, len: 4096 }, bounds, 8192);
+        let vetted = |op, offset, address| {
+            validate(&Transfer { tag: 0, op, offset, address, len: 4096 }, bounds, 8192)
+        };
         assert_eq!(vetted(Op::Read, (1 << 20) - 4096, 4096), Code::Success);
         assert_eq!(vetted(Op::Write, 0, 0), Code::WriteProtected);
         assert_eq!(vetted(Op::Read, (1 << 20) - 512, 0), Code::OutOfRange);

@@ -7,14 +7,14 @@ use railgauge_transfer::{Memory, Result, Shm, Transport, Window};
 
 use crate::store::{Op, Transfer};
 
-// In words of 32 bits.
+// These sizes and offsets are in 32-bit words.
 pub const COMMAND: usize = 16;
 pub const COMPLETION: usize = 4;
 const DOORBELLS: usize = COMMAND;
 const RESIDENT: usize = 2;
 const SECTOR: u64 = 512;
 
-/// NVMe's status codes, each with its type.
+/// NVMe's status codes, with the status code type in the upper byte.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Code {
     Success = 0,
@@ -30,7 +30,7 @@ pub enum Code {
 #[derive(Clone)]
 pub struct RingMemory {
     _window: Window,
-    /// Of the window, which is two pointers away.
+    /// The window's address, cached because the window reaches it through two pointers.
     start: usize,
     words: usize,
     queues: usize,
@@ -67,14 +67,14 @@ impl RingMemory {
         &self.words().as_chunks::<COMPLETION>().0[first + queue * self.entries + entry]
     }
 
-    /// Of the submissions, the completions, the doorbells and the order.
+    /// The addresses of the submissions, the completions, the doorbells and the mode.
     pub fn addresses(&self) -> [u64; 4] {
         [self.command(0, 0), self.completion(0, 0), self.doorbells(0), self.words()]
             .map(|at| at.as_ptr() as u64)
     }
 
-    pub fn give(&self, order: u32) {
-        self.words()[0].store(order, Release);
+    pub fn set_mode(&self, mode: u32) {
+        self.words()[0].store(mode, Release);
     }
 
     pub fn are_all_resident(&self, serial: u32) -> bool {
@@ -99,7 +99,7 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// The next command, whose tag is its slot; or the slot of one that makes no sense.
+    /// Takes the next command, whose tag is its slot. An unknown opcode gives `Err` with the slot.
     #[inline]
     pub fn take(&mut self) -> Option<Result<Transfer, u16>> {
         if self.head == self.seen_tail {
@@ -126,7 +126,7 @@ impl Queue {
         Some(taken)
     }
 
-    /// Each is a cache miss. In a loop this short they overlap.
+    /// Prefetches the new commands. Each is a cache miss, and in a loop this short the misses overlap.
     fn fetch_commands(&self) {
         let wrapped = if self.seen_tail < self.head {
             [self.memory.entries, self.seen_tail]

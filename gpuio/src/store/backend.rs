@@ -10,7 +10,8 @@ pub enum Op {
     Flush,
 }
 
-/// Between `len` bytes at `offset` of the store, within one stripe, and at `address` of some memory.
+/// One read, write or flush. It moves `len` bytes between `offset` of the store, within one stripe, and `address` of
+/// a window.
 #[derive(Clone, Copy, Debug)]
 pub struct Transfer {
     pub tag: u32,
@@ -37,7 +38,7 @@ impl Transfer {
 #[derive(Clone, Copy, Debug)]
 pub struct Bounds {
     pub len: u64,
-    /// A power of two.
+    /// The stripe size, which is a power of two.
     pub stripe: u64,
     pub is_writable: bool,
 }
@@ -49,11 +50,11 @@ pub trait Backend: Send {
 
     fn is_idle(&self) -> bool;
 
-    /// `memory` is the same for all that is in flight together.
+    /// Starts `transfers`. All transfers that are in flight together have to use the same `memory`.
     fn start(&mut self, memory: &Window, transfers: &[Transfer], done: &mut Vec<Done>);
 
     fn poll(&mut self, done: &mut Vec<Done>);
 
-    /// Why the last transfer that failed did. After a failed write or flush, why that did.
+    /// The cause of the last failed transfer. Once a write or a flush has failed, its cause is kept.
     fn last_failure(&self) -> Option<&Error>;
 }

@@ -54,7 +54,7 @@ impl FileOptions {
         check_proxies(self.proxies, self.depth)
     }
 
-    /// A lone file has no stripes to fill.
+    /// The unit to which each file's length is rounded: a stripe, or a sector if there is only one file.
     fn unit(&self, files: usize) -> u64 {
         if files == 1 { 512 } else { self.stripe }
     }
@@ -73,11 +73,13 @@ impl Store {
     /// overwrite is mounted; or io_uring is turned off.
     pub fn open(paths: &[impl AsRef<Path>], options: &FileOptions) -> Result<Self> {
         options.check(paths.len())?;
-        let (mut members, mut seen, mut shortest, mut has_file) =
-            (Vec::new(), HashSet::new(), u64::MAX, false);
+        let mut members = Vec::new();
+        let mut seen = HashSet::new();
+        let mut shortest = u64::MAX;
+        let mut has_file = false;
         for path in paths.iter().map(AsRef::as_ref) {
             let refuse = |cause: &str| invalid(format!("could not open {}: {cause}", path.display()));
-            // Looked at first, since opening a pipe would wait for its other end.
+            // The type is checked before opening, because opening a pipe would wait for its other end.
             let found = fs::metadata(path).map_err(|cause| refused("open", path, &cause))?;
             let is_device = found.file_type().is_block_device();
             if !is_device && !found.is_file() {
@@ -86,7 +88,7 @@ impl Store {
             if !seen.insert(if is_device { (None, found.rdev()) } else { (Some(found.dev()), found.ino()) }) {
                 return Err(refuse("it is named twice"));
             }
-            // The kernel refuses this of a device that is mounted, or part of an array.
+            // With `O_EXCL` the kernel refuses a device that is mounted or part of an array.
             let exclusive = if is_device && options.overwrite { O_EXCL } else { 0 };
             let mut file = (File::options().read(true).write(options.overwrite))
                 .custom_flags(O_DIRECT | exclusive)
@@ -97,7 +99,8 @@ impl Store {
             if len < unit {
                 return Err(refuse(&format!("it has {len} bytes, and needs at least {unit}")));
             }
-            (shortest, has_file) = (shortest.min(len - len % unit), has_file || !is_device);
+            shortest = shortest.min(len - len % unit);
+            has_file |= !is_device;
             members.push(Member { file, path: path.into() });
         }
         Self::stripe(members, shortest, options.overwrite, has_file, options)
@@ -116,7 +119,8 @@ impl Store {
         let mut made = Vec::new();
         let members = paths.iter().map(AsRef::as_ref).map(|path| {
             let refuse = |cause: io::Error| refused("make", path, &cause);
-            // A refusal of O_DIRECT comes after the file is made, so that is a step of its own.
+            // The file is created and opened in two steps. A failed open with O_DIRECT would leave a file that is not
+            // in `made`.
             File::create_new(path).map_err(refuse)?;
             made.push(path);
             let file =
@@ -130,7 +134,7 @@ impl Store {
         let store = members
             .collect::<Result<_>>()
             .and_then(|members| Self::stripe(members, each as u64, true, true, options));
-        // The first error is the one to tell.
+        // Failures of the clean-up are ignored, so that the first error is the one reported.
         store.inspect_err(|_| made.iter().for_each(|path| _ = fs::remove_file(path)))
     }
 

@@ -1,4 +1,4 @@
-//! The data behind a cache, and the host's own way to it.
+//! The data behind a cache, and the host's own reads and writes of it.
 
 mod backend;
 mod files;
@@ -38,11 +38,11 @@ pub struct Store {
     medium: Medium,
     is_staged: bool,
     timeout: Duration,
-    /// For the host's own reads and writes.
+    /// The bounce buffer for the host's own reads and writes.
     bounce: Window,
 }
 
-/// Small, since an adapter has to lock it.
+/// The bounce buffer is small, because it counts as locked memory once an adapter has registered it.
 const BOUNCE_LEN: usize = 2 << 20;
 
 impl Store {
@@ -97,7 +97,7 @@ impl Store {
         let (mut pieces, mut done) = (self.pieces(Op::Read, offsets, out.len())?.into_iter().peekable(), 0);
         while pieces.peek().is_some() {
             let (transfers, len) = fill_bounce(&mut pieces);
-            self.carry(&transfers)?;
+            self.run_transfers(&transfers)?;
             self.bounce.read(0, &mut out[done..done + len])?;
             done += len;
         }
@@ -118,7 +118,7 @@ impl Store {
         while pieces.peek().is_some() {
             let (transfers, len) = fill_bounce(&mut pieces);
             self.bounce.write(0, &bytes[done..done + len])?;
-            self.carry(&transfers)?;
+            self.run_transfers(&transfers)?;
             done += len;
         }
         Ok(())
@@ -129,10 +129,10 @@ impl Store {
     /// # Errors
     /// The back end fails or does not answer.
     pub fn flush(&mut self) -> Result<()> {
-        self.carry(&[Transfer { tag: 0, op: Op::Flush, offset: 0, address: 0, len: 0 }])
+        self.run_transfers(&[Transfer { tag: 0, op: Op::Flush, offset: 0, address: 0, len: 0 }])
     }
 
-    /// Cuts `total` bytes, in equal parts at `offsets`, where stripes end.
+    /// Splits `total` bytes, in equal parts at `offsets`, into transfers that cross no stripe boundary.
     fn pieces(&self, op: Op, offsets: &[u64], total: usize) -> Result<Vec<Transfer>> {
         let (each, longest) = ((total / offsets.len().max(1)) as u64, self.bounds.stripe.min(256 << 10));
         let mut pieces = Vec::new();
@@ -153,8 +153,8 @@ impl Store {
         Ok(pieces)
     }
 
-    fn carry(&mut self, mut transfers: &[Transfer]) -> Result<()> {
-        self.lend()?;
+    fn run_transfers(&mut self, mut transfers: &[Transfer]) -> Result<()> {
+        self.idle_backends()?;
         let (backend, watch, mut done) = (&mut self.backends[0], Watch::new(self.timeout), Vec::new());
         let mut spinner = watch.spinner();
         while !transfers.is_empty() || !backend.is_idle() {
@@ -191,12 +191,12 @@ impl Store {
         self.read(0, &mut vec![0; line])
     }
 
-    /// `window`, as the back ends can use it.
+    /// Registers `window` with the back ends, if they need that.
     pub(crate) fn attach(&self, window: &Window) -> Result<Window> {
         (self.attach)(window)
     }
 
-    pub(crate) fn lend(&mut self) -> Result<(Bounds, &mut [Box<dyn Backend>])> {
+    pub(crate) fn idle_backends(&mut self) -> Result<(Bounds, &mut [Box<dyn Backend>])> {
         if !self.backends.iter().all(|backend| backend.is_idle()) {
             let message = "could not use the store again: requests that were given up on are still in flight";
             return Err(Error::new(ErrorKind::Transfer, message).with_remedy("open it again"));

@@ -16,8 +16,8 @@ use super::{Backend, Bounds, Done, Medium, Op, Store, Transfer, check_proxies, i
 pub struct RemoteOptions {
     /// Lets kernels and the host write to the window. Default: false.
     pub overwrite: bool,
-    /// Takes lines through pinned host memory, for where GPUDirect does not work. It is never done unasked.
-    /// Default: false, and the adapter reads and writes the cache itself.
+    /// Stages lines through pinned host memory, for hosts where GPUDirect does not work. There is no automatic
+    /// fallback to this. Default: false, and the adapter reads and writes the cache directly.
     pub staged: bool,
     /// Host threads, each with a queue pair and a core of its own. Default: 1.
     pub proxies: usize,
@@ -39,7 +39,7 @@ impl Store {
     /// nothing else.
     ///
     /// # Errors
-    /// That of `meet`; the window is empty; or a pair cannot be made or connected.
+    /// `meet` fails; the window is empty; or a pair cannot be made or connected.
     pub fn remote<T: Transport>(
         transport: &T,
         window: RemoteWindow,
@@ -77,17 +77,18 @@ impl Store {
     }
 }
 
-/// The bytes of a read that is made only for what it pushes ahead of it.
+/// The size of a read whose only purpose is to flush the writes before it.
 const PROBE: usize = 1;
 
-/// A completion reaches the host by another way than the data reaches the GPU, and may overtake it. A read
-/// of GPU memory through the same adapter cannot, so a running kernel is told only after one.
+/// Makes the adapter's writes to GPU memory visible. A completion travels to the host and the data to the GPU, so the
+/// completion may arrive first. A read of GPU memory through the same adapter cannot overtake the data, so a running
+/// kernel is told only after such a read.
 struct Fence<T: Transport> {
     pair: QueuePair<T>,
     _other_end: QueuePair<T>,
     /// The GPU memory that the transfers in flight use, if they use any.
     target: Option<RemoteWindow>,
-    /// How many transfers the read in flight vouches for.
+    /// How many transfers the read in flight covers.
     covered: usize,
 }
 
@@ -126,7 +127,7 @@ struct Remote<T: Transport> {
     scratch: Window,
     fence: Option<Fence<T>>,
     depth: usize,
-    /// In the order of their posts, which is that of their completions.
+    /// The transfers in flight, in the order of their posts, which is also that of their completions.
     started: VecDeque<Done>,
     /// How many of those have completed, and wait for the fence.
     landed: usize,
@@ -166,7 +167,7 @@ impl<T: Transport> Remote<T> {
     }
 
     #[cold]
-    fn break_down(&mut self, error: Error, done: &mut Vec<Done>) {
+    fn fail_all(&mut self, error: Error, done: &mut Vec<Done>) {
         (self.failure, self.is_broken, self.landed) = (Some(error), true, 0);
         done.extend(self.started.drain(..).map(|started| Done { is_ok: false, ..started }));
     }
@@ -194,7 +195,7 @@ impl<T: Transport> Backend for Remote<T> {
             };
             self.started.extend(run.iter().map(|transfer| transfer.done(true)));
             if let Err(error) = self.pair.post(batch) {
-                self.break_down(error, done);
+                self.fail_all(error, done);
             }
         }
     }
@@ -203,7 +204,7 @@ impl<T: Transport> Backend for Remote<T> {
         if !self.is_idle()
             && let Err(error) = self.reap(done)
         {
-            self.break_down(error, done);
+            self.fail_all(error, done);
         }
     }
 

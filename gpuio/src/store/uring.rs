@@ -15,7 +15,7 @@ use super::{Backend, Done, Op, Transfer};
 
 struct Started {
     transfer: Transfer,
-    /// A flush goes to every member.
+    /// The operations that have yet to complete. A flush has one for every member.
     parts_left: usize,
     is_ok: bool,
 }
@@ -28,7 +28,7 @@ pub struct Uring {
     started: Slab<Started>,
     /// Entries that the kernel has not been given yet.
     waiting: VecDeque<squeue::Entry>,
-    /// What the kernel may be reading or writing.
+    /// The memory that the kernel may be reading or writing.
     memory: Option<Window>,
     failure: Option<(Op, Error)>,
 }
@@ -68,7 +68,8 @@ impl Uring {
 
     fn submit(&mut self) {
         const ENOUGH_WORK: usize = 32;
-        // The drive sees nothing of a batch until all of it is prepared, so one that is short of work gets small ones.
+        // The drive sees nothing of a batch until all of it is prepared, so a drive that is short of work gets small
+        // batches.
         let most = if self.started.len() < self.waiting.len() + ENOUGH_WORK { 2 } else { usize::MAX };
         let mut queue = self.ring.submission();
         let fitting = self.waiting.len().min(queue.capacity() - queue.len()).min(most);
@@ -76,9 +77,9 @@ impl Uring {
             // SAFETY: the entries point into `self.memory`, which is kept, or leaked, while any is in flight.
             unsafe { queue.push(&entry) }.expect("it fits");
         }
-        let has_news = !queue.is_empty() || queue.cq_overflow() || queue.taskrun();
+        let needs_submit = !queue.is_empty() || queue.cq_overflow() || queue.taskrun();
         drop(queue);
-        if has_news {
+        if needs_submit {
             // What the kernel does not take now stays in the ring for the next poll, until the timeout.
             let _ = self.ring.submit();
         }
@@ -166,7 +167,8 @@ impl Backend for Uring {
 
 impl Drop for Uring {
     fn drop(&mut self) {
-        // Closing a ring does not wait for a drive that hangs, which may write to the memory later.
+        // The memory is leaked if requests are in flight. Closing a ring does not wait for a hung drive, which may
+        // write to it later.
         std::mem::forget(self.memory.take());
     }
 }

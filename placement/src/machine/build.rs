@@ -68,7 +68,9 @@ pub fn build(topology: &Topology) -> Result<Machine> {
     let mut hosts = Vec::from_iter(endpoints.into_iter().map(|it| it.host).zip(ranges.iter().cloned()));
     hosts.dedup_by(|next, host| {
         let is_same = next.0 == host.0;
-        host.1.end = if is_same { next.1.end } else { host.1.end };
+        if is_same {
+            host.1.end = next.1.end;
+        }
         is_same
     });
     let links = topology.links.as_ref().map(|links| links.distances(tree.by_height[0]));
@@ -107,7 +109,7 @@ fn number_slots(topology: &Topology, endpoints: &[Endpoint]) -> Result<Vec<Range
     Ok(ranges)
 }
 
-/// Outermost first.
+/// The names of the levels, outermost first.
 fn level_names(switch_tiers: usize, tiers_in_host: usize, is_measured: bool) -> Vec<String> {
     let outside = (1..=switch_tiers).rev().map(|height| match height {
         _ if is_measured && height == switch_tiers => "fabric".into(),

@@ -95,7 +95,7 @@ pub fn read(text: impl Read) -> Result<Topology> {
         let mut resize = |Nodes { names, slots }: &Nodes| {
             expand_hosts(&names.list())?.iter().try_for_each(|name| match places.get(name) {
                 Some(found) if *slots > 0 => {
-                    let _: () = topology.endpoints[found[0]].slots = Some(*slots);
+                    topology.endpoints[found[0]].slots = Some(*slots);
                     Ok(())
                 }
                 Some(_) => refuse!("a node has at least 1 slot"),

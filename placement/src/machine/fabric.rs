@@ -11,7 +11,7 @@ use crate::{Error, MAX_SLOTS, Result};
 
 const MAX_HEIGHT: usize = 32;
 
-/// A host or a switch may hang from several switches.
+/// Switches and their cables. Unlike in a tree, a host or a switch may be cabled to several switches above it.
 #[derive(Default)]
 pub struct Fabric {
     ids: FxHashMap<String, usize>,
@@ -27,7 +27,7 @@ struct Cabled {
 }
 
 impl Fabric {
-    /// A switch with Slurm's lists of the hosts and the switches below it.
+    /// Adds a switch, given Slurm host lists of the hosts and the switches below it.
     pub fn add_lists(&mut self, name: &str, hosts: &str, switches: &str, line: u64) -> Result<()> {
         self.add(name, expand_hosts(hosts)?, expand_hosts(switches)?, line)
     }
@@ -45,8 +45,8 @@ impl Fabric {
         Ok(())
     }
 
-    /// Switches that serve mostly the same things, as the rails of a pod or the spines of a fat tree do,
-    /// become one. The hosts are in the order of their names.
+    /// Reduces the fabric to a tree. Switches that have mostly the same children become one, as the rails of a pod or
+    /// the spines of a fat tree do. The hosts are sorted by name.
     pub fn into_topology(self) -> Result<Topology> {
         let below = self.switches.iter().map(|switch| self.resolve(switch)).collect::<Result<Vec<_>>>()?;
         let mut heights = vec![0; below.len()];
@@ -92,7 +92,7 @@ impl Fabric {
             .collect()
     }
 
-    /// One more than the highest switch below.
+    /// Computes the height of switch `id`, which is one more than that of the highest switch below it.
     fn measure(
         &self,
         id: usize,

@@ -9,7 +9,7 @@ use crate::{Error, Result, text};
 /// How the GPUs of one node are linked.
 #[derive(Clone, Debug, PartialEq)]
 pub struct GpuLinks {
-    /// In GB/s.
+    /// The rate of each link, in GB/s.
     rates: Matrix,
 }
 
@@ -61,14 +61,15 @@ impl GpuLinks {
         self.rates.len()
     }
 
-    /// The slowest link is at `distance`, and the others are nearer as they are faster.
+    /// The distances between the GPUs. The slowest link is at `distance`, and the others are nearer in proportion to
+    /// their rate.
     pub(super) fn distances(&self, distance: f64) -> Matrix {
         let slowest = self.rates.triangle().fold(f64::INFINITY, f64::min);
         Matrix::new(self.gpus(), |one, other| distance * slowest / self.rates.get(one, other))
     }
 }
 
-/// Nominal: only their order and rough ratios matter.
+/// The nominal rate of a kind of link, in GB/s. Only the order and the rough ratios matter.
 fn rate(link: &str) -> Option<f64> {
     Some(match link {
         "PIX" => 16.0,

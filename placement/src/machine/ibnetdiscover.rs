@@ -75,7 +75,8 @@ pub fn read(text: impl BufRead) -> Result<Topology> {
     Ok(topology)
 }
 
-/// An adapter is described as `HOST DEVICE`, or by its maker until the host has named it.
+/// The host in an adapter's node description. That reads `HOST DEVICE` once the host has set it, and names the vendor
+/// until then.
 fn host_of(description: &str) -> Option<&str> {
     let host = description.split_whitespace().next()?;
     let is_makers =

@@ -1,6 +1,6 @@
-//! Distances that no tree gives.
+//! A matrix of distances, for those that a tree cannot express.
 
-/// Square and symmetric.
+/// A square, symmetric matrix.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Matrix {
     len: usize,
@@ -8,7 +8,7 @@ pub struct Matrix {
 }
 
 impl Matrix {
-    /// `cell` is asked once for each two different rows. The diagonal is 0.
+    /// Calls `cell` once for each pair of different rows. The diagonal is 0.
     pub fn new(len: usize, mut cell: impl FnMut(usize, usize) -> f64) -> Self {
         let mut cells = vec![0.0; len * len];
         for (row, column) in pairs(len) {
@@ -38,7 +38,7 @@ impl Matrix {
     }
 }
 
-/// Each two of `0..len`, the lower first.
+/// Every pair from `0..len`, with the lower number first.
 pub fn pairs(len: usize) -> impl Iterator<Item = (usize, usize)> {
     (0..len).flat_map(move |row| (row + 1..len).map(move |column| (row, column)))
 }

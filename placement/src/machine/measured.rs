@@ -13,7 +13,7 @@ use crate::text::{self, is_number};
 use crate::{Result, read_pairs};
 
 const MAX_ENDPOINTS: usize = 4096;
-/// Clusters whose distances are within this factor are one tier, told apart only by noise.
+/// Clusters whose distances are within this factor are merged into one tier, because the difference is noise.
 const SAME_TIER: f64 = 1.15;
 
 /// Which figure of a measured matrix is the distance.
@@ -27,7 +27,7 @@ pub enum Metric {
     Bandwidth,
 }
 
-/// For each two endpoints, the lower first: the sum of their samples, and how many there are.
+/// For each pair of endpoints, the lower first: the sum of their samples, and how many there are.
 #[derive(Clone, Debug, Default)]
 pub struct Samples(FxHashMap<(usize, usize), (f64, f64)>);
 
@@ -46,7 +46,7 @@ impl Samples {
         Ok(())
     }
 
-    /// The means between the endpoints that are left.
+    /// The matrix of mean distances between `endpoints`, which may be a subset of those measured.
     pub fn matrix(&self, endpoints: &[Endpoint]) -> Result<Matrix> {
         let mean = |one: usize, other: usize| {
             let (one, other) = (endpoints[one].id, endpoints[other].id);
@@ -62,7 +62,7 @@ impl Samples {
     }
 }
 
-/// Rows of source, destination, µs and MB/s. The adapters of a host, as in `gpu01:mlx5_0`, are its endpoints.
+/// Reads rows of source, destination, µs and MB/s. The adapters of a host, as in `gpu01:mlx5_0`, are its endpoints.
 pub fn read_table(text: impl Read, metric: Metric) -> Result<Topology> {
     let mut samples = Samples::default();
     let table = read_pairs(text, |row| {
@@ -114,8 +114,8 @@ struct Latency {
     mean: Option<f64>,
 }
 
-/// Railgauge's results. Of the rows for two peers, those of the smallest size give the latency, and those
-/// of the largest the bandwidth.
+/// Reads Railgauge's results. Of the rows for two peers, those of the smallest size give the latency, and those of
+/// the largest the bandwidth.
 pub fn read_results(text: impl Read, metric: Metric) -> Result<Topology> {
     let Document { environment, results } = serde_json::from_reader(text).map_err(text::json_error)?;
     let figure = |row: &Row| match metric {
@@ -146,7 +146,8 @@ pub fn read_results(text: impl Read, metric: Metric) -> Result<Topology> {
     Topology::measured(names, samples, are_named)
 }
 
-/// The tree that average linkage finds in the matrix, with each switch's distance. It hangs the endpoints in it.
+/// Clusters the endpoints by average linkage, and sets each one's `switch`. Returns the clusters as switches, with
+/// the distance of each.
 pub fn cluster(matrix: &Matrix, endpoints: &mut [Endpoint]) -> (Vec<Switch>, Vec<f64>) {
     let count = matrix.len();
     let merges = kodama::linkage(&mut Vec::from_iter(matrix.triangle()), count, kodama::Method::Average);

@@ -29,15 +29,15 @@ pub const MAX_SLOTS: usize = 1 << 22;
 /// The slots of a job, numbered host by host, and the distances between them. A [`Topology`] builds it.
 #[derive(Clone, Debug)]
 pub struct Machine {
-    /// In preorder, so the root is first.
+    /// The tree's groups in preorder, so the root is first.
     groups: Vec<Group>,
     /// Each slot's innermost group.
     homes: Vec<u32>,
     hosts: Vec<(String, Range<u32>)>,
     levels: Vec<Level>,
-    /// Between innermost groups, by their `row`, in place of the tree's distances.
+    /// Measured distances between innermost groups, indexed by their `row`. They replace the tree's distances.
     measured: Option<Matrix>,
-    /// Between the slots of any one host, in place of the host's distance.
+    /// The distances between the slots of one host, the same for every host. They replace the host's single distance.
     links: Option<Matrix>,
 }
 
@@ -48,12 +48,12 @@ pub(crate) struct Group {
     /// The first group after its descendants.
     end: usize,
     pub children: Vec<usize>,
-    /// Empty unless it has no children.
+    /// The group's own slots. Only a group without children has any.
     pub slots: Range<u32>,
     pub capacity: u32,
-    /// Between slots that share nothing smaller.
+    /// The distance between two of its slots that share no smaller group.
     pub distance: f64,
-    /// Levels count from 0 for the innermost.
+    /// The group's level, counted from 0 for the innermost.
     height: usize,
     row: usize,
 }
@@ -84,7 +84,7 @@ impl Machine {
         self.homes.len()
     }
 
-    /// Outermost first.
+    /// The levels, outermost first.
     pub fn levels(&self) -> &[Level] {
         &self.levels
     }
@@ -180,26 +180,29 @@ impl Machine {
         self.groups.iter().filter(|group| group.children.is_empty())
     }
 
-    /// The slots of an innermost group, if all have the same number.
+    /// The number of slots in an innermost group, if all have the same number.
     pub(crate) fn innermost_size(&self) -> Option<u32> {
         let size = self.innermost().next()?.capacity;
         self.innermost().all(|group| group.capacity == size).then_some(size)
     }
 
     /// For each group, the nearest earlier sibling that it could change places with at no cost.
-    pub(crate) fn twins(&self) -> Vec<Option<usize>> {
-        let mut twins = vec![None; self.groups.len()];
+    pub(crate) fn equivalent_siblings(&self) -> Vec<Option<usize>> {
+        let mut equivalent_siblings = vec![None; self.groups.len()];
         if self.measured.is_none() {
             let (mut kinds, mut known) = (vec![0; self.groups.len()], FxHashMap::default());
             for (id, group) in self.groups.iter().enumerate().rev() {
                 let mut latest = FxHashMap::default();
-                group.children.iter().for_each(|&child| twins[child] = latest.insert(kinds[child], child));
+                group
+                    .children
+                    .iter()
+                    .for_each(|&child| equivalent_siblings[child] = latest.insert(kinds[child], child));
                 let inside = Vec::from_iter(group.children.iter().map(|&child| kinds[child]));
                 let next = known.len();
                 kinds[id] = *known.entry((group.capacity, group.distance.to_bits(), inside)).or_insert(next);
             }
         }
-        twins
+        equivalent_siblings
     }
 
     /// For each k up to `ranks` - 1, the least distance that any slot has to its k-th nearest.
@@ -217,7 +220,8 @@ impl Machine {
                 runs.sort_unstable();
                 let mut at = 0;
                 for &(distance, count) in &runs {
-                    // The list only rises, so lowering the end of each run and then all before it is enough.
+                    // `nearest` never falls, so it is enough to lower the last entry of each run. The loop below
+                    // lowers the entries before it.
                     at = (at + count as usize).min(nearest.len());
                     if count > 0 && at > 0 {
                         nearest[at - 1] = nearest[at - 1].min(f64::from_bits(distance));
@@ -231,7 +235,8 @@ impl Machine {
         nearest
     }
 
-    /// The bits of each distance from a group to slots outside it, with how many slots lie at it.
+    /// The distances from a group to the slots outside it, each as the bits of its `f64` and the number of slots at
+    /// that distance.
     fn surroundings<'a>(&'a self, mut group: &'a Group) -> Vec<(u64, u32)> {
         if let Some(matrix) = &self.measured {
             let others = self.innermost().filter(|other| other.row != group.row);

@@ -36,7 +36,7 @@ pub fn read(text: impl BufRead) -> Result<Topology> {
 struct File {
     fabric: Fabric,
     blocks: Vec<String>,
-    /// In nodes, with their line.
+    /// The block sizes in nodes, and the line that gave them.
     block_sizes: (Vec<usize>, u64),
 }
 

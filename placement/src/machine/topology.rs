@@ -13,10 +13,10 @@ use crate::{Result, text};
 /// Hosts and the network between them. Its methods fit it to a job, and [`build`](Self::build) numbers its slots.
 #[derive(Clone, Debug, Default)]
 pub struct Topology {
-    /// In the order of their slots.
+    /// The endpoints, in the order of their slots.
     pub(super) endpoints: Vec<Endpoint>,
     pub(super) switches: Vec<Switch>,
-    /// In place of switches.
+    /// The measurements, for a topology that has them instead of switches.
     pub(super) samples: Option<Samples>,
     /// A shape's tiers within a host, outermost first. Empty for other topologies.
     pub(super) inside: Vec<usize>,
@@ -42,7 +42,7 @@ pub(super) struct Endpoint {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Switch {
     pub parent: Option<usize>,
-    /// 1 for a switch with only hosts below it.
+    /// The switch's tier, which is 1 if it has only hosts below it.
     pub height: usize,
 }
 
@@ -110,8 +110,8 @@ impl Topology {
         }
     }
 
-    /// Cuts it down to a job's hosts, in this order. Where the hosts have no names yet, as in a shape, the
-    /// first ones get these. A name that is repeated counts once.
+    /// Restricts the topology to a job's hosts, in this order. If its hosts have no names yet, as in a shape, the
+    /// first ones get these names. A repeated name counts once.
     ///
     /// # Errors
     /// If a host is not in the topology, or there are more names than hosts.
@@ -171,7 +171,7 @@ impl Topology {
         self.has_names
     }
 
-    /// What the reader had to leave out.
+    /// Warnings about the parts of the input that were left out.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
@@ -182,7 +182,7 @@ impl Topology {
         build::build(self)
     }
 
-    /// The first `outer` of the extents lie outside a host.
+    /// Builds an even tree. The first `outer` of the extents lie outside a host.
     fn even(extents: &[usize], outer: usize) -> Self {
         let (mut switches, mut tier) = (Vec::new(), vec![None]);
         for (depth, &extent) in extents[..outer].iter().enumerate() {
@@ -204,7 +204,7 @@ impl Topology {
         }
     }
 
-    /// If the hosts have no one switch above them all, it adds one.
+    /// Builds a topology from a forest of switches. If no single switch is above all hosts, it adds one.
     pub(super) fn tree(endpoints: Vec<Endpoint>, mut switches: Vec<Switch>) -> Self {
         let top = |switch| std::iter::successors(switch, |&it: &usize| switches[it].parent).last();
         let tops = FxHashSet::from_iter(endpoints.iter().filter_map(|endpoint| top(endpoint.switch)));
@@ -217,7 +217,8 @@ impl Topology {
         Self { endpoints, switches, has_names: true, ..Self::default() }
     }
 
-    /// Each endpoint's host and its number in the samples. Those of one host are next to each other.
+    /// Builds a measured topology. `names` has each endpoint's host and its number in the samples, with those of one
+    /// host next to each other.
     pub(super) fn measured(names: Vec<(String, usize)>, samples: Samples, has_names: bool) -> Result<Self> {
         if names.len() < 2 {
             refuse!("there are no rows of source, destination, µs and MB/s for two endpoints");
@@ -226,7 +227,7 @@ impl Topology {
         Ok(Self { endpoints: endpoints.collect(), samples: Some(samples), has_names, ..Self::default() })
     }
 
-    /// Where each host's endpoints stand.
+    /// The indexes of each host's endpoints.
     pub(super) fn places(&self) -> FxHashMap<String, Vec<usize>> {
         let mut places = FxHashMap::<_, Vec<_>>::default();
         for (place, endpoint) in self.endpoints.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! Swaps under the true objective, by simulated annealing.
+//! Improves a placement by simulated annealing. It swaps ranks, and judges each swap by the real cost.
 
 use fastrand::Rng;
 
@@ -27,7 +27,7 @@ pub fn cost(graph: &Graph, space: &impl Space, places: &[u32]) -> f64 {
     (0..graph.len()).map(of_vertex).sum()
 }
 
-/// Cools `places` from a high and from a low temperature, and returns the best state seen.
+/// Anneals `places` once from a high and once from a low temperature, and returns the best state seen.
 pub fn anneal(
     graph: &Graph,
     space: &impl Space,
@@ -43,7 +43,8 @@ pub fn anneal(
     super::cheapest(cooled).1
 }
 
-/// Metropolis' rule. The exponential differs between C libraries, so a 16th power stands in for it.
+/// The Metropolis rule. A 16th power approximates the exponential, because `exp` differs between C libraries and
+/// plans have to be repeatable.
 #[inline]
 pub fn accepts(rise: f64, temperature: f64, rng: &mut Rng) -> bool {
     let chance = || (0..4).fold(1.0 - rise / (16.0 * temperature), |power, _| power * power);
@@ -83,7 +84,7 @@ impl<S: Space> State<'_, S> {
         best
     }
 
-    /// A vertex, a place for it, and what the cost would rise by.
+    /// Proposes a random swap: a vertex, its new place, and the rise in cost.
     fn propose(&self, search: &mut Search) -> Option<(usize, u32, f64)> {
         search.work += 12;
         let vertex = search.rng.usize(..self.graph.len());
@@ -93,8 +94,8 @@ impl<S: Space> State<'_, S> {
         if from == to {
             return None;
         }
-        let mut rise = |mover: u32, partner: u32, from: u32, to: u32| {
-            let edges = if mover == NONE { &[] } else { self.graph.edges(mover as usize) };
+        let mut rise = |moved: u32, partner: u32, from: u32, to: u32| {
+            let edges = if moved == NONE { &[] } else { self.graph.edges(moved as usize) };
             search.work += 4 * edges.len() as u64;
             let change = |&(other, weight): &(u32, i64)| {
                 let place = self.places[other as usize];

@@ -5,12 +5,12 @@ use super::refine::{Balance, Refiner, Score};
 use super::search::Search;
 
 const CROSSING_CHANCE: f64 = 0.5;
-const MOST_LOOSENESS: i64 = 3;
+const MAX_IMBALANCE: i64 = 3;
 const COARSEST: usize = 24;
-const MOST_GROWN: usize = 4;
-/// Chance adds up to this share to a tie, so that cycles differ.
+const MAX_GROWN: usize = 4;
+/// Random noise raises an edge's rating by up to this share, so that the multilevel cycles differ.
 const MATCHING_NOISE: f32 = 0.3;
-/// A mate's least tie, as a share of the vertex's strongest.
+/// A vertex is matched only along an edge that rates at least this share of its best one.
 const WEAKEST_MATE: f32 = 0.25;
 
 pub struct Bisection {
@@ -18,9 +18,9 @@ pub struct Bisection {
     pub score: Score,
 }
 
-/// The best of `tries` cycles, each crossed with the best before it.
+/// Returns the best bisection of `tries` multilevel cycles. Some results are also recombined with the best so far.
 pub fn bisect(graph: &Graph, balance: Balance, tries: usize, search: &mut Search) -> Bisection {
-    let mut cycle = Cycle { refiner: Refiner::default(), balance, ranks: graph.len(), looseness: 0, search };
+    let mut cycle = Cycle { refiner: Refiner::default(), balance, ranks: graph.len(), imbalance: 0, search };
     let mut best = cycle.run(graph, None);
     for _ in 1..tries {
         if best.score.cut == 0 {
@@ -47,21 +47,21 @@ struct Cycle<'a> {
     balance: Balance,
     ranks: usize,
     /// How far a coarse graph may be out of balance, in halves of its largest vertex.
-    looseness: i64,
+    imbalance: i64,
     search: &'a mut Search,
 }
 
 impl Cycle<'_> {
-    /// With `parents`, whose bits are the sides in earlier bisections, no edge that one of them cuts is
-    /// contracted, and the cycle starts from the bisection in the lowest bit.
+    /// Runs one multilevel cycle. Each bit of `parents` holds a vertex's side in an earlier bisection. No edge that
+    /// one of those cuts is contracted, and the cycle starts from the bisection in the lowest bit.
     fn run(&mut self, graph: &Graph, parents: Option<&[u8]>) -> Bisection {
-        self.looseness = self.search.rng.i64(1..=MOST_LOOSENESS);
+        self.imbalance = self.search.rng.i64(1..=MAX_IMBALANCE);
         self.descend(graph, parents)
     }
 
     fn descend(&mut self, graph: &Graph, parents: Option<&[u8]>) -> Bisection {
         let largest = graph.sizes.iter().max().map_or(1, |&size| i64::from(size));
-        let balance = self.balance.widened(if largest == 1 { 0 } else { largest * self.looseness / 2 });
+        let balance = self.balance.widened(if largest == 1 { 0 } else { largest * self.imbalance / 2 });
         let pairs = (graph.len() > COARSEST).then(|| self.matching(graph, parents));
         let mut sides = match (pairs.filter(|pairs| pairs.len() * 20 < graph.len() * 19), parents) {
             (Some(pairs), _) => {
@@ -86,18 +86,19 @@ impl Cycle<'_> {
             sides[self.search.rng.usize(..graph.len())] = 1 - side;
             Bisection { score: self.refiner.refine(graph, &mut sides, balance, self.search), sides }
         };
-        let attempts = (self.ranks / 64).clamp(1, MOST_GROWN);
+        let attempts = (self.ranks / 64).clamp(1, MAX_GROWN);
         (0..attempts).map(attempt).min_by_key(|grown| grown.score).expect("there is an attempt")
     }
 
-    /// Pairs each vertex with the free neighbour that it is tied to most strongly for their size.
+    /// Heavy-edge matching: pairs each vertex with the unmatched neighbour whose edge is heaviest for that
+    /// neighbour's size.
     fn matching(&mut self, graph: &Graph, parents: Option<&[u8]>) -> Classes {
         self.search.work += 5 * graph.volume();
         let rng = &mut self.search.rng;
         let mut order = Vec::from_iter(0..graph.len() as u32);
         order.chunks_mut(4096).for_each(|near| rng.shuffle(near));
         let size_limit = (self.ranks as u32 / 10).max(2);
-        let (mut mates, mut loner) = (vec![NONE; graph.len()], None);
+        let (mut mates, mut isolated) = (vec![NONE; graph.len()], None);
         for vertex in order.into_iter().map(|vertex| vertex as usize) {
             if mates[vertex] != NONE {
                 continue;
@@ -120,12 +121,13 @@ impl Cycle<'_> {
                     }
                 }
             }
-            // Better to wait a level than to hide a light edge, which is where the cut belongs.
+            // The vertex stays unmatched at this level. Contracting a light edge would hide a good place to cut.
             if best < strongest * WEAKEST_MATE {
                 continue;
             }
             if graph.edges(vertex).is_empty() {
-                mate = loner.take().filter(|&other| fits(other)).unwrap_or_else(|| *loner.insert(vertex));
+                mate =
+                    isolated.take().filter(|&other| fits(other)).unwrap_or_else(|| *isolated.insert(vertex));
             }
             (mates[vertex], mates[mate]) = (mate as u32, vertex as u32);
         }

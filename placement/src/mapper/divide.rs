@@ -5,12 +5,12 @@ use super::graph::{Classes, Graph};
 use super::refine::Balance;
 use super::search::Search;
 
-/// The first cut gets at least one part in so many of the budget, since all below it depends on it.
+/// The first cut gets at least the budget divided by this, because all later cuts depend on it.
 const FIRST_CUT_SHARE: u64 = 3;
-/// A share pays for about so many whole divisions.
-const RIVALS: u64 = 6;
-const MOST_TRIES: u64 = 8;
-/// How often a split ignores the factors of the count.
+/// The first cut's share of the budget pays for about this many whole divisions.
+const DIVISIONS_PER_SHARE: u64 = 6;
+const MAX_TRIES: u64 = 8;
+/// The probability that a split ignores the factors of the number of parts.
 const ANY_SPLIT: f64 = 0.1;
 
 #[derive(Clone)]
@@ -50,7 +50,7 @@ pub fn improve(
     }
     let depth = u64::from(capacities.len().next_power_of_two().ilog2());
     let (began, share) = (search.work, budget / depth.min(FIRST_CUT_SHARE));
-    let tries = tries_for(graph, capacities.len(), share / RIVALS);
+    let tries = tries_for(graph, capacities.len(), share / DIVISIONS_PER_SHARE);
     while search.work - began < share {
         for other in search.each(2, |_, search| divide(graph, capacities, tries, search)) {
             if other.cut <= best.cut {
@@ -69,10 +69,10 @@ pub fn improve(
     })
 }
 
-/// The tries for each cut with which one division takes about `budget`.
+/// The number of tries for each cut that makes one division cost about `budget`.
 pub fn tries_for(graph: &Graph, parts: usize, budget: u64) -> usize {
     let one_try = 30 * graph.volume() * u64::from(parts.next_power_of_two().ilog2().max(1));
-    (budget / one_try).clamp(1, MOST_TRIES) as usize
+    (budget / one_try).clamp(1, MAX_TRIES) as usize
 }
 
 fn join(
@@ -97,7 +97,8 @@ fn join(
     }
 }
 
-/// Near the middle, and in a ratio that a factor of `count` allows: 15 parts go 5:10 or 6:9 more than 7:8.
+/// Chooses how many of `count` parts go to side 0. The split is near the middle, and usually follows a factor of
+/// `count`: 15 parts split 5:10 or 6:9 more often than 7:8.
 fn choose_split(count: usize, search: &mut Search) -> usize {
     let factors = Vec::from_iter((2..=count).filter(|&factor| count.is_multiple_of(factor)));
     if search.rng.f64() < ANY_SPLIT {
@@ -109,7 +110,8 @@ fn choose_split(count: usize, search: &mut Search) -> usize {
     count / slabs * (slabs / 2)
 }
 
-/// A side that will be divided again gets a random share of the spare room, or the first cut would use it all.
+/// The sizes that side 0 may have. A side that will be divided again gets only a random share of its spare room, or
+/// the first cut would use it all.
 fn balance(ranks: usize, (first, second): (&[u32], &[u32]), search: &mut Search) -> Balance {
     let room = |parts: &[u32]| parts.iter().map(|&capacity| i64::from(capacity)).sum::<i64>();
     let ranks = ranks as i64;

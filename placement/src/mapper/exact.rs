@@ -5,13 +5,13 @@ use super::graph::Graph;
 use crate::Machine;
 
 /// Beyond this, the search would rarely end within its budget.
-pub const MOST_RANKS: usize = 16;
-/// Enough to try every order of ten ranks on a machine with no symmetry.
+pub const MAX_RANKS: usize = 16;
+/// The work limit. It is enough to try every order of ten ranks on a machine with no symmetry.
 const BUDGET: u64 = 600_000_000;
 
-/// The best plan found, starting from `slots`, and whether none is better.
+/// Returns the best plan found, starting from `slots`, and whether it is proven optimal.
 pub fn solve(graph: &Graph, machine: &Machine, slots: Vec<u32>) -> (Vec<u32>, bool) {
-    // Ranks that are tied to those already placed come first, since they raise the bound soonest.
+    // Ranks with heavy edges to those already placed come first, since they raise the bound soonest.
     let mut order: Vec<usize> = Vec::new();
     while order.len() < graph.len() {
         let tie = |&rank: &usize| {
@@ -34,7 +34,7 @@ pub fn solve(graph: &Graph, machine: &Machine, slots: Vec<u32>) -> (Vec<u32>, bo
     let to_come = Vec::from_iter((0..order.len()).map(|depth| earlier[depth + 1..].iter().map(least).sum()));
     let mut tree = Tree {
         machine,
-        twins: machine.twins(),
+        equivalent_siblings: machine.equivalent_siblings(),
         loads: vec![0; machine.groups().len()],
         is_taken: vec![false; machine.slots()],
         order,
@@ -51,8 +51,8 @@ pub fn solve(graph: &Graph, machine: &Machine, slots: Vec<u32>) -> (Vec<u32>, bo
 
 struct Tree<'a> {
     machine: &'a Machine,
-    twins: Vec<Option<usize>>,
-    /// The ranks in each group.
+    equivalent_siblings: Vec<Option<usize>>,
+    /// The number of ranks placed in each group.
     loads: Vec<u32>,
     is_taken: Vec<bool>,
     order: Vec<usize>,
@@ -75,10 +75,12 @@ impl Tree<'_> {
         }
     }
 
-    /// Of empty groups that are alike, and of free slots that are alike, only the first is tried.
+    /// Tries the next rank in each slot of group `id`. Among equivalent empty groups or free slots, only the first is
+    /// tried.
     fn try_group(&mut self, id: usize, depth: usize, cost: f64) {
         self.work += 2;
-        if self.work >= BUDGET || self.twins[id].is_some_and(|twin| self.loads[twin] == 0) {
+        if self.work >= BUDGET || self.equivalent_siblings[id].is_some_and(|sibling| self.loads[sibling] == 0)
+        {
             return;
         }
         let (machine, group) = (self.machine, &self.machine.groups()[id]);

@@ -4,7 +4,7 @@ use crate::Traffic;
 
 pub const NONE: u32 = u32::MAX;
 
-/// Undirected, with each edge stored at both ends. Weights are whole, so that gains add up exactly.
+/// An undirected graph, with each edge stored at both ends. Weights are integers, so that gains add up exactly.
 #[derive(Clone)]
 pub struct Graph {
     starts: Vec<u32>,
@@ -26,7 +26,7 @@ impl Graph {
     }
 
     pub fn of(traffic: &Traffic) -> Self {
-        // A power of two keeps equal sums of whole bytes equal.
+        // The scale is a power of two, so sums of whole bytes that are equal stay equal after scaling.
         let scale = (52.0 - traffic.bytes().log2().ceil()).min(1000.0).exp2();
         let mut starts = vec![0; traffic.ranks() + 1];
         for pair in traffic.pairs() {
@@ -69,7 +69,7 @@ impl Graph {
         (0..self.len()).map(leaving).sum::<i64>() / 2
     }
 
-    /// The subgraph on `members`. `index` gives a member's place among them, and nothing for the rest.
+    /// The subgraph on `members`. `index` gives a member's place among them, and `None` for any other vertex.
     pub fn induced(&self, members: &[u32], index: impl Fn(usize) -> Option<u32>) -> Self {
         let most = members.iter().map(|&member| self.edges(member as usize).len()).sum();
         let mut graph = Self::with_capacity(members.len(), most);
@@ -81,7 +81,7 @@ impl Graph {
         graph
     }
 
-    /// One vertex for each class.
+    /// The contracted graph, with one vertex for each class.
     pub fn quotient(&self, classes: &Classes) -> Self {
         let mut graph = Self::with_capacity(classes.len(), self.edges.len() * 3 / 4);
         let mut position = vec![NONE; classes.len()];
@@ -148,7 +148,7 @@ impl Classes {
         &self.members[self.starts[class] as usize..self.starts[class + 1] as usize]
     }
 
-    /// Each vertex's value, from a list for each class.
+    /// Merges one list of values for each class into one list by vertex.
     pub fn gather(&self, values: &[Vec<u32>]) -> Vec<u32> {
         self.of
             .iter()

@@ -2,10 +2,11 @@
 
 use super::graph::NONE;
 
-/// Among equal gains the latest comes first, so that a run of moves follows one step of the boundary.
+/// A max-heap of vertices by gain. Among equal gains the newest comes first, so that consecutive moves stay in one
+/// part of the boundary.
 #[derive(Default)]
 pub struct Heap {
-    /// The gain, then the time, then the vertex.
+    /// Each key packs the gain, then the time of insertion, then the vertex.
     keys: Vec<i128>,
     positions: Vec<u32>,
     clock: u32,

@@ -60,7 +60,8 @@ impl<'a> Hierarchy<'a> {
         parts.gather(&slots)
     }
 
-    /// How much of the budget goes to this group's own cut, by what a byte costs here and at each level below.
+    /// The share of the budget for this group's own cut. It grows with what a cut byte costs here, compared with the
+    /// levels below.
     fn share(&self, mut id: usize) -> f64 {
         let (groups, mut stakes) = (self.machine.groups(), Vec::new());
         while let Some(&child) = groups[id].children.iter().max_by_key(|&&child| groups[child].capacity) {

@@ -1,13 +1,13 @@
 //! The search for the plan. docs/placement.md describes the method.
 
 mod anneal;
+mod anneal_parts;
 mod bisect;
 mod divide;
 mod exact;
 pub(crate) mod graph;
 mod heap;
 mod hierarchy;
-mod melt;
 mod partition;
 mod refine;
 mod search;
@@ -64,7 +64,7 @@ impl Mapper {
         let baselines = Baseline::ALL.map(|baseline| baseline.slots(ranks, machine, self.seed));
         let bound = bound::lower_bound(traffic, &graph, machine);
         let meets_bound = |cost: f64| cost * (1.0 - ROUNDING) <= bound;
-        // The search rounds the weights, so the last word goes to the real ones.
+        // The search works with rounded weights, so plans are compared by their real cost.
         let price = |slots: &Vec<u32>| (machine.cost(traffic, slots), slots.clone());
         let mut best = cheapest(baselines.iter().map(price));
         if !meets_bound(best.0) {
@@ -72,7 +72,7 @@ impl Mapper {
             best = cheapest([best, price(&found)]);
         }
         let mut is_optimal = meets_bound(best.0);
-        if !is_optimal && ranks <= exact::MOST_RANKS {
+        if !is_optimal && ranks <= exact::MAX_RANKS {
             let found;
             (found, is_optimal) = exact::solve(&graph, machine, best.1.clone());
             best = cheapest([best, price(&found)]);
@@ -119,7 +119,7 @@ fn find(graph: &Graph, machine: &Machine, baseline: &[u32], budget: u64, search:
     }
 }
 
-/// The slots by their innermost group, all of `unit` slots.
+/// Groups the ranks by the innermost group of their slot. Every such group has `unit` slots.
 fn tiles(slots: &[u32], unit: u32) -> Classes {
     let of = Vec::from_iter(slots.iter().map(|slot| slot / unit));
     let count = of.iter().max().map_or(0, |&last| last as usize + 1);
@@ -141,7 +141,8 @@ fn swap_endpoints(
     slots.iter_mut().for_each(|slot| *slot = places[(*slot / unit) as usize] * unit + *slot % unit);
 }
 
-/// Which rank has which GPU of a host matters to nobody outside it, so each host is solved alone.
+/// Assigns each host's GPUs to its ranks. That changes no distance to another host, so each host is solved
+/// separately.
 fn arrange_hosts(graph: &Graph, links: &Matrix, slots: &[u32], budget: u64, search: &mut Search) -> Vec<u32> {
     let unit = links.len() as u32;
     let hosts = tiles(slots, unit);

@@ -1,15 +1,18 @@
-//! The least cut into parts of given capacities: a division, then neighbouring parts divided afresh.
+//! Partitions a graph into parts of given capacities with a small cut. It bisects recursively, and then repartitions
+//! small groups of neighbouring parts.
 
+use super::anneal_parts::anneal_parts;
 use super::divide::{divide, improve, tries_for};
 use super::graph::Graph;
-use super::melt::melt;
 use super::refine::{Balance, Refiner};
 use super::search::Search;
 
-/// Without a gain in so many passes over the graph, the rest of the budget is better spent further down.
-const PATIENCE: u64 = 20_000;
-const LARGEST_NEIGHBOURHOOD: usize = 8;
-/// Refining seldom saves a fresh division that cuts more than this times the old one.
+/// The search stops after this many passes over the graph without a gain. The rest of the budget is better spent at
+/// lower levels.
+const MAX_IDLE_PASSES: u64 = 20_000;
+const MAX_NEIGHBOURHOOD: usize = 8;
+/// A new division is refined only if its cut is below this multiple of the old one. A worse one seldom ends up
+/// better.
 const WORTH_REFINING: f64 = 1.15;
 
 /// Each vertex's part. The capacities must have room for all of them.
@@ -40,23 +43,24 @@ pub fn partition(graph: &Graph, capacities: &[u32], budget: u64, search: &mut Se
     let share = (budget / 2).saturating_sub(search.work - began);
     let division = improve(graph, &capacities[..count], start, share, search);
 
-    // Where much of the weight is cut anyway, a short melt shows whether a long one is worth the work.
+    // Annealing can help if much of the weight is cut anyway. A short trial shows whether a long run is worth the
+    // work.
     let (mut best, mut cut) = (division.parts, division.cut);
-    let is_tangled = cut > graph.cut(&Vec::from_iter(0..graph.len())) / 4;
-    for is_trial in [true, false].into_iter().filter(|_| is_tangled) {
+    let has_large_cut = cut > graph.cut(&Vec::from_iter(0..graph.len())) / 4;
+    for is_trial in [true, false].into_iter().filter(|_| has_large_cut) {
         let share = if is_trial { budget / 16 } else { budget.saturating_sub(search.work - began) / 8 * 7 };
-        let Some(melted) = melt(graph, &capacities[..count], &best, share, search) else { break };
-        let melted_cut = graph.cut(&melted);
-        if melted_cut > cut + cut / 200 {
+        let Some(annealed) = anneal_parts(graph, &capacities[..count], &best, share, search) else { break };
+        let annealed_cut = graph.cut(&annealed);
+        if annealed_cut > cut + cut / 200 {
             break;
-        } else if melted_cut < cut {
-            (best, cut) = (melted, melted_cut);
+        } else if annealed_cut < cut {
+            (best, cut) = (annealed, annealed_cut);
         }
     }
 
     let mut parts = Parts::new(graph, &capacities, best, cut);
-    let (mut last_gain, patience) = (search.work, PATIENCE * graph.volume());
-    while parts.cut > 0 && search.work - began < budget && search.work - last_gain < patience {
+    let (mut last_gain, max_idle) = (search.work, MAX_IDLE_PASSES * graph.volume());
+    while parts.cut > 0 && search.work - began < budget && search.work - last_gain < max_idle {
         let before = parts.cut;
         parts.redivide(budget - (search.work - began), search);
         if parts.cut < before {
@@ -99,9 +103,10 @@ impl<'a> Parts<'a> {
         }
     }
 
-    /// Covers the parts with small neighbourhoods, and divides each again. Equal cuts are taken too, to drift.
+    /// Groups the parts into small neighbourhoods, and divides each again. An equal cut is accepted too, so that the
+    /// search can cross plateaus.
     fn redivide(&mut self, budget: u64, search: &mut Search) {
-        let largest = LARGEST_NEIGHBOURHOOD.min(self.members.len());
+        let largest = MAX_NEIGHBOURHOOD.min(self.members.len());
         let size = search.rng.usize(2..=largest);
         let neighbourhoods = self.neighbourhoods(size, budget, search);
         let changes =
@@ -113,7 +118,7 @@ impl<'a> Parts<'a> {
         }
     }
 
-    /// Disjoint sets of parts, each grown along its heaviest ties, blurred by chance.
+    /// Chooses disjoint sets of parts. Each grows along its heaviest edges, with random noise.
     fn neighbourhoods(&self, size: usize, budget: u64, search: &mut Search) -> Vec<Vec<usize>> {
         search.work += 2 * self.graph.volume();
         let count = self.members.len();
@@ -173,7 +178,7 @@ impl<'a> Parts<'a> {
         Change { vertices, parts: parts.of.iter().map(|&part| chosen[part as usize] as u32).collect(), gain }
     }
 
-    /// Refines the boundary of each two parts, of which there are few, until none gains.
+    /// Refines the boundary between every two parts until none improves. It is meant for a few parts only.
     fn refine_pairs(&mut self, search: &mut Search) {
         let (count, mut refiner) = (self.members.len(), Refiner::default());
         let mut is_stale = vec![true; count];

@@ -26,7 +26,7 @@ impl Balance {
     }
 }
 
-/// Less is better.
+/// The quality of a bisection, compared field by field. Less is better.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Score {
     excess: i64,
@@ -34,13 +34,13 @@ pub struct Score {
     skew: i64,
 }
 
-/// Buffers that serve one graph after another.
+/// The refinement's buffers, which are reused from one graph to the next.
 #[derive(Default)]
 pub struct Refiner {
     heaps: [Heap; 2],
     /// What the cut would fall by if the vertex changed sides.
     gains: Vec<i64>,
-    /// The weight of its edges to the other side.
+    /// The weight of each vertex's edges to the other side.
     outside: Vec<i64>,
     is_locked: Vec<bool>,
     moves: Vec<u32>,
@@ -93,27 +93,27 @@ impl Refiner {
         self.heaps.iter_mut().for_each(|heap| heap.reset(graph.len()));
         self.moves.extend((0..graph.len() as u32).filter(|&vertex| self.outside[vertex as usize] > 0));
         search.rng.shuffle(&mut self.moves);
-        let patience = (self.moves.len() / 3 + 6).min(graph.len() / 6 + 4).min(1000);
+        let max_idle = (self.moves.len() / 3 + 6).min(graph.len() / 6 + 4).min(1000);
         search.work += graph.len() as u64 / 2 + 6 * self.moves.len() as u64;
         for vertex in self.moves.drain(..).map(|vertex| vertex as usize) {
             self.heaps[sides[vertex] as usize].set(vertex, self.gains[vertex]);
         }
 
         let (mut best, mut kept) = (balance.score(self.size, self.cut), 0);
-        let mut strangers = (search.rng.usize(..graph.len())..graph.len()).chain(0..graph.len());
-        while self.moves.len() < kept + patience {
+        let mut any_vertices = (search.rng.usize(..graph.len())..graph.len()).chain(0..graph.len());
+        while self.moves.len() < kept + max_idle {
             let is_forced = self.size > balance.most || self.size < balance.least;
             let from = if is_forced {
                 usize::from(self.size < balance.least)
             } else {
-                let urge =
+                let priority =
                     |side: usize| (self.heaps[side].best_gain(), (self.size > balance.even) == (side == 0));
-                usize::from(urge(1) > urge(0))
+                usize::from(priority(1) > priority(0))
             };
-            // A graph in pieces can be out of balance with no boundary to move.
+            // A disconnected graph can be out of balance and have no boundary. Any free vertex is moved then.
             let is_free = |&vertex: &usize| sides[vertex] as usize == from && !self.is_locked[vertex];
             let Some(vertex) =
-                self.heaps[from].pop().or_else(|| is_forced.then(|| strangers.find(is_free))?)
+                self.heaps[from].pop().or_else(|| is_forced.then(|| any_vertices.find(is_free))?)
             else {
                 break;
             };

@@ -1,4 +1,5 @@
-//! Randomness and a count of work, which stands in for the clock so that a run can be repeated.
+//! The search's random numbers and its count of work. The count replaces a clock, so that a run can be repeated
+//! exactly.
 
 use fastrand::Rng;
 use rayon::prelude::*;

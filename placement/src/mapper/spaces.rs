@@ -16,7 +16,7 @@ impl Space for Machine {
         self.between(from, to)
     }
 
-    /// Mostly in the same innermost group, and ever less often further out.
+    /// Picks a slot, usually in the same innermost group, and less often with each level further out.
     fn near(&self, slot: u32, rng: &mut Rng) -> u32 {
         let mut id = self.home(slot);
         while id != 0 && (self.groups()[id].capacity == 1 || rng.u8(..5) == 0) {

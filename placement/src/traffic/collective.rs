@@ -6,8 +6,9 @@ use super::{TrafficBuilder, check_pairs};
 use crate::error::refuse;
 use crate::{Error, Result};
 
-/// Its size is each rank's input, or for `Alltoall`, `ReduceScatter` and `Scatter` the block for one peer.
-/// Rings and chains follow the order of the group, and the root is its first member.
+/// A collective, with the traffic that it is assumed to cause. Its size is each rank's input, or for `Alltoall`,
+/// `ReduceScatter` and `Scatter` the block for one peer. Rings and chains follow the order of the group, and the root
+/// is its first member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Collective {

@@ -23,7 +23,7 @@ pub fn read(text: impl BufRead, traffic: &mut TrafficBuilder) -> Result<()> {
     Ok(())
 }
 
-/// Other fields, such as a time, are passed over.
+/// One event of a trace. Other fields, such as a time, are ignored.
 #[derive(Deserialize)]
 struct Event {
     src: Option<f64>,
@@ -62,7 +62,8 @@ impl Event {
     }
 }
 
-/// Adds each event while it is being parsed, so that an array is never held, and a refusal gets its line.
+/// Adds each event while it is being parsed, so that a whole array is never in memory, and an error gets its line
+/// number.
 struct Events<'a>(&'a mut TrafficBuilder);
 
 impl<'de> DeserializeSeed<'de> for Events<'_> {

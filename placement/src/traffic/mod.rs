@@ -27,9 +27,9 @@ pub struct Pair {
     pub low: u32,
     /// The higher rank.
     pub high: u32,
-    /// More than 0.
+    /// The bytes, which are more than 0.
     pub bytes: f64,
-    /// Only the time estimate uses it.
+    /// The number of messages. Only the time estimate uses it.
     pub messages: f64,
 }
 
@@ -41,12 +41,12 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    /// At least 1.
+    /// The number of ranks, which is at least 1.
     pub fn ranks(&self) -> usize {
         self.ranks
     }
 
-    /// In order of the lower rank, then of the higher.
+    /// The pairs, sorted by the lower rank and then by the higher.
     pub fn pairs(&self) -> &[Pair] {
         &self.pairs
     }
@@ -75,14 +75,14 @@ impl Traffic {
 pub struct TrafficBuilder {
     slots: usize,
     ranks: usize,
-    /// Bytes and messages.
+    /// The bytes and the messages of each pair.
     pairs: FxHashMap<(u32, u32), (f64, f64)>,
     /// A training run repeats a few collectives many times, so each is spread over its pairs once.
     calls: FxHashMap<Call, Volume>,
 }
 
 impl TrafficBuilder {
-    /// For a machine of so many slots. A rank beyond them is refused.
+    /// Makes a builder for a machine with this many slots. A rank beyond them is refused.
     pub fn new(slots: usize) -> Self {
         Self {
             slots: slots.min(MAX_SLOTS),
@@ -181,7 +181,7 @@ impl TrafficBuilder {
 
     fn spread_calls(&mut self) -> Result<()> {
         let mut calls = Vec::from_iter(std::mem::take(&mut self.calls));
-        // Sums of floats depend on their order.
+        // The calls are sorted so that the result is repeatable, because sums of floats depend on their order.
         calls.sort_unstable_by(|one, other| one.0.cmp(&other.0));
         calls.iter().try_for_each(|(call, volume)| call.spread(*volume, self))
     }
@@ -194,7 +194,7 @@ fn check_pairs(pairs: usize) -> Result<()> {
     Ok(())
 }
 
-/// The upper limit keeps every sum and product finite.
+/// Validates an amount. The upper limit keeps every sum and product finite.
 fn amount(value: f64, what: &str) -> Result<f64> {
     if !(0.0..=1e30).contains(&value) {
         refuse!("{what} must be finite, at most 1e30 and not negative, and is {value:?}");

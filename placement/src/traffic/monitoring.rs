@@ -20,7 +20,7 @@ pub fn read(text: impl BufRead, traffic: &mut TrafficBuilder) -> Result<()> {
             traffic.add(source, destination, count(bytes, "bytes")?, count(messages, "messages")?)
         }
         ["D", "MPI_COMM_WORLD", "procs:", ranks] => traffic.include_ranks(ranks.split(',').count()),
-        // These count the collectives a second time.
+        // These lines are skipped, because they would count the collectives a second time.
         [] | ["C" | "D" | "O2A" | "A2O" | "A2A", ..] => Ok(()),
         [first, ..] if first.starts_with('#') => Ok(()),
         _ => refuse!("this is not a line of Open MPI's monitoring, such as `E 0 1 4096 bytes 1 msgs sent`"),

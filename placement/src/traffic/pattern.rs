@@ -33,7 +33,7 @@ struct Training {
     tensor: usize,
     pipeline: usize,
     expert: usize,
-    /// In the same order.
+    /// The bytes of the data, tensor, pipeline and expert traffic, in that order.
     bytes: [f64; 4],
 }
 
@@ -64,7 +64,11 @@ impl Pattern {
             }
             &Kind::Geometric { degree, bytes, seed } => geometric(ranks, degree, bytes, seed, &mut traffic)?,
         }
-        Ok(self.shuffle.into_iter().fold(traffic.build()?, Traffic::shuffled))
+        let traffic = traffic.build()?;
+        Ok(match self.shuffle {
+            Some(seed) => traffic.shuffled(seed),
+            None => traffic,
+        })
     }
 }
 
@@ -126,7 +130,7 @@ impl FromStr for Pattern {
     }
 }
 
-/// The size has the empty name.
+/// The `name=value` settings of a pattern. The size is stored under the empty name.
 struct Settings<'a> {
     given: BTreeMap<&'a str, &'a str>,
     known: Vec<&'static str>,
@@ -171,7 +175,7 @@ impl<'a> Settings<'a> {
     }
 }
 
-/// As near to a cube as the factors of `ranks` allow, the longest axis first.
+/// Factors `ranks` into a grid that is as near to a cube as possible, with the longest axis first.
 fn even_factors(mut ranks: usize, axes: usize) -> Vec<usize> {
     let mut take = |left: usize| {
         let fits = |extent: &usize| extent.saturating_pow(left as u32) <= ranks;

@@ -92,7 +92,7 @@ impl Table<'_> {
         }
     }
 
-    /// Words that name no column are a title.
+    /// Takes the columns from a header. A row of words that names no column is a title, and is skipped.
     fn header(&mut self, cells: &[&str]) -> Result<()> {
         let names = [SOURCE, DESTINATION, &["bytes", "weight", "size", "volume"]];
         match names.map(|names| column(cells, names)) {
@@ -146,7 +146,7 @@ fn names_both_ends(cells: &[&str]) -> bool {
     matches!([SOURCE, DESTINATION].map(|names| column(cells, names)), [Some(one), Some(other)] if one != other)
 }
 
-/// A corner cell, then the ranks in order.
+/// Whether `cells` head a labelled matrix: a corner cell, then the ranks in order.
 fn is_numbering(cells: &[&str]) -> bool {
     cells.len() > 2
         && !is_number(cells[0])

@@ -1,4 +1,4 @@
-//! Starting the CUDA driver, and putting its statuses into words.
+//! Starts the CUDA driver, and turns its status codes into errors.
 
 use std::fmt::Display;
 use std::sync::OnceLock;
@@ -8,11 +8,11 @@ use cudarc::driver::sys::{self, CUresult};
 
 use crate::{Error, ErrorKind, Result};
 
-/// The release that the kernels are compiled with. Every function called here is older.
+/// The CUDA release that the kernels are compiled with. It has every driver function that this crate calls.
 const OLDEST_VERSION: i32 = 11_080;
 
-/// The number of GPUs, which is at least 1. cudarc panics on a missing library or symbol, so no other call
-/// may come before this has succeeded.
+/// Starts the driver and returns the number of GPUs, which is at least 1. cudarc panics on a missing library or
+/// symbol, so no other call may come before this has succeeded.
 pub(super) fn start() -> Result<usize> {
     static COUNT: OnceLock<Result<usize>> = OnceLock::new();
     COUNT.get_or_init(count_gpus).clone()
@@ -52,7 +52,7 @@ fn count_gpus() -> Result<usize> {
                     .with_remedy("look at `nvidia-smi`; under Slurm, ask for GPUs with --gpus-per-node"),
             })
         }
-        // The toolkit's stub knows no words for its own status.
+        // The toolkit's stub library has no text for its own status code.
         CUresult::CUDA_ERROR_STUB_LIBRARY => Err(no_gpu("the libcuda that was found is the toolkit's stub")
             .with_remedy("take the `stubs` folder out of LD_LIBRARY_PATH")),
         CUresult::CUDA_ERROR_SYSTEM_NOT_READY => Err(failed("start the GPU driver", status)
@@ -73,12 +73,12 @@ fn failed(action: impl Display, status: CUresult) -> Error {
         CUresult::CUDA_ERROR_NOT_SUPPORTED => ErrorKind::Unavailable,
         _ => ErrorKind::System,
     };
-    Error::new(kind, format!("could not {action}: {}", words(status)))
+    Error::new(kind, format!("could not {action}: {}", status_text(status)))
 }
 
-pub(super) fn words(status: CUresult) -> String {
+pub(super) fn status_text(status: CUresult) -> String {
     let error = DriverError(status);
-    error
-        .error_string()
-        .map_or(format!("CUDA status {}", status as u32), |words| words.to_string_lossy().into_owned())
+    error.error_string().map_or(format!("CUDA status {}", status as u32), |status_text| {
+        status_text.to_string_lossy().into_owned()
+    })
 }

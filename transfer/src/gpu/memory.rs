@@ -1,4 +1,4 @@
-//! Device memory, and the ways in which an adapter or another process is let into it.
+//! GPU memory, and how an adapter or another process gets access to it.
 
 use std::fs::File;
 use std::os::fd::{FromRawFd, OwnedFd};
@@ -11,7 +11,7 @@ use nix::unistd::{SysconfVar, sysconf};
 use serde::{Deserialize, Serialize};
 
 use super::sharing::{self, Allocation};
-use super::{Gpu, attribute, driver, within};
+use super::{Gpu, attribute, driver, in_context};
 use crate::error::human;
 use crate::{Error, ErrorKind, Result};
 
@@ -34,7 +34,7 @@ enum Origin {
     },
     Imported {
         base: u64,
-        /// Its lock keeps the owner from freeing the memory.
+        /// A lock on this file keeps the owner from freeing the memory.
         _export: File,
     },
     Callers,
@@ -74,11 +74,12 @@ impl DeviceMemory {
         })?;
         let memory = Self { gpu, start, len, origin: Origin::Allocated { exports: Mutex::default() } };
         // SAFETY: the range was just allocated.
-        gpu.errand("clear memory", |stream| unsafe { sys::cuMemsetD8Async(start, 0, whole, stream) })?;
+        gpu.run_sync("clear memory", |stream| unsafe { sys::cuMemsetD8Async(start, 0, whole, stream) })?;
         Ok(memory)
     }
 
-    /// Checks that `start` is what the caller says, or host memory would be measured and called a GPU's.
+    /// Wraps memory that the caller allocated. It checks that `start` is memory of `gpu`, so that host memory is
+    /// never measured as a GPU's by mistake.
     pub(crate) fn of_caller(gpu: Gpu, start: u64, len: usize) -> Result<Self> {
         let memory = Self { gpu, start, len, origin: Origin::Callers };
         let refusal = if memory.attribute(CU_POINTER_ATTRIBUTE_IS_MANAGED) == Some(1) {
@@ -103,14 +104,15 @@ impl DeviceMemory {
         let mut value = 0u32;
         // SAFETY: the attributes asked for here take at most 32 bits.
         let query = || unsafe { sys::cuPointerGetAttribute((&raw mut value).cast(), attribute, self.start) };
-        (within(self.gpu.0.context, query) == CUresult::CUDA_SUCCESS).then_some(value)
+        (in_context(self.gpu.0.context, query) == CUresult::CUDA_SUCCESS).then_some(value)
     }
 
-    /// Makes CUDA's blocking copies finish before they return, as an adapter that reads next needs.
+    /// Makes CUDA's blocking copies finish before they return. An adapter that reads the memory next relies on that.
     pub(crate) fn synchronise_copies(&self) {
-        // Memory from cuMemCreate refuses this. Its owner has to synchronise, as after a kernel.
+        // The result is ignored because memory from cuMemCreate refuses this attribute. Its owner has to synchronise,
+        // as after a kernel.
         // SAFETY: the attribute takes 32 bits.
-        within(self.gpu.0.context, || unsafe {
+        in_context(self.gpu.0.context, || unsafe {
             sys::cuPointerSetAttribute(
                 (&1u32 as *const u32).cast(),
                 CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
@@ -119,7 +121,8 @@ impl DeviceMemory {
         });
     }
 
-    /// A dma-buf of the host pages that hold the memory, and its offset in them; or why there is none.
+    /// Exports the memory as a dma-buf, rounded out to whole host pages. Returns the descriptor and the memory's
+    /// offset in it, or the reason why the export failed.
     pub(crate) fn dma_buf(&self, path: DmaBufPath) -> Result<(OwnedFd, u64), String> {
         if attribute(self.gpu.0.handle, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) == 0 {
             return Err("the GPU or its kernel modules do not export it".into());
@@ -138,10 +141,10 @@ impl DeviceMemory {
                 path as u64,
             )
         };
-        match within(self.gpu.0.context, export) {
+        match in_context(self.gpu.0.context, export) {
             // SAFETY: the driver has just opened the descriptor for its caller.
             CUresult::CUDA_SUCCESS => Ok((unsafe { OwnedFd::from_raw_fd(descriptor) }, offset)),
-            status => Err(format!("the GPU's driver refused to export it ({})", driver::words(status))),
+            status => Err(format!("the GPU's driver refused to export it ({})", driver::status_text(status))),
         }
     }
 
@@ -167,8 +170,8 @@ impl DeviceMemory {
         }
     }
 
-    /// Maps another process's memory into `gpu`: by default the one that holds it, if that is visible here.
-    /// `locked` is the file that `export` came from.
+    /// Maps another process's memory into `gpu`. The default is the GPU that holds the memory, if this process can
+    /// see it. `locked` is the file that `export` came from.
     pub(crate) fn import(export: &Export, locked: File, gpu: Option<Gpu>) -> Result<Self> {
         let holder = || Gpu::open(Gpu::list()?.iter().position(|info| info.uuid == export.uuid).unwrap_or(0));
         let (gpu, mut base) = (gpu.map_or_else(holder, Ok)?, 0);
@@ -202,14 +205,14 @@ impl Drop for DeviceMemory {
             }
             Origin::Imported { base, .. } => {
                 // SAFETY: closed once, and before its file is unlocked. A failure only leaks it.
-                within(self.gpu.0.context, || unsafe { sys::cuIpcCloseMemHandle(*base) });
+                in_context(self.gpu.0.context, || unsafe { sys::cuIpcCloseMemHandle(*base) });
             }
             Origin::Callers => {}
         }
     }
 }
 
-/// Keeps host pages where every GPU's copy engines can reach them.
+/// Keeps host pages pinned, so that every GPU's copy engines can reach them.
 #[derive(Debug)]
 pub(crate) struct Pin {
     gpu: Gpu,
@@ -231,6 +234,6 @@ impl Pin {
 impl Drop for Pin {
     fn drop(&mut self) {
         // SAFETY: unregistered once.
-        within(self.gpu.0.context, || unsafe { sys::cuMemHostUnregister(self.start as *mut _) });
+        in_context(self.gpu.0.context, || unsafe { sys::cuMemHostUnregister(self.start as *mut _) });
     }
 }

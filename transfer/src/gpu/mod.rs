@@ -19,23 +19,23 @@ pub(crate) use self::memory::{DeviceMemory, DmaBufPath, Export, Pin};
 pub use self::stream::{GpuStream, Kernel};
 use crate::{Error, ErrorKind, Result};
 
-/// What the driver says of a GPU without opening it, which would take hundreds of MiB of its memory.
+/// The properties of a GPU. They are queried without opening it, which would take hundreds of MiB of its memory.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct GpuInfo {
     /// Its number among those that `CUDA_VISIBLE_DEVICES` leaves visible.
     pub ordinal: usize,
-    /// Such as `NVIDIA H100 80GB HBM3`.
+    /// The model's name, such as `NVIDIA H100 80GB HBM3`.
     pub name: String,
-    /// As sysfs spells it: `0000:1b:00.0`.
+    /// The PCI address, as sysfs spells it: `0000:1b:00.0`.
     pub pci_address: String,
-    /// The same in every process, and different for each MIG instance.
+    /// The UUID, which is the same in every process and different for each MIG instance.
     pub uuid: [u8; 16],
     /// How many streaming multiprocessors it has.
     pub multiprocessors: usize,
     /// Its second-level cache in bytes.
     pub cache_bytes: usize,
-    /// What its memory's clock and bus width allow, in 10⁹ bits a second.
+    /// The peak bandwidth that its memory's clock and bus width allow, in 10⁹ bits a second.
     pub memory_gbit_per_s: f64,
 }
 
@@ -50,9 +50,10 @@ struct Device {
     info: GpuInfo,
     handle: sys::CUdevice,
     context: sys::CUcontext,
-    /// For copies that are waited for at once. Unlike the default stream, it waits for no kernel.
-    errands: sys::CUstream,
-    /// By their PTX. None is ever unloaded, since that waits for every running kernel.
+    /// The stream for synchronous copies. Unlike CUDA's default stream, it does not wait for kernels.
+    sync_stream: sys::CUstream,
+    /// The loaded modules, keyed by their PTX. None is ever unloaded, because unloading waits for every running
+    /// kernel.
     modules: Mutex<HashMap<&'static str, sys::CUmodule>>,
 }
 
@@ -71,7 +72,7 @@ impl Gpu {
     /// Opens the GPU with this [`ordinal`](GpuInfo::ordinal), or returns the one that is open.
     ///
     /// # Errors
-    /// As for [`list`](Self::list), or there is no such GPU, or it is another process's alone.
+    /// As for [`list`](Self::list), or there is no such GPU, or another process holds it in exclusive mode.
     pub fn open(ordinal: usize) -> Result<Self> {
         static OPEN: Mutex<Vec<Gpu>> = Mutex::new(Vec::new());
         let count = driver::start()?;
@@ -85,15 +86,22 @@ impl Gpu {
         if let Some(gpu) = open.iter().find(|gpu| gpu.ordinal() == ordinal) {
             return Ok(*gpu);
         }
-        let ((handle, info), mut context, mut errands) = (describe(ordinal)?, null_mut(), null_mut());
+        let (handle, info) = describe(ordinal)?;
+        let mut context = null_mut();
+        let mut sync_stream = null_mut();
         // SAFETY: the pointer is valid to write.
         let status = unsafe { sys::cuDevicePrimaryCtxRetain(&mut context, handle) };
         check(status, format_args!("open GPU {ordinal}")).map_err(|error| {
             error.with_remedy("see in `nvidia-smi` whether it is full, or in exclusive mode and taken")
         })?;
-        check(within(context, || stream::create(&mut errands)), "make a CUDA stream")?;
-        let gpu =
-            Self(Box::leak(Box::new(Device { info, handle, context, errands, modules: Mutex::default() })));
+        check(in_context(context, || stream::create(&mut sync_stream)), "make a CUDA stream")?;
+        let gpu = Self(Box::leak(Box::new(Device {
+            info,
+            handle,
+            context,
+            sync_stream,
+            modules: Mutex::default(),
+        })));
         open.push(gpu);
         Ok(gpu)
     }
@@ -108,7 +116,7 @@ impl Gpu {
         &self.0.info.name
     }
 
-    /// All that is known of it.
+    /// The GPU's properties.
     pub fn info(&self) -> &GpuInfo {
         &self.0.info
     }
@@ -152,7 +160,7 @@ impl Gpu {
     /// Makes a driver call in this GPU's context.
     #[inline]
     fn call(&self, action: impl fmt::Display, call: impl FnOnce() -> CUresult) -> Result<()> {
-        check(within(self.0.context, call), format_args!("{action} on {self}"))
+        check(in_context(self.0.context, call), format_args!("{action} on {self}"))
     }
 }
 
@@ -163,7 +171,7 @@ impl fmt::Display for Gpu {
 }
 
 #[inline]
-fn within(context: sys::CUcontext, call: impl FnOnce() -> CUresult) -> CUresult {
+fn in_context(context: sys::CUcontext, call: impl FnOnce() -> CUresult) -> CUresult {
     let mut before = null_mut();
     // SAFETY: both contexts are alive. If a switch fails, so does the call, with the same cause.
     unsafe {

@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 
 use cudarc::driver::sys;
 
-use super::{Gpu, within};
+use super::{Gpu, in_context};
 
 /// The allocations that were dropped, and are not freed yet.
 static DROPPED: Mutex<Vec<Allocation>> = Mutex::new(Vec::new());
@@ -40,6 +40,6 @@ pub(super) fn free_closed() {
     drop(dropped);
     for Allocation { gpu, start, .. } in closed {
         // SAFETY: the memory was taken off the list, so it is freed once. A failure only leaks it.
-        within(gpu.0.context, || unsafe { sys::cuMemFree_v2(start) });
+        in_context(gpu.0.context, || unsafe { sys::cuMemFree_v2(start) });
     }
 }

@@ -1,4 +1,4 @@
-//! Work for a GPU that runs in order, while the CPU goes on.
+//! CUDA streams and kernels. A stream's work runs in order on the GPU while the CPU goes on.
 
 use std::collections::VecDeque;
 use std::ffi::{CString, c_void};
@@ -11,7 +11,7 @@ use super::Gpu;
 use crate::memory::checked_range;
 use crate::{Error, Memory, Result, Window};
 
-const MOST_ARGUMENTS: usize = 16;
+const MAX_ARGUMENTS: usize = 16;
 
 /// A kernel that is loaded on one GPU.
 #[derive(Clone, Copy, Debug)]
@@ -29,7 +29,7 @@ pub struct GpuStream {
     raw: sys::CUstream,
     marks: VecDeque<sys::CUevent>,
     spare_marks: Vec<sys::CUevent>,
-    /// What the copies since the last wait have used.
+    /// The windows that copies have used since the last wait. Holding them keeps their memory allocated.
     windows: Vec<Window>,
 }
 
@@ -98,13 +98,13 @@ impl Gpu {
     /// As for [`GpuStream::copy_unchecked`], until this returns.
     pub(crate) unsafe fn copy_now(&self, from: *const u8, to: *mut u8, len: usize) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.errand("copy", |stream| unsafe { sys::cuMemcpyAsync(to as u64, from as u64, len, stream) })
+        self.run_sync("copy", |stream| unsafe { sys::cuMemcpyAsync(to as u64, from as u64, len, stream) })
     }
 
-    pub(super) fn errand(&self, action: &str, start: impl FnOnce(sys::CUstream) -> CUresult) -> Result<()> {
-        self.call(action, || start(self.0.errands))?;
+    pub(super) fn run_sync(&self, action: &str, start: impl FnOnce(sys::CUstream) -> CUresult) -> Result<()> {
+        self.call(action, || start(self.0.sync_stream))?;
         // SAFETY: the stream is never destroyed.
-        self.call(action, || unsafe { sys::cuStreamSynchronize(self.0.errands) })
+        self.call(action, || unsafe { sys::cuStreamSynchronize(self.0.sync_stream) })
     }
 }
 
@@ -169,7 +169,7 @@ impl GpuStream {
         threads: u32,
         mut arguments: [u64; N],
     ) -> Result<()> {
-        const { assert!(N <= MOST_ARGUMENTS) };
+        const { assert!(N <= MAX_ARGUMENTS) };
         let mut pointers = arguments.each_mut().map(|argument| (&raw mut *argument).cast::<c_void>());
         // SAFETY: the caller's promise.
         unsafe { self.launch_with(kernel, blocks, threads, &mut pointers) }
@@ -262,7 +262,7 @@ impl GpuStream {
 
 impl Drop for GpuStream {
     fn drop(&mut self) {
-        // A failed context runs nothing more, so the windows may go either way.
+        // A failed context runs nothing more, so the windows can be freed even if the wait fails.
         let _ = self.wait();
         // SAFETY: each handle is destroyed once. A failure only leaks it.
         let _ = self.gpu.call("destroy a stream", || unsafe {

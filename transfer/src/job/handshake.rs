@@ -1,7 +1,7 @@
-//! How a guest and the meeting point prove to each other that they belong to one job.
+//! The handshake by which a client and a server prove to each other that they belong to one job.
 //!
-//! The meeting point speaks first, so a guest sends nothing to a port that some other service holds. All
-//! messages have a fixed length, and the key itself never travels.
+//! The server speaks first, so a client sends nothing to a port that some other service holds. All messages have a
+//! fixed length, and the key itself is never sent.
 
 use std::io::{self, Read, Write};
 use std::time::Duration;
@@ -12,26 +12,26 @@ use sha2::{Digest, Sha256};
 
 use crate::Error;
 
-/// Ends in the protocol's version.
+/// The first bytes that a server sends. They end in the protocol's version.
 pub(super) const MAGIC: &[u8; 12] = b"railgauge 2\n";
 const NONCE_LEN: usize = 16;
 pub(super) const PROOF_LEN: usize = 32;
-/// Holds a postcard of [`Hello`] with the longest host name.
+/// The room for a serialised [`Hello`] with the longest host name.
 const HELLO_LEN: usize = 128;
-pub(super) const KNOCK_LEN: usize = HELLO_LEN + PROOF_LEN;
+pub(super) const SIGNED_HELLO_LEN: usize = HELLO_LEN + PROOF_LEN;
 
 pub(super) type Nonce = [u8; NONCE_LEN];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Hello {
-    /// Random, and the same on both connections of one guest.
-    pub guest: Nonce,
-    pub is_lifeline: bool,
+    /// A random number that lets the server pair up the two connections of one client.
+    pub client_id: Nonce,
+    pub is_heartbeat: bool,
     pub rank: Option<usize>,
     pub host: String,
 }
 
-/// What an admitted guest hears until all have arrived.
+/// The messages that rank 0 sends an admitted client until all ranks have arrived.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Admission {
     Waiting,
@@ -53,8 +53,8 @@ impl Key {
         mac.chain_update(role).chain_update(challenge).chain_update(hello)
     }
 
-    /// The guest's side of the handshake. A refusal is [`io::ErrorKind::InvalidData`].
-    pub(super) fn introduce(&self, stream: &mut (impl Read + Write), hello: &Hello) -> io::Result<()> {
+    /// Runs the client's side of the handshake. A refusal is [`io::ErrorKind::InvalidData`].
+    pub(super) fn authenticate(&self, stream: &mut (impl Read + Write), hello: &Hello) -> io::Result<()> {
         let refusal = |cause| io::Error::new(io::ErrorKind::InvalidData, cause);
         let (mut magic, mut challenge, mut answer) = ([0; MAGIC.len()], [0; NONCE_LEN], [0; PROOF_LEN]);
         stream.read_exact(&mut magic)?;
@@ -62,31 +62,31 @@ impl Key {
             return Err(refusal("another program, or another version, listens there"));
         }
         stream.read_exact(&mut challenge)?;
-        let knock = self.knock(&challenge, hello);
-        stream.write_all(&knock)?;
+        let signed_hello = self.signed_hello(&challenge, hello);
+        stream.write_all(&signed_hello)?;
         stream.read_exact(&mut answer)?;
-        if !self.accepts(&challenge, &knock, &answer) {
+        if !self.accepts(&challenge, &signed_hello, &answer) {
             return Err(refusal("the ranks that meet there belong to another job, or have other settings"));
         }
         Ok(())
     }
 
-    fn knock(&self, challenge: &Nonce, hello: &Hello) -> [u8; KNOCK_LEN] {
-        let mut knock = [0; KNOCK_LEN];
-        let (body, proof) = knock.split_at_mut(HELLO_LEN);
+    fn signed_hello(&self, challenge: &Nonce, hello: &Hello) -> [u8; SIGNED_HELLO_LEN] {
+        let mut signed_hello = [0; SIGNED_HELLO_LEN];
+        let (body, proof) = signed_hello.split_at_mut(HELLO_LEN);
         let host = hello.host.chars().take(64).filter(char::is_ascii).collect();
         postcard::to_slice(&Hello { host, ..*hello }, body).expect("a hello fits");
         proof.copy_from_slice(&self.mac(b"guest", challenge, body).finalize().into_bytes());
-        knock
+        signed_hello
     }
 
-    /// The guest's hello and the answer to it, if it knows the key.
+    /// Verifies that the client knows the key. If so, returns its hello and the server's proof to send back.
     pub(super) fn answer(
         &self,
         challenge: &Nonce,
-        knock: &[u8; KNOCK_LEN],
+        signed_hello: &[u8; SIGNED_HELLO_LEN],
     ) -> Option<(Hello, [u8; PROOF_LEN])> {
-        let (body, proof) = knock.split_at(HELLO_LEN);
+        let (body, proof) = signed_hello.split_at(HELLO_LEN);
         self.mac(b"guest", challenge, body).verify_slice(proof).ok()?;
         Some((
             postcard::from_bytes(body).ok()?,
@@ -94,7 +94,12 @@ impl Key {
         ))
     }
 
-    fn accepts(&self, challenge: &Nonce, knock: &[u8; KNOCK_LEN], answer: &[u8; PROOF_LEN]) -> bool {
-        self.mac(b"host", challenge, &knock[..HELLO_LEN]).verify_slice(answer).is_ok()
+    fn accepts(
+        &self,
+        challenge: &Nonce,
+        signed_hello: &[u8; SIGNED_HELLO_LEN],
+        answer: &[u8; PROOF_LEN],
+    ) -> bool {
+        self.mac(b"host", challenge, &signed_hello[..HELLO_LEN]).verify_slice(answer).is_ok()
     }
 }

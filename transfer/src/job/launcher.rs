@@ -3,25 +3,25 @@
 use super::could_not_meet;
 use crate::Result;
 
-/// The channel through which rank 0 can tell the others where it is.
+/// The kind of launcher, which decides how rank 0 can tell the others its address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Channel {
+pub(super) enum LauncherKind {
     Local,
     Pmi,
     Pmix,
     /// `srun --mpi=pmix`.
     SlurmPmix,
-    /// Plain `srun` has none.
+    /// Plain `srun`, which passes no data between tasks.
     Slurm,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Launcher {
-    pub channel: Channel,
+    pub kind: LauncherKind,
     pub rank: usize,
     pub size: usize,
     pub all_local: bool,
-    /// The same on all ranks of this job, and on no other job's.
+    /// A string that is the same on all ranks of this job, and differs from any other job's.
     pub identity: String,
 }
 
@@ -43,27 +43,27 @@ impl Launcher {
         };
         let slurm_step = ["SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_JOB_UID", "SLURM_SRUN_COMM_PORT"];
         // The innermost launcher comes first: mpirun starts its daemons through srun, and so do sbatch scripts.
-        let (channel, rank, size, local_size, identity): (_, _, _, _, &[&str]) = if has(LOCAL_RANK) {
-            (Channel::Local, LOCAL_RANK, LOCAL_SIZE, Some(LOCAL_SIZE), &[])
+        let (kind, rank, size, local_size, identity): (_, _, _, _, &[&str]) = if has(LOCAL_RANK) {
+            (LauncherKind::Local, LOCAL_RANK, LOCAL_SIZE, Some(LOCAL_SIZE), &[])
         } else if has("OMPI_COMM_WORLD_RANK") {
             let identity = &["PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"];
             (
-                Channel::Pmix,
+                LauncherKind::Pmix,
                 "OMPI_COMM_WORLD_RANK",
                 "OMPI_COMM_WORLD_SIZE",
                 Some("OMPI_COMM_WORLD_LOCAL_SIZE"),
                 identity,
             )
         } else if has("PMI_RANK") && (has("MPI_LOCALNRANKS") || !has("SLURM_STEP_NUM_TASKS")) {
-            (Channel::Pmi, "PMI_RANK", "PMI_SIZE", Some("MPI_LOCALNRANKS"), &[])
+            (LauncherKind::Pmi, "PMI_RANK", "PMI_SIZE", Some("MPI_LOCALNRANKS"), &[])
         } else if has("SLURM_STEP_NUM_TASKS") && number("SLURM_STEP_NUM_TASKS")? > 1 {
             // A step of one task is a shell, or a script that is to start its own ranks.
-            let channel = match (has("PMIX_NAMESPACE"), has("PMI_FD")) {
-                (true, _) => Channel::SlurmPmix,
-                (_, true) => Channel::Pmi,
-                _ => Channel::Slurm,
+            let kind = match (has("PMIX_NAMESPACE"), has("PMI_FD")) {
+                (true, _) => LauncherKind::SlurmPmix,
+                (_, true) => LauncherKind::Pmi,
+                _ => LauncherKind::Slurm,
             };
-            (channel, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", None, &slurm_step)
+            (kind, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", None, &slurm_step)
         } else {
             return Ok(None);
         };
@@ -74,7 +74,7 @@ impl Launcher {
         let all_local = local_size
             .map_or(number("SLURM_STEP_NUM_NODES").ok() == Some(1), |name| number(name).ok() == Some(size));
         let identity: Vec<_> = identity.iter().filter_map(|name| get(name)).collect();
-        Ok(Some(Self { channel, rank, size, all_local, identity: identity.join(" ") }))
+        Ok(Some(Self { kind, rank, size, all_local, identity: identity.join(" ") }))
     }
 }
 
@@ -82,13 +82,13 @@ impl Launcher {
 mod tests {
     use super::*;
 
-    fn detect(variables: &str) -> Option<(Channel, usize, usize, bool)> {
+    fn detect(variables: &str) -> Option<(LauncherKind, usize, usize, bool)> {
         let get = |name: &str| {
             variables.split(' ').find_map(|pair| Some(pair.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
         };
         Launcher::from_variables(get)
             .unwrap()
-            .map(|found| (found.channel, found.rank, found.size, found.all_local))
+            .map(|found| (found.kind, found.rank, found.size, found.all_local))
     }
 
     #[test]
@@ -100,13 +100,13 @@ mod tests {
     #[test]
     fn mpirun_inside_slurm_wins_over_the_step_that_runs_its_daemons() {
         let step = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=2";
-        assert_eq!(detect(step), Some((Channel::Slurm, 1, 2, false)));
+        assert_eq!(detect(step), Some((LauncherKind::Slurm, 1, 2, false)));
         let open_mpi =
             format!("{step} OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_SIZE=8 OMPI_COMM_WORLD_LOCAL_SIZE=4");
-        assert_eq!(detect(&open_mpi), Some((Channel::Pmix, 5, 8, false)));
+        assert_eq!(detect(&open_mpi), Some((LauncherKind::Pmix, 5, 8, false)));
         assert_eq!(
             detect(&format!("{step} PMI_RANK=3 PMI_SIZE=4 MPI_LOCALNRANKS=4")),
-            Some((Channel::Pmi, 3, 4, true))
+            Some((LauncherKind::Pmi, 3, 4, true))
         );
     }
 }

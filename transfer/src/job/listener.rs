@@ -9,29 +9,30 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{Backlog, listen};
 
-use super::handshake::{Hello, KNOCK_LEN, Key, MAGIC, Nonce, PROOF_LEN};
+use super::handshake::{Hello, Key, MAGIC, Nonce, PROOF_LEN, SIGNED_HELLO_LEN};
 use super::{could_not_meet, open_files};
 use crate::{Result, random};
 
-/// Connections that have yet to prove themselves. The oldest gives way, and a real guest then tries again.
+/// The most connections that may be in the handshake at once. Beyond it the oldest is dropped, and a real client then
+/// tries again.
 pub(super) const MAX_PENDING: usize = 256;
 
 pub(super) struct Listener {
     pub socket: TcpListener,
     key: Key,
     pending: VecDeque<PendingConnection>,
-    /// The connections that had another key, or were not wanted.
-    pub turned_away: usize,
+    /// The number of connections that were rejected, because they had another key or were not wanted.
+    pub rejected: usize,
 }
 
 struct PendingConnection {
     stream: TcpStream,
     challenge: Nonce,
-    knock: [u8; KNOCK_LEN],
+    signed_hello: [u8; SIGNED_HELLO_LEN],
     filled: usize,
 }
 
-/// Decides who may come in, and takes the connections that do.
+/// Decides which clients to admit, and takes over their connections.
 pub(super) trait Admitter {
     fn wants(&self, hello: &Hello) -> bool;
     fn admit(&mut self, hello: Hello, stream: TcpStream);
@@ -41,17 +42,17 @@ impl Listener {
     pub fn new(socket: TcpListener, key: Key) -> Result<Self> {
         listen(&socket, Backlog::MAXCONN).map_err(could_not_meet)?;
         socket.set_nonblocking(true).map_err(could_not_meet)?;
-        Ok(Self { socket, key, pending: VecDeque::new(), turned_away: 0 })
+        Ok(Self { socket, key, pending: VecDeque::new(), rejected: 0 })
     }
 
-    /// Waits up to `pause` for something to do, and does it without blocking.
+    /// Waits up to `pause` for a new connection or for handshake data, and handles it without blocking.
     pub fn serve(&mut self, pause: Duration, admitter: &mut impl Admitter) -> Result<()> {
         let sockets = self.pending.iter().map(|pending| pending.stream.as_fd()).chain([self.socket.as_fd()]);
         let mut sockets: Vec<_> = sockets.map(|socket| PollFd::new(socket, PollFlags::POLLIN)).collect();
         let _ = poll(&mut sockets, PollTimeout::try_from(pause).unwrap_or(PollTimeout::MAX));
         let is_ready: Vec<_> = sockets.iter().map(|socket| socket.any().unwrap_or(true)).collect();
         for (pending, is_ready) in std::mem::take(&mut self.pending).into_iter().zip(is_ready) {
-            if is_ready { self.hear(pending, admitter) } else { self.pending.push_back(pending) }
+            if is_ready { self.read_hello(pending, admitter) } else { self.pending.push_back(pending) }
         }
         self.accept()
     }
@@ -67,11 +68,11 @@ impl Listener {
                 Err(_) => break,
             };
             let challenge = random()?;
-            if greet(&stream, &challenge).is_ok() {
+            if send_challenge(&stream, &challenge).is_ok() {
                 self.pending.push_back(PendingConnection {
                     stream,
                     challenge,
-                    knock: [0; KNOCK_LEN],
+                    signed_hello: [0; SIGNED_HELLO_LEN],
                     filled: 0,
                 });
             }
@@ -82,20 +83,20 @@ impl Listener {
         Ok(())
     }
 
-    fn hear(&mut self, mut pending: PendingConnection, admitter: &mut impl Admitter) {
-        match pending.stream.read(&mut pending.knock[pending.filled..]) {
+    fn read_hello(&mut self, mut pending: PendingConnection, admitter: &mut impl Admitter) {
+        match pending.stream.read(&mut pending.signed_hello[pending.filled..]) {
             Ok(count @ 1..) => pending.filled += count,
             Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
             _ => return,
         }
-        if pending.filled < KNOCK_LEN {
+        if pending.filled < SIGNED_HELLO_LEN {
             return self.pending.push_back(pending);
         }
-        let PendingConnection { mut stream, challenge, knock, .. } = pending;
+        let PendingConnection { mut stream, challenge, signed_hello, .. } = pending;
         let Some((hello, answer)) =
-            self.key.answer(&challenge, &knock).filter(|(hello, _)| admitter.wants(hello))
+            self.key.answer(&challenge, &signed_hello).filter(|(hello, _)| admitter.wants(hello))
         else {
-            self.turned_away += 1;
+            self.rejected += 1;
             let _ = stream.write_all(&[0; PROOF_LEN]);
             return;
         };
@@ -105,7 +106,7 @@ impl Listener {
     }
 }
 
-fn greet(mut stream: &TcpStream, challenge: &Nonce) -> io::Result<()> {
+fn send_challenge(mut stream: &TcpStream, challenge: &Nonce) -> io::Result<()> {
     stream.set_nonblocking(true)?;
     stream.set_nodelay(true)?;
     stream.write_all(&[&MAGIC[..], challenge].concat())

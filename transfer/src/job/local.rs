@@ -1,4 +1,4 @@
-//! A launcher of our own, for ranks on this host.
+//! A built-in launcher, which starts ranks on this host.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -15,17 +15,17 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 
+use super::bootstrap::RootAddress;
+use super::bootstrap_id::BootstrapId;
 use super::could_not_meet;
-use super::invitation::Invitation;
 use super::launcher::{LOCAL_RANK, LOCAL_SIZE};
-use super::meeting::Place;
 use crate::{Error, ErrorKind, Result};
 
-const INVITATION: &str = "RAILGAUGE_LOCAL_INVITATION";
+const BOOTSTRAP_ID: &str = "RAILGAUGE_LOCAL_BOOTSTRAP_ID";
 const LISTENER: &str = "RAILGAUGE_LOCAL_LISTENER";
 /// How long the other ranks get to report, once one has ended badly.
 const GRACE: Duration = Duration::from_secs(2);
-/// Longer, because rank 0 may be in the middle of a transfer, and has yet to report.
+/// The grace after an interrupt is longer, because rank 0 may be in the middle of a transfer and has yet to report.
 const GRACE_AFTER_INTERRUPT: Duration = Duration::from_secs(10);
 
 enum Event {
@@ -48,16 +48,16 @@ impl LocalRanks {
     /// # Errors
     /// A process could not be started.
     pub fn start(count: usize) -> Result<Self> {
-        let (listener, invitation) = Invitation::open(true)?;
+        let (listener, bootstrap_id) = BootstrapId::open(true)?;
         let mut ranks = Self { children: Vec::new(), events: channel(), outlives_losses: false };
         for rank in 0..count {
             let listener = (rank == 0).then(|| listener.as_raw_fd());
-            let child = spawn(rank, count, &invitation, listener);
+            let child = spawn(rank, count, &bootstrap_id, listener);
             ranks
                 .children
                 .push(child.map_err(|cause| Error::system(format_args!("start rank {rank}"), cause))?);
         }
-        // Only now, because each thread would make every later fork slower.
+        // The threads start after all the ranks, because each thread would make every later fork slower.
         (0..count)
             .try_for_each(|rank| ranks.await_in_thread(rank))
             .map_err(|cause| Error::system("start a thread", cause))?;
@@ -66,7 +66,8 @@ impl LocalRanks {
 
     fn await_in_thread(&self, rank: usize) -> io::Result<()> {
         let (id, events) = (pid(&self.children[rank]), self.events.0.clone());
-        // Leaves the child to be reaped by `wait`, so that its id cannot be used again before a signal.
+        // `WNOWAIT` leaves the child for `wait` to reap, so that its process id cannot be reused before a signal is
+        // sent to it.
         std::thread::Builder::new().spawn(move || {
             while waitid(Id::Pid(id), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT) == Err(Errno::EINTR) {}
             let _ = events.send(Event::Ended(rank));
@@ -92,14 +93,15 @@ impl LocalRanks {
     /// do not follow it within two seconds are killed.
     ///
     /// # Errors
-    /// A signal ended a rank, and no other rank failed with a status, and so presumably with a message.
+    /// A signal ended a rank, and no other rank exited with a failure. A rank that does has usually printed the
+    /// cause.
     pub fn wait(mut self) -> Result<ExitCode> {
         let mut running: BTreeSet<_> = (0..self.children.len()).collect();
         let (mut worst, mut killed, mut deadline) = (0, None, None::<Instant>);
         while !running.is_empty() {
-            let patience =
+            let max_wait =
                 deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
-            match self.events.1.recv_timeout(patience) {
+            match self.events.1.recv_timeout(max_wait) {
                 Ok(Event::Ended(rank)) => {
                     running.remove(&rank);
                     let status = self.children[rank]
@@ -112,7 +114,7 @@ impl LocalRanks {
                     if !status.success() && (rank == 0 || !self.outlives_losses) {
                         deadline.get_or_insert(Instant::now() + GRACE);
                     }
-                    // A rank that is stopped will not follow.
+                    // A stopped process will never exit by itself, so there is no point in waiting for it.
                     if running.iter().all(|&rank| is_stopped(&self.children[rank])) && deadline.is_some() {
                         break;
                     }
@@ -123,7 +125,9 @@ impl LocalRanks {
                 }
                 Err(_) => {
                     // Ranks that have to be killed are a failure, even if none has ended with one.
-                    worst = worst.max(killed.is_none().into());
+                    if killed.is_none() {
+                        worst = worst.max(1);
+                    }
                     break;
                 }
             }
@@ -154,14 +158,14 @@ fn is_stopped(child: &Child) -> bool {
     matches!(waitid(Id::Pid(pid(child)), flags), Ok(nix::sys::wait::WaitStatus::Stopped(..)))
 }
 
-fn spawn(rank: usize, count: usize, invitation: &Invitation, listener: Option<i32>) -> io::Result<Child> {
+fn spawn(rank: usize, count: usize, bootstrap_id: &BootstrapId, listener: Option<i32>) -> io::Result<Child> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(std::env::args_os().skip(1));
     command.arg0(std::env::args_os().next().unwrap_or_default());
     command
         .env(LOCAL_RANK, rank.to_string())
         .env(LOCAL_SIZE, count.to_string())
-        .env(INVITATION, invitation.to_string());
+        .env(BOOTSTRAP_ID, bootstrap_id.to_string());
     match listener {
         Some(listener) => command.env(LISTENER, listener.to_string()),
         None => command.stdin(Stdio::null()),
@@ -178,13 +182,13 @@ fn spawn(rank: usize, count: usize, invitation: &Invitation, listener: Option<i3
     command.spawn()
 }
 
-pub(super) fn meeting_place(rank: usize) -> Result<(Place, String)> {
-    let invitation: Invitation = std::env::var(INVITATION).unwrap_or_default().parse()?;
-    let place = match rank {
-        0 => Place::Here(inherited(LISTENER).map_err(could_not_meet)?.into()),
-        _ => Place::Among(invitation.candidates()),
+pub(super) fn root_address(rank: usize) -> Result<(RootAddress, String)> {
+    let bootstrap_id: BootstrapId = std::env::var(BOOTSTRAP_ID).unwrap_or_default().parse()?;
+    let root = match rank {
+        0 => RootAddress::Listening(inherited(LISTENER).map_err(could_not_meet)?.into()),
+        _ => RootAddress::Candidates(bootstrap_id.candidates()),
     };
-    Ok((place, invitation.secret))
+    Ok((root, bootstrap_id.secret))
 }
 
 /// A duplicate of the descriptor whose number a launcher left in `variable`.

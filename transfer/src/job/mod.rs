@@ -1,18 +1,19 @@
 //! The ranks of a job: how they meet, swap set-up data, and learn that one of them is gone.
 //!
-//! Every rank holds two TCP connections, both to rank 0, so set-up grows linearly. One carries the calls of
-//! [`Job`] and is read by the caller alone. The other is a lifeline that a thread watches. Calls that
-//! would burden rank 0 with the square of the ranks go between the ranks themselves.
+//! Every rank holds two TCP connections, both to rank 0, so set-up grows linearly. One carries the calls of [`Job`]
+//! and is read by the caller alone. The other carries heartbeats, which a thread watches. Calls whose traffic grows
+//! with the square of the ranks use direct connections between the ranks, to spare rank 0.
 
-mod door;
+mod bootstrap;
+mod bootstrap_id;
+mod client;
+mod connection;
+mod framing;
 mod handshake;
-mod invitation;
+mod heartbeat;
 mod launcher;
-mod lifeline;
-mod line;
 mod listener;
 mod local;
-mod meeting;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod open_files;
@@ -20,9 +21,8 @@ mod overlay;
 mod pmi;
 mod pmix;
 mod routing;
+mod server;
 mod slurm;
-mod visit;
-mod wire;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -32,12 +32,12 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::bootstrap::{PeerStreams, Role, RootAddress};
+use self::connection::Connection;
 use self::handshake::Key;
+use self::heartbeat::{Heartbeat, LostRanks};
 use self::launcher::Launcher;
-use self::lifeline::{Lifeline, Losses};
-use self::line::Line;
 pub use self::local::LocalRanks;
-use self::meeting::{Contact, Meeting, Place};
 use self::overlay::Hop;
 use crate::{Error, ErrorKind, Result, Watch};
 
@@ -45,7 +45,7 @@ use crate::{Error, ErrorKind, Result, Watch};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct JobOptions {
-    /// The longest wait without progress. Rank 0's holds for all, once they have met. Default: 30 seconds.
+    /// The longest wait without progress. Once the ranks have met, all use rank 0's value. Default: 30 seconds.
     pub timeout: Duration,
     /// `HOST:PORT` to meet at, in place of asking the launcher. With no launcher, the process that can listen
     /// there becomes rank 0, and the others are numbered by host.
@@ -62,7 +62,7 @@ impl Default for JobOptions {
     }
 }
 
-/// This process's place among the ranks.
+/// This process's membership of a job: its rank, and its connections to the other ranks.
 ///
 /// The calls that move values are collective, apart from [`send_to`](Self::send_to) and
 /// [`receive_from`](Self::receive_from): every rank makes the same ones in the same order. They are
@@ -72,16 +72,16 @@ pub struct Job {
     rank: usize,
     size: usize,
     host: String,
-    /// On rank 0, to ranks 1, 2, ...; elsewhere, to rank 0.
-    lines: Vec<Line>,
-    /// To the ranks at doubling distances, once a call has needed them.
+    /// Rank 0 has connections to ranks 1, 2, ... Every other rank has one, to rank 0.
+    connections: Vec<Connection>,
+    /// The overlay's connections, to the ranks at doubling distances. They are made when a call first needs them.
     hops: Vec<Hop>,
     key: Key,
     /// How long a call waits while no rank makes progress.
-    patience: Duration,
-    lifeline: Lifeline,
+    max_wait: Duration,
+    heartbeat: Heartbeat,
     watch: Watch,
-    losses: Arc<Losses>,
+    lost_ranks: Arc<LostRanks>,
 }
 
 impl Job {
@@ -99,7 +99,7 @@ impl Job {
     /// # Errors
     /// There is neither launcher nor rendezvous, or some ranks did not arrive in time.
     pub fn join(options: &JobOptions) -> Result<Self> {
-        Self::meet(meeting::arrange(options)?, options)
+        Self::establish(bootstrap::choose_role(options)?, options)
     }
 
     /// Becomes rank 0 of [`JobOptions::ranks`], whatever launcher there is. The others [`connect`](Self::connect).
@@ -107,60 +107,72 @@ impl Job {
     /// # Errors
     /// Some ranks did not arrive in time.
     pub fn listen(listener: TcpListener, options: &JobOptions) -> Result<Self> {
-        Self::meet(meeting::arrange_at(Place::Here(listener), options)?, options)
+        Self::establish(bootstrap::choose_role_at(RootAddress::Listening(listener), options)?, options)
     }
 
     /// Joins the rank 0 that [listens](Self::listen) at `address`, whatever launcher there is.
     ///
     /// # Errors
-    /// It does not answer in time, or is of another job.
+    /// Rank 0 does not answer in time, or belongs to another job.
     pub fn connect(address: SocketAddr, options: &JobOptions) -> Result<Self> {
-        Self::meet(meeting::arrange_at(Place::Among(vec![address]), options)?, options)
+        Self::establish(bootstrap::choose_role_at(RootAddress::Candidates(vec![address]), options)?, options)
     }
 
-    /// A job of this process alone, whatever launcher there is. It opens no port, and fails when `watch` does.
+    /// Makes a job whose only rank is this process, ignoring any launcher. It opens no port, and fails when `watch`
+    /// does.
     ///
     /// # Errors
     /// The system has no thread or file descriptor to spare.
     pub fn alone(watch: &Watch) -> Result<Self> {
-        let (host, watch, losses) = (host_name(), watch.clone(), Arc::default());
-        let lifeline = Lifeline::start(0, &host, Vec::new(), &watch, &losses)?;
-        let (lines, hops, key) = (Vec::new(), Vec::new(), Key::new(&[]));
+        let host = host_name();
+        let watch = watch.clone();
+        let lost_ranks = Arc::default();
+        let heartbeat = Heartbeat::start(0, &host, Vec::new(), &watch, &lost_ranks)?;
         Ok(Self {
             rank: 0,
             size: 1,
             host,
-            lines,
-            hops,
-            key,
-            patience: watch.timeout(),
-            lifeline,
+            connections: Vec::new(),
+            hops: Vec::new(),
+            key: Key::new(&[]),
+            max_wait: watch.timeout(),
+            heartbeat,
             watch,
-            losses,
+            lost_ranks,
         })
     }
 
-    fn meet(meeting: Meeting, options: &JobOptions) -> Result<Self> {
+    fn establish(role: Role, options: &JobOptions) -> Result<Self> {
         let host = host_name();
-        let (key, party) = match meeting {
-            Meeting::Host(door) => (door.key.clone(), door.admit_all(&host, options.timeout)?),
-            Meeting::Guest(visit) => (visit.key.clone(), visit.enter(&host, options.timeout)?),
+        let (key, membership) = match role {
+            Role::Server(server) => (server.key.clone(), server.admit_all(&host, options.timeout)?),
+            Role::Client(client) => (client.key.clone(), client.join(&host, options.timeout)?),
         };
-        let watch = Watch::new(party.timeout);
-        // A rank that waits on the data path knows more about a hang, and rank 0 more than the others.
-        // Each of them gets the time to speak first.
-        let patience = party.timeout + party.timeout / if party.rank == 0 { 8 } else { 4 };
-        let (mut lines, mut lifelines, losses) = (Vec::new(), Vec::new(), Arc::default());
-        for Contact { peer, messages, lifeline } in party.contacts {
-            lines.push(Line::new(peer.clone(), messages, &watch, &losses, patience)?);
-            lifelines.push((peer, lifeline));
+        let watch = Watch::new(membership.timeout);
+        // A wait on the data path gives the best error for a hang, and rank 0's the next best. The timeouts are
+        // staggered so that they expire in that order.
+        let max_wait = membership.timeout + membership.timeout / if membership.rank == 0 { 8 } else { 4 };
+        let (mut connections, mut heartbeats, lost_ranks) = (Vec::new(), Vec::new(), Arc::default());
+        for PeerStreams { peer, messages, heartbeat } in membership.peers {
+            connections.push(Connection::new(peer.clone(), messages, &watch, &lost_ranks, max_wait)?);
+            heartbeats.push((peer, heartbeat));
         }
-        let lifeline = Lifeline::start(party.rank, &host, lifelines, &watch, &losses)?;
-        let (rank, size, hops) = (party.rank, party.size, Vec::new());
-        Ok(Self { rank, size, host, lines, hops, key, patience, lifeline, watch, losses })
+        let heartbeat = Heartbeat::start(membership.rank, &host, heartbeats, &watch, &lost_ranks)?;
+        Ok(Self {
+            rank: membership.rank,
+            size: membership.size,
+            host,
+            connections,
+            hops: Vec::new(),
+            key,
+            max_wait,
+            heartbeat,
+            watch,
+            lost_ranks,
+        })
     }
 
-    /// From 0.
+    /// This process's rank, counted from 0.
     pub fn rank(&self) -> usize {
         self.rank
     }
@@ -175,7 +187,7 @@ impl Job {
         &self.host
     }
 
-    /// Ends waits when any rank fails, ends or stalls.
+    /// The job's watch, which ends waits when any rank fails, ends or stalls.
     pub fn watch(&self) -> &Watch {
         &self.watch
     }
@@ -186,10 +198,10 @@ impl Job {
     /// The job has failed.
     pub fn gather<V: Serialize + DeserializeOwned>(&mut self, value: V) -> Result<Vec<V>> {
         let watch = self.watch.clone();
-        let receive = |line: &mut Line| line.receive().inspect(|_| watch.note_progress());
-        self.call(|rank, lines| match rank {
-            0 => std::iter::once(Ok(value)).chain(lines.iter_mut().map(receive)).collect(),
-            _ => lines[0].send(&value).map(|()| Vec::new()),
+        let receive = |connection: &mut Connection| connection.receive().inspect(|_| watch.note_progress());
+        self.call(|rank, connections| match rank {
+            0 => std::iter::once(Ok(value)).chain(connections.iter_mut().map(receive)).collect(),
+            _ => connections[0].send(&value).map(|()| Vec::new()),
         })
     }
 
@@ -197,7 +209,7 @@ impl Job {
     /// more, and barriers do not wait for it. Use [`gather_each`](Self::gather_each): the other calls that need
     /// every rank's value still fail. The launcher has to leave the others running too.
     pub fn outlive_losses(&mut self) {
-        self.losses.outlived.store(self.rank == 0, Relaxed);
+        self.lost_ranks.outlived.store(self.rank == 0, Relaxed);
     }
 
     /// As [`gather`](Self::gather), with the cause in place of the value of each rank that the job has
@@ -207,11 +219,14 @@ impl Job {
     /// The job has failed.
     pub fn gather_each<V: Serialize + DeserializeOwned>(&mut self, value: V) -> Result<Vec<Result<V>>> {
         let watch = self.watch.clone();
-        // The ranks that have answered wait for as long as rank 0 does, for one lost rank after another.
-        let receive = |line: &mut Line| line.outliving(Line::receive).inspect(|_| watch.note_progress());
-        self.call(|rank, lines| match rank {
-            0 => std::iter::once(Ok(Ok(value))).chain(lines.iter_mut().map(receive)).collect(),
-            _ => lines[0].send(&value).map(|()| Vec::new()),
+        // Each answer or loss counts as progress. Otherwise the ranks that have answered would time out while rank 0
+        // waits for several lost ranks in turn.
+        let receive = |connection: &mut Connection| {
+            connection.outliving(Connection::receive).inspect(|_| watch.note_progress())
+        };
+        self.call(|rank, connections| match rank {
+            0 => std::iter::once(Ok(Ok(value))).chain(connections.iter_mut().map(receive)).collect(),
+            _ => connections[0].send(&value).map(|()| Vec::new()),
         })
     }
 
@@ -220,15 +235,18 @@ impl Job {
     /// # Errors
     /// Rank 0 does not have one value for each rank, or the job has failed.
     pub fn scatter<V: Serialize + DeserializeOwned>(&mut self, mut values: Vec<V>) -> Result<V> {
-        self.call(|rank, lines| match rank {
-            0 if values.len() != lines.len() + 1 => {
+        self.call(|rank, connections| match rank {
+            0 if values.len() != connections.len() + 1 => {
                 Err(Error::invalid("could not scatter: give one value for each rank"))
             }
             0 => {
-                lines.iter_mut().zip(&values[1..]).try_for_each(|(line, value)| line.send(value))?;
+                connections
+                    .iter_mut()
+                    .zip(&values[1..])
+                    .try_for_each(|(connection, value)| connection.send(value))?;
                 Ok(values.swap_remove(0))
             }
-            _ => lines[0].receive(),
+            _ => connections[0].receive(),
         })
     }
 
@@ -238,7 +256,7 @@ impl Job {
     /// # Errors
     /// This rank has no connection to `rank`, or the job has failed.
     pub fn send_to<V: Serialize>(&mut self, rank: usize, value: &V) -> Result<()> {
-        self.call_with(rank, |line| line.send(value))
+        self.call_with(rank, |connection| connection.send(value))
     }
 
     /// Waits for the next value that `rank` [sends](Self::send_to) to this one, for as long as any rank makes
@@ -248,7 +266,7 @@ impl Job {
     /// # Errors
     /// This rank has no connection to `rank`, or the job has failed.
     pub fn receive_from<V: DeserializeOwned>(&mut self, rank: usize) -> Result<Result<V>> {
-        self.call_with(rank, |line| line.outliving(Line::receive))
+        self.call_with(rank, |connection| connection.outliving(Connection::receive))
     }
 
     /// Returns the `value` of `peer`. A rank that needs nothing names itself.
@@ -275,16 +293,16 @@ impl Job {
     /// Fails the job on every rank. Returns its first failure, with the name of the rank at fault: another
     /// rank's death may be the cause of `error`.
     pub fn fail(&self, error: Error) -> Error {
-        const NEWS_TRAVELS_IN: Duration = Duration::from_millis(300);
+        const NOTICE_DELAY: Duration = Duration::from_millis(300);
         let since = Instant::now();
         while error.kind() == ErrorKind::Transfer
             && self.watch.check().is_ok()
-            && since.elapsed() < NEWS_TRAVELS_IN
+            && since.elapsed() < NOTICE_DELAY
         {
             std::thread::sleep(Duration::from_millis(2));
         }
         self.watch.raise(error.clone());
-        self.lifeline.nudge();
+        self.heartbeat.wake();
         self.watch.check().err().unwrap_or(error).at_rank(self.rank, &self.host)
     }
 
@@ -294,26 +312,30 @@ impl Job {
     /// The job has failed.
     pub fn finish(mut self) -> Result<()> {
         self.barrier()?;
-        self.lifeline.say_goodbye();
+        self.heartbeat.say_goodbye();
         #[cfg(feature = "mpi")]
         mpi::finalize();
         Ok(())
     }
 
-    /// Makes a call on the connection to `peer`, and reports progress to the ranks that are left out.
-    fn call_with<R>(&mut self, peer: usize, exchange: impl FnOnce(&mut Line) -> Result<R>) -> Result<R> {
-        let outcome = self.call(|rank, lines| match (rank, peer) {
-            (0, 1..) if peer <= lines.len() => exchange(&mut lines[peer - 1]),
-            (1.., 0) => exchange(&mut lines[0]),
+    /// Makes a call on the connection to `peer`, and reports progress so that the other ranks do not time out.
+    fn call_with<R>(
+        &mut self,
+        peer: usize,
+        exchange: impl FnOnce(&mut Connection) -> Result<R>,
+    ) -> Result<R> {
+        let outcome = self.call(|rank, connections| match (rank, peer) {
+            (0, 1..) if peer <= connections.len() => exchange(&mut connections[peer - 1]),
+            (1.., 0) => exchange(&mut connections[0]),
             _ => Err(Error::invalid(format!("has no connection to rank {peer}"))),
         });
         outcome.inspect(|_| self.watch.note_progress())
     }
 
-    fn call<R>(&mut self, exchange: impl FnOnce(usize, &mut [Line]) -> Result<R>) -> Result<R> {
+    fn call<R>(&mut self, exchange: impl FnOnce(usize, &mut [Connection]) -> Result<R>) -> Result<R> {
         self.watch
             .check()
-            .and_then(|()| exchange(self.rank, &mut self.lines))
+            .and_then(|()| exchange(self.rank, &mut self.connections))
             .map_err(|error| self.fail(error))
     }
 }

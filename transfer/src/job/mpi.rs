@@ -1,4 +1,4 @@
-//! Meeting through the site's MPI, which then needs no knowledge of the launcher.
+//! The bootstrap through the site's MPI, which works under any launcher that this MPI supports.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -7,15 +7,15 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, Root};
 
 use super::could_not_meet;
-use super::launcher::{Channel, Launcher};
+use super::launcher::{Launcher, LauncherKind};
 use crate::Result;
 
-/// False if the program initialised MPI itself, and so will finalise it.
+/// Whether this module initialised MPI. If the program did, the program also finalises it.
 static IS_OURS: AtomicBool = AtomicBool::new(false);
 
 /// Initialises MPI, unless the launcher is plain `srun`, which gives MPI nothing to start from.
 pub(super) fn connect(launcher: &Launcher) -> Result<bool> {
-    if launcher.channel == Channel::Slurm {
+    if launcher.kind == LauncherKind::Slurm {
         return Ok(false);
     }
     if let Some((universe, _)) = mpi::initialize_with_threading(Threading::Funneled) {
@@ -34,9 +34,9 @@ pub(super) fn connect(launcher: &Launcher) -> Result<bool> {
     Ok(true)
 }
 
-/// Returns rank 0's `word` on every rank.
-pub(super) fn share(word: Option<String>) -> Result<String> {
-    let mut bytes = word.unwrap_or_default().into_bytes();
+/// Returns rank 0's `text` on every rank.
+pub(super) fn share(text: Option<String>) -> Result<String> {
+    let mut bytes = text.unwrap_or_default().into_bytes();
     bytes.resize(1024, b' ');
     SimpleCommunicator::world().process_at_rank(0).broadcast_into(&mut bytes[..]);
     Ok(String::from_utf8_lossy(&bytes).trim_end().to_owned())

@@ -9,11 +9,11 @@ use super::could_not_meet;
 use super::listener::MAX_PENDING;
 use crate::Error;
 
-/// For the thread that watches the ranks, and for one connection that is being accepted.
+/// The files that the heartbeat thread needs, and one for a connection that is being accepted.
 const OWN_FILES: usize = 4;
 const REMEDY: &str = "a higher `ulimit -Hn`; under Slurm, also LimitNOFILE for slurmd";
 
-/// Raises the soft limit for rank 0 of `ranks`, or says that the hard one is too low.
+/// Raises the soft limit to what rank 0 needs in a job of `ranks`. Fails if the hard limit is too low.
 pub(super) fn reserve_for(ranks: usize) -> crate::Result<()> {
     let open_now = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
     let needed = (open_now + 2 * (ranks - 1) + OWN_FILES) as u64;

@@ -1,4 +1,4 @@
-//! Connections between the ranks themselves, for what is too much to pass through rank 0.
+//! Direct connections between the ranks, for data that is too large to pass through rank 0.
 //!
 //! Each rank is connected to those that are 1, 2, 4, ... ahead of it and behind it, round a ring. Any rank then
 //! reaches any other in one hop for each bit of their distance, and all carry an equal share.
@@ -10,17 +10,17 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::connection::{Connection, Wait};
 use super::handshake::Hello;
-use super::line::{Line, Wait};
 use super::listener::{Admitter, Listener};
-use super::{Job, Peer, could_not_meet, invitation, open_files};
+use super::{Job, Peer, bootstrap_id, could_not_meet, open_files};
 use crate::{Error, Result, random};
 
 /// The connections of one rank to the two that are `distance` away.
 pub(super) struct Hop {
     pub distance: usize,
-    pub ahead: Line,
-    pub behind: Line,
+    pub ahead: Connection,
+    pub behind: Connection,
 }
 
 /// Whether `rank` sends before it receives, in a round in which all send `distance` ahead. Some ranks of each
@@ -34,7 +34,7 @@ pub(super) fn sends_first(rank: usize, distance: usize) -> bool {
 struct Neighbour {
     rank: usize,
     host: String,
-    /// None on the host of rank 0, which each rank knows by an address of its own.
+    /// `None` means the host of rank 0. Each rank then uses the address at which it reached rank 0.
     address: Option<IpAddr>,
     port: u16,
 }
@@ -58,7 +58,8 @@ impl Admitter for Arrivals {
 }
 
 impl Job {
-    /// Collective. The first call makes the connections, which last as long as the job.
+    /// Connects the overlay, unless an earlier call has. All ranks have to call it. The connections last as long as
+    /// the job.
     pub(super) fn connect_overlay(&mut self) -> Result<()> {
         if self.hops.is_empty() {
             self.hops = self.make_hops().map_err(|error| self.fail(error))?;
@@ -72,8 +73,9 @@ impl Job {
     }
 
     fn make_hops(&mut self) -> Result<Vec<Hop>> {
-        let all_local = self.broadcast(Some(self.lines.iter().all(|line| line.address().is_loopback())))?;
-        let socket = invitation::listen(all_local, 0).map_err(could_not_meet)?;
+        let all_local = self
+            .broadcast(Some(self.connections.iter().all(|connection| connection.address().is_loopback())))?;
+        let socket = bootstrap_id::listen(all_local, 0).map_err(could_not_meet)?;
         let ports = self.gather(socket.local_addr().map_err(could_not_meet)?.port())?;
         let neighbours = self.scatter((0..ports.len()).map(|rank| self.ahead_of(rank, &ports)).collect())?;
 
@@ -98,35 +100,47 @@ impl Job {
         Ok(hops)
     }
 
-    /// On rank 0, which has seen where each rank is: those that `rank` connects to.
+    /// The ranks that `rank` connects to. Only rank 0 can call this, because only it knows every rank's address.
     fn ahead_of(&self, rank: usize, ports: &[u16]) -> Vec<Neighbour> {
         let neighbour = |distance| {
             let rank: usize = (rank + distance) % self.size;
-            let line = rank.checked_sub(1).map(|index| &self.lines[index]);
+            let connection = rank.checked_sub(1).map(|index| &self.connections[index]);
             Neighbour {
                 rank,
-                host: line.map_or(&self.host, |line| &line.peer().host).clone(),
-                address: line.map(Line::address).filter(|address| !address.is_loopback()),
+                host: connection.map_or(&self.host, |connection| &connection.peer().host).clone(),
+                address: connection.map(Connection::address).filter(|address| !address.is_loopback()),
                 port: ports[rank],
             }
         };
         self.distances().map(neighbour).collect()
     }
 
-    fn dial(&self, Neighbour { rank, host, address, port }: Neighbour, all_local: bool) -> Result<Line> {
+    fn dial(
+        &self,
+        Neighbour { rank, host, address, port }: Neighbour,
+        all_local: bool,
+    ) -> Result<Connection> {
         let is_on_first_host = all_local || self.rank == 0;
-        let first_host = if is_on_first_host { Ipv4Addr::LOCALHOST.into() } else { self.lines[0].address() };
+        let first_host =
+            if is_on_first_host { Ipv4Addr::LOCALHOST.into() } else { self.connections[0].address() };
         let address = SocketAddr::new(address.unwrap_or(first_host), port);
         let peer = Peer { rank, host };
-        // Shorter than the peer's wait for this connection, because this end knows more about a failure.
+        // This timeout is shorter than the peer's wait for the connection, because this end can give the better
+        // error.
         let stream = TcpStream::connect_timeout(&address, self.watch.timeout() / 2)
             .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
             .map_err(|cause| self.unreachable(&peer, address, &cause))?;
-        let mut line = self.line_to(peer.clone(), stream)?;
-        let hello =
-            Hello { guest: random()?, is_lifeline: false, rank: Some(self.rank), host: self.host.clone() };
-        self.key.introduce(&mut line, &hello).map_err(|cause| self.unreachable(&peer, address, &cause))?;
-        Ok(line)
+        let mut connection = self.connection_to(peer.clone(), stream)?;
+        let hello = Hello {
+            client_id: random()?,
+            is_heartbeat: false,
+            rank: Some(self.rank),
+            host: self.host.clone(),
+        };
+        self.key
+            .authenticate(&mut connection, &hello)
+            .map_err(|cause| self.unreachable(&peer, address, &cause))?;
+        Ok(connection)
     }
 
     fn unreachable(&self, Peer { rank, host }: &Peer, address: SocketAddr, cause: &io::Error) -> Error {
@@ -138,21 +152,21 @@ impl Job {
         )
     }
 
-    fn accept(&self, listener: &mut Listener, arrivals: &mut Arrivals, rank: usize) -> Result<Line> {
+    fn accept(&self, listener: &mut Listener, arrivals: &mut Arrivals, rank: usize) -> Result<Connection> {
         let mut wait = Wait::new(&self.watch);
         loop {
             if let Some((peer, stream)) = arrivals.connected.remove(&rank) {
-                return self.line_to(peer, stream);
+                return self.connection_to(peer, stream);
             }
             self.watch.check()?;
-            if wait.has_lasted(self.patience) {
+            if wait.has_lasted(self.max_wait) {
                 return Err(could_not_meet(format!("rank {rank} did not connect to it")));
             }
             listener.serve(Duration::from_millis(50), arrivals)?;
         }
     }
 
-    fn line_to(&self, peer: Peer, stream: TcpStream) -> Result<Line> {
-        Line::new(peer, stream, &self.watch, &self.losses, self.patience)
+    fn connection_to(&self, peer: Peer, stream: TcpStream) -> Result<Connection> {
+        Connection::new(peer, stream, &self.watch, &self.lost_ranks, self.max_wait)
     }
 }

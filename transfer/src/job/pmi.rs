@@ -6,21 +6,21 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use super::{could_not_meet, local};
 use crate::Result;
 
-const LONGEST_LINE: u64 = 4096;
+const MAX_LINE_LEN: u64 = 4096;
 
-/// Returns rank 0's `word` on every rank.
-pub(super) fn share(word: Option<String>) -> Result<String> {
+/// Returns rank 0's `text` on every rank.
+pub(super) fn share(text: Option<String>) -> Result<String> {
     let share = || {
         let mut server = Server(BufReader::new(local::inherited("PMI_FD")?.into()));
         server.ask("init pmi_version=1 pmi_subversion=1")?;
         let space = field(&server.ask("get_my_kvsname")?, "kvsname")?;
-        if let Some(word) = &word {
-            server.ask(&format!("put kvsname={space} key=railgauge value={word}"))?;
+        if let Some(text) = &text {
+            server.ask(&format!("put kvsname={space} key=railgauge value={text}"))?;
         }
         server.ask("barrier_in")?;
-        let word = field(&server.ask(&format!("get kvsname={space} key=railgauge"))?, "value")?;
+        let text = field(&server.ask(&format!("get kvsname={space} key=railgauge"))?, "value")?;
         server.ask("finalize")?;
-        io::Result::Ok(word)
+        io::Result::Ok(text)
     };
     share()
         .map_err(|cause| could_not_meet(format!("PMI failed: {cause}")).with_remedy("a rendezvous address"))
@@ -32,7 +32,7 @@ impl Server {
     fn ask(&mut self, command: &str) -> io::Result<String> {
         self.0.get_mut().write_all(format!("cmd={command}\n").as_bytes())?;
         let mut answer = String::new();
-        self.0.by_ref().take(LONGEST_LINE).read_line(&mut answer)?;
+        self.0.by_ref().take(MAX_LINE_LEN).read_line(&mut answer)?;
         if !answer.ends_with('\n') || field(&answer, "rc").is_ok_and(|status| status != "0") {
             let name = command.split(' ').next().unwrap_or(command);
             return Err(io::Error::other(format!("the launcher answered `{name}` with `{}`", answer.trim())));

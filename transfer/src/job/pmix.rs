@@ -41,21 +41,21 @@ struct Client {
     prefix: &'static str,
 }
 
-/// Slurm often loads libpmix from a folder off the loader's path, and only root can see which, since the step daemon
-/// is root's. The tasks then meet as those of a plain `srun` do.
+/// Whether libpmix can be loaded. Slurm often loads it from a folder off the loader's path, and only root can see
+/// which, because the step daemon runs as root. The tasks then meet as those of a plain `srun` do.
 pub(super) fn is_available() -> bool {
-    // It stays loaded, as in `share`.
+    // The library is never unloaded, for the reason given in `share`.
     Client::load().map(std::mem::forget).is_some()
 }
 
-/// Returns rank 0's `word` on every rank.
-pub(super) fn share(word: Option<String>) -> Result<String> {
+/// Returns rank 0's `text` on every rank.
+pub(super) fn share(text: Option<String>) -> Result<String> {
     let client = Client::load().ok_or_else(|| {
         could_not_meet("the launcher speaks PMIx, and libpmix.so.2 could not be loaded")
             .with_remedy("put the launcher's libpmix on LD_LIBRARY_PATH, or name a rendezvous address")
     })?;
-    let shared = client.share(word);
-    // Its threads and exit handlers may outlive `PMIx_Finalize`.
+    let shared = client.share(text);
+    // The library is never unloaded, because its threads and exit handlers may outlive `PMIx_Finalize`.
     std::mem::forget(client);
     shared.map_err(|cause| could_not_meet(cause).with_remedy("a rendezvous address"))
 }
@@ -89,7 +89,7 @@ impl Client {
         }
     }
 
-    fn share(&self, word: Option<String>) -> Result<String, String> {
+    fn share(&self, text: Option<String>) -> Result<String, String> {
         let mut me = Process { namespace: [0; 256], rank: 0 };
         let mut collect = Info {
             key: [0; 512],
@@ -103,9 +103,9 @@ impl Client {
             self.call("Init", |init: unsafe extern "C" fn(*mut Process, *const Info, usize) -> c_int| {
                 init(&mut me, null(), 0)
             })?;
-            if let Some(word) = word {
-                let word = CString::new(word).map_err(|cause| cause.to_string())?;
-                let value = Value { kind: STRING, data: word.as_ptr(), rest: [0; 7] };
+            if let Some(text) = text {
+                let text = CString::new(text).map_err(|cause| cause.to_string())?;
+                let value = Value { kind: STRING, data: text.as_ptr(), rest: [0; 7] };
                 self.call("Put", |put: unsafe extern "C" fn(u8, *const c_char, *const Value) -> c_int| {
                     put(GLOBAL_SCOPE, KEY.as_ptr(), &value)
                 })?;
@@ -131,17 +131,18 @@ impl Client {
             if found.is_null() || (*found).kind != STRING {
                 return Err("PMIx_Get returned no text".into());
             }
-            let word = CStr::from_ptr((*found).data).to_string_lossy().into_owned();
+            let text = CStr::from_ptr((*found).data).to_string_lossy().into_owned();
             self.call("Finalize", |finalize: unsafe extern "C" fn(*const Info, usize) -> c_int| {
                 finalize(null(), 0)
             })?;
-            Ok(word)
+            Ok(text)
         }
     }
 }
 
-/// The PMIx that the nearest ancestor has loaded: sites install several, and only the launcher's is sure to
-/// suit it. Ancestors further up are looked at because of wrappers such as `numactl` or a shell.
+/// The paths of the PMIx libraries that the nearest ancestor process has loaded. Sites install several, and only the
+/// launcher's own is sure to work with it. The parent may be a wrapper such as `numactl` or a shell, so the search
+/// goes on upwards.
 fn launchers_libraries() -> Vec<String> {
     let parent_of = |process: &String| {
         let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;

@@ -1,12 +1,12 @@
-//! The calls whose traffic grows with the square of the ranks. While it is little it goes through rank 0, which
-//! needs no further open ports. Beyond that it takes the [overlay](super::overlay).
+//! The calls whose traffic grows with the square of the ranks. Small amounts go through rank 0, which needs no
+//! further open ports. Larger ones take the [overlay](super::overlay).
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::line::Line;
+use super::connection::Connection;
 use super::overlay::{Hop, sends_first};
-use super::{Job, wire};
+use super::{Job, framing};
 use crate::{Error, Result};
 
 /// The most bytes of one call that rank 0 relays for all ranks together.
@@ -14,7 +14,7 @@ const MAX_RELAYED: usize = 16 << 20;
 /// Packets are sent in frames of about this size, so that no rank holds two copies of all that it forwards.
 const FRAME_LEN: usize = 16 << 10;
 
-/// One value on its way.
+/// One serialised value, with its sender and receiver.
 #[derive(Serialize, Deserialize)]
 struct Packet<'a> {
     sender: usize,
@@ -28,7 +28,7 @@ fn as_bytes<S: serde::Serializer>(bytes: &&[u8], serializer: S) -> Result<S::Ok,
     serializer.serialize_bytes(bytes)
 }
 
-/// Packets end to end. An allocation for each would double the memory of a large exchange.
+/// Packets stored end to end. An allocation for each would double the memory of a large exchange.
 #[derive(Default, Serialize, Deserialize)]
 struct Frames(Vec<Vec<u8>>);
 
@@ -47,7 +47,7 @@ impl Frames {
         self.0.iter().map(Vec::len).sum()
     }
 
-    /// Frees each frame once it is read.
+    /// Visits every packet, and frees each frame once it is read.
     fn drain(self, mut visit: impl FnMut(Packet) -> Result<()>) -> Result<()> {
         for frame in self.0 {
             let mut rest = &frame[..];
@@ -65,7 +65,7 @@ impl Frames {
 struct Router {
     rank: usize,
     size: usize,
-    /// One for each hop. A packet takes the hop of each bit of its distance, from the lowest.
+    /// The packets that wait for each hop. A packet takes the hop of each bit of its distance, from the lowest.
     waiting: Vec<Frames>,
     arrived: Frames,
 }
@@ -78,15 +78,15 @@ impl Router {
         })
     }
 
-    /// An empty frame ends the round.
-    fn send(&mut self, hop: usize, line: &mut Line) -> Result<()> {
+    /// Sends the packets that wait for `hop`, and then an empty frame to end the round.
+    fn send(&mut self, hop: usize, connection: &mut Connection) -> Result<()> {
         let frames = std::mem::take(&mut self.waiting[hop]);
-        frames.0.into_iter().chain([Vec::new()]).try_for_each(|frame| line.send_bytes(&frame))
+        frames.0.into_iter().chain([Vec::new()]).try_for_each(|frame| connection.send_bytes(&frame))
     }
 
-    fn receive(&mut self, line: &mut Line) -> Result<()> {
+    fn receive(&mut self, connection: &mut Connection) -> Result<()> {
         loop {
-            let frame = line.receive_bytes()?;
+            let frame = connection.receive_bytes()?;
             if frame.is_empty() {
                 return Ok(());
             }
@@ -103,21 +103,25 @@ impl Job {
     /// Rank 0 gave none, or the job has failed.
     pub fn broadcast<V: Serialize + DeserializeOwned>(&mut self, value: Option<V>) -> Result<V> {
         if self.rank != 0 {
-            return match self.call(|_, lines| lines[0].receive())? {
+            return match self.call(|_, connections| connections[0].receive())? {
                 Some(value) => Ok(value),
                 None => {
                     let bytes = self.spread(Vec::new())?;
-                    wire::decode(&bytes).map_err(|cause| self.fail(garbled(cause)))
+                    framing::decode(&bytes).map_err(|cause| self.fail(garbled(cause)))
                 }
             };
         }
         let value =
             value.ok_or_else(|| self.fail(Error::invalid("could not broadcast: it gave no value")))?;
         let bytes = postcard::to_stdvec(&value).map_err(|cause| self.fail(garbled(cause)))?;
-        // A tree would lose all that lie behind a rank that the job has outlived.
-        let is_relayed = bytes.len() * self.lines.len() <= MAX_RELAYED || self.losses.are_outlived();
+        // A job that outlives its losses always relays, because a lost rank in a tree would cut off all ranks below
+        // it.
+        let is_relayed =
+            bytes.len() * self.connections.len() <= MAX_RELAYED || self.lost_ranks.are_outlived();
         let relayed = is_relayed.then_some(&value);
-        self.call(|_, lines| lines.iter_mut().try_for_each(|line| line.send(&relayed)))?;
+        self.call(|_, connections| {
+            connections.iter_mut().try_for_each(|connection| connection.send(&relayed))
+        })?;
         if !is_relayed {
             self.spread(bytes)?;
         }
@@ -127,8 +131,9 @@ impl Job {
     /// Hands each of `values` to the rank that it names. Returns those for this rank, each with its sender, in
     /// the order of the senders.
     ///
-    /// Rank 0 relays up to 16 MiB for all ranks together. A rank with more than its share of that makes all connect
-    /// to each other, each to about 2 log₂ of the ranks, on any TCP port. They prove the job's secret as at its start.
+    /// Rank 0 relays up to 16 MiB for all ranks together. If any rank has more than its share of that, the ranks
+    /// connect to each other directly, on any TCP port. Each makes about 2 log₂(ranks) connections, which are
+    /// authenticated with the job's secret.
     ///
     /// # Errors
     /// There is no such rank, two ranks cannot connect, or the job has failed.
@@ -140,7 +145,7 @@ impl Job {
             let outgoing = self.pack(values)?;
             let mut received = Vec::new();
             self.deliver(outgoing)?.drain(|packet| {
-                received.push((packet.sender, wire::decode(packet.value).map_err(garbled)?));
+                received.push((packet.sender, framing::decode(packet.value).map_err(garbled)?));
                 Ok(())
             })?;
             // The sort is stable, and the values of one sender all took the same way.
@@ -163,22 +168,21 @@ impl Job {
         Ok(frames)
     }
 
-    /// Collective. Returns the packets for this rank.
+    /// Sends `outgoing`, and returns the packets for this rank. All ranks have to call it.
     fn deliver(&mut self, outgoing: Frames) -> Result<Frames> {
-        let is_little = outgoing.len() * self.size <= MAX_RELAYED / 2;
-        let (relayed, routed) =
-            if is_little { (Some(outgoing), Frames::default()) } else { (None, outgoing) };
-        let everyones = self.gather(relayed)?;
-        let needs_overlay = everyones.iter().any(Option::is_none);
-        let mut inboxes = Vec::from_iter(everyones.iter().map(|_| (needs_overlay, Frames::default())));
-        for frames in everyones.into_iter().flatten() {
+        let is_small = outgoing.len() * self.size <= MAX_RELAYED / 2;
+        let (relayed, routed) = if is_small { (Some(outgoing), Frames::default()) } else { (None, outgoing) };
+        let gathered = self.gather(relayed)?;
+        let needs_overlay = gathered.iter().any(Option::is_none);
+        let mut inboxes = Vec::from_iter(gathered.iter().map(|_| (needs_overlay, Frames::default())));
+        for frames in gathered.into_iter().flatten() {
             frames.drain(|packet| inboxes[packet.receiver].1.push(&packet))?;
         }
         let (needs_overlay, arrived) = self.scatter(inboxes)?;
         if needs_overlay { self.route(routed, arrived) } else { Ok(arrived) }
     }
 
-    /// Collective. Adds the packets for this rank to those that have `arrived`.
+    /// Sends `outgoing` over the overlay, and adds the packets for this rank to `arrived`. All ranks have to call it.
     fn route(&mut self, outgoing: Frames, arrived: Frames) -> Result<Frames> {
         self.connect_overlay()?;
         let waiting = self.hops.iter().map(|_| Frames::default()).collect();
@@ -197,7 +201,7 @@ impl Job {
         Ok(router.arrived)
     }
 
-    /// Collective. Passes the `bytes` of rank 0 down a binomial tree.
+    /// Passes the `bytes` of rank 0 down a binomial tree. All ranks have to call it.
     fn spread(&mut self, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
         self.connect_overlay()?;
         let (rank, size) = (self.rank, self.size);

@@ -1,32 +1,33 @@
-//! Plain `srun`, which passes nothing between tasks. They work the meeting point out from their step.
+//! The bootstrap under plain `srun`, which passes no data between tasks. Each task derives rank 0's address from the
+//! variables of its job step.
 
 use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
 use std::process::Command;
 
 use sha2::{Digest, Sha256};
 
+use super::bootstrap::RootAddress;
 use super::launcher::Launcher;
-use super::meeting::Place;
-use super::{could_not_meet, invitation};
+use super::{bootstrap_id, could_not_meet};
 use crate::Result;
 
 const REMEDY: &str = "`srun --mpi=pmi2`, or a rendezvous address";
 
-pub(super) fn meeting_place(launcher: &Launcher) -> Result<Place> {
+pub(super) fn root_address(launcher: &Launcher) -> Result<RootAddress> {
     let ports = ports(&launcher.identity);
     if launcher.rank == 0 {
-        let listener = ports.iter().find_map(|&port| invitation::listen(launcher.all_local, port).ok());
+        let listener = ports.iter().find_map(|&port| bootstrap_id::listen(launcher.all_local, port).ok());
         return listener
-            .map(Place::Here)
+            .map(RootAddress::Listening)
             .ok_or_else(|| could_not_meet(format!("ports {ports:?} are all taken")).with_remedy(REMEDY));
     }
     let addresses = if launcher.all_local { vec![Ipv4Addr::LOCALHOST.into()] } else { first_node()? };
-    Ok(Place::Among(
+    Ok(RootAddress::Candidates(
         ports.iter().flat_map(|&port| addresses.iter().map(move |&address| (address, port).into())).collect(),
     ))
 }
 
-/// Below Linux's ephemeral range. Rank 0 takes the first that is free.
+/// The ports that a job step may use, all below Linux's ephemeral range. Rank 0 takes the first that is free.
 fn ports(step: &str) -> Vec<u16> {
     Sha256::digest(step)
         .chunks(2)

@@ -1,4 +1,4 @@
-//! Pages from the kernel.
+//! Host memory from `mmap`.
 
 use std::fs::File;
 use std::num::NonZeroUsize;
@@ -18,7 +18,7 @@ pub(crate) struct Mapping {
     len: usize,
 }
 
-// SAFETY: a mapping only hands out its address. Those who use that answer for their accesses.
+// SAFETY: a mapping only hands out its address. The code that uses the address is responsible for its accesses.
 unsafe impl Send for Mapping {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Mapping {}
@@ -42,14 +42,14 @@ impl Mapping {
         Ok(mapping)
     }
 
-    /// The first `len` bytes of a file that cannot shrink.
+    /// Maps the first `len` bytes of a file that cannot shrink.
     pub(crate) fn shared(file: &File, len: NonZeroUsize, memory: Memory) -> Result<Self> {
         // SAFETY: the kernel picks the address, so nothing is replaced.
         let start = unsafe { mman::mmap(None, len, READ_WRITE, MapFlags::MAP_SHARED, file, 0) };
         Ok(Self { start: start.map_err(|cause| refused(len.get(), memory, cause))?, len: len.get() })
     }
 
-    /// `len`, rounded up where the kernel does not do that itself.
+    /// Rounds `len` up to whole huge pages. For ordinary pages the kernel does the rounding.
     pub(crate) fn whole_pages(len: usize, memory: Memory) -> Result<NonZeroUsize> {
         let page = match memory {
             Memory::Huge => huge_page_len().ok_or_else(|| refused(len, memory, Errno::ENOSYS))?,

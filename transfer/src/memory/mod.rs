@@ -13,7 +13,7 @@ pub(crate) use mapping::Mapping;
 pub(crate) use racy::racy_copy;
 pub use region::Region;
 pub(crate) use region::{Key, Registration};
-pub(crate) use storage::Place;
+pub(crate) use storage::Backing;
 pub use storage::Storage;
 pub use window::{RemoteWindow, Window};
 
@@ -26,7 +26,8 @@ pub enum Memory {
     /// Ordinary pages of the host.
     #[default]
     Host,
-    /// Huge pages of the host's default size, which the administrator has reserved. Never ordinary ones.
+    /// Huge pages of the host's default size, which the administrator has reserved. There is no fallback to ordinary
+    /// pages.
     Huge,
     /// Ordinary pages that are pinned through the GPU of this ordinal, so that GPUs copy them at full speed.
     Pinned(usize),
@@ -35,6 +36,7 @@ pub enum Memory {
     Gpu(usize),
     /// The adapter's own memory, of which all its users share [a little](crate::Limits::nic_memory). The CPU
     /// copies it in words of 4 bytes, so a write that ends within a word rewrites the rest of that word.
+    #[doc(alias("device memory", "ibv_dm", "MEMIC"))]
     Nic,
 }
 
@@ -46,8 +48,9 @@ impl Memory {
     }
 }
 
-/// Memory with one owner, which no peer can name. Posting it hands it over until the completion.
+/// A memory region with one owner and no remote access. Posting it hands it to the queue pair until the completion.
 #[derive(Debug)]
+#[doc(alias("memory region", "MR", "lkey"))]
 pub struct Buffer(Box<Region>);
 
 impl Buffer {
@@ -88,7 +91,7 @@ impl Buffer {
     /// Copies the bytes at `offset` into `out`.
     ///
     /// # Errors
-    /// They reach past the end.
+    /// The range goes past the end of the memory.
     pub fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         self.0.read(offset, out)
     }
@@ -96,7 +99,7 @@ impl Buffer {
     /// Copies `bytes` to `offset`.
     ///
     /// # Errors
-    /// They reach past the end.
+    /// The range goes past the end of the memory.
     pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
         // SAFETY: `&mut self` rules out any reference to the bytes.
         unsafe { self.0.write(offset, bytes) }
@@ -134,11 +137,11 @@ impl Deref for SharedBuffer {
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum LocalMemory {
-    /// A source or a landing place that is handed over.
+    /// A source or a destination, which the queue pair owns while it is in flight.
     Buffer(Buffer),
     /// A source only.
     Shared(SharedBuffer),
-    /// A source or a landing place that its other clones may use meanwhile.
+    /// A source or a destination, which other clones of the window may use at the same time.
     Window(Window),
 }
 
@@ -154,7 +157,7 @@ impl LocalMemory {
     /// A copy of the bytes in `range`.
     ///
     /// # Errors
-    /// They reach past the end.
+    /// The range goes past the end of the memory.
     pub fn to_vec(&self, range: Range<usize>) -> Result<Vec<u8>> {
         let mut bytes = vec![0; checked_range(&range, self.region().len())?.len()];
         self.region().read(range.start, &mut bytes)?;

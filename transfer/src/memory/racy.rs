@@ -4,8 +4,8 @@ use nix::libc;
 
 /// A copy that behaves as relaxed atomic accesses to each byte would. The ranges may overlap.
 ///
-/// Rust has no such copy yet. A call that the compiler cannot see into is one: it may not assume that the
-/// bytes hold still, and the hardware never tears a byte.
+/// Rust has no such copy yet, so this calls `memmove` through a pointer that the compiler cannot see through. The
+/// compiler then cannot assume that the bytes stay unchanged, and the hardware never tears a byte.
 ///
 /// # Safety
 /// Both ranges are mapped, and no reference to `to` exists other than atomic ones or the caller's own.

@@ -16,11 +16,11 @@ pub(crate) enum Registration {
     Shm(Segment),
     /// Another process's window, mapped here.
     ShmPeer(SegmentId),
-    /// Host memory that is no segment, so only this process's own requests can use it.
+    /// Host memory outside any shared segment, so only this process's own requests can use it.
     ShmPrivate,
 }
 
-/// What lets a peer into a region.
+/// The remote key that gives a peer access to a region.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Key {
     Verbs(u32),
@@ -30,7 +30,7 @@ pub(crate) enum Key {
 
 #[derive(Debug)]
 pub struct Region {
-    // Drops first, so that no peer can find the storage while that is freed.
+    // This field drops first, so that no peer can reach the storage while that is freed.
     pub(crate) registration: Registration,
     pub(crate) storage: Arc<Storage>,
     domain: u64,
@@ -73,7 +73,8 @@ impl Deref for Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        // Memory that the adapter will not let go of is leaked, since its addresses must not be used again.
+        // If deregistration fails, the adapter may still write to the memory. It is then leaked, so that its
+        // addresses are never reused.
         if let Registration::Verbs(region, _) = &mut self.registration
             && !region.deregister()
         {

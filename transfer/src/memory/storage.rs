@@ -1,4 +1,4 @@
-//! Bytes of any kind of memory, apart from the transports that they are registered with.
+//! An allocation of any kind of memory, independent of the transports that it is registered with.
 
 use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, OnceLock};
@@ -9,7 +9,7 @@ use crate::verbs::NicMemory;
 use crate::{Error, Gpu, Memory, Result};
 
 #[derive(Debug)]
-pub(crate) enum Place {
+pub(crate) enum Backing {
     Pages { _mapping: Mapping },
     CallersPages,
     Gpu(DeviceMemory),
@@ -18,29 +18,29 @@ pub(crate) enum Place {
 
 #[derive(Debug)]
 pub struct Storage {
-    // Drops before the pages that it pins.
+    // This field drops before the pages that it pins.
     pin: OnceLock<Result<Pin>>,
-    pub(crate) place: Place,
-    /// In NIC memory, where addresses are offsets, 0.
+    pub(crate) backing: Backing,
+    /// The first byte's address. It is null for NIC memory, which is addressed by offsets.
     start: *mut u8,
     len: usize,
     memory: Memory,
 }
 
-// SAFETY: storage only hands out its address. Those who use that answer for their accesses.
+// SAFETY: storage only hands out its address. The code that uses the address is responsible for its accesses.
 unsafe impl Send for Storage {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Storage {}
 
 impl Storage {
-    fn new(place: Place, start: *mut u8, len: usize, memory: Memory) -> Arc<Self> {
-        Arc::new(Self { pin: OnceLock::new(), place, start, len, memory })
+    fn new(backing: Backing, start: *mut u8, len: usize, memory: Memory) -> Arc<Self> {
+        Arc::new(Self { pin: OnceLock::new(), backing, start, len, memory })
     }
 
     pub(crate) fn in_pages(mapping: Mapping, len: usize, memory: Memory) -> Result<Arc<Self>> {
         assert!(len <= mapping.len());
         let start = mapping.start();
-        let storage = Self::new(Place::Pages { _mapping: mapping }, start, len, memory);
+        let storage = Self::new(Backing::Pages { _mapping: mapping }, start, len, memory);
         if let Memory::Pinned(ordinal) = memory {
             storage.pin_for(Gpu::open(ordinal)?)?;
         }
@@ -49,11 +49,11 @@ impl Storage {
 
     pub(crate) fn on_gpu(memory: DeviceMemory) -> Arc<Self> {
         let (start, len, kind) = (memory.start as *mut u8, memory.len, Memory::Gpu(memory.gpu.ordinal()));
-        Self::new(Place::Gpu(memory), start, len, kind)
+        Self::new(Backing::Gpu(memory), start, len, kind)
     }
 
     pub(crate) fn on_nic(memory: NicMemory, len: usize) -> Arc<Self> {
-        Self::new(Place::Nic(memory), std::ptr::null_mut(), len, Memory::Nic)
+        Self::new(Backing::Nic(memory), std::ptr::null_mut(), len, Memory::Nic)
     }
 
     /// # Safety
@@ -66,7 +66,7 @@ impl Storage {
                 Ok(Self::on_gpu(DeviceMemory::of_caller(Gpu::open(ordinal)?, start as u64, len)?))
             }
             Memory::Host | Memory::Huge | Memory::Pinned(_) => {
-                Ok(Self::new(Place::CallersPages, start, len, memory))
+                Ok(Self::new(Backing::CallersPages, start, len, memory))
             }
         }
     }
@@ -88,12 +88,13 @@ impl Storage {
 
     #[inline]
     pub(crate) fn gpu(&self) -> Option<Gpu> {
-        if let Place::Gpu(memory) = &self.place { Some(memory.gpu) } else { None }
+        if let Backing::Gpu(memory) = &self.backing { Some(memory.gpu) } else { None }
     }
 
-    /// Lets a GPU copy these pages at full speed. The caller's own are the caller's to pin.
+    /// Pins the pages, so that a GPU copies them at full speed. Pages that the caller allocated are left for the
+    /// caller to pin.
     pub(crate) fn pin_for(&self, gpu: Gpu) -> Result<()> {
-        if !matches!(self.place, Place::Pages { .. }) {
+        if !matches!(self.backing, Backing::Pages { .. }) {
             return Ok(());
         }
         // SAFETY: the pin drops before the mapping.
@@ -103,8 +104,8 @@ impl Storage {
 
     pub(crate) fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         checked_range(&(offset..offset.saturating_add(out.len())), self.len)?;
-        match &self.place {
-            Place::Nic(memory) => memory.read(offset, out),
+        match &self.backing {
+            Backing::Nic(memory) => memory.read(offset, out),
             // SAFETY: the source was checked to be in bounds, and `out` is exclusive.
             _ => unsafe { self.copy(self.start.wrapping_add(offset), out.as_mut_ptr(), out.len()) },
         }
@@ -114,8 +115,8 @@ impl Storage {
     /// No reference to the bytes exists, other than atomic ones.
     pub(crate) unsafe fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         checked_range(&(offset..offset.saturating_add(bytes.len())), self.len)?;
-        match &self.place {
-            Place::Nic(memory) => memory.write(offset, bytes),
+        match &self.backing {
+            Backing::Nic(memory) => memory.write(offset, bytes),
             // SAFETY: the target was checked to be in bounds; the rest is the caller's promise.
             _ => unsafe { self.copy(bytes.as_ptr(), self.start.wrapping_add(offset), bytes.len()) },
         }
@@ -131,7 +132,8 @@ impl Storage {
                 Some(gpu) if len > 0 => return gpu.copy_now(from, to, len),
                 Some(_) => {}
                 None => {
-                    // A flag may be read or written with such a copy, and AArch64 reorders plain loads and stores.
+                    // The fences are needed because such a copy may read or write a flag, and AArch64 reorders plain
+                    // loads and stores.
                     fence(Ordering::Release);
                     racy_copy(from, to, len);
                     fence(Ordering::Acquire);

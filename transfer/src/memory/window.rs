@@ -8,11 +8,13 @@ use serde::{Deserialize, Serialize};
 use super::{Key, Region};
 use crate::{GpuDirect, Memory, Result};
 
-/// Memory that peers may change at any moment, so it is never seen as a `&[u8]`. Clones share the bytes.
+/// A memory region with remote access (not a verbs memory window). Peers may change it at any moment, so it is never
+/// seen as a `&[u8]`. Clones share the bytes.
 ///
 /// A copy that overlaps a transfer gets a mix of old and new bytes. Wait for a completion, an immediate or
 /// a flag first.
 #[derive(Clone, Debug)]
+#[doc(alias("memory region", "MR", "ibv_mr"))]
 pub struct Window(Arc<Region>);
 
 impl Window {
@@ -52,7 +54,7 @@ impl Window {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// What a peer needs to reach the window, which has to outlive the peer's requests.
+    /// The address and remote key that a peer needs. The window has to outlive the peer's requests.
     pub fn remote(&self) -> RemoteWindow {
         let (key, start) = self.0.remote_key();
         RemoteWindow { key, start, len: self.len() as u64 }
@@ -61,7 +63,7 @@ impl Window {
     /// Copies the bytes at `offset` into `out`.
     ///
     /// # Errors
-    /// They reach past the end.
+    /// The range goes past the end of the window.
     pub fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         self.0.read(offset, out)
     }
@@ -69,7 +71,7 @@ impl Window {
     /// Copies `bytes` to `offset`.
     ///
     /// # Errors
-    /// They reach past the end.
+    /// The range goes past the end of the window.
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         // SAFETY: the only references to a window's bytes are atomic.
         unsafe { self.0.write(offset, bytes) }
@@ -85,8 +87,9 @@ impl Window {
     }
 }
 
-/// The key to a peer's [`Window`], or to the rest of it from some offset.
+/// The address and remote key of a peer's [`Window`], or of the rest of it from some offset.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[doc(alias("rkey", "remote key", "remote_addr"))]
 pub struct RemoteWindow {
     pub(crate) key: Key,
     /// An address for verbs, an offset for shared memory.

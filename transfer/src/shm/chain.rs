@@ -14,7 +14,7 @@ pub(super) struct Step {
     pub local: *mut u8,
     pub remote: *mut u8,
     pub len: usize,
-    /// What `local` lies in.
+    /// The storage that `local` points into.
     pub storage: *const Storage,
 }
 
@@ -30,10 +30,10 @@ pub(super) enum Kind {
         expected: u64,
         new: u64,
     },
-    /// With what `remote` lies in.
+    /// Holds the immediate, and the storage that `remote` points into.
     WriteWithImmediate(u32, *const Storage),
     Send(Option<u32>),
-    /// These two only start their copy. Each run of them is followed by `FinishCopies`.
+    /// `GpuWrite` and `GpuRead` only start their copy. A `FinishCopies` follows each run of them.
     GpuWrite(Gpu),
     GpuRead(Gpu),
     FinishCopies,

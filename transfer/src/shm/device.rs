@@ -5,15 +5,16 @@ use std::sync::{Arc, Mutex, Weak};
 
 use super::segment::{Purpose, Segment, SegmentId};
 use crate::gpu::{DeviceMemory, Export};
-use crate::memory::{Place, Storage, racy_copy};
+use crate::memory::{Backing, Storage, racy_copy};
 use crate::{Error, Gpu, Memory, Result};
 
-/// By the segment's nonce. CUDA does not let a process open its own handles.
+/// The GPU memory that this process has exported, by its segment's nonce. CUDA does not let a process open its own
+/// IPC handles, so they are looked up here.
 static EXPORTED: Mutex<Vec<(u64, Weak<Storage>)>> = Mutex::new(Vec::new());
 
-/// None for memory that is not a GPU's.
+/// Publishes the IPC handle of GPU memory in a new segment. Returns `None` for other memory.
 pub(super) fn export(storage: &Arc<Storage>, purpose: Purpose) -> Result<Option<Segment>> {
-    let Place::Gpu(memory) = &storage.place else { return Ok(None) };
+    let Backing::Gpu(memory) = &storage.backing else { return Ok(None) };
     let handle = postcard::to_stdvec(&memory.export()?).expect("a handle is plain data");
     let (segment, mapping) = Segment::create(handle.len(), storage.memory(), purpose)?;
     // SAFETY: the mapping was just made, with room for the handle.
@@ -25,7 +26,7 @@ pub(super) fn export(storage: &Arc<Storage>, purpose: Purpose) -> Result<Option<
     Ok(Some(segment))
 }
 
-/// The memory of any segment. GPU memory is mapped into `gpu`.
+/// Maps the memory that a segment stands for. GPU memory is mapped into `gpu`.
 pub(super) fn open(id: SegmentId, gpu: Option<Gpu>) -> Result<Arc<Storage>> {
     let mapping = id.map()?;
     let len = mapping.len();

@@ -1,10 +1,11 @@
-//! A shared-memory sender's copies, which a GPU makes wherever one end is its memory.
+//! The copies of a shared-memory sender. A GPU makes them if either end is GPU memory, and otherwise the CPU.
 
 use super::chain::Step;
 use crate::memory::{Storage, racy_copy};
 use crate::{Gpu, GpuStream, Result};
 
-/// The GPU that copies between the two, if the CPU cannot. The end in the host is pinned for it.
+/// The GPU that has to copy between `local` and `remote`, or `None` if the CPU can. An end in host memory gets pinned
+/// for that GPU.
 #[inline]
 pub(super) fn copier(local: &Storage, remote: Option<&Storage>) -> Result<Option<Gpu>> {
     let Some(gpu) = local.gpu().or(remote.and_then(Storage::gpu)) else { return Ok(None) };
@@ -13,9 +14,9 @@ pub(super) fn copier(local: &Storage, remote: Option<&Storage>) -> Result<Option
 }
 
 #[derive(Default)]
-pub(super) struct Engine(Option<GpuStream>);
+pub(super) struct CopyEngine(Option<GpuStream>);
 
-impl Engine {
+impl CopyEngine {
     /// # Safety
     /// As for `GpuStream::copy_unchecked`.
     #[inline(never)]

@@ -1,8 +1,9 @@
-//! The ring through which a receiver offers its memory, and senders say what they have put there.
+//! The receive queue in shared memory. The receiver posts its buffers there, and senders report what they have
+//! delivered.
 //!
-//! Receive number `n` lives in slot `n % slots`. The receiver fills in the offer and sets its turn to
-//! `n + 1`. A sender claims `n`, copies, fills in the delivery and sets that turn to `n + 1`. The two halves
-//! have one writer each, and a cache line each.
+//! Receive number `n` lives in slot `n % slots`. The receiver fills in the slot's receive entry and sets its
+//! `sequence` to `n + 1`. A sender claims `n`, copies the payload, fills in the completion entry and sets that
+//! `sequence` to `n + 1`. Each entry has one writer and a cache line to itself.
 
 use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicU64, Ordering};
 
@@ -10,12 +11,12 @@ use super::segment::{Purpose, Segment, SegmentId};
 use crate::memory::Mapping;
 use crate::{Error, Memory, Result};
 
-/// A payload up to this size travels in the delivery, so that one cache line moves and not two.
-pub(super) const CARRIED: usize = 32;
+/// A payload up to this size travels inside the completion entry, so that one cache line moves and not two.
+pub(super) const MAX_INLINE: usize = 32;
 
 #[repr(C, align(64))]
-pub(super) struct Offer {
-    pub turn: AtomicU64,
+pub(super) struct ReceiveEntry {
+    pub sequence: AtomicU64,
     pub nonce: AtomicU64,
     pub offset: AtomicU64,
     pub room: AtomicU64,
@@ -25,13 +26,13 @@ pub(super) struct Offer {
 }
 
 #[repr(C, align(64))]
-pub(super) struct Delivery {
-    pub turn: AtomicU64,
+pub(super) struct CompletionEntry {
+    pub sequence: AtomicU64,
     pub len: AtomicU64,
     pub immediate: AtomicU32,
     pub queue_pair: AtomicU32,
     pub flags: AtomicU64,
-    pub carried: [AtomicU8; CARRIED],
+    pub inline: [AtomicU8; MAX_INLINE],
 }
 
 pub(super) const HAS_IMMEDIATE: u64 = 1;
@@ -42,17 +43,18 @@ pub(super) const FAILED: u64 = 4;
 struct Header {
     claims: AtomicU64,
     senders: AtomicU64,
-    /// Set before the inbox has an address. Senders trust this, since safe code can edit an address.
+    /// Whether several senders may use the inbox. The flag is here and not in the address, because safe code can edit
+    /// an address.
     is_shared: AtomicU8,
 }
 
-const SLOT_LEN: usize = size_of::<Offer>() + size_of::<Delivery>();
-const _: () = assert!(size_of::<Offer>() == 64 && size_of::<Delivery>() == 64);
+const SLOT_LEN: usize = size_of::<ReceiveEntry>() + size_of::<CompletionEntry>();
+const _: () = assert!(size_of::<ReceiveEntry>() == 64 && size_of::<CompletionEntry>() == 64);
 
-/// Laid out as the header, all the offers, then all the deliveries.
+/// An inbox is laid out as the header, all the receive entries, and then all the completion entries.
 pub(super) struct Inbox {
     mapping: Mapping,
-    /// A power of two.
+    /// The number of slots, which is a power of two.
     slots: usize,
     is_shared: bool,
 }
@@ -109,15 +111,17 @@ impl Inbox {
     }
 
     #[inline]
-    pub(super) fn offer(&self, number: u64) -> &Offer {
+    pub(super) fn receive_entry(&self, number: u64) -> &ReceiveEntry {
         // SAFETY: the slot is below `slots`, for which the mapping has room; it is aligned, and all atomics.
-        unsafe { &*self.mapping.start().add(size_of::<Header>()).cast::<Offer>().add(self.slot(number)) }
+        unsafe {
+            &*self.mapping.start().add(size_of::<Header>()).cast::<ReceiveEntry>().add(self.slot(number))
+        }
     }
 
     #[inline]
-    pub(super) fn delivery(&self, number: u64) -> &Delivery {
-        let deliveries = size_of::<Header>() + self.slots * size_of::<Offer>();
-        // SAFETY: as in `offer`.
-        unsafe { &*self.mapping.start().add(deliveries).cast::<Delivery>().add(self.slot(number)) }
+    pub(super) fn completion_entry(&self, number: u64) -> &CompletionEntry {
+        let completions = size_of::<Header>() + self.slots * size_of::<ReceiveEntry>();
+        // SAFETY: as in `receive_entry`.
+        unsafe { &*self.mapping.start().add(completions).cast::<CompletionEntry>().add(self.slot(number)) }
     }
 }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::memory::{Mapping, Storage};
 use crate::{Error, ErrorKind, Gpu, Memory, Result, random};
 
-/// A part of a segment's name, so that a key to one kind never opens another.
+/// What a segment is for. It is part of the segment's name, so that a key to one kind never opens another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Purpose {
     Buffer,
@@ -28,7 +28,7 @@ pub(crate) enum Purpose {
 pub(crate) struct SegmentId {
     pub(super) process: u32,
     pub(super) descriptor: i32,
-    /// Random, because process and descriptor numbers are used again.
+    /// A random number that identifies the segment, because process and descriptor numbers get reused.
     pub(super) nonce: u64,
     pub(super) purpose: Purpose,
     /// Whether the segment holds only a handle to GPU memory.
@@ -70,7 +70,8 @@ impl Segment {
         Ok((Self { id, file }, mapping))
     }
 
-    /// Another descriptor of the file, by which no peer can find it.
+    /// Duplicates the file's descriptor. Peers know only the original's number, so they cannot open the file through
+    /// this one.
     pub(super) fn duplicate_file(&self) -> Result<File> {
         self.file.try_clone().map_err(|cause| Error::system("keep shared memory open", cause))
     }
@@ -93,7 +94,7 @@ impl SegmentId {
     fn open(&self) -> io::Result<(File, NonZeroUsize)> {
         self.is_at(&self.path())?;
         let file = File::options().read(true).write(true).open(self.path())?;
-        // The owner may have closed the descriptor, and opened another file, since the first look.
+        // The owner may have closed the descriptor, and opened another file, since the first check.
         self.is_at(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref())?;
         let len = NonZeroUsize::new(file.metadata()?.len() as usize).ok_or(io::ErrorKind::NotFound)?;
         Ok((file, len))
@@ -104,12 +105,14 @@ impl SegmentId {
         Mapping::shared(&file, len, Memory::Host)
     }
 
-    /// The file with a shared lock on it, which its owner is sure to see before it frees what the file stands for.
+    /// Opens the file and takes a shared lock on it. The owner is sure to see the lock before it frees the GPU
+    /// memory.
     pub(super) fn lock(&self) -> Result<File> {
         let lock = || {
             let (file, _) = self.open()?;
             file.try_lock_shared()?;
-            // The owner closes this descriptor before it looks for locks.
+            // The owner closes its descriptor before it looks for locks. If that is still open now, the lock was
+            // taken in time.
             self.is_at(&self.path()).map(|()| file)
         };
         lock().map_err(|cause| self.unreachable(cause))
@@ -138,7 +141,8 @@ impl PeerSegments {
         }
         let mapping = super::device::open(id, gpu)?;
         self.bytes_since_sweep += mapping.len();
-        // A mapping keeps its pages. Sweeping at each doubling bounds those of freed segments, in linear time.
+        // A mapping keeps a segment's pages allocated after the peer has freed it. Such mappings are swept whenever
+        // the mapped bytes have doubled, which bounds the waste and takes linear time overall.
         if self.bytes_since_sweep > self.bytes_after_sweep {
             self.mapped.retain(|id, _| id.is_at(&id.path()).is_ok());
             self.bytes_after_sweep = self.mapped.values().map(|mapping| mapping.len()).sum();

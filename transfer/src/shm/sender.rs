@@ -8,18 +8,18 @@ use std::sync::atomic::{AtomicU8, AtomicU64, fence};
 
 use super::ShmAddress;
 use super::chain::{Kind, ShmChain, Step};
-use super::engine::Engine;
-use super::inbox::{CARRIED, FAILED, HAS_IMMEDIATE, IS_WRITE, Inbox, Offer};
+use super::engine::CopyEngine;
+use super::inbox::{FAILED, HAS_IMMEDIATE, IS_WRITE, Inbox, MAX_INLINE, ReceiveEntry};
 use super::receiver::undeliverable;
 use super::segment::{PeerSegments, Purpose, SegmentId};
-use crate::address::Place;
+use crate::address::TransportAddress;
 use crate::backend::{Sender, unique_id};
 use crate::memory::{Region, Storage, checked_range, racy_copy};
 
 use crate::{Address, Error, Gpu, Request, Result};
 
 /// The rest of a chain that has to wait for a receive, or for an earlier chain that does.
-struct Held {
+struct Deferred {
     steps: *const [Step],
     completes: Option<u64>,
 }
@@ -27,15 +27,15 @@ struct Held {
 struct Peer {
     address: ShmAddress,
     inbox: Inbox,
-    /// Receives mostly land in the segment that the last one did.
+    /// The segment of the last receive, with its nonce. The next receive is usually in the same one.
     last_landing: Option<(u64, Arc<Storage>)>,
 }
 
 pub struct ShmSender {
-    // Drops before the memory that it may be copying.
-    engine: Engine,
+    // This field drops before the memory that it may be copying.
+    engine: CopyEngine,
     gpu: Option<Gpu>,
-    held: VecDeque<Held>,
+    deferred: VecDeque<Deferred>,
     completed: u64,
     peer: Option<Peer>,
     segments: RefCell<PeerSegments>,
@@ -49,9 +49,9 @@ impl ShmSender {
     pub(super) fn new(inbox: SegmentId, gpu: Option<Gpu>) -> Self {
         let address = ShmAddress { number: unique_id() as u32, inbox };
         Self {
-            engine: Engine::default(),
+            engine: CopyEngine::default(),
             gpu,
-            held: VecDeque::new(),
+            deferred: VecDeque::new(),
             completed: 0,
             peer: None,
             segments: RefCell::default(),
@@ -133,20 +133,20 @@ impl ShmSender {
         let Self { peer, segments, engine, gpu, .. } = self;
         let Peer { address, inbox, last_landing } = peer.as_mut().expect("only a connected pair can post");
         let Some(number) = claim(inbox) else { return Ok(false) };
-        let (offer, delivery) = (inbox.offer(number), inbox.delivery(number));
-        let room = offer.room.load(Relaxed) as usize;
-        // SAFETY: each landing place is checked to hold `len` bytes, and is mapped until the next step.
+        let (receive_entry, completion_entry) = (inbox.receive_entry(number), inbox.completion_entry(number));
+        let room = receive_entry.room.load(Relaxed) as usize;
+        // SAFETY: each destination is checked to hold `len` bytes, and is mapped until the next step.
         let landing = unsafe {
             let source = &*step.storage;
             if let Some(window) = window {
                 engine.copy_now(step, step.remote, Some(window))
             } else if step.len > room {
                 Err(undeliverable(step.len, room))
-            } else if step.len <= CARRIED && offer.is_on_gpu.load(Relaxed) == 0 {
-                engine.copy_now(step, delivery.carried.as_ptr().cast_mut().cast(), None)
+            } else if step.len <= MAX_INLINE && receive_entry.is_on_gpu.load(Relaxed) == 0 {
+                engine.copy_now(step, completion_entry.inline.as_ptr().cast_mut().cast(), None)
             } else {
                 let open = |id| segments.get_mut().get(id, source.gpu().or(*gpu));
-                locate(offer, step.len, address.inbox.process, last_landing, open)
+                locate(receive_entry, step.len, address.inbox.process, last_landing, open)
                     .and_then(|(start, storage)| engine.copy_now(step, start, Some(storage)))
             }
         };
@@ -154,27 +154,27 @@ impl ShmSender {
         let flags = flag(immediate.is_some(), HAS_IMMEDIATE)
             | flag(window.is_some(), IS_WRITE)
             | flag(landing.is_err(), FAILED);
-        delivery.len.store(step.len as u64, Relaxed);
-        delivery.immediate.store(immediate.unwrap_or(0), Relaxed);
-        delivery.queue_pair.store(address.number, Relaxed);
-        delivery.flags.store(flags, Relaxed);
-        delivery.turn.store(number + 1, Release);
-        // Fetches the next offer's cache line now, while nothing waits for it.
-        std::hint::black_box(inbox.offer(number + 1).turn.load(Relaxed));
+        completion_entry.len.store(step.len as u64, Relaxed);
+        completion_entry.immediate.store(immediate.unwrap_or(0), Relaxed);
+        completion_entry.queue_pair.store(address.number, Relaxed);
+        completion_entry.flags.store(flags, Relaxed);
+        completion_entry.sequence.store(number + 1, Release);
+        // This load prefetches the next receive entry's cache line, while nothing waits for it.
+        std::hint::black_box(inbox.receive_entry(number + 1).sequence.load(Relaxed));
         landing.map(|()| true)
     }
 
     #[cold]
-    fn run_held(&mut self) -> Result<()> {
-        while let Some(&Held { steps, completes }) = self.held.front() {
+    fn run_deferred(&mut self) -> Result<()> {
+        while let Some(&Deferred { steps, completes }) = self.deferred.front() {
             // SAFETY: the chain's serial is not complete, so the caller of `post` still keeps it.
             let left = unsafe { self.run(&*steps)? };
             if !left.is_empty() {
-                self.held[0].steps = left;
+                self.deferred[0].steps = left;
                 break;
             }
             self.completed = completes.unwrap_or(self.completed);
-            self.held.pop_front();
+            self.deferred.pop_front();
         }
         Ok(())
     }
@@ -182,46 +182,47 @@ impl ShmSender {
 
 #[inline]
 fn claim(inbox: &Inbox) -> Option<u64> {
-    let is_offered = |number: u64| inbox.offer(number).turn.load(Acquire) == number + 1;
+    let is_posted = |number: u64| inbox.receive_entry(number).sequence.load(Acquire) == number + 1;
     if inbox.is_shared() {
         return inbox
             .claims()
-            .fetch_update(AcqRel, Acquire, |number| is_offered(number).then_some(number + 1))
+            .fetch_update(AcqRel, Acquire, |number| is_posted(number).then_some(number + 1))
             .ok();
     }
     // A lone sender needs no locked instruction, which would wait for its earlier stores to land.
-    let number = Some(inbox.claims().load(Relaxed)).filter(|&number| is_offered(number))?;
+    let number = Some(inbox.claims().load(Relaxed)).filter(|&number| is_posted(number))?;
     inbox.claims().store(number + 1, Relaxed);
     Some(number)
 }
 
 #[inline]
 fn locate<'a>(
-    offer: &Offer,
+    receive_entry: &ReceiveEntry,
     len: usize,
     process: u32,
     last: &'a mut Option<(u64, Arc<Storage>)>,
     open: impl FnOnce(SegmentId) -> Result<Arc<Storage>>,
 ) -> Result<(*mut u8, &'a Storage)> {
-    let nonce = offer.nonce.load(Relaxed);
+    let nonce = receive_entry.nonce.load(Relaxed);
     if last.as_ref().is_none_or(|(last_nonce, _)| *last_nonce != nonce) {
-        let purpose = if offer.is_window.load(Relaxed) == 0 { Purpose::Buffer } else { Purpose::Window };
+        let purpose =
+            if receive_entry.is_window.load(Relaxed) == 0 { Purpose::Buffer } else { Purpose::Window };
         let id = SegmentId {
             process,
-            descriptor: offer.descriptor.load(Relaxed),
+            descriptor: receive_entry.descriptor.load(Relaxed),
             nonce,
             purpose,
-            is_on_gpu: offer.is_on_gpu.load(Relaxed) != 0,
+            is_on_gpu: receive_entry.is_on_gpu.load(Relaxed) != 0,
         };
         *last = Some((nonce, open(id)?));
     }
     let (_, storage) = last.as_ref().expect("it was just set");
-    let offset = offer.offset.load(Relaxed) as usize;
+    let offset = receive_entry.offset.load(Relaxed) as usize;
     checked_range(&(offset..offset.saturating_add(len)), storage.len())?;
     Ok((storage.start().wrapping_add(offset), storage))
 }
 
-/// Lands the last byte last, so that the peer can poll it.
+/// Copies a write so that its last byte lands last, which lets the peer poll that byte.
 ///
 /// # Safety
 /// As for `ShmSender::run`.
@@ -240,11 +241,11 @@ impl Sender for ShmSender {
     type Chain = ShmChain;
 
     fn address(&self) -> Address {
-        Address(Place::Shm(self.address.clone()))
+        Address(TransportAddress::Shm(self.address.clone()))
     }
 
     fn connect(&mut self, peer: &Address) -> Result<()> {
-        let Place::Shm(address) = &peer.0 else {
+        let TransportAddress::Shm(address) = &peer.0 else {
             return Err(Error::invalid("could not connect shared memory to a verbs queue pair"));
         };
         let inbox = Inbox::open(address.inbox)?;
@@ -282,7 +283,7 @@ impl Sender for ShmSender {
     #[inline(always)]
     unsafe fn post(&mut self, chain: &mut ShmChain, serial: u64, signalled: bool) -> Result<()> {
         let mut left = chain.steps.as_slice();
-        if self.held.is_empty() {
+        if self.deferred.is_empty() {
             // SAFETY: the caller's promise.
             left = unsafe { self.run(left)? };
             if left.is_empty() {
@@ -290,14 +291,14 @@ impl Sender for ShmSender {
                 return Ok(());
             }
         }
-        self.held.push_back(Held { steps: left, completes: signalled.then_some(serial) });
-        self.run_held()
+        self.deferred.push_back(Deferred { steps: left, completes: signalled.then_some(serial) });
+        self.run_deferred()
     }
 
     #[inline(always)]
     fn poll(&mut self) -> Result<u64> {
-        if !self.held.is_empty() {
-            self.run_held()?;
+        if !self.deferred.is_empty() {
+            self.run_deferred()?;
         }
         Ok(self.completed)
     }

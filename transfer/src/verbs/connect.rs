@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::cm::{Doorway, Terms};
+use super::cm::{CmAddress, Negotiated};
 use super::fabric::Attachment;
 use super::gid::{self, Gid};
 use super::handles::Context;
@@ -16,9 +16,9 @@ use super::sys::*;
 use super::{Port, VerbsOptions};
 use crate::{Error, ErrorKind, QueuePairType, Result};
 
-/// All datagram pairs share one key. Its top bit is clear, as keys without privileges must have it.
+/// The Q_Key of all UD queue pairs. Its top bit is clear, because only privileged processes may set that.
 pub(super) const QUEUE_KEY: u32 = 0x5261_696c;
-/// Tries a send that finds no receive for ever, every 0.01 ms.
+/// With these two values, a send that finds no receive is retried for ever, every 0.01 ms.
 const RNR_RETRY_FOR_EVER: u8 = 7;
 const RNR_TIMER: u8 = 1;
 const HOP_LIMIT: u8 = 64;
@@ -32,9 +32,11 @@ pub(crate) struct VerbsAddress {
     pub gids: Vec<Gid>,
     needs_gid: bool,
     mtu: usize,
-    /// Reads and atomics that it serves at once.
+    /// The number of incoming reads and atomics that the queue pair serves at once.
     serves_reads: u8,
-    pub(super) doorway: Option<Doorway>,
+    // Serialised addresses keep the name that was released.
+    #[serde(rename = "doorway")]
+    pub(super) cm_address: Option<CmAddress>,
     #[serde(default)]
     attachment: Attachment,
 }
@@ -50,7 +52,7 @@ impl VerbsAddress {
             gids: gids.into_iter().collect(),
             mtu,
             serves_reads: 1,
-            doorway: None,
+            cm_address: None,
             attachment: Attachment::default(),
         }
     }
@@ -116,7 +118,7 @@ impl Route {
         })
     }
 
-    pub(super) fn address(&self, number: u32, first_psn: u32, doorway: Option<Doorway>) -> VerbsAddress {
+    pub(super) fn address(&self, number: u32, first_psn: u32, cm_address: Option<CmAddress>) -> VerbsAddress {
         let Self { lid, needs_gid, mtu, serves_reads, .. } = *self;
         VerbsAddress {
             number,
@@ -126,7 +128,7 @@ impl Route {
             needs_gid,
             mtu,
             serves_reads,
-            doorway,
+            cm_address,
             attachment: self.attachment.clone(),
         }
     }
@@ -149,32 +151,37 @@ impl Route {
             .collect()
     }
 
-    /// Takes an RC pair to ready on the connection manager's terms. Returns the path's MTU and its description.
+    /// Takes an RC pair to RTS with the parameters that rdma_cm negotiated. Returns the path's MTU and its
+    /// description.
     pub(super) fn make_ready_on(
         &self,
         pair: &Pair,
         peer: &VerbsAddress,
-        terms: &Terms,
+        negotiated: &Negotiated,
         retry: Retry,
     ) -> Result<(usize, String)> {
-        let peer = VerbsAddress { first_psn: terms.peer_psn, mtu: peer.mtu.min(terms.mtu), ..peer.clone() };
+        let peer = VerbsAddress {
+            first_psn: negotiated.peer_psn,
+            mtu: peer.mtu.min(negotiated.mtu),
+            ..peer.clone()
+        };
         let mtu = self.path_mtu(&peer);
         let mut path = Path {
-            attributes: terms.path,
+            attributes: negotiated.path,
             description: format!("{} to {}, through rdma_cm, MTU {mtu}", self.name, peer.attachment.name()),
         };
         if self.service_level != 0 {
             path.attributes.sl = self.service_level;
         }
-        if terms.partition_index != self.partition_index {
+        if negotiated.partition_index != self.partition_index {
             let attributes = ibv_qp_attr {
                 qp_state: IBV_QPS_INIT,
-                pkey_index: terms.partition_index,
+                pkey_index: negotiated.partition_index,
                 ..Default::default()
             };
             pair.modify(attributes, IBV_QP_PKEY_INDEX).map_err(|cause| path.refused(cause))?;
         }
-        self.make_ready(pair, QueuePairType::Rc, terms.own_psn, &peer, &path, retry)
+        self.make_ready(pair, QueuePairType::Rc, negotiated.own_psn, &peer, &path, retry)
             .map(|()| (mtu, path.description))
     }
 
@@ -184,7 +191,9 @@ impl Route {
 
     pub(super) fn path(&self, peer: &VerbsAddress) -> Result<Path> {
         if (self.lid == 0) != (peer.lid == 0) {
-            return Err(self.attachment.apart(&peer.attachment, "one end is InfiniBand and the other RoCE"));
+            return Err(self
+                .attachment
+                .different_fabrics(&peer.attachment, "one end is InfiniBand and the other RoCE"));
         }
         self.attachment.check_reaches(&peer.attachment)?;
         let mut attributes =

@@ -1,4 +1,4 @@
-//! What tells that two ports cannot reach each other, before a request has timed out.
+//! Detects at connection time that two ports cannot reach each other, so that no request has to time out first.
 
 use serde::{Deserialize, Serialize};
 
@@ -30,15 +30,18 @@ impl Attachment {
         self.name.as_deref().unwrap_or("its peer")
     }
 
-    /// Equal values prove nothing, since two subnets may both have the default prefix and a manager at LID 1.
+    /// Fails if the two ports are known to be on different fabrics or partitions. Success proves nothing, because two
+    /// subnets may both have the default prefix and a manager at LID 1.
     pub(super) fn check_reaches(&self, peer: &Self) -> Result<()> {
         if let Some((ours, theirs)) = differing(self.subnet_prefix, peer.subnet_prefix) {
-            return Err(
-                self.apart(peer, &format!("their subnet prefixes are {ours:#018x} and {theirs:#018x}"))
-            );
+            return Err(self.different_fabrics(
+                peer,
+                &format!("their subnet prefixes are {ours:#018x} and {theirs:#018x}"),
+            ));
         }
         if let Some((ours, theirs)) = differing(self.subnet_manager_lid, peer.subnet_manager_lid) {
-            return Err(self.apart(peer, &format!("their subnet managers are at LIDs {ours} and {theirs}")));
+            return Err(self
+                .different_fabrics(peer, &format!("their subnet managers are at LIDs {ours} and {theirs}")));
         }
         let partition = |end: &Self| end.partition_key.map(|key| key | FULL_MEMBER);
         if let Some((ours, theirs)) = differing(partition(self), partition(peer)) {
@@ -48,7 +51,7 @@ impl Attachment {
         Ok(())
     }
 
-    pub(super) fn apart(&self, peer: &Self, evidence: &str) -> Error {
+    pub(super) fn different_fabrics(&self, peer: &Self, evidence: &str) -> Error {
         self.refusal(peer, &format!("they are on different fabrics ({evidence})"))
             .with_remedy("name a device of the same fabric at each end")
     }

@@ -7,7 +7,8 @@ use super::sys::*;
 use crate::error::human;
 use crate::{Error, ErrorKind};
 
-/// Queues are pinned too, so the limit on locked memory can fail any creation.
+/// Explains why a verbs object could not be made. Queues are pinned like memory regions, so the limit on locked
+/// memory can be the cause for any of them.
 pub(super) fn creation_failed(action: &str, device: &str, cause: Errno) -> Error {
     let failed = |kind, cause: &str| Error::new(kind, format!("could not {action} on {device}: {cause}"));
     let locked_limit =

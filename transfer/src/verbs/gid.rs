@@ -47,8 +47,8 @@ impl Gid {
         class(self) == class(other)
     }
 
-    /// Higher is better, and the same from either end.
-    fn merit_with(&self, other: &Self) -> impl Ord + use<> {
+    /// Ranks a pair of GIDs. Higher is better, and both ends compute the same value.
+    fn preference_with(&self, other: &Self) -> impl Ord + use<> {
         let shared_bits = (self.address.to_bits() ^ other.address.to_bits()).leading_zeros();
         let same_subnet = shared_bits >= self.prefix_len.min(other.prefix_len).into();
         let routable = !self.is_link_local() && !other.is_link_local();
@@ -64,7 +64,7 @@ pub(super) fn in_use(context: &Context, port: u8, indexes: impl Iterator<Item = 
     let entries =
         indexes.filter_map(|index| Some(Gid::new(&context.query_gid(port, index)?, index, &interfaces)));
     let mut gids: Vec<_> = entries.filter(|gid| !gid.address.is_unspecified()).collect();
-    gids.sort_by_key(|gid| Reverse(gid.merit_with(gid)));
+    gids.sort_by_key(|gid| Reverse(gid.preference_with(gid)));
     gids
 }
 
@@ -88,7 +88,8 @@ fn indexes(table_len: i32) -> impl Iterator<Item = u8> {
     (0..=u8::MAX).take(table_len.max(1) as usize)
 }
 
-/// In a pod, verbs lists the GIDs of other network namespaces too, and connecting through one of those fails.
+/// Keeps only the GIDs of this network namespace, if it has any. In a pod, verbs lists those of other namespaces too,
+/// and connecting through one of them fails.
 fn prefer_visible(mut gids: Vec<Gid>, visible: &[Ipv6Addr]) -> Vec<Gid> {
     if gids.iter().any(|gid| visible.contains(&gid.address)) {
         gids.retain(|gid| visible.contains(&gid.address));
@@ -120,10 +121,10 @@ fn default_gid(mac: [u8; 6]) -> Ipv6Addr {
     Ipv6Addr::from_bits(0xfe80 << 112 | u128::from(u64::from_be_bytes(identifier)))
 }
 
-/// Our GID and the peer's. The peer, given the same lists, picks the same two.
+/// Chooses the local GID and the peer's. The peer, given the same lists, chooses the same two.
 pub(super) fn best_pair(ours: &[Gid], theirs: &[Gid]) -> Option<(Gid, Gid)> {
     let pairs = ours.iter().flat_map(|our| theirs.iter().map(move |their| (*our, *their)));
-    pairs.filter(|(our, their)| our.can_reach(their)).max_by_key(|(our, their)| our.merit_with(their))
+    pairs.filter(|(our, their)| our.can_reach(their)).max_by_key(|(our, their)| our.preference_with(their))
 }
 
 pub(super) fn describe(gids: &[Gid]) -> String {

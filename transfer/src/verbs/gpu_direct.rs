@@ -15,12 +15,12 @@ use crate::error::human;
 use crate::gpu::{DeviceMemory, DmaBufPath};
 use crate::{Error, ErrorKind, Result};
 
-/// How an adapter is let into GPU memory.
+/// The method by which an adapter gets access to GPU memory (GPUDirect RDMA).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum GpuDirect {
-    /// The kernel's own way, which is tried before the module.
+    /// Linux's dma-buf, which is tried before nvidia-peermem.
     DmaBuf,
     /// The module nvidia-peermem.
     Peermem,
@@ -39,13 +39,13 @@ impl fmt::Display for GpuDirect {
     }
 }
 
-struct Obstacle {
+struct Failure {
     cause: String,
     remedy: &'static str,
     kind: ErrorKind,
 }
 
-impl Obstacle {
+impl Failure {
     fn new(cause: impl Into<String>, remedy: &'static str) -> Self {
         Self { cause: cause.into(), remedy, kind: ErrorKind::Unavailable }
     }
@@ -91,13 +91,13 @@ pub(super) unsafe fn register(
                 GpuDirect::Peermem => by_peermem(domain, memory, access, sysfs),
             }
         };
-        let obstacle = match attempt {
+        let failure = match attempt {
             Ok(region) => return Ok((region, method)),
-            Err(obstacle) => obstacle,
+            Err(failure) => failure,
         };
-        causes.push(format!("by {method}, {}", obstacle.cause));
-        remedies.push(format!("for {method}, {}", obstacle.remedy));
-        kind = if kind == ErrorKind::Unavailable { obstacle.kind } else { kind };
+        causes.push(format!("by {method}, {}", failure.cause));
+        remedies.push(format!("for {method}, {}", failure.remedy));
+        kind = if kind == ErrorKind::Unavailable { failure.kind } else { kind };
     }
     let (len, device) = (human(memory.len), &domain.context.name);
     let message = format!("could not register {len} of {} on {device}: {}", memory.gpu, causes.join("; "));
@@ -111,17 +111,17 @@ unsafe fn by_data_direct(
     memory: &DeviceMemory,
     access: u32,
     register: Option<mlx5::RegisterDmaBuf>,
-) -> Result<MemoryRegion, Obstacle> {
+) -> Result<MemoryRegion, Failure> {
     let register = register.ok_or_else(|| {
-        Obstacle::new(
+        Failure::new(
             "the adapter has no such function",
             "a ConnectX-8 that is set up for it, and rdma-core 54 or later",
         )
     })?;
     let (descriptor, offset) = memory
         .dma_buf(DmaBufPath::Pcie)
-        .map_err(|cause| Obstacle::new(cause, "NVIDIA's open kernel modules, with CUDA 12.8 or later"))?;
-    // The kernel wants such a region to start at a page, so it starts where the dma-buf does.
+        .map_err(|cause| Failure::new(cause, "NVIDIA's open kernel modules, with CUDA 12.8 or later"))?;
+    // The kernel requires a Data Direct region to be page-aligned, so it starts where the dma-buf does.
     let (start, len) = (memory.start - offset, memory.len + offset as usize);
     // SAFETY: as in `by_dma_buf`.
     let registered = unsafe {
@@ -136,7 +136,7 @@ unsafe fn by_data_direct(
         );
         MemoryRegion::adopt(domain, raw)
     };
-    registered.map_err(Obstacle::refused)
+    registered.map_err(Failure::refused)
 }
 
 /// # Safety
@@ -145,11 +145,11 @@ unsafe fn by_dma_buf(
     domain: &Arc<Domain>,
     memory: &DeviceMemory,
     access: u32,
-) -> Result<MemoryRegion, Obstacle> {
+) -> Result<MemoryRegion, Failure> {
     let register = domain.context.library.ibv_reg_dmabuf_mr;
-    let register = register.ok_or_else(|| Obstacle::new("libibverbs lacks it", "rdma-core 34 or later"))?;
+    let register = register.ok_or_else(|| Failure::new("libibverbs lacks it", "rdma-core 34 or later"))?;
     let (descriptor, offset) = memory.dma_buf(DmaBufPath::Default).map_err(|cause| {
-        Obstacle::new(cause, "NVIDIA's open kernel modules, a data-centre GPU, and Linux 5.12 or later")
+        Failure::new(cause, "NVIDIA's open kernel modules, a data-centre GPU, and Linux 5.12 or later")
     })?;
     // SAFETY: the caller's promise. The registration holds the dma-buf, so its descriptor may be closed.
     let registered = unsafe {
@@ -164,11 +164,11 @@ unsafe fn by_dma_buf(
         MemoryRegion::adopt(domain, raw)
     };
     registered.map_err(|cause| match cause {
-        Errno::EOPNOTSUPP | Errno::EPROTONOSUPPORT => Obstacle::new(
+        Errno::EOPNOTSUPP | Errno::EPROTONOSUPPORT => Failure::new(
             "the adapter's driver does not import it",
             "Linux 5.12 or later, with a driver that does, such as mlx5",
         ),
-        _ => Obstacle::refused(cause),
+        _ => Failure::refused(cause),
     })
 }
 
@@ -179,16 +179,16 @@ unsafe fn by_peermem(
     memory: &DeviceMemory,
     access: u32,
     sysfs: &Path,
-) -> Result<MemoryRegion, Obstacle> {
+) -> Result<MemoryRegion, Failure> {
     // A container may hide the module, so it is looked for only to explain a failure.
     let is_loaded =
         || ["nvidia_peermem", "nv_peer_mem"].iter().any(|name| sysfs.join("module").join(name).exists());
     // SAFETY: the caller's promise.
     unsafe { MemoryRegion::register(domain, memory.start as *mut u8, memory.len, access) }.map_err(|cause| {
         if cause == Errno::ENOMEM || is_loaded() {
-            return Obstacle::refused(cause);
+            return Failure::refused(cause);
         }
-        Obstacle::new(
+        Failure::new(
             "the module is not loaded",
             "`modprobe nvidia-peermem`, which needs MLNX_OFED or DOCA's drivers",
         )

@@ -123,7 +123,7 @@ impl Context {
         devices.open(name, device)
     }
 
-    /// InfiniBand and RoCE have it. iWARP, EFA and usNIC do not.
+    /// Whether the device uses InfiniBand's transport protocol. InfiniBand and RoCE do; iWARP, EFA and usNIC do not.
     pub(super) fn has_infiniband_transport(&self) -> bool {
         // SAFETY: an open context keeps its device.
         unsafe { (*(*self.raw.get()).device).transport_type == IBV_TRANSPORT_IB }
@@ -134,7 +134,8 @@ impl Context {
         unsafe { &(*self.raw.get()).ops }
     }
 
-    /// The table lies before the context and grows downwards, so it may start after the field at `offset`.
+    /// The context's extended table of verbs, if it includes the field at `offset`. The table lies before the context
+    /// and grows downwards, so an older provider's lacks the first fields.
     pub(super) fn extended_table(&self, offset: usize) -> Option<*const verbs_context> {
         let context = self.raw.get().cast_const();
         let table =

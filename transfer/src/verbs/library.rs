@@ -14,9 +14,9 @@ macro_rules! functions {
         #[derive(Debug)]
         pub(super) struct Library {
             $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
-            /// Came with rdma-core 34.
+            /// This function is missing before rdma-core 34.
             pub ibv_reg_dmabuf_mr: Option<RegisterDmaBuf>,
-            /// Came with rdma-core 36.
+            /// This function is missing before rdma-core 36.
             pub ibv_query_qp_data_in_order: Option<QueryDataInOrder>,
             _loaded: libloading::Library,
         }

@@ -1,4 +1,4 @@
-//! A registration with an adapter.
+//! A memory region that is registered with an adapter.
 
 use std::sync::Arc;
 
@@ -38,7 +38,7 @@ impl MemoryRegion {
         Ok(Self { raw: Some(raw), local_key, remote_key, domain: domain.clone() })
     }
 
-    /// Whether the adapter has let go of the memory.
+    /// Deregisters the memory, and returns whether that succeeded.
     pub(crate) fn deregister(&mut self) -> bool {
         // SAFETY: taken, so deregistered once.
         self.raw

@@ -1,4 +1,4 @@
-//! What only ConnectX's provider has: its own calls, and its way of sizing a send queue.
+//! Code for the mlx5 provider of ConnectX adapters: its direct verbs, and its way of sizing a send queue.
 
 use std::ffi::{c_char, c_int};
 use std::sync::OnceLock;
@@ -23,7 +23,7 @@ pub(super) const ACCESS_DATA_DIRECT: c_int = 1;
 struct Provider {
     is_supported: IsSupported,
     create_pair: CreatePair,
-    /// Both came with rdma-core 54.
+    /// Both functions are missing before rdma-core 54.
     data_direct: Option<(DataDirectPath, RegisterDmaBuf)>,
     _loaded: libloading::Library,
 }
@@ -40,7 +40,7 @@ fn load() -> Option<Provider> {
     }
 }
 
-/// None if another provider drives the device.
+/// The mlx5 provider, or `None` if another provider drives the device.
 fn provider_of(context: &Context) -> Option<&'static Provider> {
     static PROVIDER: OnceLock<Option<Provider>> = OnceLock::new();
     // SAFETY: an open context keeps its device.
@@ -55,7 +55,7 @@ pub(super) fn drives(context: &Context) -> bool {
 }
 
 /// How many requests without inline data fit a send queue of `blocks` blocks of 64 bytes, which is what `max_qp_wr`
-/// counts. Each request of a connected pair has room for a memory window's binding.
+/// counts. For a connected pair, the provider reserves room in every request to bind a memory window.
 pub(crate) fn requests_in(blocks: usize, kind: QueuePairType, pieces: usize) -> usize {
     const BLOCK: usize = 64;
     const PIECE: usize = 16;
@@ -71,10 +71,11 @@ pub(super) fn data_direct(context: &Context) -> Option<RegisterDmaBuf> {
     (unsafe { query_path(context.raw.get(), path.as_mut_ptr(), path.len()) } == 0).then_some(register)
 }
 
-/// A pair whose messages only the adapter writes, with `errno` set if it is null. None on other providers.
+/// Creates a queue pair with scatter to CQE turned off. A null pointer means failure, with `errno` set. Returns
+/// `None` on other providers.
 ///
-/// Otherwise a small message is delivered inside its completion, and the CPU copies it into place. That crashes on GPU
-/// and NIC memory.
+/// With scatter to CQE, a small message is delivered inside its completion, and the CPU copies it into place. That
+/// crashes on GPU and NIC memory.
 ///
 /// # Safety
 /// The queues that `init` names are alive.

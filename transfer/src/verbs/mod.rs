@@ -41,10 +41,10 @@ use self::sender::VerbsSender;
 use crate::backend::{Backend, unique_id};
 use crate::error::human;
 use crate::gpu::DeviceMemory;
-use crate::memory::{Mapping, Place, Region, Registration, Storage};
+use crate::memory::{Backing, Mapping, Region, Registration, Storage};
 use crate::{Error, ErrorKind, Gpu, Limits, Memory, QueuePairOptions, Result, Transport};
 
-/// Overrides for [`Verbs::open`]. Each one that is left out is chosen unaided.
+/// Overrides for [`Verbs::open`]. Each one that is left out is chosen automatically.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct VerbsOptions {
@@ -56,20 +56,22 @@ pub struct VerbsOptions {
     pub gid_index: Option<u8>,
     /// The largest path MTU in bytes. Default: the port's.
     pub mtu: Option<usize>,
-    /// 0 to 15.
+    /// The service level, from 0 to 15.
+    #[doc(alias = "SL")]
     pub service_level: u8,
     /// The traffic class of the global route: on RoCE, DSCP times 4 plus ECN.
     pub traffic_class: u8,
     /// A partition key, with or without its membership bit. Default: one of which the port is a full member.
+    #[doc(alias = "pkey")]
     pub partition_key: Option<u16>,
-    /// An RC queue pair sends again after 4.096 µs times 2 to this power, from 1 to 31; with 0 it never does.
+    /// An RC queue pair retransmits after 4.096 µs times 2 to this power, from 1 to 31; with 0 it never does.
     /// Default: the longest, from 14 to 20, with which a silent peer is reported within the timeout of the pair's
     /// [`Watch`](crate::Watch). For 30 seconds that is 17.
     pub ack_timeout: Option<u8>,
-    /// How often an RC queue pair sends again before it fails, from 0 to 7. Default: 7, or as few as 2 if more would
+    /// How often an RC queue pair retransmits before it fails, from 0 to 7. Default: 7, or as few as 2 if more would
     /// outlast the timeout of the pair's [`Watch`](crate::Watch).
     pub retry_count: Option<u8>,
-    /// The only way in which to register GPU memory. Default: the first that works.
+    /// Forces one method of registering GPU memory. Default: the first that works.
     pub gpu_direct: Option<GpuDirect>,
     /// Connect queue pairs through rdma_cm, which then chooses the GIDs, the partition and the path from the ports'
     /// IP addresses. Both ends need it. RC only. Two pairs of one `Verbs` are connected directly.
@@ -78,8 +80,9 @@ pub struct VerbsOptions {
     pub sysfs: Option<PathBuf>,
 }
 
-/// One open port of an RDMA adapter, with a protection domain.
+/// One open port of an RDMA adapter (HCA), with a protection domain.
 #[derive(Clone, Debug)]
+#[doc(alias("HCA", "ibv_context", "protection domain", "PD"))]
 pub struct Verbs {
     adapter: Arc<Adapter>,
     relaxed_ordering: bool,
@@ -101,6 +104,7 @@ impl Verbs {
     ///
     /// # Errors
     /// [`ErrorKind::NoAdapter`], with the piece that is missing.
+    #[doc(alias = "ibv_get_device_list")]
     pub fn ports() -> Result<Vec<Port>> {
         port::list()
     }
@@ -157,14 +161,14 @@ impl Verbs {
         };
         // SAFETY: the region below keeps the storage until it has been deregistered.
         let (registered, method) = unsafe {
-            match &storage.place {
-                Place::Gpu(memory) => {
+            match &storage.backing {
+                Backing::Gpu(memory) => {
                     let (registered, method) =
                         gpu_direct::register(domain, memory, access, options.gpu_direct, sysfs)?;
                     (registered, Some(method))
                 }
-                Place::Nic(memory) => (memory.register(domain, storage.len(), access)?, None),
-                Place::Pages { .. } | Place::CallersPages => (
+                Backing::Nic(memory) => (memory.register(domain, storage.len(), access)?, None),
+                Backing::Pages { .. } | Backing::CallersPages => (
                     MemoryRegion::register(domain, storage.start(), storage.len(), access).map_err(failed)?,
                     None,
                 ),

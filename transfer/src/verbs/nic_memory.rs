@@ -61,11 +61,15 @@ impl NicMemory {
         Ok(Self { raw, domain: domain.clone() })
     }
 
-    /// No verb tells this, so it is found by trying.
+    /// The largest allocation that would succeed now. No verb reports it, so this bisects with trial allocations.
     pub(super) fn largest_free(domain: &Arc<Domain>, total: usize) -> usize {
         let (mut fits, mut too_many, mut blocks) = (0, total / BLOCK + 1, total / BLOCK);
         while fits + 1 < too_many {
-            *(if Self::claim(domain, blocks * BLOCK).is_ok() { &mut fits } else { &mut too_many }) = blocks;
+            if Self::claim(domain, blocks * BLOCK).is_ok() {
+                fits = blocks;
+            } else {
+                too_many = blocks;
+            }
             blocks = fits.midpoint(too_many);
         }
         fits * BLOCK
@@ -84,7 +88,7 @@ impl NicMemory {
         }
         let failed = |cause| creation_failed("register NIC memory", &domain.context.name, cause);
         let register = extended!(domain.context, reg_dm_mr).ok_or_else(|| failed(Errno::EOPNOTSUPP))?;
-        // Ordering on PCIe means nothing here, and this verb refuses flags that it does not know.
+        // Relaxed PCIe ordering does not apply to NIC memory, and this verb refuses flags that it does not know.
         let access = access & !IBV_ACCESS_RELAXED_ORDERING | IBV_ACCESS_ZERO_BASED;
         // SAFETY: the caller's promise.
         unsafe {
@@ -97,7 +101,7 @@ impl NicMemory {
     }
 
     pub(crate) fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
-        for (at, part) in on_the_grid(offset, out.len()) {
+        for (at, part) in split_at_words(offset, out.len()) {
             let out = &mut out[part];
             if out.len() >= WORD {
                 self.read_words(at, out)?;
@@ -111,7 +115,7 @@ impl NicMemory {
     }
 
     pub(crate) fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        for (at, part) in on_the_grid(offset, bytes.len()) {
+        for (at, part) in split_at_words(offset, bytes.len()) {
             let bytes = &bytes[part];
             if bytes.len() >= WORD {
                 self.write_words(at, bytes)?;
@@ -152,9 +156,9 @@ impl NicMemory {
     }
 }
 
-/// Splits `len` bytes at `offset` into a part of a word, whole words, and a part of a word, where it has
-/// those. Each comes with its offset, and its range among the `len`.
-fn on_the_grid(offset: usize, len: usize) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> {
+/// Splits `len` bytes at `offset` into an unaligned head, whole words, and an unaligned tail, leaving out empty
+/// parts. Yields each part's offset in the memory, and its range among the `len` bytes.
+fn split_at_words(offset: usize, len: usize) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> {
     let head = (offset.next_multiple_of(WORD) - offset).min(len);
     let tail = len - (len - head) % WORD;
     [0..head, head..tail, tail..len]

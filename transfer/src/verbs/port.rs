@@ -1,4 +1,4 @@
-//! What the host's ports are.
+//! Lists the host's RDMA ports and their properties.
 
 use std::cmp::Reverse;
 use std::fmt;
@@ -8,7 +8,7 @@ use super::handles::{Context, Devices};
 use super::sys::*;
 use crate::{Error, ErrorKind, Limits, Result};
 
-/// What a port's figures are figures for.
+/// The kind of link behind a port. It tells whether measurements come from real hardware.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Link {
@@ -25,10 +25,11 @@ pub enum Link {
 /// One port of an RDMA device. It prints as `device:number`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[doc(alias("HCA", "ibv_port_attr"))]
 pub struct Port {
     /// The device's name, such as `mlx5_0`.
     pub device: String,
-    /// From 1.
+    /// The port's number, counted from 1.
     pub number: u8,
     /// Whether it can carry data.
     pub is_active: bool,
@@ -62,7 +63,8 @@ impl fmt::Display for Port {
 }
 
 impl Port {
-    /// Lower is preferred. Names are compared by length first, so that mlx5_2 comes before mlx5_10.
+    /// The key that orders ports: lower is preferred. Names are compared by length first, so that mlx5_2 comes before
+    /// mlx5_10.
     fn rank(&self) -> impl Ord + use<> {
         let is_unusable = self.is_iwarp || !self.has_usable_gid;
         let rate = Reverse(self.gbit_per_s.unwrap_or(0.0) as u32);
@@ -93,7 +95,7 @@ impl Port {
 
 pub(super) fn list() -> Result<Vec<Port>> {
     let (mut ports, mut first_failure) = (Vec::new(), None);
-    // A job may be denied some devices and given others.
+    // A device that cannot be opened is skipped, because a job may be denied some devices and given others.
     for context in Devices::list()?.open_each() {
         match context.and_then(|context| describe(&context)) {
             Ok(found) => ports.extend(found),
@@ -168,7 +170,7 @@ fn link(device: &str, vendor: u32, link_layer: u32) -> Link {
     }
 }
 
-/// Preferred to `active_speed`, whose eight bits end at NDR.
+/// The rate that sysfs reports. It is preferred to `active_speed`, whose eight bits cannot express speeds above NDR.
 fn rate_in_sysfs(device: &str, port: u8) -> Option<f64> {
     let text = std::fs::read_to_string(format!("/sys/class/infiniband/{device}/ports/{port}/rate")).ok()?;
     text.split_whitespace().next()?.parse().ok()

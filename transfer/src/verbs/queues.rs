@@ -56,7 +56,7 @@ impl Drop for SharedQueue {
     }
 }
 
-/// What a queue pair is made on.
+/// The completion queues and the shared receive queue that a queue pair uses.
 #[derive(Clone)]
 pub(super) struct Queues {
     pub sent: Arc<CompletionQueue>,

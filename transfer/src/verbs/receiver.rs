@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::failure::{queue_failed, request_failed};
 use super::handles::Domain;
 use super::queues::{CompletionQueue, Pair, SharedQueue};
-use super::sender::{POLLED, PollFn, piece};
+use super::sender::{POLL_BATCH, PollFn, piece};
 use super::sys::*;
 use crate::backend::{Arrival, Receiver};
 use crate::memory::Region;
@@ -22,7 +22,7 @@ enum Queue {
 pub struct VerbsReceiver {
     poll: PollFn,
     unread: Range<usize>,
-    polled: [ibv_wc; POLLED],
+    polled: [ibv_wc; POLL_BATCH],
     completions: Arc<CompletionQueue>,
     queue: Queue,
     requests: Vec<ibv_recv_wr>,
@@ -49,7 +49,7 @@ impl VerbsReceiver {
         Self {
             poll: completions.domain.context.operations().poll_cq.expect("every provider can poll"),
             unread: 0..0,
-            polled: [ibv_wc::default(); POLLED],
+            polled: [ibv_wc::default(); POLL_BATCH],
             completions,
             queue,
             requests: Vec::with_capacity(depth),
@@ -122,9 +122,10 @@ impl Receiver for VerbsReceiver {
     #[inline(always)]
     fn poll(&mut self) -> Result<Option<Arrival>> {
         if self.unread.is_empty() {
-            // SAFETY: the queue is alive, and the array has room for `POLLED` entries.
-            let count =
-                unsafe { (self.poll)(self.completions.raw.get(), POLLED as c_int, self.polled.as_mut_ptr()) };
+            // SAFETY: the queue is alive, and the array has room for `POLL_BATCH` entries.
+            let count = unsafe {
+                (self.poll)(self.completions.raw.get(), POLL_BATCH as c_int, self.polled.as_mut_ptr())
+            };
             if count < 0 {
                 return Err(queue_failed("poll for receives", self.device(), count));
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::VerbsOptions;
 use crate::{Error, QueuePairOptions, Result};
 
-/// The exponents that are chosen unaided: from perftest's default to NCCL's.
+/// The range from which the timeout's exponent is chosen automatically: from perftest's default to NCCL's.
 const DEFAULT_ACK_TIMEOUTS: std::ops::RangeInclusive<u8> = 14..=20;
 const MAX_ACK_TIMEOUT: u8 = 31;
 const MAX_RETRY_COUNT: u8 = 7;
@@ -31,8 +31,8 @@ impl Retry {
         Ok(Self::within(pair.watch.timeout(), ack_timeout, count))
     }
 
-    /// Fills in the most patient values with which the adapter still gives up before `timeout`. Only the adapter's
-    /// error tells a silent peer from a slow one.
+    /// Fills in the largest values with which the adapter still gives up before `timeout`. That matters because only
+    /// the adapter's error tells a silent peer from a slow one.
     fn within(timeout: Duration, ack_timeout: Option<u8>, count: Option<u8>) -> Self {
         let fits = |ack_timeout, count| Self { ack_timeout, count }.longest_wait() <= timeout;
         let ack_timeout = ack_timeout.unwrap_or_else(|| {

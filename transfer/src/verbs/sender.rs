@@ -11,7 +11,7 @@ use super::queues::{AddressHandle, CompletionQueue, Pair, Queues, SharedQueue};
 use super::retry::Retry;
 use super::sys::*;
 use super::{Adapter, VerbsAddress, cm};
-use crate::address::Place;
+use crate::address::TransportAddress;
 use crate::backend::Sender;
 use crate::error::human;
 use crate::memory::{Key, Region, Registration};
@@ -22,10 +22,10 @@ use crate::{Address, Error, ErrorKind, QueuePairOptions, QueuePairType, Request,
 pub(super) type PollFn = unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int;
 type PostFn = unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int;
 
-/// Completions taken in one poll.
-pub(super) const POLLED: usize = 16;
+/// The most completions that one poll takes.
+pub(super) const POLL_BATCH: usize = 16;
 
-/// The two vectors point into each other, and never grow.
+/// A linked list of work requests with their SGEs. The requests point into both vectors, so neither may grow.
 pub struct VerbsChain {
     requests: Vec<ibv_send_wr>,
     _pieces: Vec<ibv_sge>,
@@ -45,7 +45,7 @@ pub struct VerbsSender {
     poll: PollFn,
     completed: u64,
     pair: Arc<Pair>,
-    /// Of a datagram pair. The first is the one that it was connected to.
+    /// The destinations of a UD queue pair. The first is the one that it was connected to.
     peers: Vec<Peer>,
     adapter: Arc<Adapter>,
     kind: QueuePairType,
@@ -53,7 +53,7 @@ pub struct VerbsSender {
     inline_limit: usize,
     mtu: usize,
     path: String,
-    patience: Duration,
+    max_wait: Duration,
     retry: Retry,
     connection: Option<cm::Id>,
 }
@@ -100,7 +100,7 @@ impl VerbsSender {
             inline_limit,
             mtu: 0,
             path: String::new(),
-            patience: options.watch.timeout(),
+            max_wait: options.watch.timeout(),
             retry,
             connection: None,
         })
@@ -156,7 +156,7 @@ impl VerbsSender {
             (Action::CompareSwap { .. }, _) => IBV_WR_ATOMIC_CMP_AND_SWP,
         };
         work.__bindgen_anon_1.imm_data = request.immediate.unwrap_or(0).to_be();
-        // It is the CPU that copies a payload into its request.
+        // The CPU copies inline data into the request, so only host memory can be sent inline.
         if !request.fetches() && len > 0 && len <= self.inline_limit && region.memory().is_in_host() {
             work.send_flags = IBV_SEND_INLINE;
         }
@@ -196,7 +196,7 @@ pub(super) fn piece(region: &Region, range: &std::ops::Range<usize>) -> ibv_sge 
     let Registration::Verbs(registered, _) = &region.registration else {
         unreachable!("the region's domain was checked")
     };
-    // Only a receive can be longer than this, and no message is.
+    // No message is longer than 2 GiB, so a longer receive can be cut to that.
     let length = range.len().min(1 << 31) as u32;
     ibv_sge { addr: region.start().wrapping_add(range.start) as u64, length, lkey: registered.local_key }
 }
@@ -209,20 +209,24 @@ impl Sender for VerbsSender {
     type Chain = VerbsChain;
 
     fn address(&self) -> Address {
-        let doorway = self.adapter.manager.as_ref().map(|manager| manager.doorway.clone());
-        Address(Place::Verbs(self.adapter.route.address(self.pair.number, self.first_psn, doorway)))
+        let cm_address = self.adapter.manager.as_ref().map(|manager| manager.cm_address.clone());
+        Address(TransportAddress::Verbs(self.adapter.route.address(
+            self.pair.number,
+            self.first_psn,
+            cm_address,
+        )))
     }
 
     fn connect(&mut self, address: &Address) -> Result<()> {
         let (route, peer) = (&self.adapter.route, verbs_address(address)?);
-        match (&self.adapter.manager, &peer.doorway) {
+        match (&self.adapter.manager, &peer.cm_address) {
             (None, None) => {}
             // A port reaches itself with no route, and rdma_cm cannot connect a queue pair to itself.
-            (Some(manager), Some(doorway)) if manager.doorway == *doorway => {}
-            (Some(manager), Some(doorway)) => {
-                let (terms, connection) =
-                    manager.connect([self.pair.number, peer.number], doorway, self.patience)?;
-                (self.mtu, self.path) = route.make_ready_on(&self.pair, peer, &terms, self.retry)?;
+            (Some(manager), Some(cm_address)) if manager.cm_address == *cm_address => {}
+            (Some(manager), Some(cm_address)) => {
+                let (negotiated, connection) =
+                    manager.connect([self.pair.number, peer.number], cm_address, self.max_wait)?;
+                (self.mtu, self.path) = route.make_ready_on(&self.pair, peer, &negotiated, self.retry)?;
                 self.connection = connection;
                 return Ok(());
             }
@@ -273,7 +277,7 @@ impl Sender for VerbsSender {
         for request in requests {
             check(&request)?;
             let earlier = pieces.len();
-            // To ConnectX a piece of length 0 means 2 GiB, so those are left out.
+            // ConnectX reads an SGE of length 0 as 2 GiB, so empty ranges are left out.
             let mut add = |range: &std::ops::Range<usize>| {
                 if !range.is_empty() {
                     pieces.push(piece(region, range))
@@ -316,10 +320,10 @@ impl Sender for VerbsSender {
 
     #[inline(always)]
     fn poll(&mut self) -> Result<u64> {
-        let mut completions = [const { MaybeUninit::<ibv_wc>::uninit() }; POLLED];
-        // SAFETY: the queue is alive, and the array has room for `POLLED` entries.
+        let mut completions = [const { MaybeUninit::<ibv_wc>::uninit() }; POLL_BATCH];
+        // SAFETY: the queue is alive, and the array has room for `POLL_BATCH` entries.
         let count = unsafe {
-            (self.poll)(self.pair.queues.sent.raw.get(), POLLED as c_int, completions.as_mut_ptr().cast())
+            (self.poll)(self.pair.queues.sent.raw.get(), POLL_BATCH as c_int, completions.as_mut_ptr().cast())
         };
         if count < 0 {
             return Err(queue_failed("poll for completions", &self.path, count));

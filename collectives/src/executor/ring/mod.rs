@@ -1,8 +1,9 @@
 //! The two rings of a link: short messages and signals, in order, with no handshake.
 //!
-//! A ring lies in its receiver's memory. A message has arrived when its flag reads as expected. The flag holds
-//! the message's number, a stamp of the call that it belongs to, and how many messages its sender has taken
-//! the other way: so ranks that talk both ways never wait for credit, and ranks that disagree take nothing.
+//! A ring lies in its receiver's memory. A message has arrived when its flag has the expected value. The flag holds
+//! the message's number, a stamp of the call that it belongs to, and the number of messages that its sender has taken
+//! from the opposite ring. That count is a credit, so ranks that talk both ways never wait for one. The stamp keeps
+//! ranks that are in different calls from taking each other's messages.
 //!
 //! An adapter may place bytes in any order, so it never writes a flag. It writes a header with the payload behind
 //! it, and the receiver copies the header to the flag when a completion has said that both are there.
@@ -20,18 +21,18 @@ use railgauge_transfer::Window;
 
 use super::prefetch;
 use crate::racy;
-use crate::thresholds::{CREDIT_EVERY, EAGER_MOST, FLAGGED_LINES, SLOTS};
+use crate::thresholds::{CREDIT_EVERY, FLAGGED_LINES, MAX_EAGER_LEN, SLOTS};
 
 const LINE: usize = 64;
 const FLAG: usize = 8;
-/// The payload of a line, which ends with its flag.
-const CARGO: usize = LINE - FLAG;
-const FLAGGED_MOST: usize = FLAGGED_LINES * CARGO;
-/// The credit comes first, with the line that the CPU fetches along with it.
+/// The payload bytes of a cache line. The line's flag follows them.
+const LINE_PAYLOAD: usize = LINE - FLAG;
+const MAX_FLAGGED_LEN: usize = FLAGGED_LINES * LINE_PAYLOAD;
+/// A ring starts with its credit word. That gets two cache lines, because the CPU fetches lines in pairs.
 const LINES_START: usize = 2 * LINE;
 const BULK_START: usize = (LINES_START + SLOTS * FLAGGED_LINES * LINE).next_multiple_of(4096);
-const BULK_LEN: usize = EAGER_MOST.next_multiple_of(512);
-/// The bytes of one ring.
+const BULK_LEN: usize = MAX_EAGER_LEN.next_multiple_of(512);
+/// The size of one ring in bytes.
 pub(crate) const RING_LEN: usize = BULK_START + SLOTS * BULK_LEN;
 
 /// The rings that a rank keeps for a link: its inbox, and for an adapter an outbox to send from.
@@ -43,7 +44,7 @@ const ACKNOWLEDGED_BITS: u32 = 16;
 
 /// Where the flag of one of a slot's lines lies in a ring.
 const fn flag_offset(slot: usize, line: usize) -> usize {
-    LINES_START + (slot * FLAGGED_LINES + line) * LINE + CARGO
+    LINES_START + (slot * FLAGGED_LINES + line) * LINE + LINE_PAYLOAD
 }
 
 /// Where a slot's payload lies in shared memory, if it is not in the lines.
@@ -53,7 +54,7 @@ const fn bulk_offset(slot: usize) -> usize {
 
 /// Where a slot's header lies on a link through an adapter. The payload follows it, at the start of a line.
 const fn header_offset(slot: usize) -> usize {
-    RING_LEN - (SLOTS - slot) * (LINE + BULK_LEN) + CARGO
+    RING_LEN - (SLOTS - slot) * (LINE + BULK_LEN) + LINE_PAYLOAD
 }
 const _: () = assert!(header_offset(0) > flag_offset(SLOTS - 1, FLAGGED_LINES - 1));
 
@@ -86,43 +87,44 @@ impl Ring {
     #[inline(always)]
     fn word(&self, offset: usize) -> &AtomicU64 {
         assert!(offset + FLAG <= RING_LEN && offset.is_multiple_of(FLAG));
-        // SAFETY: it is in the ring, which starts at a page; payload is never copied over a flag.
+        // SAFETY: the word is inside the ring, which is page-aligned, and payload is never copied over a flag.
         unsafe { AtomicU64::from_ptr(self.at(offset).cast()) }
     }
 }
 
-/// One end of a link.
-pub(crate) struct Mailbox {
+/// One end of a link: its two rings, and the counts for flow control.
+pub(crate) struct RingPair {
     inbox: Ring,
     /// The peer's inbox, or a copy of it that the adapter writes there.
     outbox: Ring,
     /// Whether a store to the outbox is a store to the peer's memory.
     is_near: bool,
     sent: u64,
-    /// How many of those the peer is known to have taken.
+    /// How many of the sent messages the peer is known to have taken.
     credited: u64,
     taken: u64,
-    /// How many of those the peer has been told of.
+    /// How many of the taken messages have been reported to the peer.
     reported: u64,
     /// The messages that an adapter has completed, whether or not they are taken.
     delivered: u64,
 }
 
-impl Mailbox {
+impl RingPair {
     pub fn new(inbox: Ring, outbox: Ring, is_near: bool) -> Self {
         Self { inbox, outbox, is_near, sent: 0, credited: 0, taken: 0, reported: 0, delivered: 0 }
     }
 
-    /// The part of a flag that the receiver can foresee. The number is written last.
+    /// The part of a flag that the receiver can predict: the message's number and the call's stamp.
     #[inline(always)]
     fn mark(count: u64, stamp: u32) -> u64 {
         ((count + 1) & 0xffff) << 32 | u64::from(stamp)
     }
 
-    /// The lines over which a message of `len` bytes is spread, or none if it goes to the bulk.
+    /// The number of flagged cache lines that carry a message of `len` bytes, or `None` if it goes in the slot's bulk
+    /// area.
     #[inline(always)]
     fn lines(&self, len: usize) -> Option<usize> {
-        (self.is_near && len <= FLAGGED_MOST).then_some(len.div_ceil(CARGO).max(1))
+        (self.is_near && len <= MAX_FLAGGED_LEN).then_some(len.div_ceil(LINE_PAYLOAD).max(1))
     }
 
     /// Where a slot's payload lies, if it is not in the lines.
@@ -147,8 +149,8 @@ impl Mailbox {
         self.delivered > self.taken
     }
 
-    /// A credit from an adapter needs no count: the peer sends one when it has taken just so many messages since
-    /// its last message or credit, and those arrive in order.
+    /// Accepts a credit that came through an adapter. It carries no count: the peer sends one after taking exactly
+    /// `CREDIT_EVERY` messages since its last message or credit, and those arrive in order.
     #[inline]
     pub(super) fn deliver_credit(&mut self) {
         self.credited += CREDIT_EVERY as u64;
@@ -163,7 +165,8 @@ impl Mailbox {
         (self.sent - self.credited < SLOTS as u64).then_some(self.sent as usize % SLOTS)
     }
 
-    /// Credit comes by itself, or with a message. That may be one which this rank will take only after it has sent.
+    /// Looks for credit in the credit word, and in the flags of messages that have arrived. Untaken messages count
+    /// too, because this rank may take them only after it has sent.
     #[inline(never)]
     fn look_for_credit(&mut self) {
         self.credited = self.credited.max(self.inbox.word(0).load(Acquire));
@@ -185,7 +188,7 @@ impl Mailbox {
     /// Sends the `len` bytes at `from`.
     ///
     /// # Safety
-    /// There is a [free slot](Self::free_slot), `len` is at most `EAGER_MOST`, and those bytes can be read.
+    /// There is a [free slot](Self::free_slot), `len` is at most `MAX_EAGER_LEN`, and those bytes can be read.
     #[inline(always)]
     pub unsafe fn post(&mut self, len: usize, stamp: u32, from: *const u8) {
         let Some(lines) = self.lines(len) else {
@@ -193,33 +196,34 @@ impl Mailbox {
             return unsafe { self.post_bulk(stamp, |to| racy::copy(from, to, len)) };
         };
         let (slot, flag) = self.count_post(stamp);
-        let (first, last) = (self.outbox.at(flag_offset(slot, 0) - CARGO), lines - 1);
+        let (first, last) = (self.outbox.at(flag_offset(slot, 0) - LINE_PAYLOAD), lines - 1);
         // SAFETY: the lines lie in the slot, each ends with its flag, and the peer has taken what they held.
         let send = |line: usize, len| unsafe {
-            racy::copy(from.add(line * CARGO), first.add(line * LINE), len);
-            AtomicU64::from_ptr(first.add(line * LINE + CARGO).cast()).store(flag, Release);
+            racy::copy(from.add(line * LINE_PAYLOAD), first.add(line * LINE), len);
+            AtomicU64::from_ptr(first.add(line * LINE + LINE_PAYLOAD).cast()).store(flag, Release);
         };
-        // The stores to each line follow each other, before the poller takes it back.
-        (0..last).for_each(|line| send(line, CARGO));
-        send(last, len - last * CARGO);
-        // The next message then needs only the line's trip to the receiver.
-        prefetch::for_writing(self.outbox.at(flag_offset((slot + 1) % SLOTS, 0) - CARGO), LINE);
+        // Each line is written in one go, so that the polling receiver does not pull it away between the payload and
+        // the flag.
+        (0..last).for_each(|line| send(line, LINE_PAYLOAD));
+        send(last, len - last * LINE_PAYLOAD);
+        // Owning the next slot's line in advance saves the next message one trip between the cores.
+        prefetch::for_writing(self.outbox.at(flag_offset((slot + 1) % SLOTS, 0) - LINE_PAYLOAD), LINE);
     }
 
     /// Sends the `len` bytes that `fill` writes to the address that it is given.
     ///
     /// # Safety
-    /// As for [`post`](Self::post), and `fill` writes just so many.
+    /// As for [`post`](Self::post), and `fill` writes exactly `len` bytes.
     #[inline(never)]
     pub unsafe fn post_gathered(&mut self, len: usize, stamp: u32, fill: impl FnOnce(*mut u8)) {
-        let mut cargo = MaybeUninit::<[u8; FLAGGED_MOST]>::uninit();
+        let mut payload = MaybeUninit::<[u8; MAX_FLAGGED_LEN]>::uninit();
         // SAFETY: the caller's promise. What goes in lines fits the array.
         unsafe {
             if self.lines(len).is_none() {
                 return self.post_bulk(stamp, fill);
             }
-            fill(cargo.as_mut_ptr().cast());
-            self.post(len, stamp, cargo.as_ptr().cast());
+            fill(payload.as_mut_ptr().cast());
+            self.post(len, stamp, payload.as_ptr().cast());
         }
     }
 
@@ -231,7 +235,7 @@ impl Mailbox {
         self.outbox.word(place).store(flag, Release);
     }
 
-    /// The next message's slot and flag.
+    /// Counts a message as sent, and returns its slot and flag.
     #[inline(always)]
     fn count_post(&mut self, stamp: u32) -> (usize, u64) {
         let slot = self.sent as usize % SLOTS;
@@ -246,20 +250,21 @@ impl Mailbox {
         let (slot, mark) = (self.taken as usize % SLOTS, Self::mark(self.taken, stamp));
         let lines = self.lines(len).unwrap_or(1);
         for _ in 0..polls {
-            // No short circuit, so that the misses overlap.
+            // All flags are loaded, with no short circuit, so that the cache misses overlap.
             let is_there =
                 |line| self.inbox.word(flag_offset(slot, line)).load(Acquire) >> ACKNOWLEDGED_BITS == mark;
             if (0..lines).fold(true, |all, line| all & is_there(line)) {
                 return true;
             }
         }
-        // Not after each poll: on some cores a pause takes half as long as a line's trip.
+        // There is no pause between polls, because on some cores one takes half as long as a line's trip between
+        // cores.
         spin_loop();
         false
     }
 
     /// Whether the next message is there, and belongs to another call.
-    pub fn holds_stranger(&self, stamp: u32) -> bool {
+    pub fn holds_other_call(&self, stamp: u32) -> bool {
         let flag = self.inbox.word(flag_offset(self.taken as usize % SLOTS, 0)).load(Relaxed);
         let difference = (flag >> ACKNOWLEDGED_BITS) ^ Self::mark(self.taken, stamp);
         (1..=u32::MAX.into()).contains(&difference)
@@ -283,18 +288,19 @@ impl Mailbox {
             match self.lines(len) {
                 None => racy::copy(self.inbox.at(self.payload_offset(slot)), to, len),
                 Some(lines) => {
-                    let (first, last) = (self.inbox.at(flag_offset(slot, 0) - CARGO), lines - 1);
-                    let fetch =
-                        |line: usize, len| racy::copy(first.add(line * LINE), to.add(line * CARGO), len);
-                    (0..last).for_each(|line| fetch(line, CARGO));
-                    fetch(last, len - last * CARGO);
+                    let (first, last) = (self.inbox.at(flag_offset(slot, 0) - LINE_PAYLOAD), lines - 1);
+                    let fetch = |line: usize, len| {
+                        racy::copy(first.add(line * LINE), to.add(line * LINE_PAYLOAD), len)
+                    };
+                    (0..last).for_each(|line| fetch(line, LINE_PAYLOAD));
+                    fetch(last, len - last * LINE_PAYLOAD);
                 }
             }
         }
         self.free(slot);
     }
 
-    /// Shows `drain` where the whole message is, and frees its slot.
+    /// Calls `drain` with the address of the whole, contiguous message, and frees its slot.
     ///
     /// # Safety
     /// It [has arrived](Self::has_arrived), and `drain` reads no more than its `len` bytes.
@@ -303,12 +309,12 @@ impl Mailbox {
         let slot = self.taken as usize % SLOTS;
         match self.lines(len) {
             None => drain(self.inbox.at(self.payload_offset(slot))),
-            Some(1) => drain(self.inbox.at(flag_offset(slot, 0) - CARGO)),
+            Some(1) => drain(self.inbox.at(flag_offset(slot, 0) - LINE_PAYLOAD)),
             Some(_) => {
-                let mut cargo = MaybeUninit::<[u8; FLAGGED_MOST]>::uninit();
+                let mut payload = MaybeUninit::<[u8; MAX_FLAGGED_LEN]>::uninit();
                 // SAFETY: it has arrived, and what comes in lines fits the array.
-                unsafe { self.take(len, cargo.as_mut_ptr().cast()) };
-                return drain(cargo.as_ptr().cast());
+                unsafe { self.take(len, payload.as_mut_ptr().cast()) };
+                return drain(payload.as_ptr().cast());
             }
         }
         self.free(slot);

@@ -2,21 +2,22 @@ use railgauge_transfer::{Memory, Shm, Transport};
 
 use super::*;
 
-fn link() -> [Mailbox; 2] {
+fn link() -> [RingPair; 2] {
     let window = Shm::new().window(2 * RING_LEN, Memory::Host).unwrap();
     let ring = |index| Ring::new(&window, index).unwrap();
-    [Mailbox::new(ring(0), ring(1), true), Mailbox::new(ring(1), ring(0), true)]
+    [RingPair::new(ring(0), ring(1), true), RingPair::new(ring(1), ring(0), true)]
 }
 
 #[test]
 fn messages_of_every_size_stay_in_order_past_the_wrap_of_their_numbers() {
     let (mut ends, mut random) = (link(), fastrand::Rng::with_seed(4));
     let mut under_way = [(); 2].map(|()| std::collections::VecDeque::new());
-    let pattern = Vec::from_iter((0..2 * EAGER_MOST).map(|_| random.u8(..)));
+    let pattern = Vec::from_iter((0..2 * MAX_EAGER_LEN).map(|_| random.u8(..)));
     while ends.iter().any(|end| end.taken < 70_000) {
-        let (me, longest) = (random.usize(..2), [CARGO, FLAGGED_MOST + 2, EAGER_MOST][random.usize(..3)]);
+        let (me, longest) =
+            (random.usize(..2), [LINE_PAYLOAD, MAX_FLAGGED_LEN + 2, MAX_EAGER_LEN][random.usize(..3)]);
         if random.bool() && ends[me].free_slot().is_some() {
-            let bytes = &pattern[random.usize(..EAGER_MOST)..][..random.usize(..=longest)];
+            let bytes = &pattern[random.usize(..MAX_EAGER_LEN)..][..random.usize(..=longest)];
             // SAFETY: a slot is free, and just the message is written.
             unsafe {
                 match random.bool() {
@@ -36,7 +37,7 @@ fn messages_of_every_size_stay_in_order_past_the_wrap_of_their_numbers() {
                 })
             };
         } else {
-            assert!(!ends[me].has_arrived(0, 7, 1) && !ends[me].holds_stranger(8));
+            assert!(!ends[me].has_arrived(0, 7, 1) && !ends[me].holds_other_call(8));
         }
         // The room that the checker counts on.
         assert!(ends[me].free_slot().is_some() || under_way[1 - me].len() > SLOTS - CREDIT_EVERY);
@@ -48,5 +49,5 @@ fn a_message_of_another_call_is_not_taken() {
     let [mut sender, receiver] = link();
     // SAFETY: the ring is empty, and nothing is written.
     unsafe { sender.post(0, 7, [].as_ptr()) };
-    assert!(!receiver.has_arrived(0, 8, 1) && receiver.holds_stranger(8) && !receiver.holds_stranger(7));
+    assert!(!receiver.has_arrived(0, 8, 1) && receiver.holds_other_call(8) && !receiver.holds_other_call(7));
 }

@@ -1,5 +1,5 @@
 // The protocol of a cache line, from the application's side. Nothing here waits: an attempt that cannot go on
-// lets go of all that it took, and says what to wait for. tests/model/cache.pml is the model of it.
+// releases all that it took, and returns what to wait for. tests/model/cache.pml is a model of this protocol.
 #pragma once
 
 #include "policy.cuh"
@@ -15,7 +15,7 @@ enum class Outcome : u32 {
   Cached,     // There is nothing to prefetch.
   InFlight,   // The service is moving the line.
   Contended,  // Another thread came first.
-  Full,       // No line of the set can go yet.
+  Full,       // No line of the set can be evicted yet.
   Failed,
 };
 
@@ -31,7 +31,8 @@ RAILGAUGE_DEVICE bool holds(u64 word, u32 block) { return block_of(word) == bloc
 
 RAILGAUGE_DEVICE u8* bytes_of(const Handle& io, u32 line) { return io.data + (u64(line) << io.line_shift); }
 
-// Consecutive blocks fill the sets evenly, and each round of them starts elsewhere, so that strides do too.
+// Maps a block to its set. Consecutive blocks fill the sets evenly. Each pass over the sets starts at a hashed
+// offset, so that strided accesses spread evenly too.
 RAILGAUGE_DEVICE u32 set_of(const Handle& io, u32 block) {
   u32 round = block / io.set_count;
   u32 set = block - round * io.set_count + u32(u64(round * 0x9e3779b9u) * io.set_count >> 32);
@@ -73,12 +74,13 @@ class Cache {
   }
 
  private:
-  // How long a line that nobody is blocked on is kept for its first use, so that polling a ticket gets somewhere.
+  // A newly loaded line is safe from eviction for this long, even if no thread is blocked on it. Otherwise a thread
+  // that polls a ticket might never find its line.
   static constexpr u32 kGraceUs = 200;
 
   RAILGAUGE_DEVICE u32 first() const { return set_ * io_.ways; }
 
-  // The block has a line already: this is where the requests of different warps merge.
+  // Handles a block that already has a line. This is where the requests of different warps merge.
   RAILGAUGE_DEVICE Attempt join(u32 found, u64 word, Need need, bool is_blocked) const {
     u64* at = io_.words + found;
     if (need == Need::Prefetch) {
@@ -94,7 +96,8 @@ class Cache {
       if (should_mark && !swap_acquire(at, word, word | line::kAwaited)) return {Outcome::Contended, found};
       return {Outcome::InFlight, found};
     }
-    // An addition cannot lose a race, as a comparison would on a popular line. A wrong one is taken back.
+    // The pin is an atomic addition, because a compare-and-swap would keep failing on a popular line. If the line has
+    // changed meanwhile, the pin is undone.
     word = add_acquire(at, line::kPin);
     if (!holds(word, block_) || word & (line::kInFlight | line::kFailed)) {
       add_release(at, 0 - line::kPin);
@@ -132,10 +135,11 @@ class Cache {
       u32 way = lowest_bit(unused);
       if (now_us() - load_relaxed(io_.landed_at + first() + way) < kGraceUs) clean &= ~(1u << way);
     }
-    // A thread that tries again and again must not send the whole set to the store.
+    // At most about a quarter of a set is written back at once. Otherwise a thread that keeps retrying would write
+    // back all of it.
     if (storing > io_.ways / 4) dirty = 0;
     if (!(clean | dirty)) return {Outcome::Full, kNoLine};
-    // The version proves that no line got a block since this look, so no block ever has two.
+    // An unchanged version proves that no line got a new block since the scan above, so no block ever has two lines.
     if (!swap_acquire(lock, version, version + 1)) return {Outcome::Contended, kNoLine};
 
     Attempt attempt = {Outcome::Full, kNoLine};
@@ -146,7 +150,8 @@ class Cache {
       u64* at = io_.words + first() + way;
       u64 word = load_relaxed(at);
       if (dirty >> way & 1) {
-        // It can go the next time. For now a clean one has to do.
+        // A dirty victim is written back, so that a later attempt can evict it. This attempt goes on with a clean
+        // line.
         bool is_still_dirty = word & line::kDirty && is_idle_line(word);
         if (is_still_dirty && swap_acquire(at, word, word | line::kStoring)) stored = first() + way;
         dirty = 0;

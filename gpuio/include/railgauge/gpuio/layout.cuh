@@ -1,4 +1,4 @@
-// What the application's threads, the service kernel and the host agree on. src/layout.rs is its twin.
+// What the application's threads, the service kernel and the host agree on. src/layout.rs mirrors it in Rust.
 #pragma once
 
 namespace railgauge::gpuio {
@@ -23,7 +23,7 @@ enum class Status : u32 {
   ReadOnly,
   // The back end could not read the line. Asking again tries again.
   ReadFailed,
-  // This and the rest end the session: each wait on every thread returns them.
+  // This status and those after it end the session. Every wait on every thread then returns it.
   WriteFailed,
   TimedOut,
   Stopped,
@@ -31,7 +31,7 @@ enum class Status : u32 {
 
 // A line's whole state is one word: its block in the upper half, then a count of pins, then these flags.
 namespace line {
-constexpr u64 kPresent = 1 << 0;  // It stands for its block.
+constexpr u64 kPresent = 1 << 0;  // The line is assigned to its block.
 constexpr u64 kLoading = 1 << 1;  // Its bytes are on their way in.
 constexpr u64 kStoring = 1 << 2;  // Its bytes are on their way out.
 constexpr u64 kFailed = 1 << 3;   // The load failed, and no thread has been told yet.
@@ -47,7 +47,7 @@ constexpr u64 kInFlight = kLoading | kStoring;
 struct SetState {
   // Odd while a thread replaces a line.
   u32 version;
-  // The policy's.
+  // State that belongs to the replacement policy.
   u32 hand;
 };
 
@@ -57,7 +57,7 @@ struct alignas(128) QueueState {
   u32 backlog_tail;
   // The number of the last flush that is durable.
   u32 flushed;
-  // The service's, kept here from one launch of it to the next.
+  // The service kernel's positions in the queues, saved here between its launches.
   u32 backlog_head, submission_tail, completion_head, phase;
 };
 
@@ -71,7 +71,7 @@ struct alignas(128) Control {
   u32 progress_at;
 };
 
-// A kernel's key to a session. The host makes it, and passes it by value.
+// What a kernel needs to use a session. The host makes it, and passes it by value.
 struct Handle {
   u32 version;
   u32 writable;
@@ -86,7 +86,7 @@ struct Handle {
   QueueState* queues;
   Control* control;
   u32 set_count, ways, line_shift, queue_count, backlog_len;
-  // In ticks of 2^20 ns, as `progress_at` is.
+  // The timeout, in ticks of 2^20 ns like `progress_at`.
   u32 timeout;
 };
 

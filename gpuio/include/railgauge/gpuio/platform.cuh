@@ -30,13 +30,13 @@ RAILGAUGE_DEVICE u32 lane_index() {
   return lane;
 }
 
-// The lanes that happen to be here together, with the same key.
+// The mask of the lanes that are converged here and pass the same key.
 RAILGAUGE_DEVICE u32 lanes_sharing(u64 key) { return __match_any_sync(__activemask(), key); }
 RAILGAUGE_DEVICE u32 ballot(u32 lanes, bool vote) { return __ballot_sync(lanes, vote); }
 RAILGAUGE_DEVICE u32 shuffle(u32 lanes, u32 value, u32 from) { return __shfl_sync(lanes, value, from); }
 RAILGAUGE_DEVICE u64 shuffle(u32 lanes, u64 value, u32 from) { return __shfl_sync(lanes, value, from); }
 RAILGAUGE_DEVICE float shuffle(u32 lanes, float value, u32 from) { return __shfl_sync(lanes, value, from); }
-// Of these, only this one orders the lanes' memory accesses.
+// This is the only warp operation that orders the lanes' memory accesses.
 RAILGAUGE_DEVICE void sync_lanes(u32 lanes) { __syncwarp(lanes); }
 
 // ---- Atomics. Those named `host` are for memory that the CPU shares, where only loads and stores are used.
@@ -89,7 +89,7 @@ RAILGAUGE_SWAP(swap_acquire, u64, "l", "atom.acquire.gpu.global.cas.b64")
 #undef RAILGAUGE_UPDATE
 #undef RAILGAUGE_SWAP
 
-// ---- Payload. A line is refilled behind the back of L1, which is not coherent, so these go past it.
+// ---- Payload. These loads bypass L1, which is not coherent and may hold a line's old bytes after a refill.
 
 RAILGAUGE_DEVICE u8 load_payload(const u8* at) {
   u32 value;

@@ -29,14 +29,14 @@ class Set {
   u32 ways_;
 };
 
-// A line that was touched since the hand last came by gets a second chance.
+// The clock policy: a line that was touched since the hand last passed gets a second chance.
 struct Clock {
   static RAILGAUGE_DEVICE void touch(Set set, u32 way) { set.set_mark(way, 1); }
 
   static RAILGAUGE_DEVICE u32 victim(Set set, u32 candidates) {
     for (u32 way = set.hand() % set.ways(), steps = 0;; way = way + 1 < set.ways() ? way + 1 : 0, steps++) {
       if (!(candidates >> way & 1)) continue;
-      // One turn is enough, even if others mark the lines again behind the hand.
+      // The search ends after one full turn, even if other threads mark the lines again behind the hand.
       if (steps >= set.ways() || !set.mark(way)) {
         set.set_hand(way + 1);
         return way;
@@ -46,7 +46,7 @@ struct Clock {
   }
 };
 
-// The line of the set that was touched longest ago goes.
+// The LRU policy: it evicts the line of the set that was touched longest ago.
 struct Lru {
   static RAILGAUGE_DEVICE void touch(Set set, u32 way) { set.set_mark(way, set.advance_hand()); }
 

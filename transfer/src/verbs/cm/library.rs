@@ -110,9 +110,9 @@ unsafe impl Sync for Channel {}
 pub struct Event {
     pub kind: c_int,
     pub status: c_int,
-    /// Tells which identifier it is for.
-    pub subject: usize,
-    /// A request's new identifier, and its private data.
+    /// The [`Id::token`] of the identifier that the event is for.
+    pub token: usize,
+    /// For a connection request, the new identifier and the private data.
     pub request: Option<(Id, Vec<u8>)>,
 }
 
@@ -132,12 +132,12 @@ impl Channel {
         Ok(Arc::new(Self { raw, library }))
     }
 
-    /// Only one thread at a time may wait.
-    pub fn next(self: &Arc<Self>, patience: Duration) -> nix::Result<Option<Event>> {
+    /// Waits for the next event. Only one thread at a time may call this.
+    pub fn next(self: &Arc<Self>, max_wait: Duration) -> nix::Result<Option<Event>> {
         // SAFETY: the channel is open for as long as `self` lives.
         let descriptor = unsafe { BorrowedFd::borrow_raw(self.raw.as_ref().descriptor) };
-        let patience = PollTimeout::try_from(patience).unwrap_or(PollTimeout::MAX);
-        if poll(&mut [PollFd::new(descriptor, PollFlags::POLLIN)], patience).unwrap_or(0) == 0 {
+        let max_wait = PollTimeout::try_from(max_wait).unwrap_or(PollTimeout::MAX);
+        if poll(&mut [PollFd::new(descriptor, PollFlags::POLLIN)], max_wait).unwrap_or(0) == 0 {
             return Ok(None);
         }
         let mut raw = null_mut();
@@ -153,7 +153,7 @@ impl Channel {
                 (Id { raw: id, channel: self.clone() }, data.unwrap_or_default())
             });
             (self.library.rdma_ack_cm_event)(raw);
-            Ok(Some(Event { kind, status, subject: id.addr(), request }))
+            Ok(Some(Event { kind, status, token: id.addr(), request }))
         }
     }
 }
@@ -193,11 +193,11 @@ impl Id {
         Ok(Self { raw, channel: channel.clone() })
     }
 
-    pub fn subject(&self) -> usize {
+    pub fn token(&self) -> usize {
         self.raw.addr()
     }
 
-    /// That of the device which its address belongs to.
+    /// The name of the device that the identifier's address belongs to.
     pub fn device(&self) -> Option<String> {
         // SAFETY: librdmacm keeps the context and its device open while the identifier lives.
         let name = unsafe { (*(*self.raw).verbs.as_ref()?.device).name };
@@ -208,7 +208,7 @@ impl Id {
         checked(call!(self.rdma_set_option(0, 0, (&raw const class).cast(), 1)))
     }
 
-    /// Returns the port.
+    /// Listens at `address`, and returns the port number.
     pub fn listen(&self, address: SocketAddr) -> nix::Result<u16> {
         let address = SockaddrStorage::from(address);
         checked(call!(self.rdma_bind_addr(address.as_ptr())))?;
@@ -216,13 +216,13 @@ impl Id {
         Ok(u16::from_be(call!(self.rdma_get_src_port())))
     }
 
-    pub fn resolve_address(&self, ends: [SocketAddr; 2], patience: Duration) -> nix::Result<()> {
+    pub fn resolve_address(&self, ends: [SocketAddr; 2], max_wait: Duration) -> nix::Result<()> {
         let [from, to] = ends.map(SockaddrStorage::from);
-        checked(call!(self.rdma_resolve_addr(from.as_ptr(), to.as_ptr(), patience.as_millis() as c_int)))
+        checked(call!(self.rdma_resolve_addr(from.as_ptr(), to.as_ptr(), max_wait.as_millis() as c_int)))
     }
 
-    pub fn resolve_route(&self, patience: Duration) -> nix::Result<()> {
-        checked(call!(self.rdma_resolve_route(patience.as_millis() as c_int)))
+    pub fn resolve_route(&self, max_wait: Duration) -> nix::Result<()> {
+        checked(call!(self.rdma_resolve_route(max_wait.as_millis() as c_int)))
     }
 
     pub fn connect(&self, pair: u32, private_data: &[u8]) -> nix::Result<()> {
@@ -242,7 +242,7 @@ impl Id {
         checked(call!(self.rdma_establish()))
     }
 
-    /// What the connection manager wants a queue pair to have in `state`.
+    /// The attributes that the connection manager prescribes for a queue pair in `state`.
     pub fn attributes(&self, state: ibv_qp_state) -> nix::Result<ibv_qp_attr> {
         let (mut attributes, mut mask) = (ibv_qp_attr { qp_state: state, ..Default::default() }, 0);
         checked(call!(self.rdma_init_qp_attr(&mut attributes, &mut mask))).map(|()| attributes)
@@ -256,7 +256,8 @@ impl Drop for Id {
 }
 
 impl Parameters {
-    /// The queue pair is ours, so its depths and retries are set on it, and not by these.
+    /// The depths and retry counts here are placeholders. This crate owns the queue pair, and sets the real ones on
+    /// it.
     fn of(qp_num: u32) -> Self {
         Self {
             private_data: null(),

@@ -1,7 +1,7 @@
 //! Connecting queue pairs through rdma_cm, which finds the path from IP addresses.
 //!
-//! Of two processes, that with the lower doorway calls. A thread at the other accepts at once, so the order in which
-//! the two connect their queue pairs does not matter.
+//! Of two processes, the one with the lower `CmAddress` sends the connection request. A thread in the other accepts
+//! at once, so the order in which the two connect their queue pairs does not matter.
 
 mod library;
 
@@ -19,22 +19,23 @@ use super::Port;
 use super::sys::{IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS, ibv_ah_attr};
 use crate::{Error, ErrorKind, Result, random};
 
-/// For an address, and for a route.
-const RESOLVING: Duration = Duration::from_secs(5);
+/// The timeout for resolving an address, and for resolving a route.
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Where a port listens.
+/// The address at which a port listens for rdma_cm connection requests.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Doorway {
-    /// Random, and first in the order, so that no two processes wait for each other on different ports.
+pub(super) struct CmAddress {
+    /// A random number for the whole process. It is compared first, so that two processes take the same roles on all
+    /// their ports and never wait for each other.
     process: [u8; 16],
-    /// Random. A caller has to know it.
+    /// A random secret that a connection request has to carry.
     key: [u8; 16],
     addresses: Vec<IpAddr>,
     port: u16,
 }
 
-/// What the connection manager settled for one queue pair.
-pub(super) struct Terms {
+/// The parameters that the connection manager negotiated for one queue pair.
+pub(super) struct Negotiated {
     pub path: ibv_ah_attr,
     pub mtu: usize,
     pub partition_index: u16,
@@ -43,7 +44,7 @@ pub(super) struct Terms {
     device: Option<String>,
 }
 
-impl Terms {
+impl Negotiated {
     fn of(id: &Id) -> nix::Result<Self> {
         let [initial, receiving, sending] =
             [IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS].map(|state| id.attributes(state));
@@ -59,18 +60,18 @@ impl Terms {
     }
 }
 
-/// The calls that were accepted, by the number of the queue pair that each is for.
+/// The accepted connection requests, by the number of the local queue pair.
 #[derive(Default)]
 struct Accepted {
-    terms: Mutex<HashMap<u32, Terms>>,
+    negotiated: Mutex<HashMap<u32, Negotiated>>,
     arrival: Condvar,
 }
 
 pub(super) struct Manager {
-    pub doorway: Doorway,
+    pub cm_address: CmAddress,
     port: Port,
     traffic_class: u8,
-    calling: Mutex<Arc<Channel>>,
+    outgoing: Mutex<Arc<Channel>>,
     accepted: Arc<Accepted>,
 }
 
@@ -85,7 +86,7 @@ impl Manager {
     pub fn start(port: &Port, mut addresses: Vec<IpAddr>, traffic_class: u8) -> Result<Self> {
         static PROCESS: OnceLock<[u8; 16]> = OnceLock::new();
         let drawn = random()?;
-        let (calling, listening) = (Channel::new()?, Channel::new()?);
+        let (outgoing, listening) = (Channel::new()?, Channel::new()?);
         let Some(&first) = addresses.first() else {
             return Err(Error::new(
                 ErrorKind::Unavailable,
@@ -98,67 +99,71 @@ impl Manager {
             if first.is_ipv4() { IpAddr::from(Ipv4Addr::UNSPECIFIED) } else { Ipv6Addr::UNSPECIFIED.into() };
         let failed = |cause| Error::system("listen through rdma_cm", cause);
         let listener = Id::new(&listening).map_err(failed)?;
-        let doorway = Doorway {
+        let cm_address = CmAddress {
             process: *PROCESS.get_or_init(|| drawn),
             key: random()?,
             addresses,
             port: listener.listen((any, 0).into()).map_err(failed)?,
         };
         let accepted = Arc::default();
-        let (key, for_thread) = (doorway.key, Arc::downgrade(&accepted));
-        std::thread::spawn(move || answer_calls(&listening, listener, &key, &for_thread));
-        Ok(Self { doorway, port: port.clone(), traffic_class, calling: Mutex::new(calling), accepted })
+        let (key, for_thread) = (cm_address.key, Arc::downgrade(&accepted));
+        std::thread::spawn(move || accept_requests(&listening, listener, &key, &for_thread));
+        Ok(Self { cm_address, port: port.clone(), traffic_class, outgoing: Mutex::new(outgoing), accepted })
     }
 
-    /// For our queue pair and the peer's, by their `numbers`, at another doorway. The connection lasts as long as the identifier.
+    /// Connects two queue pairs. `numbers` holds the local one's number and then the peer's. The connection lasts as
+    /// long as the returned identifier.
     pub fn connect(
         &self,
         numbers: [u32; 2],
-        peer: &Doorway,
-        patience: Duration,
-    ) -> Result<(Terms, Option<Id>)> {
+        peer: &CmAddress,
+        max_wait: Duration,
+    ) -> Result<(Negotiated, Option<Id>)> {
         let failed = |cause: String| {
             let message =
                 format!("could not connect {} to {:?} through rdma_cm: {cause}", self.port, peer.addresses);
             Error::new(ErrorKind::Unavailable, message)
                 .with_remedy("check that the two ports' addresses can ping each other")
         };
-        let (terms, id) = if self.doorway < *peer {
-            self.call(numbers, peer, patience).map(|(terms, id)| (terms, Some(id)))
+        let (negotiated, id) = if self.cm_address < *peer {
+            self.request_connection(numbers, peer, max_wait).map(|(negotiated, id)| (negotiated, Some(id)))
         } else {
-            self.await_call(numbers[0], patience).map(|terms| (terms, None))
+            self.await_request(numbers[0], max_wait).map(|negotiated| (negotiated, None))
         }
         .map_err(failed)?;
-        match &terms.device {
+        match &negotiated.device {
             Some(device) if *device != self.port.device => {
                 Err(failed(format!("the route leads through {device}")))
             }
-            _ => Ok((terms, id)),
+            _ => Ok((negotiated, id)),
         }
     }
 
-    fn call(
+    fn request_connection(
         &self,
         [own, theirs]: [u32; 2],
-        peer: &Doorway,
-        patience: Duration,
-    ) -> Result<(Terms, Id), String> {
+        peer: &CmAddress,
+        max_wait: Duration,
+    ) -> Result<(Negotiated, Id), String> {
         let bits = |address: IpAddr| match address {
             IpAddr::V4(address) => address.to_ipv6_mapped().to_bits(),
             IpAddr::V6(address) => address.to_bits(),
         };
-        let ends =
-            self.doorway.addresses.iter().flat_map(|&from| peer.addresses.iter().map(move |&to| (from, to)));
+        let ends = self
+            .cm_address
+            .addresses
+            .iter()
+            .flat_map(|&from| peer.addresses.iter().map(move |&to| (from, to)));
         let (from, to) = ends.min_by_key(|&(from, to)| bits(from) ^ bits(to)).ok_or("it has no address")?;
-        let channel = self.calling.lock().unwrap_or_else(PoisonError::into_inner);
+        let channel = self.outgoing.lock().unwrap_or_else(PoisonError::into_inner);
         let explained = |step: &'static str| move |cause: Errno| format!("{step} failed ({})", cause.desc());
         let id = Id::new(&channel).map_err(explained("making an identifier"))?;
         let step = |name, started: nix::Result<()>, wanted| {
             started.map_err(explained(name))?;
             loop {
-                match channel.next(patience).map_err(explained(name))? {
+                match channel.next(max_wait).map_err(explained(name))? {
                     None => return Err(format!("{name} timed out")),
-                    Some(event) if event.subject != id.subject() => {}
+                    Some(event) if event.token != id.token() => {}
                     Some(event) if event.kind == wanted => return Ok(()),
                     Some(Event { status: status @ ..0, .. }) => {
                         return Err(explained(name)(Errno::from_raw(-status)));
@@ -173,27 +178,29 @@ impl Manager {
             id.set_traffic_class(self.traffic_class).map_err(explained("setting the type of service"))?;
         }
         let ends = [SocketAddr::new(from, 0), SocketAddr::new(to, peer.port)];
-        step("resolving the address", id.resolve_address(ends, RESOLVING), ADDRESS_RESOLVED)?;
-        step("resolving the route", id.resolve_route(RESOLVING), ROUTE_RESOLVED)?;
+        step("resolving the address", id.resolve_address(ends, RESOLVE_TIMEOUT), ADDRESS_RESOLVED)?;
+        step("resolving the route", id.resolve_route(RESOLVE_TIMEOUT), ROUTE_RESOLVED)?;
         step(
             "the call",
             id.connect(own, &[&peer.key[..], &theirs.to_le_bytes()].concat()),
             CONNECT_RESPONSE,
         )?;
-        let terms = Terms::of(&id).and_then(|terms| id.establish().map(|()| terms));
-        Ok((terms.map_err(explained("establishing"))?, id))
+        let negotiated = Negotiated::of(&id).and_then(|negotiated| id.establish().map(|()| negotiated));
+        Ok((negotiated.map_err(explained("establishing"))?, id))
     }
 
-    fn await_call(&self, number: u32, patience: Duration) -> Result<Terms, String> {
-        let terms = self.accepted.terms.lock().unwrap_or_else(PoisonError::into_inner);
-        let waited =
-            self.accepted.arrival.wait_timeout_while(terms, patience, |terms| !terms.contains_key(&number));
+    fn await_request(&self, number: u32, max_wait: Duration) -> Result<Negotiated, String> {
+        let negotiated = self.accepted.negotiated.lock().unwrap_or_else(PoisonError::into_inner);
+        let waited = self
+            .accepted
+            .arrival
+            .wait_timeout_while(negotiated, max_wait, |negotiated| !negotiated.contains_key(&number));
         waited.unwrap_or_else(PoisonError::into_inner).0.remove(&number).ok_or("no call came".into())
     }
 }
 
-/// Until the manager is dropped.
-fn answer_calls(channel: &Arc<Channel>, _listener: Id, key: &[u8; 16], accepted: &Weak<Accepted>) {
+/// Accepts connection requests until the manager is dropped.
+fn accept_requests(channel: &Arc<Channel>, _listener: Id, key: &[u8; 16], accepted: &Weak<Accepted>) {
     let mut connections = HashMap::new();
     while let (Ok(event), Some(accepted)) = (channel.next(Duration::from_millis(200)), accepted.upgrade()) {
         match event {
@@ -202,15 +209,17 @@ fn answer_calls(channel: &Arc<Channel>, _listener: Id, key: &[u8; 16], accepted:
                     continue;
                 };
                 let number = u32::from_le_bytes(number);
-                let Ok(terms) = Terms::of(&id).and_then(|terms| id.accept(number).map(|()| terms)) else {
+                let Ok(negotiated) =
+                    Negotiated::of(&id).and_then(|negotiated| id.accept(number).map(|()| negotiated))
+                else {
                     continue;
                 };
-                connections.insert(id.subject(), id);
-                accepted.terms.lock().unwrap_or_else(PoisonError::into_inner).insert(number, terms);
+                connections.insert(id.token(), id);
+                accepted.negotiated.lock().unwrap_or_else(PoisonError::into_inner).insert(number, negotiated);
                 accepted.arrival.notify_all();
             }
             None | Some(Event { kind: ESTABLISHED, .. }) => {}
-            Some(ended) => _ = connections.remove(&ended.subject),
+            Some(ended) => _ = connections.remove(&ended.token),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The connection that carries a job's calls. Its waits last while any rank makes progress.
+//! The TCP connection that carries a job's calls. A wait on it times out only when no rank makes progress.
 
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, TcpStream};
@@ -9,106 +9,110 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::lifeline::Losses;
-use super::{Peer, wire};
+use super::heartbeat::LostRanks;
+use super::{Peer, framing};
 use crate::{Error, Result, Watch};
 
 /// How soon a blocked call notices that the job has failed.
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 /// A wait that starts again whenever another rank reports progress.
 pub(super) struct Wait<'a> {
     watch: &'a Watch,
     since: Instant,
-    news: u64,
+    progress_reports: u64,
 }
 
 impl<'a> Wait<'a> {
     pub fn new(watch: &'a Watch) -> Self {
-        Self { watch, since: Instant::now(), news: watch.news().load(Relaxed) }
+        Self { watch, since: Instant::now(), progress_reports: watch.progress_reports().load(Relaxed) }
     }
 
-    pub fn has_lasted(&mut self, patience: Duration) -> bool {
-        if self.watch.news().load(Relaxed) != self.news {
+    pub fn has_lasted(&mut self, max_wait: Duration) -> bool {
+        if self.watch.progress_reports().load(Relaxed) != self.progress_reports {
             *self = Self::new(self.watch);
         }
-        self.since.elapsed() > patience
+        self.since.elapsed() > max_wait
     }
 }
 
-pub(super) struct Line {
+pub(super) struct Connection {
     peer: Peer,
     stream: TcpStream,
     watch: Watch,
-    losses: Arc<Losses>,
-    patience: Duration,
+    lost_ranks: Arc<LostRanks>,
+    max_wait: Duration,
 }
 
-impl Line {
+impl Connection {
     pub(super) fn new(
         peer: Peer,
         stream: TcpStream,
         watch: &Watch,
-        losses: &Arc<Losses>,
-        patience: Duration,
+        lost_ranks: &Arc<LostRanks>,
+        max_wait: Duration,
     ) -> Result<Self> {
         stream
-            .set_read_timeout(Some(LOOK_EVERY))
-            .and_then(|()| stream.set_write_timeout(Some(LOOK_EVERY)))
+            .set_read_timeout(Some(CHECK_INTERVAL))
+            .and_then(|()| stream.set_write_timeout(Some(CHECK_INTERVAL)))
             .map_err(|cause| Error::system("set a socket's timeout", cause))?;
-        Ok(Self { peer, stream, watch: watch.clone(), losses: losses.clone(), patience })
+        Ok(Self { peer, stream, watch: watch.clone(), lost_ranks: lost_ranks.clone(), max_wait })
     }
 
     pub(super) fn peer(&self) -> &Peer {
         &self.peer
     }
 
-    /// Of the other end. A connection that has broken has none, and fails at its next use.
+    /// The peer's IP address. A broken connection gives loopback instead, and fails at its next use.
     pub(super) fn address(&self) -> IpAddr {
         self.stream.peer_addr().map_or(Ipv4Addr::LOCALHOST.into(), |address| address.ip().to_canonical())
     }
 
     pub(super) fn send_bytes(&mut self, bytes: &[u8]) -> Result<()> {
-        wire::write_bytes(self, bytes).map_err(|cause| self.explain(&cause))
+        framing::write_bytes(self, bytes).map_err(|cause| self.explain(&cause))
     }
 
     pub(super) fn receive_bytes(&mut self) -> Result<Vec<u8>> {
-        wire::read_bytes(self, wire::LONGEST_VALUE).map_err(|cause| self.explain(&cause))
+        framing::read_bytes(self, framing::MAX_VALUE_LEN).map_err(|cause| self.explain(&cause))
     }
 
-    /// A rank that the job outlives is passed over.
+    /// Sends `value`. If the peer is lost and the job goes on without it, this does nothing.
     pub(super) fn send(&mut self, value: &impl Serialize) -> Result<()> {
-        self.outliving(|line| wire::write(line, value).map_err(|cause| line.explain(&cause))).map(drop)
+        self.outliving(|connection| {
+            framing::write(connection, value).map_err(|cause| connection.explain(&cause))
+        })
+        .map(drop)
     }
 
-    /// The inner error is the loss of the peer, where the job outlives it.
+    /// Makes `call`. If the peer is lost and the job goes on without it, that loss is the inner error.
     pub(super) fn outliving<R>(&mut self, call: impl FnOnce(&mut Self) -> Result<R>) -> Result<Result<R>> {
-        match self.losses.of(self.peer.rank).map_or_else(|| call(self), Err) {
+        match self.lost_ranks.of(self.peer.rank).map_or_else(|| call(self), Err) {
             Ok(value) => Ok(Ok(value)),
             Err(cause) if self.watch.check().is_err() => Err(cause),
-            Err(cause) => self.losses.note(&self.peer, cause).map(Err),
+            Err(cause) => self.lost_ranks.note(&self.peer, cause).map(Err),
         }
     }
 
     pub(super) fn receive<V: DeserializeOwned>(&mut self) -> Result<V> {
-        wire::read(self, wire::LONGEST_VALUE).map_err(|cause| self.explain(&cause))
+        framing::read(self, framing::MAX_VALUE_LEN).map_err(|cause| self.explain(&cause))
     }
 
     fn explain(&self, cause: &io::Error) -> Error {
         match cause.kind() {
-            io::ErrorKind::TimedOut => self.peer.stalled(self.patience),
+            io::ErrorKind::TimedOut => self.peer.stalled(self.max_wait),
             io::ErrorKind::InvalidData => {
                 Error::invalid(format!("could not pass a value with rank {}: {cause}", self.peer.rank))
             }
             _ => {
-                // A rank that failed said why on its lifeline, before it closed this connection.
-                std::thread::sleep(LOOK_EVERY);
+                // A rank that fails sends the cause on its heartbeat connection before it closes this one. The pause
+                // lets that cause arrive.
+                std::thread::sleep(CHECK_INTERVAL);
                 self.peer.ended()
             }
         }
     }
 
-    fn persist(&mut self, mut attempt: impl FnMut(&mut TcpStream) -> io::Result<usize>) -> io::Result<usize> {
+    fn retry(&mut self, mut attempt: impl FnMut(&mut TcpStream) -> io::Result<usize>) -> io::Result<usize> {
         let mut wait = Wait::new(&self.watch);
         loop {
             match attempt(&mut self.stream) {
@@ -117,8 +121,8 @@ impl Line {
                 outcome => return outcome,
             }
             if self.watch.check().is_err()
-                || self.losses.of(self.peer.rank).is_some()
-                || wait.has_lasted(self.patience)
+                || self.lost_ranks.of(self.peer.rank).is_some()
+                || wait.has_lasted(self.max_wait)
             {
                 return Err(io::ErrorKind::TimedOut.into());
             }
@@ -126,15 +130,15 @@ impl Line {
     }
 }
 
-impl Read for Line {
+impl Read for Connection {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        self.persist(|stream| stream.read(bytes))
+        self.retry(|stream| stream.read(bytes))
     }
 }
 
-impl Write for Line {
+impl Write for Connection {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.persist(|stream| stream.write(bytes))
+        self.retry(|stream| stream.write(bytes))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! How the ranks settle their layout and their choices, once.
+//! The set-up of a communicator, in which the ranks agree on their layout, tuning and cost model.
 
 use std::collections::{HashMap, HashSet};
 
@@ -17,69 +17,79 @@ pub struct Options {
     pub memory: Memory,
     /// Default: [`Paths::Mixed`].
     pub paths: Paths,
-    /// Treats each so many consecutive ranks of a host as a node. Default: a host is a node.
+    /// Splits each host into nodes of this many consecutive ranks. Default: a host is one node.
     pub ranks_per_node: Option<usize>,
     /// One adapter for each rail. Both ends of a connection use the same index, and large messages may be striped
     /// over all. Default: the best one, if any is needed.
     pub adapters: Vec<Verbs>,
-    /// The index of this rank's own among `adapters`. Two ranks whose own rails differ use one of the two.
+    /// The index in `adapters` of this rank's own adapter. Two ranks whose own rails differ use one of the two.
     /// Default: 0.
     pub own_rail: usize,
-    /// Rank 0's holds for all. Default: its [file](Tuning::default_path), if there is one.
+    /// The measured choices of algorithms. All ranks use rank 0's. Default: its [file](Tuning::default_path), if
+    /// there is one.
     pub tuning: Option<Tuning>,
-    /// What the cost model assumes, where it has to choose. Rank 0's holds for all. Default: [`Machine::of_this_host`].
+    /// What the cost model assumes, where it has to choose. All ranks use rank 0's. Default:
+    /// [`Machine::of_this_host`].
     pub machine: Machine,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        let (memory, paths, machine) = (Memory::Host, Paths::Mixed, Machine::of_this_host());
-        Self { memory, paths, ranks_per_node: None, adapters: Vec::new(), own_rail: 0, tuning: None, machine }
+        Self {
+            memory: Memory::Host,
+            paths: Paths::Mixed,
+            ranks_per_node: None,
+            adapters: Vec::new(),
+            own_rail: 0,
+            tuning: None,
+            machine: Machine::of_this_host(),
+        }
     }
 }
 
 #[derive(Serialize, Deserialize)]
-struct Introduction {
+struct RankInfo {
     host: String,
-    /// The running kernel: containers of one machine share its CPUs, and hosts of one name share nothing.
+    /// The kernel's boot id. Host names cannot tell who shares CPUs: containers of one machine have different names,
+    /// and different machines may have the same.
     machine: String,
     cpus: Vec<usize>,
     adapters: usize,
     own_rail: usize,
-    /// What has to be the same on all ranks.
+    /// The settings that have to be the same on all ranks.
     settings: String,
 }
 
 /// What rank 0 decides for all.
 #[derive(Serialize, Deserialize)]
-struct Settlement {
+struct Decisions {
     /// Each rank's node.
     nodes: Vec<usize>,
     own_rails: Vec<usize>,
-    /// The adapters that all ranks have.
+    /// The number of adapters that every rank has.
     rails: usize,
     tuning: Tuning,
     machine: Machine,
 }
 
-pub(super) struct Meeting {
+pub(super) struct Setup {
     pub layout: Layout,
     pub adapters: Vec<Verbs>,
     pub tuning: Tuning,
     pub machine: Machine,
     /// Whether this rank's machine has more ranks than CPUs for them.
-    pub is_crowded: bool,
+    pub is_oversubscribed: bool,
 }
 
-pub(super) fn meet(job: &mut Job, options: &Options) -> Result<Meeting> {
+pub(super) fn negotiate(job: &mut Job, options: &Options) -> Result<Setup> {
     if options.own_rail >= options.adapters.len().max(1) {
         let (own_rail, count) = (options.own_rail, options.adapters.len());
         return Err(invalid(format!("could not use rail {own_rail} as its own: it has {count} adapters")));
     }
-    let everyone = job.gather(introduce(job, options))?;
-    let settled = (job.rank() == 0).then(|| settle(&everyone, options)).transpose()?;
-    let Settlement { nodes, own_rails, rails, tuning, machine } = job.broadcast(settled)?;
-    let is_crowded = job.scatter(crowding(&everyone))?;
+    let everyone = job.gather(rank_info(job, options))?;
+    let decided = (job.rank() == 0).then(|| decide(&everyone, options)).transpose()?;
+    let Decisions { nodes, own_rails, rails, tuning, machine } = job.broadcast(decided)?;
+    let is_oversubscribed = job.scatter(oversubscription(&everyone))?;
     let layout = Layout::new(nodes)?.with_paths(options.paths).with_memory(options.memory);
     let layout = layout.with_adapters(rails).with_own_rails(own_rails);
     let adapters = match &options.adapters[..] {
@@ -87,14 +97,14 @@ pub(super) fn meet(job: &mut Job, options: &Options) -> Result<Meeting> {
         [] => vec![Verbs::open(&VerbsOptions::default())?],
         adapters => adapters[..layout.adapters()].to_vec(),
     };
-    Ok(Meeting { layout, adapters, tuning, machine, is_crowded })
+    Ok(Setup { layout, adapters, tuning, machine, is_oversubscribed })
 }
 
-fn introduce(job: &Job, options: &Options) -> Introduction {
+fn rank_info(job: &Job, options: &Options) -> RankInfo {
     let allowed = sched_getaffinity(Pid::from_raw(0));
     let is_allowed = |&cpu: &usize| allowed.is_ok_and(|set| set.is_set(cpu) == Ok(true));
     let Options { paths, ranks_per_node, memory, .. } = options;
-    Introduction {
+    RankInfo {
         host: job.host().into(),
         machine: std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or(job.host().into()),
         cpus: (0..CpuSet::count()).filter(is_allowed).collect(),
@@ -108,7 +118,7 @@ fn introduce(job: &Job, options: &Options) -> Introduction {
     }
 }
 
-fn settle(everyone: &[Introduction], options: &Options) -> Result<Settlement> {
+fn decide(everyone: &[RankInfo], options: &Options) -> Result<Decisions> {
     let first = &everyone[0];
     if let Some((rank, other)) =
         everyone.iter().enumerate().find(|(_, other)| other.settings != first.settings)
@@ -129,7 +139,7 @@ fn settle(everyone: &[Introduction], options: &Options) -> Result<Settlement> {
     let part = |rank: usize| options.ranks_per_node.map(|ranks| rank / ranks);
     let layout =
         Layout::new(everyone.iter().enumerate().map(|(rank, it)| (&it.host, &it.machine, part(rank))))?;
-    Ok(Settlement {
+    Ok(Decisions {
         nodes: (0..everyone.len()).map(|rank| layout.node_of(rank)).collect(),
         own_rails: everyone.iter().map(|it| it.own_rail).collect(),
         rails: everyone.iter().map(|it| it.adapters).min().unwrap_or(0),
@@ -138,19 +148,19 @@ fn settle(everyone: &[Introduction], options: &Options) -> Result<Settlement> {
     })
 }
 
-fn crowding(everyone: &[Introduction]) -> Vec<bool> {
+fn oversubscription(everyone: &[RankInfo]) -> Vec<bool> {
     let mut machines = HashMap::<_, (usize, HashSet<usize>)>::new();
     let mut bindings = HashMap::<_, usize>::new();
-    for Introduction { machine, cpus, .. } in everyone {
+    for RankInfo { machine, cpus, .. } in everyone {
         let (ranks, all_cpus) = machines.entry(machine).or_default();
         *ranks += 1;
         all_cpus.extend(cpus);
         *bindings.entry((machine, cpus)).or_default() += 1;
     }
-    let is_crowded = |Introduction { machine, cpus, .. }: &Introduction| {
+    let is_oversubscribed = |RankInfo { machine, cpus, .. }: &RankInfo| {
         machines[machine].0 > machines[machine].1.len() || bindings[&(machine, cpus)] > cpus.len()
     };
-    everyone.iter().map(is_crowded).collect()
+    everyone.iter().map(is_oversubscribed).collect()
 }
 
 #[cfg(test)]
@@ -159,25 +169,18 @@ mod tests {
 
     #[test]
     fn ranks_are_crowded_where_they_outnumber_their_cpus() {
-        let crowding = |ranks: &[(&str, &[usize])]| {
-            let introduce = |&(machine, cpus): &(&str, &[usize])| {
+        let oversubscription = |ranks: &[(&str, &[usize])]| {
+            let rank_info = |&(machine, cpus): &(&str, &[usize])| {
                 let (host, settings, adapters, own_rail) = Default::default();
-                Introduction {
-                    host,
-                    machine: machine.into(),
-                    cpus: cpus.into(),
-                    adapters,
-                    own_rail,
-                    settings,
-                }
+                RankInfo { host, machine: machine.into(), cpus: cpus.into(), adapters, own_rail, settings }
             };
-            crowding(&Vec::from_iter(ranks.iter().map(introduce)))
+            oversubscription(&Vec::from_iter(ranks.iter().map(rank_info)))
         };
-        assert_eq!(crowding(&[("a", &[0]), ("a", &[1]), ("b", &[0, 1]), ("b", &[0, 1])]), [false; 4]);
+        assert_eq!(oversubscription(&[("a", &[0]), ("a", &[1]), ("b", &[0, 1]), ("b", &[0, 1])]), [false; 4]);
         assert_eq!(
-            crowding(&[("a", &[0]), ("a", &[1]), ("a", &[0, 1]), ("b", &[0])]),
+            oversubscription(&[("a", &[0]), ("a", &[1]), ("a", &[0, 1]), ("b", &[0])]),
             [true, true, true, false]
         );
-        assert_eq!(crowding(&[("a", &[0]), ("a", &[0]), ("a", &[1, 2, 3])]), [true, true, false]);
+        assert_eq!(oversubscription(&[("a", &[0]), ("a", &[0]), ("a", &[1, 2, 3])]), [true, true, false]);
     }
 }

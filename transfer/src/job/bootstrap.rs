@@ -1,48 +1,48 @@
-//! Decides who listens and where, from the launcher or the user's rendezvous.
+//! Decides whether this rank is the server or a client, from the launcher or the user's rendezvous address.
 
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
-use super::door::Door;
+use super::bootstrap_id::{self, BootstrapId};
+use super::client::Client;
 use super::handshake::Key;
-use super::invitation::{self, Invitation};
-use super::launcher::{Channel, Launcher};
-use super::visit::Visit;
+use super::launcher::{Launcher, LauncherKind};
+use super::server::Server;
 use super::{Job, JobOptions, Peer, could_not_meet, local, pmi, pmix, slurm};
 use crate::{Error, Result};
 
-pub(super) enum Meeting {
-    Host(Door),
-    Guest(Visit),
+pub(super) enum Role {
+    Server(Server),
+    Client(Client),
 }
 
-/// The ranks that have met, as one of them sees it.
-pub(super) struct Party {
+/// The result of the bootstrap: this rank's number, and its connections to other ranks.
+pub(super) struct Membership {
     pub rank: usize,
     pub size: usize,
     pub timeout: Duration,
-    pub contacts: Vec<Contact>,
+    pub peers: Vec<PeerStreams>,
 }
 
-pub(super) struct Contact {
+pub(super) struct PeerStreams {
     pub peer: Peer,
     pub messages: TcpStream,
-    pub lifeline: TcpStream,
+    pub heartbeat: TcpStream,
 }
 
-/// What this rank knows of the meeting point.
-pub(super) enum Place {
-    Here(TcpListener),
-    Among(Vec<SocketAddr>),
+/// Rank 0's address: a listening socket on rank 0 itself, and elsewhere the addresses to try.
+pub(super) enum RootAddress {
+    Listening(TcpListener),
+    Candidates(Vec<SocketAddr>),
 }
 
-pub(super) fn arrange(options: &JobOptions) -> Result<Meeting> {
-    // Local ranks that go to a rendezvous are one host's share of a job that is started by hand.
+pub(super) fn choose_role(options: &JobOptions) -> Result<Role> {
+    // With a rendezvous, `LocalRanks` starts only one host's share of the job, so its rank numbers do not apply.
     let launcher =
-        Launcher::detect()?.filter(|found| found.channel != Channel::Local || options.rendezvous.is_none());
+        Launcher::detect()?.filter(|found| found.kind != LauncherKind::Local || options.rendezvous.is_none());
     let size = launcher.as_ref().map_or(options.ranks, |launcher| launcher.size);
     check(options, size)?;
-    let (place, secret) = match (&options.rendezvous, &launcher) {
+    let (root, secret) = match (&options.rendezvous, &launcher) {
         (Some(address), None) => (at_rendezvous(address, None)?, String::new()),
         (Some(address), Some(launcher)) => {
             (at_rendezvous(address, Some(launcher.rank))?, launcher.identity.clone())
@@ -53,12 +53,12 @@ pub(super) fn arrange(options: &JobOptions) -> Result<Meeting> {
                 .with_remedy("mpirun, srun or a rendezvous address"));
         }
     };
-    Ok(meeting(place, &secret, launcher.map(|launcher| launcher.rank), size, options))
+    Ok(role_at(root, &secret, launcher.map(|launcher| launcher.rank), size, options))
 }
 
-/// Whatever launcher there may be is not asked.
-pub(super) fn arrange_at(place: Place, options: &JobOptions) -> Result<Meeting> {
-    check(options, options.ranks).map(|()| meeting(place, "", None, options.ranks, options))
+/// Like `choose_role`, with the address given. It ignores any launcher.
+pub(super) fn choose_role_at(root: RootAddress, options: &JobOptions) -> Result<Role> {
+    check(options, options.ranks).map(|()| role_at(root, "", None, options.ranks, options))
 }
 
 fn check(options: &JobOptions, size: usize) -> Result<()> {
@@ -74,50 +74,54 @@ fn check(options: &JobOptions, size: usize) -> Result<()> {
     Ok(())
 }
 
-fn meeting(place: Place, secret: &str, rank: Option<usize>, size: usize, options: &JobOptions) -> Meeting {
+fn role_at(root: RootAddress, secret: &str, rank: Option<usize>, size: usize, options: &JobOptions) -> Role {
     let users_secret = std::env::var("RAILGAUGE_SECRET").unwrap_or_default();
     let key = Key::new(&[secret, &users_secret, &options.name, &size.to_string()]);
-    match place {
-        Place::Here(listener) => Meeting::Host(Door { listener, key, size }),
-        Place::Among(candidates) => {
+    match root {
+        RootAddress::Listening(listener) => Role::Server(Server { listener, key, size }),
+        RootAddress::Candidates(candidates) => {
             let is_named = options.rendezvous.is_some() || candidates.len() == 1;
-            Meeting::Guest(Visit { candidates, is_named, key, rank, size })
+            Role::Client(Client { candidates, is_named, key, rank, size })
         }
     }
 }
 
-fn through_launcher(launcher: &Launcher, timeout: Duration) -> Result<(Place, String)> {
+fn through_launcher(launcher: &Launcher, timeout: Duration) -> Result<(RootAddress, String)> {
     type Share = fn(Option<String>) -> Result<String>;
-    let in_time = |share: Share| invite(launcher, |word| within(timeout, move || share(word)));
-    match launcher.channel {
-        Channel::Local => local::meeting_place(launcher.rank),
+    let in_time =
+        |share: Share| share_bootstrap_id(launcher, |text| with_timeout(timeout, move || share(text)));
+    match launcher.kind {
+        LauncherKind::Local => local::root_address(launcher.rank),
         #[cfg(feature = "mpi")]
-        _ if super::mpi::connect(launcher)? => invite(launcher, super::mpi::share),
-        Channel::Pmi => in_time(pmi::share),
-        Channel::Pmix => in_time(pmix::share),
-        Channel::SlurmPmix if pmix::is_available() => in_time(pmix::share),
-        Channel::Slurm | Channel::SlurmPmix => {
-            Ok((slurm::meeting_place(launcher)?, launcher.identity.clone()))
+        _ if super::mpi::connect(launcher)? => share_bootstrap_id(launcher, super::mpi::share),
+        LauncherKind::Pmi => in_time(pmi::share),
+        LauncherKind::Pmix => in_time(pmix::share),
+        LauncherKind::SlurmPmix if pmix::is_available() => in_time(pmix::share),
+        LauncherKind::Slurm | LauncherKind::SlurmPmix => {
+            Ok((slurm::root_address(launcher)?, launcher.identity.clone()))
         }
     }
 }
 
-/// `share` takes a word from rank 0, and returns it on every rank.
-fn invite(
+/// Passes the bootstrap ID from rank 0 to all ranks. `share` takes it on rank 0, and returns it on every rank.
+fn share_bootstrap_id(
     launcher: &Launcher,
     share: impl FnOnce(Option<String>) -> Result<String>,
-) -> Result<(Place, String)> {
+) -> Result<(RootAddress, String)> {
     if launcher.rank != 0 {
-        let invitation: Invitation = share(None)?.parse()?;
-        return Ok((Place::Among(invitation.candidates()), invitation.secret));
+        let bootstrap_id: BootstrapId = share(None)?.parse()?;
+        return Ok((RootAddress::Candidates(bootstrap_id.candidates()), bootstrap_id.secret));
     }
-    let (listener, invitation) = Invitation::open(launcher.all_local)?;
-    share(Some(invitation.to_string()))?;
-    Ok((Place::Here(listener), invitation.secret))
+    let (listener, bootstrap_id) = BootstrapId::open(launcher.all_local)?;
+    share(Some(bootstrap_id.to_string()))?;
+    Ok((RootAddress::Listening(listener), bootstrap_id.secret))
 }
 
-/// A launcher's barrier has no timeout of its own.
-fn within(timeout: Duration, share: impl FnOnce() -> Result<String> + Send + 'static) -> Result<String> {
+/// Runs `share` with a timeout, because a launcher's barrier has none of its own.
+fn with_timeout(
+    timeout: Duration,
+    share: impl FnOnce() -> Result<String> + Send + 'static,
+) -> Result<String> {
     let (sender, receiver) = std::sync::mpsc::channel();
     std::thread::spawn(move || sender.send(share()));
     receiver.recv_timeout(timeout).unwrap_or_else(|_| {
@@ -126,7 +130,7 @@ fn within(timeout: Duration, share: impl FnOnce() -> Result<String> + Send + 'st
     })
 }
 
-fn at_rendezvous(address: &str, rank: Option<usize>) -> Result<Place> {
+fn at_rendezvous(address: &str, rank: Option<usize>) -> Result<RootAddress> {
     let unusable = |cause: &dyn std::fmt::Display| {
         Error::invalid(format!("could not use `{address}` as HOST:PORT: {cause}"))
     };
@@ -135,16 +139,16 @@ fn at_rendezvous(address: &str, rank: Option<usize>) -> Result<Place> {
         return Err(unusable(&"the port is 0"));
     };
     if rank.is_some_and(|rank| rank != 0) {
-        return Ok(Place::Among(candidates));
+        return Ok(RootAddress::Candidates(candidates));
     }
     // Debian maps a host's own name to a loopback address, which the other hosts could not reach.
     let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
     let is_own_name =
         host.parse::<IpAddr>().is_err() && !host.contains("localhost") && candidates[0].ip().is_loopback();
     let listener = if is_own_name {
-        invitation::listen(false, port)
+        bootstrap_id::listen(false, port)
     } else {
-        // One address only: were a second tried, two ranks of one host could both become rank 0.
+        // Only the first local address is tried. If a second were, two ranks of one host could both become rank 0.
         let mut attempts = candidates.iter().map(TcpListener::bind);
         let is_elsewhere = |cause: &std::io::Error| cause.kind() == std::io::ErrorKind::AddrNotAvailable;
         attempts
@@ -152,11 +156,11 @@ fn at_rendezvous(address: &str, rank: Option<usize>) -> Result<Place> {
             .unwrap_or(Err(std::io::ErrorKind::AddrNotAvailable.into()))
     };
     match listener {
-        Ok(listener) => Ok(Place::Here(listener)),
+        Ok(listener) => Ok(RootAddress::Listening(listener)),
         Err(cause) if rank.is_some() || cause.kind() == std::io::ErrorKind::PermissionDenied => {
             Err(could_not_meet(format!("rank 0 cannot listen on {address}: {cause}"))
                 .with_remedy("a free port on the host of rank 0"))
         }
-        Err(_) => Ok(Place::Among(candidates)),
+        Err(_) => Ok(RootAddress::Candidates(candidates)),
     }
 }

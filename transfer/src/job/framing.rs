@@ -1,14 +1,14 @@
-//! Values on a stream: a length, then that many bytes of postcard.
+//! Frames values on a stream: a length, then that many bytes in the postcard format.
 
 use std::io::{self, Read, Write};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// The longest value of a job's calls.
-pub(super) const LONGEST_VALUE: usize = 16 << 20;
-/// The longest notice of the meeting point or a lifeline.
-pub(super) const LONGEST_NOTICE: usize = 64 << 10;
+/// The size limit of a value in a job's calls.
+pub(super) const MAX_VALUE_LEN: usize = 16 << 20;
+/// The size limit of a bootstrap or heartbeat message.
+pub(super) const MAX_NOTICE_LEN: usize = 64 << 10;
 
 pub(super) fn write(stream: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
     write_frame(stream, postcard::to_extend(value, vec![0; 4]).map_err(invalid)?)
@@ -20,19 +20,19 @@ pub(super) fn write_bytes(stream: &mut impl Write, bytes: &[u8]) -> io::Result<(
 
 /// `frame` starts with room for its length.
 fn write_frame(stream: &mut impl Write, mut frame: Vec<u8>) -> io::Result<()> {
-    let len = bounded(frame.len() - 4, LONGEST_VALUE)?;
+    let len = bounded(frame.len() - 4, MAX_VALUE_LEN)?;
     frame[..4].copy_from_slice(&(len as u32).to_le_bytes());
     stream.write_all(&frame)
 }
 
-pub(super) fn read<V: DeserializeOwned>(stream: &mut impl Read, longest: usize) -> io::Result<V> {
-    decode(&read_bytes(stream, longest)?)
+pub(super) fn read<V: DeserializeOwned>(stream: &mut impl Read, max_len: usize) -> io::Result<V> {
+    decode(&read_bytes(stream, max_len)?)
 }
 
-pub(super) fn read_bytes(stream: &mut impl Read, longest: usize) -> io::Result<Vec<u8>> {
+pub(super) fn read_bytes(stream: &mut impl Read, max_len: usize) -> io::Result<Vec<u8>> {
     let mut len = [0; 4];
     stream.read_exact(&mut len)?;
-    let mut bytes = vec![0; bounded(u32::from_le_bytes(len) as usize, longest)?];
+    let mut bytes = vec![0; bounded(u32::from_le_bytes(len) as usize, max_len)?];
     stream.read_exact(&mut bytes)?;
     Ok(bytes)
 }
@@ -44,9 +44,9 @@ pub(super) fn decode<V: DeserializeOwned>(bytes: &[u8]) -> io::Result<V> {
     }
 }
 
-fn bounded(len: usize, longest: usize) -> io::Result<usize> {
-    if len > longest {
-        Err(invalid(format!("the value takes {len} bytes, and the most is {longest}")))
+fn bounded(len: usize, max_len: usize) -> io::Result<usize> {
+    if len > max_len {
+        Err(invalid(format!("the value takes {len} bytes, and the most is {max_len}")))
     } else {
         Ok(len)
     }
@@ -62,7 +62,7 @@ mod tests {
 
     #[test]
     fn a_length_past_the_limit_is_refused_before_its_bytes_are_read() {
-        let error = read::<Vec<u8>>(&mut &[0xff; 4][..], LONGEST_VALUE).unwrap_err();
+        let error = read::<Vec<u8>>(&mut &[0xff; 4][..], MAX_VALUE_LEN).unwrap_err();
         assert_eq!(error.to_string(), "the value takes 4294967295 bytes, and the most is 16777216");
     }
 

@@ -1,37 +1,38 @@
-//! The way of every other rank to the meeting point.
+//! The other ranks' side of the bootstrap: they connect to rank 0, and wait for their rank numbers.
 
 use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
+use super::bootstrap::{Membership, PeerStreams};
 use super::handshake::{Admission, Hello, Key};
-use super::meeting::{Contact, Party};
-use super::{Peer, could_not_meet, open_files, wire};
+use super::{Peer, could_not_meet, framing, open_files};
 use crate::{Result, random};
 
-pub(super) struct Visit {
-    /// Where rank 0 may be. Not all of them need be reachable, or even its own.
+pub(super) struct Client {
+    /// The addresses to try for rank 0. Some may be unreachable, or lead to another host.
     pub candidates: Vec<SocketAddr>,
-    /// Whether the user named the place, so that a refusal is final.
+    /// Whether the user gave the address. A refusal is then final, because there is nowhere else to try.
     pub is_named: bool,
     pub key: Key,
     pub rank: Option<usize>,
     pub size: usize,
 }
 
-impl Visit {
-    pub(super) fn enter(self, host: &str, timeout: Duration) -> Result<Party> {
-        let hello = Hello { guest: random()?, is_lifeline: false, rank: self.rank, host: host.to_owned() };
-        let (address, mut messages, lifeline) = self.find_host(&hello, timeout - timeout / 8)?;
+impl Client {
+    pub(super) fn join(self, host: &str, timeout: Duration) -> Result<Membership> {
+        let hello =
+            Hello { client_id: random()?, is_heartbeat: false, rank: self.rank, host: host.to_owned() };
+        let (address, mut messages, heartbeat) = self.find_server(&hello, timeout - timeout / 8)?;
         let silence = timeout - timeout / 4;
         messages.set_read_timeout(Some(silence)).map_err(could_not_meet)?;
         loop {
             let rank_0 = |host: String| Peer { rank: 0, host };
-            match wire::read(&mut messages, wire::LONGEST_NOTICE) {
+            match framing::read(&mut messages, framing::MAX_NOTICE_LEN) {
                 Ok(Admission::Waiting) => {}
                 Ok(Admission::Welcome { rank, host_of_rank_0, timeout }) => {
-                    let contacts = vec![Contact { peer: rank_0(host_of_rank_0), messages, lifeline }];
-                    return Ok(Party { rank, size: self.size, timeout, contacts });
+                    let peers = vec![PeerStreams { peer: rank_0(host_of_rank_0), messages, heartbeat }];
+                    return Ok(Membership { rank, size: self.size, timeout, peers });
                 }
                 Ok(Admission::Failed(error)) => return Err(error),
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
@@ -42,21 +43,22 @@ impl Visit {
         }
     }
 
-    fn find_host(&self, hello: &Hello, timeout: Duration) -> Result<(SocketAddr, TcpStream, TcpStream)> {
+    fn find_server(&self, hello: &Hello, timeout: Duration) -> Result<(SocketAddr, TcpStream, TcpStream)> {
         let (deadline, mut failures) = (Instant::now() + timeout, Vec::new());
-        // Patience grows, so that an address that swallows packets costs little and a busy host is still heard.
-        let (mut pause, mut patience) = (Duration::from_millis(2), Duration::from_millis(500));
+        // The wait for each address starts short, so that one which drops packets costs little. It grows, so that a
+        // busy host has time to answer.
+        let (mut pause, mut max_wait) = (Duration::from_millis(2), Duration::from_millis(500));
         while Instant::now() < deadline {
             failures.clear();
             for &address in &self.candidates {
-                let patience = patience
+                let max_wait = max_wait
                     .min(deadline.saturating_duration_since(Instant::now()))
                     .max(Duration::from_millis(10));
-                let both = self.knock(address, hello, patience).and_then(|messages| {
+                let both = self.dial(address, hello, max_wait).and_then(|messages| {
                     Ok((
                         address,
                         messages,
-                        self.knock(address, &Hello { is_lifeline: true, ..hello.clone() }, timeout)?,
+                        self.dial(address, &Hello { is_heartbeat: true, ..hello.clone() }, timeout)?,
                     ))
                 });
                 match both {
@@ -74,7 +76,7 @@ impl Visit {
                 }
             }
             std::thread::sleep(pause);
-            (pause, patience) = ((pause * 2).min(Duration::from_millis(100)), (patience * 2).min(timeout));
+            (pause, max_wait) = ((pause * 2).min(Duration::from_millis(100)), (max_wait * 2).min(timeout));
         }
         failures.truncate(3);
         Err(could_not_meet(format!("rank 0 did not answer ({})", failures.join("; "))).with_remedy(
@@ -82,11 +84,11 @@ impl Visit {
         ))
     }
 
-    fn knock(&self, address: SocketAddr, hello: &Hello, patience: Duration) -> io::Result<TcpStream> {
-        let mut stream = TcpStream::connect_timeout(&address, patience)?;
+    fn dial(&self, address: SocketAddr, hello: &Hello, max_wait: Duration) -> io::Result<TcpStream> {
+        let mut stream = TcpStream::connect_timeout(&address, max_wait)?;
         stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(patience))?;
-        self.key.introduce(&mut stream, hello)?;
+        stream.set_read_timeout(Some(max_wait))?;
+        self.key.authenticate(&mut stream, hello)?;
         Ok(stream)
     }
 }

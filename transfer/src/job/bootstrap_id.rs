@@ -1,4 +1,4 @@
-//! Where rank 0 listens and the job's secret, as one word that a launcher can pass on.
+//! The bootstrap ID: rank 0's addresses and the job's secret, as one string that a launcher can pass on.
 
 use std::fmt;
 use std::io;
@@ -8,17 +8,17 @@ use std::str::FromStr;
 use super::{could_not_meet, host_name};
 use crate::{Error, Result, random};
 
-/// Keeps the word inside PMI's limit of 1,024 bytes.
-const MOST_ADDRESSES: usize = 16;
+/// This limit keeps the ID within the 1,024 bytes that PMI allows for a value.
+const MAX_ADDRESSES: usize = 16;
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Invitation {
+pub(super) struct BootstrapId {
     pub secret: String,
     port: u16,
     addresses: Vec<IpAddr>,
 }
 
-impl Invitation {
+impl BootstrapId {
     pub(super) fn open(all_local: bool) -> Result<(TcpListener, Self)> {
         let listener = listen(all_local, 0).map_err(could_not_meet)?;
         let port = listener.local_addr().map_err(could_not_meet)?.port();
@@ -32,7 +32,7 @@ impl Invitation {
     }
 }
 
-/// On loopback, or on every interface.
+/// Listens on loopback if all ranks are local, and otherwise on every interface.
 pub(super) fn listen(all_local: bool, port: u16) -> io::Result<TcpListener> {
     if all_local {
         return TcpListener::bind((Ipv4Addr::LOCALHOST, port));
@@ -42,7 +42,7 @@ pub(super) fn listen(all_local: bool, port: u16) -> io::Result<TcpListener> {
     )
 }
 
-/// What the host's name resolves to comes first: the cluster's own traffic goes there.
+/// This host's addresses. Those that its name resolves to come first, because the cluster's own traffic uses them.
 fn own_addresses() -> Vec<IpAddr> {
     let named: Vec<_> =
         (host_name(), 0).to_socket_addrs().into_iter().flatten().map(|address| address.ip()).collect();
@@ -53,22 +53,22 @@ fn own_addresses() -> Vec<IpAddr> {
         .map(|interface| interface.ip())
         .collect();
     addresses.sort_by_key(|address| (address.is_loopback(), !named.contains(address), address.is_ipv6()));
-    addresses.truncate(MOST_ADDRESSES);
+    addresses.truncate(MAX_ADDRESSES);
     addresses
 }
 
-impl fmt::Display for Invitation {
+impl fmt::Display for BootstrapId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{},{}", self.secret, self.port)?;
         self.addresses.iter().try_for_each(|address| write!(f, ",{address}"))
     }
 }
 
-impl FromStr for Invitation {
+impl FromStr for BootstrapId {
     type Err = Error;
 
-    fn from_str(word: &str) -> Result<Self> {
-        let mut parts = word.split(',');
+    fn from_str(text: &str) -> Result<Self> {
+        let mut parts = text.split(',');
         let mut parse = || {
             let (secret, port) = (parts.next()?.to_owned(), parts.next()?.parse().ok()?);
             Some(Self {
@@ -87,9 +87,9 @@ mod tests {
 
     #[test]
     fn local_ranks_meet_on_loopback_alone() {
-        let (listener, invitation) = Invitation::open(true).unwrap();
+        let (listener, bootstrap_id) = BootstrapId::open(true).unwrap();
         assert!(listener.local_addr().unwrap().ip().is_loopback());
-        assert_eq!(invitation.candidates(), [listener.local_addr().unwrap()]);
-        assert_eq!(invitation.to_string().parse::<Invitation>().unwrap(), invitation);
+        assert_eq!(bootstrap_id.candidates(), [listener.local_addr().unwrap()]);
+        assert_eq!(bootstrap_id.to_string().parse::<BootstrapId>().unwrap(), bootstrap_id);
     }
 }

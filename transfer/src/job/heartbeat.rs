@@ -12,18 +12,19 @@ use std::time::{Duration, Instant};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use serde::{Deserialize, Serialize};
 
-use super::{Peer, wire};
+use super::{Peer, framing};
 use crate::{Error, ErrorKind, Result, Watch};
 
-/// Few, because each one interrupts a core that may be measuring.
+/// Heartbeats are rare, because each one interrupts a core that may be measuring.
 const BEATS_PER_TIMEOUT: u32 = 12;
-/// Leaves the rest of the timeout for the job to report and end.
+/// A peer counts as stalled after this many missed beats. The rest of the timeout is left for the job to report and
+/// end.
 const MISSED_BEATS: u32 = 9;
 /// Launchers kill a job when its first rank fails, so the others wait this long for rank 0 to report.
 const LINGER: Duration = Duration::from_secs(5);
 
 const OWNER: u64 = u64::MAX;
-const NUDGE: u8 = 0;
+const WAKE: u8 = 0;
 const GOODBYE: u8 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -33,14 +34,14 @@ enum Notice {
     Goodbye,
 }
 
-/// The ranks that a job goes on without.
+/// The ranks that were lost, in a job that goes on without them.
 #[derive(Default)]
-pub(super) struct Losses {
+pub(super) struct LostRanks {
     pub outlived: AtomicBool,
     causes: Mutex<BTreeMap<usize, Error>>,
 }
 
-impl Losses {
+impl LostRanks {
     pub fn are_outlived(&self) -> bool {
         self.outlived.load(Relaxed)
     }
@@ -49,7 +50,8 @@ impl Losses {
         self.causes.lock().unwrap_or_else(PoisonError::into_inner).get(&rank).cloned()
     }
 
-    /// The rank's first failure if the job goes on, and otherwise the job's.
+    /// Records the loss of `peer`. If the job goes on without it, returns `Ok` with that rank's first failure.
+    /// Otherwise returns `Err`, and the job fails.
     pub fn note(&self, peer: &Peer, cause: Error) -> Result<Error> {
         if !self.are_outlived() || cause.kind() == ErrorKind::Interrupted {
             return Err(cause);
@@ -59,84 +61,84 @@ impl Losses {
     }
 }
 
-pub(super) struct Lifeline {
-    orders: UnixStream,
+pub(super) struct Heartbeat {
+    commands: UnixStream,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Lifeline {
+impl Heartbeat {
     pub(super) fn start(
         rank: usize,
         host: &str,
         streams: Vec<(Peer, TcpStream)>,
         watch: &Watch,
-        losses: &Arc<Losses>,
+        lost_ranks: &Arc<LostRanks>,
     ) -> Result<Self> {
         let start = || {
-            let (orders, from_owner) = UnixStream::pair()?;
+            let (commands, from_owner) = UnixStream::pair()?;
             let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
             epoll.add(&from_owner, EpollEvent::new(EpollFlags::EPOLLIN, OWNER))?;
-            let (beat_every, mut ends) = (watch.timeout() / BEATS_PER_TIMEOUT, BTreeMap::new());
+            let (beat_every, mut peers) = (watch.timeout() / BEATS_PER_TIMEOUT, BTreeMap::new());
             for (peer, stream) in streams {
                 stream.set_read_timeout(Some(beat_every))?;
                 stream.set_write_timeout(Some(beat_every))?;
                 epoll.add(&stream, EpollEvent::new(EpollFlags::EPOLLIN, peer.rank as u64))?;
-                ends.insert(peer.rank as u64, End { peer, stream, heard: Instant::now() });
+                peers.insert(peer.rank as u64, PeerState { peer, stream, last_heard: Instant::now() });
             }
             let me = Peer { rank, host: host.to_owned() };
-            let keeper = Keeper {
+            let monitor = Monitor {
                 me,
-                ends,
+                peers,
                 epoll,
                 from_owner,
                 watch: watch.clone(),
-                losses: losses.clone(),
+                lost_ranks: lost_ranks.clone(),
                 beat_every,
                 relays_progress: false,
                 leave_by: None,
             };
-            let thread = std::thread::Builder::new().name("lifeline".into()).spawn(|| keeper.run())?;
-            io::Result::Ok(Self { orders, thread: Some(thread) })
+            let thread = std::thread::Builder::new().name("heartbeat".into()).spawn(|| monitor.run())?;
+            io::Result::Ok(Self { commands, thread: Some(thread) })
         };
         start().map_err(|cause| Error::system("watch the other ranks", cause))
     }
 
-    /// Makes the thread look at the watch now.
-    pub(super) fn nudge(&self) {
-        let _ = (&self.orders).write(&[NUDGE]);
+    /// Wakes the thread, so that it checks the watch for a failure now.
+    pub(super) fn wake(&self) {
+        let _ = (&self.commands).write(&[WAKE]);
     }
 
     pub(super) fn say_goodbye(&self) {
-        let _ = (&self.orders).write(&[GOODBYE]);
+        let _ = (&self.commands).write(&[GOODBYE]);
     }
 }
 
-impl Drop for Lifeline {
+impl Drop for Heartbeat {
     fn drop(&mut self) {
-        let _ = self.orders.shutdown(Shutdown::Write);
+        let _ = self.commands.shutdown(Shutdown::Write);
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
-struct End {
+struct PeerState {
     peer: Peer,
     stream: TcpStream,
-    heard: Instant,
+    last_heard: Instant,
 }
 
-struct Keeper {
+struct Monitor {
     me: Peer,
-    ends: BTreeMap<u64, End>,
+    peers: BTreeMap<u64, PeerState>,
     epoll: Epoll,
     from_owner: UnixStream,
     watch: Watch,
-    losses: Arc<Losses>,
+    lost_ranks: Arc<LostRanks>,
     beat_every: Duration,
     relays_progress: bool,
     leave_by: Option<Instant>,
 }
 
-impl Keeper {
+impl Monitor {
     fn run(mut self) {
         let (mut next_beat, mut has_spread_failure) = (Instant::now() + self.beat_every, false);
         let mut events = [EpollEvent::empty(); 256];
@@ -148,28 +150,28 @@ impl Keeper {
                 .wait(&mut events, EpollTimeout::try_from(pause).unwrap_or(EpollTimeout::MAX))
                 .unwrap_or(0);
             for event in &events[..count] {
-                if event.data() == OWNER { self.obey() } else { self.listen(event.data()) }
+                if event.data() == OWNER { self.handle_command() } else { self.handle_notice(event.data()) }
             }
             if Instant::now() >= next_beat && count < events.len() {
                 self.beat();
                 next_beat = Instant::now() + self.beat_every;
             }
             if !has_spread_failure && let Err(error) = self.watch.check() {
-                self.tell_all(&Notice::Failed(error.at_rank(self.me.rank, &self.me.host)));
+                self.send_to_all(&Notice::Failed(error.at_rank(self.me.rank, &self.me.host)));
                 has_spread_failure = true;
             }
-            if self.leave_by.is_some_and(|leave_by| self.ends.is_empty() || Instant::now() >= leave_by) {
+            if self.leave_by.is_some_and(|leave_by| self.peers.is_empty() || Instant::now() >= leave_by) {
                 return;
             }
         }
     }
 
-    fn obey(&mut self) {
-        let mut order = [NUDGE];
-        match self.from_owner.read(&mut order) {
-            Ok(1) if order == [GOODBYE] => {
-                self.tell_all(&Notice::Goodbye);
-                self.ends.clear();
+    fn handle_command(&mut self) {
+        let mut command = [WAKE];
+        match self.from_owner.read(&mut command) {
+            Ok(1) if command == [GOODBYE] => {
+                self.send_to_all(&Notice::Goodbye);
+                self.peers.clear();
             }
             Ok(1) => {}
             _ => {
@@ -180,45 +182,49 @@ impl Keeper {
         }
     }
 
-    fn listen(&mut self, rank: u64) {
-        let Some(end) = self.ends.get_mut(&rank) else { return };
-        end.heard = Instant::now();
-        match wire::read(&mut end.stream, wire::LONGEST_NOTICE) {
+    fn handle_notice(&mut self, rank: u64) {
+        let Some(state) = self.peers.get_mut(&rank) else { return };
+        state.last_heard = Instant::now();
+        match framing::read(&mut state.stream, framing::MAX_NOTICE_LEN) {
             Ok(Notice::Beat { progressed: false }) => {}
             Ok(Notice::Beat { progressed: true }) => {
-                self.watch.news().fetch_add(1, Relaxed);
+                self.watch.progress_reports().fetch_add(1, Relaxed);
                 self.relays_progress = self.me.rank == 0;
             }
-            Ok(Notice::Failed(error)) => match self.losses.note(&end.peer, error) {
-                // It waits for this end to close, and a launcher for it to end.
-                Ok(_) => _ = self.ends.remove(&rank),
+            Ok(Notice::Failed(error)) => match self.lost_ranks.note(&state.peer, error) {
+                // Closing the connection lets the failed rank exit, which its launcher is waiting for.
+                Ok(_) => _ = self.peers.remove(&rank),
                 Err(error) => self.watch.raise(error),
             },
-            Ok(Notice::Goodbye) => _ = self.ends.remove(&rank),
+            Ok(Notice::Goodbye) => _ = self.peers.remove(&rank),
             Err(_) => {
-                _ = self.losses.note(&end.peer, end.peer.ended()).map_err(|error| self.watch.raise(error));
-                self.ends.remove(&rank);
+                if let Err(error) = self.lost_ranks.note(&state.peer, state.peer.ended()) {
+                    self.watch.raise(error);
+                }
+                self.peers.remove(&rank);
             }
         }
     }
 
     fn beat(&mut self) {
         let progressed = self.watch.take_progress() | std::mem::take(&mut self.relays_progress);
-        self.tell_all(&Notice::Beat { progressed });
-        self.ends.retain(|_, end| {
-            let is_silent = end.heard.elapsed() > self.beat_every * MISSED_BEATS;
+        self.send_to_all(&Notice::Beat { progressed });
+        self.peers.retain(|_, state| {
+            let is_silent = state.last_heard.elapsed() > self.beat_every * MISSED_BEATS;
             if is_silent {
-                let stalled = end.peer.stalled(end.heard.elapsed());
-                _ = self.losses.note(&end.peer, stalled).map_err(|error| self.watch.raise(error));
+                let stalled = state.peer.stalled(state.last_heard.elapsed());
+                if let Err(error) = self.lost_ranks.note(&state.peer, stalled) {
+                    self.watch.raise(error);
+                }
             }
             !is_silent
         });
     }
 
-    fn tell_all(&mut self, notice: &Notice) {
-        for end in self.ends.values_mut() {
-            // A broken connection shows up as the end of its input.
-            let _ = wire::write(&mut end.stream, notice);
+    fn send_to_all(&mut self, notice: &Notice) {
+        for state in self.peers.values_mut() {
+            // A failed write is ignored, because the next read of a broken connection reports it.
+            let _ = framing::write(&mut state.stream, notice);
         }
     }
 }

@@ -4,38 +4,40 @@ use super::anneal::accepts;
 use super::graph::Graph;
 use super::search::Search;
 
-/// The most cells that the table of ties may have.
-const MOST_TIES: usize = 1 << 22;
-/// The first temperature, as a share of the mean pull on a vertex.
+/// The most cells that the table `ties` may have.
+const MAX_TIES: usize = 1 << 22;
+/// The first temperature, as a share of the mean Euclidean norm of a vertex's edge weights.
 const HEAT: f64 = 0.2;
-/// The first price of crowding, as a share of that temperature.
-const PRICE: f64 = 0.3;
+/// The first penalty for an overfull part, as a share of that temperature.
+const PENALTY: f64 = 0.3;
 
-/// Melts `parts` and cools them again, twice over. None if the graph is too large for that.
-pub fn melt(
+/// Anneals `parts` twice, and returns the better result. Returns `None` if the graph is too large for the table or
+/// the budget.
+pub fn anneal_parts(
     graph: &Graph,
     capacities: &[u32],
     parts: &[u32],
     budget: u64,
     search: &mut Search,
 ) -> Option<Vec<u32>> {
-    if graph.len() * capacities.len() > MOST_TIES || budget < 400 * graph.volume() {
+    if graph.len() * capacities.len() > MAX_TIES || budget < 400 * graph.volume() {
         return None;
     }
-    let cooled = search.each(2, |_, search| Melt::new(graph, capacities, parts).cool(budget / 2, search));
+    let cooled =
+        search.each(2, |_, search| PartAnnealer::new(graph, capacities, parts).cool(budget / 2, search));
     cooled.into_iter().min_by_key(|parts| graph.cut(parts))
 }
 
-struct Melt<'a> {
+struct PartAnnealer<'a> {
     graph: &'a Graph,
     parts: Vec<u32>,
-    /// Each part's vertices beyond its capacity. They are allowed, at a price, until the end.
+    /// Each part's vertices beyond its capacity. They are allowed, with a penalty, until the end.
     excess: Vec<i64>,
     /// For each vertex, the weight of its edges to each part.
     ties: Vec<i64>,
 }
 
-impl<'a> Melt<'a> {
+impl<'a> PartAnnealer<'a> {
     fn new(graph: &'a Graph, capacities: &[u32], parts: &[u32]) -> Self {
         let mut excess = Vec::from_iter(capacities.iter().map(|&capacity| -i64::from(capacity)));
         let mut ties = vec![0; graph.len() * capacities.len()];
@@ -54,33 +56,33 @@ impl<'a> Melt<'a> {
         let pull =
             |vertex| graph.edges(vertex).iter().map(|edge| edge.1 as f64 * edge.1 as f64).sum::<f64>().sqrt();
         let mut temperature = HEAT * (0..graph.len()).map(pull).sum::<f64>() / graph.len() as f64;
-        let mut price = temperature * PRICE;
+        let mut penalty = temperature * PENALTY;
         for stage in 0..STAGES {
             let end = search.work + budget / STAGES;
             while search.work < end {
                 for vertex in 0..graph.len() {
-                    self.try_move(vertex, temperature, price, search);
+                    self.try_move(vertex, temperature, penalty, search);
                 }
                 search.work += 5 * graph.len() as u64;
             }
             temperature *= if stage + 3 < STAGES { 0.97 } else { 0.6 };
-            price *= if stage + 8 < STAGES { 1.0 } else { 1.5 };
+            penalty *= if stage + 8 < STAGES { 1.0 } else { 1.5 };
         }
-        while self.shed(search) {}
+        while self.rebalance(search) {}
         self.parts
     }
 
     #[inline]
-    fn try_move(&mut self, vertex: usize, temperature: f64, price: f64, search: &mut Search) {
+    fn try_move(&mut self, vertex: usize, temperature: f64, penalty: f64, search: &mut Search) {
         let from = self.parts[vertex] as usize;
         let to = match search.rng.choice(self.graph.edges(vertex)) {
             Some(&(neighbour, _)) => self.parts[neighbour as usize] as usize,
             None => search.rng.usize(..self.excess.len()),
         };
         if from != to {
-            // The price is on the square of each part's excess.
+            // The penalty is on the square of each part's excess.
             let crowding = (2 * self.excess[to] + 1).max(0) - (2 * self.excess[from] - 1).max(0);
-            let rise = self.rise(vertex, to) as f64 + price * crowding as f64;
+            let rise = self.rise(vertex, to) as f64 + penalty * crowding as f64;
             if accepts(rise, temperature, &mut search.rng) {
                 self.shift(vertex, to, search);
             }
@@ -88,7 +90,7 @@ impl<'a> Melt<'a> {
     }
 
     /// Makes the cheapest move from an overfull part to one with room, if there is any to make.
-    fn shed(&mut self, search: &mut Search) -> bool {
+    fn rebalance(&mut self, search: &mut Search) -> bool {
         let roomy = Vec::from_iter((0..self.excess.len()).filter(|&part| self.excess[part] < 0));
         let Some(full) = self.excess.iter().position(|&excess| excess > 0) else { return false };
         let crowd = (0..self.graph.len()).filter(|&vertex| self.parts[vertex] as usize == full);

@@ -4,11 +4,11 @@
 
 use railgauge_transfer::{Gpu, Memory, Result, Verbs, Watch};
 
-use super::gpu::GpuMover;
+use super::gpu::GpuCopyEngine;
 use crate::reduce::{Kernel, kernel};
 use crate::{Datatype, GpuReduction, Operator, invalid, racy};
 
-/// A call's reduction, in the forms that the movers run.
+/// A call's reduction, in the forms that the CPU and a GPU run.
 #[derive(Clone, Copy)]
 pub(crate) struct Reduction {
     pub on_host: Kernel,
@@ -26,16 +26,16 @@ impl Reduction {
 }
 
 /// Runs copies and reductions in the order in which they are given, though perhaps later.
-pub(crate) enum Mover {
+pub(crate) enum CopyEngine {
     Host,
-    Gpu(Box<GpuMover>),
+    Gpu(Box<GpuCopyEngine>),
 }
 
-impl Mover {
+impl CopyEngine {
     pub fn new(memory: Memory, adapters: &[Verbs], watch: &Watch) -> Result<Self> {
         match memory {
             Memory::Gpu(ordinal) => {
-                Ok(Self::Gpu(GpuMover::new(Gpu::open(ordinal)?, adapters, watch)?.into()))
+                Ok(Self::Gpu(GpuCopyEngine::new(Gpu::open(ordinal)?, adapters, watch)?.into()))
             }
             _ if memory.is_in_host() => Ok(Self::Host),
             _ => Err(invalid("could not keep a communicator's buffers on an adapter")
@@ -44,7 +44,7 @@ impl Mover {
     }
 
     /// # Safety
-    /// Both ranges are mapped in this mover's kind of memory, and do not overlap. They stay mapped until
+    /// Both ranges are mapped in this engine's kind of memory, and do not overlap. They stay mapped until
     /// [`finish`](Self::finish), and nothing holds a reference to `to`.
     #[inline(always)]
     pub unsafe fn copy(&mut self, from: *const u8, to: *mut u8, len: usize) -> Result<()> {
@@ -60,7 +60,7 @@ impl Mover {
 
     /// # Safety
     /// As for [`copy`](Self::copy), except that `to` may be one of the operands. The reduction was made for this
-    /// mover's memory.
+    /// engine's memory.
     #[inline(always)]
     pub unsafe fn reduce(
         &mut self,
@@ -81,8 +81,8 @@ impl Mover {
         Ok(())
     }
 
-    /// Whether all that it was given is done, and visible to peers and adapters. It is asked before each signal
-    /// and write and at the end of a call, until it says yes.
+    /// Whether all copies and reductions so far are done, and visible to peers and adapters. The executor polls this
+    /// before each signal and write, and at the end of a call.
     #[inline(always)]
     pub fn finish(&mut self) -> Result<bool> {
         match self {
@@ -91,8 +91,8 @@ impl Mover {
         }
     }
 
-    /// Whether what the rank's `adapter` wrote, before a flag that has been seen, is visible to copies,
-    /// reductions and the caller. It is asked until it says yes.
+    /// Whether the data that `adapter` wrote before its last signal is visible to copies, reductions and the caller.
+    /// The executor polls this until it is.
     #[inline(always)]
     pub fn acquire(&mut self, adapter: usize) -> Result<bool> {
         match self {
