@@ -18,6 +18,7 @@ struct ScriptArgs {
   u8* buffers;
   u32 threads, steps_each;
 };
+static_assert(sizeof(ScriptArgs) == 32, "tests/session/script.rs has this size as ARGS_LEN");
 
 // A policy of the user's own: the line that was touched last goes first.
 struct Mru {

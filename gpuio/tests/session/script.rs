@@ -1,5 +1,8 @@
 //! Lists of calls for the threads of `kernels/script.cu`, and the same calls on a plain array.
 
+use std::process::Command;
+use std::sync::LazyLock;
+
 use railgauge_gpuio::{Handle, Session, Status};
 use railgauge_transfer::{Gpu, GpuStream, Kernel, Memory, Result, Shm, Transport, Window};
 
@@ -25,6 +28,27 @@ pub type Step = (Call, usize, usize);
 
 const STEP_LEN: usize = 24;
 const PENDING: u32 = 1;
+/// The size of the kernel's `ScriptArgs`.
+const ARGS_LEN: usize = 32;
+
+/// The PTX of `kernels/script.cu`, which is too large to check in.
+static PTX: LazyLock<String> = LazyLock::new(|| {
+    // `cpu-gpu` compiles the source itself, and reads only the size of each kernel's arguments from the PTX.
+    if std::env::var_os("CPU_GPU").is_some() {
+        let declaration = |policy| format!(".param .b8 script_{policy}_param_1[{ARGS_LEN}]\n");
+        return ["clock", "lru", "mru"].map(declaration).concat();
+    }
+    // `scripts/gpu-check --build` puts the PTX beside this program, for a host that cannot fetch the compiler.
+    if let Ok(ptx) = std::fs::read_to_string(std::env::current_exe().unwrap().with_file_name("script.ptx")) {
+        return ptx;
+    }
+    let output = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/build-kernels"))
+        .args(["--print", "gpuio/kernels/script.cu"])
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+});
 
 pub struct Random(pub u64);
 
@@ -71,14 +95,13 @@ impl Script {
             window
         });
         let gpu = Gpu::open(0).unwrap();
-        let kernel =
-            gpu.kernel(include_str!("../../kernels/script.ptx"), &format!("script_{policy}")).unwrap();
+        let kernel = gpu.kernel(&PTX, &format!("script_{policy}")).unwrap();
         Self { stream: gpu.stream().unwrap(), kernel, threads: threads.len(), steps, buffers, on_gpu }
     }
 
     pub fn launch(&mut self, handle: &Handle) -> Result<()> {
         let [failure, steps, buffers] = self.on_gpu.each_ref().map(|window| window.as_ptr() as u64);
-        let mut args =
+        let mut args: [u64; ARGS_LEN / 8] =
             [failure, steps, buffers, (self.threads | (self.steps.len() / self.threads) << 32) as u64];
         let mut arguments = [handle.as_argument(), args.as_mut_ptr().cast()];
         // SAFETY: these are the kernel's arguments, each buffer has its step's length, and this waits.
