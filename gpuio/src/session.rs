@@ -1,5 +1,6 @@
 //! A cache with its queues, and the life of the service kernel and the proxies that drive them.
 
+use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -41,6 +42,16 @@ pub struct Session<'s> {
     store: &'s mut Store,
     options: SessionOptions,
     failure: Option<Error>,
+}
+
+impl fmt::Debug for Session<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session")
+            .field("store", &self.store)
+            .field("options", &self.options)
+            .field("failure", &self.failure)
+            .finish_non_exhaustive()
+    }
 }
 
 impl<'s> Session<'s> {
@@ -108,6 +119,7 @@ impl<'s> Session<'s> {
                     .spawn_scoped(scope, move || proxy.run(is_over))
                     .map_err(|cause| {
                         Error::new(ErrorKind::System, format!("could not start a proxy: {cause}"))
+                            .with_source(cause)
                     })?;
             }
             running.start(*service, options)?;
@@ -125,7 +137,7 @@ impl<'s> Session<'s> {
         let message = format!("could not finish a kernel's I/O: {status}");
         match (status, self.store.last_failure()) {
             (Status::ReadFailed | Status::WriteFailed, Some(cause)) => {
-                let error = Error::new(ErrorKind::Transfer, format!("{message}: {cause}"));
+                let error = Error::new(ErrorKind::Transfer, format!("{message}: {cause}")).with_source(cause.clone());
                 match cause.remedy() { Some(remedy) => error.with_remedy(remedy), None => error }
             }
             (Status::ReadFailed | Status::WriteFailed, None) => Error::new(ErrorKind::Transfer, message),

@@ -1,20 +1,33 @@
 //! Why an input was refused.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
 /// The result of anything here that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// An input that cannot be used, with its line where it has one.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// The message is complete by itself. [`source`](std::error::Error::source) gives the error of the reader or the
+/// parser, if there was one. Comparisons ignore it.
+#[derive(Clone, Debug)]
 pub struct Error {
     message: String,
     line: Option<u64>,
+    source: Option<Source>,
 }
+
+/// The two wrappers keep [`Error`] `Clone` and unwind-safe.
+type Source = Arc<AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>>;
 
 impl Error {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), line: None }
+        Self { message: message.into(), line: None, source: None }
+    }
+
+    pub(crate) fn with_source(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self { source: Some(Arc::new(AssertUnwindSafe(Box::new(source)))), ..self }
     }
 
     /// Sets the line number, unless the error already has one.
@@ -37,11 +50,23 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl PartialEq for Error {
+    fn eq(&self, other: &Self) -> bool {
+        self.message == other.message && self.line == other.line
+    }
+}
+
+impl Eq for Error {}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.source.as_ref()?.0.as_ref())
+    }
+}
 
 impl From<std::io::Error> for Error {
     fn from(cause: std::io::Error) -> Self {
-        Self::new(cause.to_string())
+        Self::new(cause.to_string()).with_source(cause)
     }
 }
 

@@ -46,7 +46,10 @@ pub fn each_row(
         .terminator(csv::Terminator::Any(b'\n'))
         .from_reader(text.chain(&b"\n"[..]));
     let mut record = csv::ByteRecord::new();
-    while reader.read_byte_record(&mut record).map_err(|cause| Error::new(cause.to_string()))? {
+    while reader
+        .read_byte_record(&mut record)
+        .map_err(|cause| Error::new(cause.to_string()).with_source(cause))?
+    {
         let line = reader.position().line() - 1;
         let cells =
             record.iter().map(|cell| str::from_utf8(cell).unwrap_or("\u{fffd}").trim().trim_matches('"'));
@@ -103,5 +106,6 @@ pub fn extents(text: &str) -> Result<Vec<usize>> {
 pub fn json_error(cause: serde_json::Error) -> Error {
     let message = cause.to_string();
     let error = Error::new(message.rsplit_once(" at line ").map_or(&*message, |split| split.0));
-    if cause.line() == 0 { error } else { error.at(cause.line() as u64) }
+    let error = if cause.line() == 0 { error } else { error.at(cause.line() as u64) };
+    error.with_source(cause)
 }

@@ -1,6 +1,8 @@
 //! One error type, which says what failed, why, and what to try.
 
 use std::fmt::{self, Display};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +40,9 @@ pub enum ErrorKind {
 }
 
 /// A failure with its cause and, where one is known, its remedy.
+///
+/// The message is complete by itself. [`source`](std::error::Error::source) gives the underlying error, such as an
+/// errno, to code that wants to inspect it. The source is not serialised, so an error from another rank has none.
 // Boxed, so that a `Result` on the data path stays one word wide.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Error(Box<Details>);
@@ -48,19 +53,32 @@ struct Details {
     message: String,
     remedy: Option<String>,
     rank: Option<usize>,
+    #[serde(skip)]
+    source: Option<Source>,
 }
+
+type BoxedError = Box<dyn std::error::Error + Send + Sync>;
+/// The two wrappers keep [`Error`] `Clone` and unwind-safe.
+type Source = Arc<AssertUnwindSafe<BoxedError>>;
 
 impl Error {
     /// Makes an error. Word `message` so that it can follow a rank's name: "could not ...".
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), remedy: None, rank: None }))
+        Self(Box::new(Details { kind, message: message.into(), remedy: None, rank: None, source: None }))
     }
 
     /// Adds what the user should try.
     #[must_use]
     pub fn with_remedy(mut self, remedy: impl Into<String>) -> Self {
         self.0.remedy = Some(remedy.into());
+        self
+    }
+
+    /// Adds the underlying error, for [`source`](std::error::Error::source). The message does not change.
+    #[must_use]
+    pub fn with_source(mut self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        self.0.source = Some(Arc::new(AssertUnwindSafe(source.into())));
         self
     }
 
@@ -95,8 +113,8 @@ impl Error {
     }
 
     #[cold]
-    pub(crate) fn system(action: impl Display, cause: impl Display) -> Self {
-        Self::new(ErrorKind::System, format!("could not {action}: {cause}"))
+    pub(crate) fn system(action: impl Display, cause: impl Display + Into<BoxedError>) -> Self {
+        Self::new(ErrorKind::System, format!("could not {action}: {cause}")).with_source(cause)
     }
 }
 
@@ -106,9 +124,34 @@ impl Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.0.source.as_ref()?.0.as_ref())
+    }
+}
 
 /// A size as messages spell it: "64 MiB".
 pub(crate) fn human(bytes: usize) -> String {
     bytesize::ByteSize(bytes as u64).to_string().replace(".0 ", " ")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::error::Error as _;
+    use std::io;
+
+    use super::*;
+
+    #[test]
+    fn a_source_survives_cloning_but_not_serialising() {
+        let cause = io::Error::new(io::ErrorKind::NotFound, "it has gone");
+        let error = Error::system("open a file", cause).at_rank(3, "node07").clone();
+        assert_eq!(error.to_string(), "rank 3 (node07) could not open a file: it has gone");
+        let source = error.source().unwrap().downcast_ref::<io::Error>().unwrap();
+        assert_eq!(source.kind(), io::ErrorKind::NotFound);
+
+        let received: Error = postcard::from_bytes(&postcard::to_stdvec(&error).unwrap()).unwrap();
+        assert_eq!(received.to_string(), error.to_string());
+        assert!(received.source().is_none());
+    }
 }

@@ -1,6 +1,7 @@
 //! Queue pairs, and the batches that they own while those are in flight.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::ops::Range;
 
 use crate::backend::{Backend, Sender, unique_id};
@@ -14,6 +15,15 @@ use crate::{
 /// queue pair that built it. One post rings one doorbell and asks for at most one completion.
 #[doc(alias("work request list", "post list"))]
 pub struct Batch<T: Transport>(Box<Built<T>>);
+
+impl<T: Transport> fmt::Debug for Batch<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch")
+            .field("requests", &self.0.requests)
+            .field("memory", &self.0.memory)
+            .finish_non_exhaustive()
+    }
+}
 
 struct Built<T: Backend> {
     chain: <T::Sender as Sender>::Chain,
@@ -56,6 +66,15 @@ impl<T: Transport> Batch<T> {
 
 /// A queue pair that has an address, and cannot post until it knows its peer's.
 pub struct Unconnected<T: Transport>(QueuePair<T>);
+
+impl<T: Transport> fmt::Debug for Unconnected<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Unconnected")
+            .field("number", &self.address().number())
+            .field("kind", &self.0.options.kind)
+            .finish_non_exhaustive()
+    }
+}
 
 impl<T: Transport> Unconnected<T> {
     pub(crate) fn new(
@@ -135,6 +154,18 @@ pub struct QueuePair<T: Transport> {
     domain: u64,
     options: QueuePairOptions,
     failure: Option<Error>,
+}
+
+impl<T: Transport> fmt::Debug for QueuePair<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("QueuePair")
+            .field("number", &self.sender.address().number())
+            .field("kind", &self.options.kind)
+            .field("batches_in_flight", &self.in_flight.len())
+            .field("room", &self.room)
+            .field("failure", &self.failure)
+            .finish_non_exhaustive()
+    }
 }
 
 impl<T: Transport> QueuePair<T> {

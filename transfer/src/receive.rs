@@ -1,6 +1,7 @@
 //! Receive queues, which own memory until messages have arrived in it.
 
 use std::cell::Cell;
+use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -133,6 +134,15 @@ pub struct SharedReceiveQueue<T: Transport> {
     queue: ReceiveQueue<T>,
     retained: RetainedMemory,
     transport: T,
+}
+
+impl<T: Transport> fmt::Debug for SharedReceiveQueue<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SharedReceiveQueue")
+            .field("depth", &self.queue.depth)
+            .field("posted", &self.queue.posted.len())
+            .finish_non_exhaustive()
+    }
 }
 
 impl<T: Transport> SharedReceiveQueue<T> {

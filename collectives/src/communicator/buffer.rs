@@ -1,6 +1,7 @@
 //! The memory that a call runs on.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::marker::PhantomData;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -52,6 +53,16 @@ pub struct Buffer {
     /// The buffer's number within its communicator, counted from 1.
     pub(super) number: u64,
     pub(super) len: usize,
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buffer")
+            .field("number", &self.number)
+            .field("len", &self.len)
+            .field("memory", &self.window().memory())
+            .finish_non_exhaustive()
+    }
 }
 
 impl Buffer {
@@ -115,7 +126,7 @@ macro_rules! elements {
 elements!(u8: None, i32: Some(Datatype::I32), i64: Some(Datatype::I64), f32: Some(Datatype::F32));
 elements!(f64: Some(Datatype::F64), half::f16: Some(Datatype::F16), half::bf16: Some(Datatype::Bf16));
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Operand<'a> {
     pub buffer: Option<&'a Buffer>,
     /// The address of the slice, if the operand is one.
@@ -151,9 +162,11 @@ impl<'a> Operand<'a> {
 }
 
 /// A call's input: `&Buffer`, `&[T]`, or `()` for nothing.
+#[derive(Debug)]
 pub struct Input<'a>(pub(super) Operand<'a>);
 
 /// A call's output: `&mut Buffer`, `&mut [T]`, or `()` for nothing.
+#[derive(Debug)]
 pub struct Output<'a>(pub(super) Operand<'a>, PhantomData<&'a mut [u8]>);
 
 impl From<()> for Input<'_> {

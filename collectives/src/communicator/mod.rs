@@ -6,6 +6,7 @@ mod plans;
 mod progress;
 mod setup;
 
+use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use railgauge_transfer::{Job, Result, Transport, Verbs};
@@ -57,6 +58,18 @@ pub struct Communicator<'job> {
     calls_made: u32,
     /// Whether a call has begun and not ended.
     is_busy: bool,
+}
+
+impl fmt::Debug for Communicator<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Communicator")
+            .field("rank", &self.rank())
+            .field("ranks", &self.layout().ranks())
+            .field("nodes", &self.layout().nodes())
+            .field("connections", &self.connections())
+            .field("is_busy", &self.is_busy)
+            .finish_non_exhaustive()
+    }
 }
 
 impl<'job> Communicator<'job> {
@@ -235,6 +248,12 @@ impl<'job> Communicator<'job> {
 pub struct Pending<'a, 'job> {
     communicator: &'a mut Communicator<'job>,
     progress: Progress,
+}
+
+impl fmt::Debug for Pending<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pending").field("communicator", &self.communicator).finish_non_exhaustive()
+    }
 }
 
 impl Pending<'_, '_> {

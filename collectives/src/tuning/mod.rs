@@ -102,13 +102,15 @@ impl Tuning {
     /// # Errors
     /// The file cannot be read, is over 4 MiB, is of another version, or holds a wrong choice.
     pub fn load(path: &Path) -> Result<Self> {
-        let mut text = String::new();
-        let read =
-            std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_LEN + 1).read_to_string(&mut text));
-        read.map_err(|cause| cause.to_string()).and_then(|_| Self::parse(&text)).map_err(|cause| {
-            invalid(format!("could not read the tuning file {}: {}", path.display(), cause.trim_end()))
+        let unreadable = |reason: &str| {
+            invalid(format!("could not read the tuning file {}: {}", path.display(), reason.trim_end()))
                 .with_remedy("mend it, or remove it and run `railgauge tune`")
-        })
+        };
+        let mut text = String::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(MAX_FILE_LEN + 1).read_to_string(&mut text))
+            .map_err(|cause| unreadable(&cause.to_string()).with_source(cause))?;
+        Self::parse(&text).map_err(|reason| unreadable(&reason))
     }
 
     fn parse(text: &str) -> Result<Self, String> {
@@ -142,7 +144,7 @@ impl Tuning {
     /// # Errors
     /// The file or its directory cannot be written.
     pub fn save(&self, path: &Path) -> Result<()> {
-        file::replace(path, &self.to_toml()).map_err(|cause| could_not_write(path, &cause))
+        file::replace(path, &self.to_toml()).map_err(|cause| could_not_write(path, cause))
     }
 
     /// Applies `change` to what the file holds now, and saves that. A file that is missing or empty holds nothing.
@@ -151,7 +153,7 @@ impl Tuning {
     /// # Errors
     /// `change` fails, or as for [`load`](Self::load) and [`save`](Self::save).
     pub fn update(path: &Path, change: impl Fn(&mut Self) -> Result<()>) -> Result<()> {
-        let failed = |cause| could_not_write(path, &cause);
+        let failed = |cause| could_not_write(path, cause);
         loop {
             let lock = file::lock(path).map_err(failed)?;
             let has_text = lock.as_ref().is_some_and(|file| file.metadata().is_ok_and(|it| it.len() > 0));
@@ -200,9 +202,9 @@ impl Tuning {
     }
 }
 
-fn could_not_write(path: &Path, cause: &io::Error) -> Error {
+fn could_not_write(path: &Path, cause: io::Error) -> Error {
     let message = format!("could not write the tuning file {}: {}", path.display(), cause.kind());
-    Error::new(ErrorKind::System, message)
+    Error::new(ErrorKind::System, message).with_source(cause)
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Ranks, as threads that meet on loopback, on shared memory and on the software ConnectX.
 
 mod calls;
+mod diagnostics;
 mod faults;
 
 use std::net::TcpListener;

@@ -80,7 +80,7 @@ impl Store {
         for path in paths.iter().map(AsRef::as_ref) {
             let refuse = |cause: &str| invalid(format!("could not open {}: {cause}", path.display()));
             // The type is checked before opening, because opening a pipe would wait for its other end.
-            let found = fs::metadata(path).map_err(|cause| refused("open", path, &cause))?;
+            let found = fs::metadata(path).map_err(|cause| refused("open", path, cause))?;
             let is_device = found.file_type().is_block_device();
             if !is_device && !found.is_file() {
                 return Err(refuse("it is neither a file nor a block device"));
@@ -93,8 +93,8 @@ impl Store {
             let mut file = (File::options().read(true).write(options.overwrite))
                 .custom_flags(O_DIRECT | exclusive)
                 .open(path)
-                .map_err(|cause| refused("open", path, &cause))?;
-            let len = file.seek(SeekFrom::End(0)).map_err(|cause| refused("measure", path, &cause))?;
+                .map_err(|cause| refused("open", path, cause))?;
+            let len = file.seek(SeekFrom::End(0)).map_err(|cause| refused("measure", path, cause))?;
             let unit = options.unit(paths.len());
             if len < unit {
                 return Err(refuse(&format!("it has {len} bytes, and needs at least {unit}")));
@@ -118,7 +118,7 @@ impl Store {
         let each = each.ok_or_else(|| invalid(format!("could not make a store of {len} bytes")))?;
         let mut made = Vec::new();
         let members = paths.iter().map(AsRef::as_ref).map(|path| {
-            let refuse = |cause: io::Error| refused("make", path, &cause);
+            let refuse = |cause: io::Error| refused("make", path, cause);
             // The file is created and opened in two steps. A failed open with O_DIRECT would leave a file that is not
             // in `made`.
             File::create_new(path).map_err(refuse)?;
@@ -164,10 +164,10 @@ impl Store {
     }
 }
 
-fn refused(action: &str, path: &Path, cause: &io::Error) -> Error {
+fn refused(action: &str, path: &Path, cause: io::Error) -> Error {
     let errno = Errno::from_raw(cause.raw_os_error().unwrap_or(0));
     let message = |cause: &str| format!("could not {action} {}: {cause}", path.display());
-    match errno {
+    let error = match errno {
         Errno::EINVAL => Error::new(ErrorKind::Unavailable, message("its file system has no O_DIRECT"))
             .with_remedy("a file on ext4 or XFS, or a block device"),
         Errno::EBUSY => invalid(message("it is mounted or otherwise in use")),
@@ -176,5 +176,6 @@ fn refused(action: &str, path: &Path, cause: &io::Error) -> Error {
         }
         Errno::UnknownErrno => invalid(message(&cause.to_string())),
         _ => invalid(message(errno.desc())),
-    }
+    };
+    error.with_source(cause)
 }

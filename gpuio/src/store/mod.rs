@@ -5,6 +5,7 @@ mod files;
 mod remote;
 mod uring;
 
+use std::fmt;
 use std::time::Duration;
 
 use railgauge_transfer::{Error, ErrorKind, Memory, Result, Shm, Transport, Watch, Window};
@@ -40,6 +41,17 @@ pub struct Store {
     timeout: Duration,
     /// The bounce buffer for the host's own reads and writes.
     bounce: Window,
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Store")
+            .field("len", &self.len())
+            .field("medium", &self.medium)
+            .field("is_writable", &self.is_writable())
+            .field("is_staged", &self.is_staged)
+            .finish_non_exhaustive()
+    }
 }
 
 /// The bounce buffer is small, because it counts as locked memory once an adapter has registered it.

@@ -42,7 +42,7 @@ impl Uring {
             .or_else(|_| IoUring::new(entries))
             .and_then(|ring| ring.submitter().register_files(&descriptors).map(|()| ring))
             .map_err(|cause| {
-                Error::new(ErrorKind::Unavailable, format!("could not set up io_uring: {cause}")).with_remedy(
+                Error::new(ErrorKind::Unavailable, format!("could not set up io_uring: {cause}")).with_source(cause).with_remedy(
                     "Linux 5.6 or later, `sysctl kernel.io_uring_disabled=0`, and a container that allows it",
                 )
             })?;
@@ -101,6 +101,7 @@ impl Uring {
                 .with_remedy("lines and offsets that are multiples of the drive's sector, such as 4 KiB"),
             _ => Error::new(ErrorKind::Transfer, message),
         };
+        let error = if result < 0 { error.with_source(errno) } else { error };
         if self.failure.as_ref().is_none_or(|(earlier, _)| *earlier == Op::Read) {
             self.failure = Some((op, error));
         }

@@ -117,3 +117,16 @@ fn settings_are_rounded_or_refused() {
     assert_refused(settled(512, [8, 2, 0, 1]), "1 to 256 queues");
     assert_refused(settled(512, [8, 2, 1, 65536]), "1 to 65535 deep");
 }
+
+#[test]
+fn a_store_shows_its_size_and_a_missing_file_its_cause() {
+    use std::error::Error as _;
+
+    let files = Files::named(1);
+    let error = Store::open(&files.paths, &FileOptions::default()).unwrap_err();
+    let source = error.source().unwrap().downcast_ref::<std::io::Error>().unwrap();
+    assert_eq!(source.kind(), std::io::ErrorKind::NotFound);
+
+    let store = Store::create(&files.paths, 8192, &FileOptions::default()).unwrap();
+    assert!(format!("{store:?}").starts_with("Store { len: 8192,"), "{store:?}");
+}

@@ -67,6 +67,7 @@ pub fn read(text: impl Read) -> Result<Topology> {
     let file: Description = toml::from_str(&text).map_err(|cause| {
         Error::new(format!("as a description in TOML: {}", cause.message()))
             .at(line(cause.span().unwrap_or(0..0)))
+            .with_source(cause)
     })?;
     if let Some(schema) = file.schema.filter(|schema| *schema.get_ref() != 1) {
         return Err(Error::new("this version reads descriptions of schema 1").at(line(schema.span())));

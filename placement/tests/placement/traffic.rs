@@ -136,3 +136,13 @@ fn patterns_have_the_edges_that_they_promise() {
         assert_refused(pattern.parse().and_then(|pattern: Pattern| pattern.generate(100)), words);
     }
 }
+
+#[test]
+fn an_error_keeps_the_parsers_as_its_source() {
+    use std::error::Error as _;
+
+    let error = read("[{\"src\": }]").unwrap_err();
+    assert!(error.source().unwrap().downcast_ref::<serde_json::Error>().unwrap().is_syntax());
+    assert_eq!(error, read("[{\"src\": }]").unwrap_err());
+    assert!(read("src,dst,bytes\n0,100,1\n").unwrap_err().source().is_none());
+}

@@ -73,7 +73,7 @@ fn failed(action: impl Display, status: CUresult) -> Error {
         CUresult::CUDA_ERROR_NOT_SUPPORTED => ErrorKind::Unavailable,
         _ => ErrorKind::System,
     };
-    Error::new(kind, format!("could not {action}: {}", status_text(status)))
+    Error::new(kind, format!("could not {action}: {}", status_text(status))).with_source(DriverError(status))
 }
 
 pub(super) fn status_text(status: CUresult) -> String {

@@ -182,7 +182,7 @@ impl DeviceMemory {
         let open =
             || unsafe { sys::cuIpcOpenMemHandle_v2(&mut base, sys::CUipcMemHandle { reserved }, flags) };
         gpu.call("open a peer's memory by CUDA IPC", open).map_err(|error| {
-            Error::new(ErrorKind::Unavailable, error.to_string()).with_remedy(
+            Error::new(ErrorKind::Unavailable, error.to_string()).with_source(error).with_remedy(
                 "GPUs with peer access (`nvidia-smi topo -p2p r`); under Slurm, --gpus-per-node, since \
                  --gpus-per-task hides each rank's GPU from the others; or --transport verbs",
             )

@@ -159,6 +159,7 @@ fn at_rendezvous(address: &str, rank: Option<usize>) -> Result<RootAddress> {
         Ok(listener) => Ok(RootAddress::Listening(listener)),
         Err(cause) if rank.is_some() || cause.kind() == std::io::ErrorKind::PermissionDenied => {
             Err(could_not_meet(format!("rank 0 cannot listen on {address}: {cause}"))
+                .with_source(cause)
                 .with_remedy("a free port on the host of rank 0"))
         }
         Err(_) => Ok(RootAddress::Candidates(candidates)),

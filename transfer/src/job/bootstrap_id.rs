@@ -5,7 +5,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::str::FromStr;
 
-use super::{could_not_meet, host_name};
+use super::{bootstrap_error, could_not_meet, host_name};
 use crate::{Error, Result, random};
 
 /// This limit keeps the ID within the 1,024 bytes that PMI allows for a value.
@@ -20,8 +20,8 @@ pub(super) struct BootstrapId {
 
 impl BootstrapId {
     pub(super) fn open(all_local: bool) -> Result<(TcpListener, Self)> {
-        let listener = listen(all_local, 0).map_err(could_not_meet)?;
-        let port = listener.local_addr().map_err(could_not_meet)?.port();
+        let listener = listen(all_local, 0).map_err(bootstrap_error)?;
+        let port = listener.local_addr().map_err(bootstrap_error)?.port();
         let addresses = if all_local { vec![Ipv4Addr::LOCALHOST.into()] } else { own_addresses() };
         let secret = format!("{:032x}", u128::from_ne_bytes(random()?));
         Ok((listener, Self { secret, port, addresses }))

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::bootstrap::{Membership, PeerStreams};
 use super::handshake::{Admission, Hello, Key};
-use super::{Peer, could_not_meet, framing, open_files};
+use super::{Peer, bootstrap_error, could_not_meet, framing, open_files};
 use crate::{Result, random};
 
 pub(super) struct Client {
@@ -25,7 +25,7 @@ impl Client {
             Hello { client_id: random()?, is_heartbeat: false, rank: self.rank, host: host.to_owned() };
         let (address, mut messages, heartbeat) = self.find_server(&hello, timeout - timeout / 8)?;
         let silence = timeout - timeout / 4;
-        messages.set_read_timeout(Some(silence)).map_err(could_not_meet)?;
+        messages.set_read_timeout(Some(silence)).map_err(bootstrap_error)?;
         loop {
             let rank_0 = |host: String| Peer { rank: 0, host };
             match framing::read(&mut messages, framing::MAX_NOTICE_LEN) {
@@ -65,7 +65,7 @@ impl Client {
                     Ok(found) => return Ok(found),
                     Err(cause) if open_files::have_run_out(&cause) => return Err(open_files::shortage()),
                     Err(cause) if self.is_named && cause.kind() == io::ErrorKind::InvalidData => {
-                        return Err(could_not_meet(format!("{address}: {cause}")).with_remedy(
+                        return Err(could_not_meet(format!("{address}: {cause}")).with_source(cause).with_remedy(
                             "the same command and RAILGAUGE_SECRET on every host, and a port that nothing else uses",
                         ));
                     }

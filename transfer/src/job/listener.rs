@@ -10,7 +10,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{Backlog, listen};
 
 use super::handshake::{Hello, Key, MAGIC, Nonce, PROOF_LEN, SIGNED_HELLO_LEN};
-use super::{could_not_meet, open_files};
+use super::{bootstrap_error, open_files};
 use crate::{Result, random};
 
 /// The most connections that may be in the handshake at once. Beyond it the oldest is dropped, and a real client then
@@ -40,8 +40,8 @@ pub(super) trait Admitter {
 
 impl Listener {
     pub fn new(socket: TcpListener, key: Key) -> Result<Self> {
-        listen(&socket, Backlog::MAXCONN).map_err(could_not_meet)?;
-        socket.set_nonblocking(true).map_err(could_not_meet)?;
+        listen(&socket, Backlog::MAXCONN).map_err(bootstrap_error)?;
+        socket.set_nonblocking(true).map_err(bootstrap_error)?;
         Ok(Self { socket, key, pending: VecDeque::new(), rejected: 0 })
     }
 

@@ -1,6 +1,7 @@
 //! A built-in launcher, which starts ranks on this host.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -16,8 +17,8 @@ use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 
 use super::bootstrap::RootAddress;
+use super::bootstrap_error;
 use super::bootstrap_id::BootstrapId;
-use super::could_not_meet;
 use super::launcher::{LOCAL_RANK, LOCAL_SIZE};
 use crate::{Error, ErrorKind, Result};
 
@@ -40,6 +41,15 @@ pub struct LocalRanks {
     children: Vec<Child>,
     events: (Sender<Event>, Receiver<Event>),
     outlives_losses: bool,
+}
+
+impl fmt::Debug for LocalRanks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LocalRanks")
+            .field("pids", &Vec::from_iter(self.children.iter().map(Child::id)))
+            .field("outlives_losses", &self.outlives_losses)
+            .finish_non_exhaustive()
+    }
 }
 
 impl LocalRanks {
@@ -185,7 +195,7 @@ fn spawn(rank: usize, count: usize, bootstrap_id: &BootstrapId, listener: Option
 pub(super) fn root_address(rank: usize) -> Result<(RootAddress, String)> {
     let bootstrap_id: BootstrapId = std::env::var(BOOTSTRAP_ID).unwrap_or_default().parse()?;
     let root = match rank {
-        0 => RootAddress::Listening(inherited(LISTENER).map_err(could_not_meet)?.into()),
+        0 => RootAddress::Listening(inherited(LISTENER).map_err(bootstrap_error)?.into()),
         _ => RootAddress::Candidates(bootstrap_id.candidates()),
     };
     Ok((root, bootstrap_id.secret))

@@ -24,6 +24,7 @@ mod routing;
 mod server;
 mod slurm;
 
+use std::fmt;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -82,6 +83,18 @@ pub struct Job {
     heartbeat: Heartbeat,
     watch: Watch,
     lost_ranks: Arc<LostRanks>,
+}
+
+// The key is left out, because it is a secret.
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job")
+            .field("rank", &self.rank)
+            .field("size", &self.size)
+            .field("host", &self.host)
+            .field("watch", &self.watch)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Job {
@@ -373,4 +386,9 @@ fn host_name() -> String {
 
 fn could_not_meet(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Bootstrap, format!("could not meet the other ranks: {cause}"))
+}
+
+/// Like [`could_not_meet`], and keeps `cause` as the error's source.
+fn bootstrap_error(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
+    could_not_meet(&cause).with_source(cause)
 }

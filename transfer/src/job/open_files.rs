@@ -5,8 +5,8 @@ use std::io;
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::could_not_meet;
 use super::listener::MAX_PENDING;
+use super::{bootstrap_error, could_not_meet};
 use crate::Error;
 
 /// The files that the heartbeat thread needs, and one for a connection that is being accepted.
@@ -17,13 +17,13 @@ const REMEDY: &str = "a higher `ulimit -Hn`; under Slurm, also LimitNOFILE for s
 pub(super) fn reserve_for(ranks: usize) -> crate::Result<()> {
     let open_now = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
     let needed = (open_now + 2 * (ranks - 1) + OWN_FILES) as u64;
-    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).map_err(could_not_meet)?;
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).map_err(bootstrap_error)?;
     if hard < needed {
         let cause = format!("{ranks} ranks need {needed} open files, and the limit is {hard}");
         return Err(could_not_meet(cause).with_remedy(REMEDY));
     }
     let wanted = needed + 2 * MAX_PENDING as u64;
-    setrlimit(Resource::RLIMIT_NOFILE, soft.max(wanted).min(hard), hard).map_err(could_not_meet)
+    setrlimit(Resource::RLIMIT_NOFILE, soft.max(wanted).min(hard), hard).map_err(bootstrap_error)
 }
 
 pub(super) fn have_run_out(cause: &io::Error) -> bool {

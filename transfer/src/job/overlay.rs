@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::connection::{Connection, Wait};
 use super::handshake::Hello;
 use super::listener::{Admitter, Listener};
-use super::{Job, Peer, bootstrap_id, could_not_meet, open_files};
+use super::{Job, Peer, bootstrap_error, bootstrap_id, could_not_meet, open_files};
 use crate::{Error, Result, random};
 
 /// The connections of one rank to the two that are `distance` away.
@@ -75,8 +75,8 @@ impl Job {
     fn make_hops(&mut self) -> Result<Vec<Hop>> {
         let all_local = self
             .broadcast(Some(self.connections.iter().all(|connection| connection.address().is_loopback())))?;
-        let socket = bootstrap_id::listen(all_local, 0).map_err(could_not_meet)?;
-        let ports = self.gather(socket.local_addr().map_err(could_not_meet)?.port())?;
+        let socket = bootstrap_id::listen(all_local, 0).map_err(bootstrap_error)?;
+        let ports = self.gather(socket.local_addr().map_err(bootstrap_error)?.port())?;
         let neighbours = self.scatter((0..ports.len()).map(|rank| self.ahead_of(rank, &ports)).collect())?;
 
         let (rank, size) = (self.rank, self.size);
@@ -129,7 +129,7 @@ impl Job {
         // error.
         let stream = TcpStream::connect_timeout(&address, self.watch.timeout() / 2)
             .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
-            .map_err(|cause| self.unreachable(&peer, address, &cause))?;
+            .map_err(|cause| self.unreachable(&peer, address, cause))?;
         let mut connection = self.connection_to(peer.clone(), stream)?;
         let hello = Hello {
             client_id: random()?,
@@ -139,17 +139,19 @@ impl Job {
         };
         self.key
             .authenticate(&mut connection, &hello)
-            .map_err(|cause| self.unreachable(&peer, address, &cause))?;
+            .map_err(|cause| self.unreachable(&peer, address, cause))?;
         Ok(connection)
     }
 
-    fn unreachable(&self, Peer { rank, host }: &Peer, address: SocketAddr, cause: &io::Error) -> Error {
-        if open_files::have_run_out(cause) {
+    fn unreachable(&self, Peer { rank, host }: &Peer, address: SocketAddr, cause: io::Error) -> Error {
+        if open_files::have_run_out(&cause) {
             return open_files::shortage();
         }
-        could_not_meet(format!("rank {rank} ({host}) did not answer at {address}: {cause}")).with_remedy(
-            "let the hosts reach each other on any TCP port: the ranks of a large job connect directly",
-        )
+        could_not_meet(format!("rank {rank} ({host}) did not answer at {address}: {cause}"))
+            .with_source(cause)
+            .with_remedy(
+                "let the hosts reach each other on any TCP port: the ranks of a large job connect directly",
+            )
     }
 
     fn accept(&self, listener: &mut Listener, arrivals: &mut Arrivals, rank: usize) -> Result<Connection> {

@@ -22,8 +22,9 @@ pub(super) fn share(text: Option<String>) -> Result<String> {
         server.ask("finalize")?;
         io::Result::Ok(text)
     };
-    share()
-        .map_err(|cause| could_not_meet(format!("PMI failed: {cause}")).with_remedy("a rendezvous address"))
+    share().map_err(|cause| {
+        could_not_meet(format!("PMI failed: {cause}")).with_source(cause).with_remedy("a rendezvous address")
+    })
 }
 
 struct Server(BufReader<File>);

@@ -38,13 +38,10 @@ fn ports(step: &str) -> Vec<u16> {
 
 fn first_node() -> Result<Vec<IpAddr>> {
     let nodes = std::env::var("SLURM_STEP_NODELIST").unwrap_or_default();
-    // The parser takes no underscores, which Slurm allows; no host name has two dots in a row.
-    let first =
-        hostlist_parser::parse(&nodes.replace('_', "..")).ok().and_then(|nodes| nodes.into_iter().next());
-    let node = first
-        .ok_or_else(|| could_not_meet(format!("SLURM_STEP_NODELIST is `{nodes}`")).with_remedy(REMEDY))?
-        .replace("..", "_");
-    resolve(&node).or_else(|| resolve(&node_address(&node)?)).ok_or_else(|| {
+    let unusable = || could_not_meet(format!("SLURM_STEP_NODELIST is `{nodes}`")).with_remedy(REMEDY);
+    let names = railgauge_hostlist::expand(&nodes).map_err(|cause| unusable().with_source(cause))?;
+    let node = names.first().ok_or_else(unusable)?;
+    resolve(node).or_else(|| resolve(&node_address(node)?)).ok_or_else(|| {
         could_not_meet(format!("neither the name of node {node} nor its NodeAddr resolves"))
             .with_remedy(REMEDY)
     })

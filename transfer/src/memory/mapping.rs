@@ -94,5 +94,5 @@ fn refused(len: usize, memory: Memory, cause: Errno) -> Error {
         _ => ("memory", "smaller or fewer buffers, or a higher `ulimit -v`"),
     };
     let message = format!("could not allocate {} of {what}: {}", human(len), cause.desc());
-    Error::new(ErrorKind::OutOfResources, message).with_remedy(remedy)
+    Error::new(ErrorKind::OutOfResources, message).with_remedy(remedy).with_source(cause)
 }

@@ -58,6 +58,7 @@ impl Segment {
                 Errno::EMFILE => {
                     Error::new(ErrorKind::OutOfResources, "could not make shared memory: too many open files")
                         .with_remedy("a higher `ulimit -n`, or fewer and larger buffers")
+                        .with_source(cause)
                 }
                 _ => Error::system("make shared memory", cause),
             }
@@ -120,7 +121,7 @@ impl SegmentId {
 
     fn unreachable(&self, cause: io::Error) -> Error {
         let message = format!("could not open the shared memory of process {}: {cause}", self.process);
-        Error::new(ErrorKind::Transfer, message).with_remedy(
+        Error::new(ErrorKind::Transfer, message).with_source(cause).with_remedy(
             "keep the peer and its memory alive; run both as one user, on one host and in one container",
         )
     }

@@ -10,7 +10,9 @@ use crate::{Error, ErrorKind};
 /// Explains why a verbs object could not be made. Queues are pinned like memory regions, so the limit on locked
 /// memory can be the cause for any of them.
 pub(super) fn creation_failed(action: &str, device: &str, cause: Errno) -> Error {
-    let failed = |kind, cause: &str| Error::new(kind, format!("could not {action} on {device}: {cause}"));
+    let failed = |kind, reason: &str| {
+        Error::new(kind, format!("could not {action} on {device}: {reason}")).with_source(cause)
+    };
     let locked_limit =
         getrlimit(Resource::RLIMIT_MEMLOCK).ok().map(|(soft, _)| soft).filter(|&soft| soft != RLIM_INFINITY);
     match (cause, locked_limit) {
@@ -63,8 +65,7 @@ pub(super) fn request_failed(status: ibv_wc_status, vendor: u32, path: &str) -> 
 
 #[cold]
 pub(super) fn queue_failed(action: &str, path: &str, status: i32) -> Error {
-    Error::new(
-        ErrorKind::Transfer,
-        format!("could not {action} ({path}): {}", Errno::from_raw(status.abs()).desc()),
-    )
+    let cause = Errno::from_raw(status.abs());
+    Error::new(ErrorKind::Transfer, format!("could not {action} ({path}): {}", cause.desc()))
+        .with_source(cause)
 }

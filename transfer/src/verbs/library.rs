@@ -66,8 +66,9 @@ pub(super) fn library() -> Result<&'static Library> {
 
 fn load() -> Result<Library> {
     // SAFETY: libibverbs' initialisers have no preconditions.
-    let loaded = unsafe { libloading::Library::new("libibverbs.so.1") }.map_err(|_| {
+    let loaded = unsafe { libloading::Library::new("libibverbs.so.1") }.map_err(|cause| {
         Error::new(ErrorKind::NoAdapter, "has no RDMA adapter: libibverbs.so.1 could not be loaded")
+            .with_source(cause)
             .with_remedy("install rdma-core (Debian: libibverbs1 and ibverbs-providers)")
     })?;
     resolve(loaded).map_err(|name| {

@@ -171,7 +171,7 @@ pub fn batches_that_completed_come_back_before_the_error(transport: &impl Transp
     for _ in 0..2 {
         assert_eq!(near.wait().unwrap().memory().to_vec(0..100).unwrap(), pattern(100));
     }
-    let error = near.wait().err().expect("the third is too long");
+    let error = near.wait().expect_err("the third is too long");
     assert_eq!((error.kind(), near.room()), (ErrorKind::Transfer, 0), "{error}");
     assert_refused(near.send(filled(transport, b"a")), &error.to_string());
 }

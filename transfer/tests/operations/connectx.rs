@@ -41,7 +41,7 @@ fn write_to_a_silent_peer(set: impl FnOnce(&mut QueuePairOptions)) -> Error {
     drop(far);
     let window = adapter.window(1, Memory::Host).unwrap();
     near.post(near.batch(filled(&adapter, b"a"), [Request::write(0..1, window.remote())]).unwrap()).unwrap();
-    near.wait().err().expect("nothing answers")
+    near.wait().expect_err("nothing answers")
 }
 
 #[test]
