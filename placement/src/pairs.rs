@@ -113,8 +113,10 @@ impl Reader {
             }
         }
         let known = |name: &[u8]| self.ids.get(name).copied();
-        let (from, to, latency_us, megabytes_per_s) =
-            (known(cells[0]), known(cells[1]), figure(cells[2]), figure(cells[3]));
+        let from = known(cells[0]);
+        let to = known(cells[1]);
+        let latency_us = figure(cells[2]);
+        let megabytes_per_s = figure(cells[3]);
         let row = match from.zip(to).filter(|_| latency_us.is_some() && megabytes_per_s.is_some()) {
             Some((from, to)) => PairFigures { from, to, latency_us, megabytes_per_s },
             None => match self.unusual_row(line)? {

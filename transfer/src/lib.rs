@@ -30,6 +30,7 @@
 
 mod address;
 mod backend;
+mod batch;
 mod error;
 mod gpu;
 mod job;
@@ -44,12 +45,13 @@ mod verbs;
 mod watch;
 
 pub use address::Address;
+pub use batch::Batch;
 pub use error::{Error, ErrorKind, Result};
 pub use gpu::{Gpu, GpuInfo, GpuStream, Kernel};
 pub use job::{Job, JobOptions, LocalRanks};
 pub use memory::{Buffer, LocalMemory, Memory, RemoteWindow, SharedBuffer, Window};
 pub use options::{QueuePairOptions, QueuePairType};
-pub use queue_pair::{Batch, QueuePair, Unconnected};
+pub use queue_pair::{QueuePair, Unconnected};
 pub use receive::{Received, SharedReceiveQueue};
 pub use request::{Destination, Request};
 pub use shm::Shm;

@@ -57,7 +57,9 @@ fn scatter_ring(builder: &mut Builder, team: &Team, len: usize) {
 /// Broadcasts among the nodes' leaders, and then within each node. The root is the leader of its own node.
 fn by_leaders(builder: &mut Builder, call: &Call, is_through_nic: bool) {
     let (layout, rank) = (builder.layout, builder.rank);
-    let (nodes, node, home) = (layout.nodes(), layout.node_of(rank), layout.node_of(call.root));
+    let nodes = layout.nodes();
+    let node = layout.node_of(rank);
+    let home = layout.node_of(call.root);
     let leader = |member| if member == 0 { call.root } else { layout.members((member + home) % nodes)[0] };
     let team = Team { size: nodes, me: (node + nodes - home) % nodes, rank: &leader };
     let (data, nic) = (Output.at(0), Nic.at(0));

@@ -129,7 +129,9 @@ pub(super) fn allgather(
     pattern: GatherPattern,
     sharing: Sharing,
 ) {
-    let (layout, rank, lanes) = (builder.layout, builder.rank, Lanes::new(builder, call, count));
+    let layout = builder.layout;
+    let rank = builder.rank;
+    let lanes = Lanes::new(builder, call, count);
     let node = layout.node_of(rank);
     let lane = ((layout.local_rank_of(rank) + 1) * count - 1) / layout.members(node).len();
     let group = lanes.group(node, lane);

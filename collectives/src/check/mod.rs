@@ -277,7 +277,8 @@ impl World<'_> {
 
     /// Checks that the bytes are in bounds, and that a peer has exported them if they are its own.
     fn check_access(&self, rank: usize, number: usize, link: Link, address: Address, len: usize) -> Proof {
-        let (Address { rank: owner, place }, call) = (address, &self.calls[number]);
+        let Address { rank: owner, place } = address;
+        let call = &self.calls[number];
         let program = &self.programs[number][owner];
         let end = match place.space {
             Space::Input => call.input_len(owner, self.layout.ranks()),

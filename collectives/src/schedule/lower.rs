@@ -210,7 +210,9 @@ impl Lowering<'_> {
                 self.await_clear(link);
                 for piece in pieces {
                     self.program.is_exposed[piece.from.space as usize] = true;
-                    let (from, to, len) = (piece.from, send.landing(piece), piece.len);
+                    let from = piece.from;
+                    let to = send.landing(piece);
+                    let len = piece.len;
                     self.program.steps.push(Step::Write { link, from, to, len });
                 }
                 self.outstanding(link).flush = true;
@@ -226,7 +228,8 @@ impl Lowering<'_> {
     }
 
     fn receive(&mut self, receive: &Routed) {
-        let (link, Message { pieces, fold, .. }) = (receive.link, receive.message);
+        let link = receive.link;
+        let Message { pieces, fold, .. } = receive.message;
         let with = fold.map(|fold| fold.with);
         for piece in pieces {
             [piece.to].into_iter().chain(with).for_each(|place| self.uses(place, piece.len));

@@ -167,7 +167,9 @@ impl Store {
 
     fn run_transfers(&mut self, mut transfers: &[Transfer]) -> Result<()> {
         self.idle_backends()?;
-        let (backend, watch, mut done) = (&mut self.backends[0], Watch::new(self.timeout), Vec::new());
+        let backend = &mut self.backends[0];
+        let watch = Watch::new(self.timeout);
+        let mut done = Vec::new();
         let mut spinner = watch.spinner();
         while !transfers.is_empty() || !backend.is_idle() {
             let (before, now) = (done.len(), transfers.split_off(..transfers.len().min(backend.room())));
@@ -190,7 +192,8 @@ impl Store {
 
     /// Finds out now, rather than in a kernel, whether lines of this size can be read.
     pub(crate) fn check_line(&mut self, line: usize) -> Result<()> {
-        let (lines, Bounds { len, stripe, .. }) = (self.len() / line as u64, self.bounds);
+        let lines = self.len() / line as u64;
+        let Bounds { len, stripe, .. } = self.bounds;
         if line as u64 > stripe {
             return Err(invalid(format!("could not use lines of {line} bytes on stripes of {stripe}"))
                 .with_remedy("smaller lines, or larger stripes"));

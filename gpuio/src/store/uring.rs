@@ -87,7 +87,8 @@ impl Uring {
 
     #[cold]
     fn note_failure(&mut self, transfer: Transfer, member: usize, result: i32) {
-        let (Transfer { op, len, .. }, at) = (transfer, self.locate(transfer.offset).1);
+        let Transfer { op, len, .. } = transfer;
+        let at = self.locate(transfer.offset).1;
         let action = match op {
             Op::Read => format!("read {len} bytes at {at} of"),
             Op::Write => format!("write {len} bytes at {at} of"),

@@ -79,7 +79,8 @@ pub fn read(text: impl Read) -> Result<Topology> {
         (None, false) => {
             let mut fabric = Fabric::default();
             for switch in &file.switch {
-                let (Switch { name, nodes, switches }, line) = (switch.get_ref(), line(switch.span()));
+                let Switch { name, nodes, switches } = switch.get_ref();
+                let line = line(switch.span());
                 fabric
                     .add_lists(name, &nodes.list(), &switches.list(), line)
                     .map_err(|error| error.at(line))?;

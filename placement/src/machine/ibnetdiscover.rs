@@ -25,7 +25,9 @@ struct Record {
 }
 
 pub fn read(text: impl BufRead) -> Result<Topology> {
-    let (mut switches, mut is_in_switch, mut nameless) = (Vec::<Record>::new(), false, 0);
+    let mut switches = Vec::<Record>::new();
+    let mut is_in_switch = false;
+    let mut nameless = 0;
     text::each_line(text, |line, number| {
         // The quoted parts are an identifier, then a description.
         let quoted = Vec::from_iter(line.split('"').skip(1).step_by(2));

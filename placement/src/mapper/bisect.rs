@@ -107,7 +107,9 @@ impl Cycle<'_> {
                 graph.sizes[vertex] + graph.sizes[to] <= size_limit
                     && parents.is_none_or(|parents| parents[vertex] == parents[to])
             };
-            let (mut mate, mut best, mut strongest) = (vertex, 0.0, 0.0_f32);
+            let mut mate = vertex;
+            let mut best = 0.0;
+            let mut strongest = 0.0_f32;
             for &(to, weight) in graph.edges(vertex) {
                 let to = to as usize;
                 if fits(to) {

@@ -78,7 +78,7 @@ fn failed(action: impl Display, status: CUresult) -> Error {
 
 pub(super) fn status_text(status: CUresult) -> String {
     let error = DriverError(status);
-    error.error_string().map_or(format!("CUDA status {}", status as u32), |status_text| {
-        status_text.to_string_lossy().into_owned()
-    })
+    error
+        .error_string()
+        .map_or(format!("CUDA status {}", status as u32), |text| text.to_string_lossy().into_owned())
 }

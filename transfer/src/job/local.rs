@@ -107,7 +107,9 @@ impl LocalRanks {
     /// cause.
     pub fn wait(mut self) -> Result<ExitCode> {
         let mut running: BTreeSet<_> = (0..self.children.len()).collect();
-        let (mut worst, mut killed, mut deadline) = (0, None, None::<Instant>);
+        let mut worst = 0;
+        let mut killed = None;
+        let mut deadline = None::<Instant>;
         while !running.is_empty() {
             let max_wait =
                 deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));

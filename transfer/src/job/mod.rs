@@ -18,6 +18,7 @@ mod local;
 mod mpi;
 mod open_files;
 mod overlay;
+mod peer;
 mod pmi;
 mod pmix;
 mod routing;
@@ -40,6 +41,7 @@ use self::heartbeat::{Heartbeat, LostRanks};
 use self::launcher::Launcher;
 pub use self::local::LocalRanks;
 use self::overlay::Hop;
+use self::peer::Peer;
 use crate::{Error, ErrorKind, Result, Watch};
 
 /// Settings for [`Job::join`]. Change the fields of the default.
@@ -165,7 +167,9 @@ impl Job {
         // A wait on the data path gives the best error for a hang, and rank 0's the next best. The timeouts are
         // staggered so that they expire in that order.
         let max_wait = membership.timeout + membership.timeout / if membership.rank == 0 { 8 } else { 4 };
-        let (mut connections, mut heartbeats, lost_ranks) = (Vec::new(), Vec::new(), Arc::default());
+        let mut connections = Vec::new();
+        let mut heartbeats = Vec::new();
+        let lost_ranks = Arc::default();
         for PeerStreams { peer, messages, heartbeat } in membership.peers {
             connections.push(Connection::new(peer.clone(), messages, &watch, &lost_ranks, max_wait)?);
             heartbeats.push((peer, heartbeat));
@@ -350,33 +354,6 @@ impl Job {
             .check()
             .and_then(|()| exchange(self.rank, &mut self.connections))
             .map_err(|error| self.fail(error))
-    }
-}
-
-/// The rank at the other end of a connection.
-#[derive(Clone, Debug)]
-struct Peer {
-    rank: usize,
-    host: String,
-}
-
-impl Peer {
-    fn ended(&self) -> Error {
-        self.lost(
-            "ended unexpectedly",
-            "look in that host's log for a crash, the out-of-memory killer or a time limit",
-        )
-    }
-
-    fn stalled(&self, silence: Duration) -> Error {
-        self.lost(
-            &format!("stalled: nothing came from it for {:.1} s", silence.as_secs_f64()),
-            "check that the process is not stopped or swapping, and that its host is reachable; or raise the timeout",
-        )
-    }
-
-    fn lost(&self, how: &str, remedy: &str) -> Error {
-        Error::new(ErrorKind::RankLost, how).with_remedy(remedy).at_rank(self.rank, &self.host)
     }
 }
 

@@ -48,7 +48,9 @@ impl Storage {
     }
 
     pub(crate) fn on_gpu(memory: DeviceMemory) -> Arc<Self> {
-        let (start, len, kind) = (memory.start as *mut u8, memory.len, Memory::Gpu(memory.gpu.ordinal()));
+        let start = memory.start as *mut u8;
+        let len = memory.len;
+        let kind = Memory::Gpu(memory.gpu.ordinal());
         Self::new(Backing::Gpu(memory), start, len, kind)
     }
 

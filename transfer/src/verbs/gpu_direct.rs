@@ -78,7 +78,9 @@ pub(super) unsafe fn register(
     sysfs: &Path,
 ) -> Result<(MemoryRegion, GpuDirect)> {
     memory.synchronise_copies();
-    let (mut causes, mut remedies, mut kind) = (Vec::new(), Vec::new(), ErrorKind::Unavailable);
+    let mut causes = Vec::new();
+    let mut remedies = Vec::new();
+    let mut kind = ErrorKind::Unavailable;
     let data_direct = mlx5::data_direct(&domain.context);
     for method in [GpuDirect::DataDirect, GpuDirect::DmaBuf, GpuDirect::Peermem] {
         // SAFETY: the caller's promise.

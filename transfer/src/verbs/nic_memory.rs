@@ -63,7 +63,9 @@ impl NicMemory {
 
     /// The largest allocation that would succeed now. No verb reports it, so this bisects with trial allocations.
     pub(super) fn largest_free(domain: &Arc<Domain>, total: usize) -> usize {
-        let (mut fits, mut too_many, mut blocks) = (0, total / BLOCK + 1, total / BLOCK);
+        let mut fits = 0;
+        let mut too_many = total / BLOCK + 1;
+        let mut blocks = total / BLOCK;
         while fits + 1 < too_many {
             if Self::claim(domain, blocks * BLOCK).is_ok() {
                 fits = blocks;
