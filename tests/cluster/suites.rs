@@ -4,7 +4,7 @@ use crate::harness::{Ended, column, run};
 use crate::messages;
 
 const SUITE: &str = "[defaults]
-iters = 12
+budget = 0.05
 sizes = '4K'
 
 [[benchmark]]
@@ -52,7 +52,7 @@ fn a_suite_holds_every_kind_and_each_row_has_an_uncertainty() {
 fn each_command_fails_a_threshold_that_it_misses_and_reads_the_counters() {
     for command in ["scan --tolerance 90", "gpu matrix", "nicmem fanout", "coll allgather", "bw"] {
         let job = format!("{command} --sizes 4K --iters 12 --min-gbit 5000");
-        let ended = on_two_nodes("--fault counter,gpu01:*,symbol_error,50,0", &job);
+        let ended = on_two_nodes("--fault 'counter,*:*,symbol_error,50,0'", &job);
         ended.expect(3, "and min-gbit is 5000").expect(3, "symbol_error +50");
     }
 }
