@@ -3,12 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use railgauge_transfer::{Error, ErrorKind, Result};
+use railgauge_transfer::Result;
 
 use super::report;
-use crate::analysis::compare;
-use crate::analysis::compare::{Change, Subject, Verdict};
-use crate::model::{Document, Finding, Row, Severity, Status};
+use crate::analysis::compare::{self, Change, Subject, Verdict};
+use crate::model::{Document, Finding, Row, Severity, Status, invalid};
 use crate::options::{OutputFlags, values};
 use crate::output::publish;
 use crate::runner::Kind;
@@ -32,49 +31,37 @@ pub struct Flags {
 }
 
 pub fn run(flags: &Flags, kinds: &[Kind]) -> Result<Status> {
-    let out = report::destination(&flags.output, [&*flags.old, &*flags.new].into_iter())?;
+    let out = report::destination(&flags.output, &[flags.old.clone(), flags.new.clone()])?;
     let mut document = Document::new();
     let old = load(&flags.old, Severity::Warning, kinds, &mut document.findings)?;
     let new = load(&flags.new, Severity::Error, kinds, &mut document.findings)?;
-    let changes = Vec::from_iter(
-        compare::pair(&old, &new).into_iter().flat_map(|it| Change::between(it, flags.tolerance)),
-    );
+    let pairs = compare::pair(&old, &new).into_iter();
+    let changes = Vec::from_iter(pairs.flat_map(|sides| Change::between(sides, flags.tolerance)));
     let with = |verdict| changes.iter().filter(move |change| change.verdict == verdict);
     let regressions = with(Verdict::Regression).take(MAX_REGRESSIONS_NAMED);
     document.findings.extend(regressions.map(|change| Finding::error("regression", change.to_string())));
     for (verdict, file) in [(Verdict::OnlyOld, &flags.old), (Verdict::OnlyNew, &flags.new)] {
-        document.findings.extend(with(verdict).next().map(|first| {
-            let message = format!(
-                "rows of {} with no partner: {}, such as {}",
-                file.display(),
-                with(verdict).count(),
-                first.name()
-            );
-            Finding::warning("unmatched-rows", message)
-        }));
+        let Some(first) = with(verdict).next() else { continue };
+        let (file, count) = (file.display(), with(verdict).count());
+        let message = format!("rows of {file} with no partner: {count}, such as {}", first.name());
+        document.findings.push(Finding::warning("unmatched-rows", message));
     }
-    document.findings.extend(with(Verdict::Noise).find(|change| change.is_worse()).map(|change| {
-        Finding::warning(
-            "possible-regression",
-            format!("some figures are worse, but too unsure to tell, such as {change}"),
-        )
-        .remedy("measure both again for longer, with --budget, or more often")
-    }));
+    if let Some(change) = with(Verdict::Noise).find(|change| change.is_worse()) {
+        let message = format!("some figures are worse, but too unsure to tell, such as {change}");
+        let remedy = "measure both again for longer, with --budget, or more often";
+        document.findings.push(Finding::warning("possible-regression", message).remedy(remedy));
+    }
     let [worse, better, noise, same] =
         [Verdict::Regression, Verdict::Improvement, Verdict::Noise, Verdict::Same].map(|it| with(it).count());
-    let tally = format!(
-        "{worse} worse, {better} better, {noise} within their noise, {same} within {}%",
-        flags.tolerance
-    );
-    document.findings.push(Finding::info("comparison-summary", tally));
+    let tolerance = flags.tolerance;
+    let summary =
+        format!("{worse} worse, {better} better, {noise} within their noise, {same} within {tolerance}%");
+    document.findings.push(Finding::info("comparison-summary", summary));
     document.results = changes.into_iter().map(|change| Row::new("compare", change)).collect();
     let status = publish(&[document], &flags.output, out)?;
     // Nothing compared must not pass for nothing worse.
     if worse + better + noise + same == 0 {
-        return Err(Error::new(
-            ErrorKind::InvalidInput,
-            "could not compare: no row has a partner with the same settings",
-        ));
+        return Err(invalid("could not compare: no row has a partner with the same settings"));
     }
     Ok(status)
 }
@@ -91,13 +78,9 @@ fn load(
     let passed_on = |severity, message: &str| {
         Finding::new("input-finding", severity, format!("{}: {message}", path.display()))
     };
-    for finding in documents.iter().flat_map(|document| &document.findings) {
-        match finding.severity {
-            Severity::Error => findings.push(passed_on(severity, &finding.message)),
-            Severity::Warning => findings.push(passed_on(Severity::Warning, &finding.message)),
-            Severity::Info => {}
-        }
-    }
+    let own = documents.iter().flat_map(|document| &document.findings);
+    let faults = own.filter(|finding| finding.severity > Severity::Info);
+    findings.extend(faults.map(|finding| passed_on(finding.severity.min(severity), &finding.message)));
     let has_wrong_data = subjects.iter().any(Subject::has_wrong_data);
     findings.extend(has_wrong_data.then(|| passed_on(severity, "it has rows whose data arrived wrong")));
     Ok(subjects)

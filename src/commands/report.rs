@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use railgauge_transfer::{Error, ErrorKind, Result};
+use railgauge_transfer::Result;
 
 use crate::analysis::{Analysis, compare};
 use crate::import::{Imported, read_results};
-use crate::model::{Document, Row, ScanSummary, Status};
+use crate::model::{Document, Row, ScanSummary, Status, invalid};
 use crate::options::{OutputFlags, Tolerance};
 use crate::output::{Destination, publish};
 use crate::runner::Kind;
@@ -29,7 +29,7 @@ pub const EXAMPLES: &str = "railgauge report results.json --out results.html
     railgauge report ib_write_bw.log --format csv";
 
 pub fn run(flags: &Flags, kinds: &[Kind]) -> Result<Status> {
-    let out = destination(&flags.output, flags.files.iter().map(PathBuf::as_path))?;
+    let out = destination(&flags.output, &flags.files)?;
     let documents =
         flags.files.iter().map(|path| load(path, flags.tolerance, kinds)).collect::<Result<Vec<_>>>()?;
     publish(&Vec::from_iter(documents.into_iter().flatten()), &flags.output, out)
@@ -53,16 +53,10 @@ pub fn load(path: &Path, tolerance: Tolerance, kinds: &[Kind]) -> Result<Vec<Doc
 }
 
 /// The file of `--out`, unless that would overwrite one of the `inputs`.
-pub fn destination<'a>(
-    output: &OutputFlags,
-    mut inputs: impl Iterator<Item = &'a Path>,
-) -> Result<Option<Destination>> {
+pub fn destination(output: &OutputFlags, inputs: &[PathBuf]) -> Result<Option<Destination>> {
     let existing = output.out.as_ref().and_then(|out| out.canonicalize().ok()).filter(|out| out.is_file());
-    match inputs.find(|input| existing.is_some() && input.canonicalize().ok() == existing) {
-        Some(input) => Err(Error::new(
-            ErrorKind::InvalidInput,
-            format!("--out would overwrite the input {}", input.display()),
-        )),
+    match inputs.iter().find(|input| existing.is_some() && input.canonicalize().ok() == existing) {
+        Some(input) => Err(invalid(format!("--out would overwrite the input {}", input.display()))),
         None => output.out.as_deref().map(Destination::check).transpose(),
     }
 }

@@ -3,9 +3,9 @@
 use std::io::Read;
 
 use railgauge_placement::{PairFigures, read_pairs};
-use railgauge_transfer::{Error, ErrorKind, Result};
+use railgauge_transfer::Result;
 
-use crate::model::{Document, Endpoint, Finding, Matrix, OtherRow, Row, Sample};
+use crate::model::{Document, Endpoint, Finding, Matrix, OtherRow, Row, Sample, invalid};
 
 /// A name may be a rank, a host or `host:adapter`. The document has a row for each pair, and no summary yet.
 pub fn read(source: impl Read) -> Result<(Document, Matrix)> {
@@ -13,15 +13,11 @@ pub fn read(source: impl Read) -> Result<(Document, Matrix)> {
     let table = read_pairs(source, |PairFigures { from, to, latency_us, megabytes_per_s, .. }| {
         let [latency_us, megabytes_per_s] =
             [latency_us, megabytes_per_s].map(|it| it.unwrap_or(f64::NAN) as f32);
-        samples.push(Sample {
-            from,
-            to,
-            latency_us,
-            gbit_per_s: megabytes_per_s / Sample::MEGABYTES_IN_A_GIGABIT,
-        });
+        let gbit_per_s = megabytes_per_s / Sample::MEGABYTES_IN_A_GIGABIT;
+        samples.push(Sample { from, to, latency_us, gbit_per_s });
         Ok(())
     });
-    let table = table.map_err(|cause| Error::new(ErrorKind::InvalidInput, cause.to_string()))?;
+    let table = table.map_err(|cause| invalid(cause.to_string()))?;
     for sample in &mut samples {
         [sample.from, sample.to] = sample.ends().map(|end| table.places[end]);
     }
@@ -33,12 +29,8 @@ pub fn read(source: impl Read) -> Result<(Document, Matrix)> {
         None => {
             let (node, device) =
                 name.split_once(':').map_or((&name[..], None), |(node, device)| (node, Some(device.into())));
-            Endpoint {
-                node: node.into(),
-                host: node.split('/').next().map(String::from),
-                device,
-                rank: index,
-            }
+            let host = node.split('/').next().map(String::from);
+            Endpoint { node: node.into(), host, device, rank: index }
         }
     };
     let matrix = Matrix { endpoints: table.names.iter().enumerate().map(endpoint).collect(), samples };
@@ -61,12 +53,8 @@ fn row(matrix: &Matrix, sample: &Sample) -> Row {
     }
     for (field, figure) in [("latency_us/mean", sample.latency_us), ("gbit_per_s", sample.gbit_per_s)] {
         // By way of its digits, or 0.97 would become 0.9700000286.
-        figure
-            .to_string()
-            .parse()
-            .into_iter()
-            .filter(|it: &f64| !it.is_nan())
-            .for_each(|it| row.set(field, it));
+        let figure: Option<f64> = figure.to_string().parse().ok();
+        row.set_if_known(field, figure.filter(|figure| !figure.is_nan()));
     }
     row.into()
 }

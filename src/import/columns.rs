@@ -1,7 +1,5 @@
 //! Tables whose titles say what each column holds, and in which unit.
 
-use railgauge_transfer::Result;
-
 use super::text::Line;
 use crate::model::OtherRow;
 

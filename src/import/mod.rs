@@ -101,9 +101,5 @@ fn saved(source: impl Read) -> Result<Vec<Document>, String> {
     }
     let documents = serde_json::from_value::<Document>(value).map_err(|cause| cause.to_string())?.split();
     let is_whole = |document: &Document| document.placement.as_ref().is_none_or(|it| it.is_consistent());
-    if documents.iter().all(is_whole) {
-        Ok(documents)
-    } else {
-        Err("its placement's lists do not agree".into())
-    }
+    documents.iter().all(is_whole).then_some(documents).ok_or("its placement's lists do not agree".into())
 }

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use railgauge_transfer::Result;
 use serde_json::Value;
 
 use super::columns::{self, figure};
@@ -111,12 +110,7 @@ impl Nccl {
             }
         }
         self.checks_only_out_of_place |= matches!(checks[..], [Some(_), None]);
-        checks
-            .into_iter()
-            .flatten()
-            .reduce(|one, other| one && other)
-            .into_iter()
-            .for_each(|it| row.set("verified", it));
+        row.set_if_known("verified", checks.into_iter().flatten().reduce(|one, other| one && other));
         row.set("mem", "gpu");
         Some(row)
     }
@@ -221,21 +215,18 @@ impl Tool for Nccl {
         let largest =
             rows.iter().max_by(|a, b| number(a, "total_bytes").total_cmp(&number(b, "total_bytes")))?;
         let candidates = self.candidates(largest);
-        let inferred = if let [only] = candidates {
-            Some(*only)
-        } else {
-            self.hinted.filter(|it| candidates.contains(it))
+        let inferred = match candidates {
+            [only] => Some(*only),
+            _ => self.hinted.filter(|hint| candidates.contains(hint)),
         };
         let op = self.stated.or(inferred);
         let ranks = self.ranks(op, largest);
         for row in rows {
-            op.into_iter().for_each(|op| row.set("op", op));
-            ranks.into_iter().for_each(|ranks| row.set("ranks", ranks));
+            row.set_if_known("op", op);
+            row.set_if_known("ranks", ranks);
         }
-        let message = format!(
-            "the log does not say whether it is of {}, so its rows have no op",
-            candidates.join(" or ")
-        );
+        let candidates = candidates.join(" or ");
+        let message = format!("the log does not say whether it is of {candidates}, so its rows have no op");
         op.is_none()
             .then(|| Finding::warning("unknown-collective", message).remedy("put that in the file's name"))
     }

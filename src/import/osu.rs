@@ -1,7 +1,5 @@
 //! The output of the OSU micro-benchmarks.
 
-use railgauge_transfer::Result;
-
 use super::columns::{self, COUNT, Column, GIGABITS_IN_A_MEGABYTE};
 use super::text::{Line, Tool};
 use crate::model::OtherRow;
@@ -81,9 +79,8 @@ impl Osu {
         match collective {
             Some("barrier") => self.base.set("bytes", 0),
             Some(_) => {}
-            None => self
-                .base
-                .set("direction", if lower.contains("bi-directional") { "both-ways" } else { "one-way" }),
+            None if lower.contains("bi-directional") => self.base.set("direction", "both-ways"),
+            None => self.base.set("direction", "one-way"),
         }
     }
 }
@@ -108,7 +105,7 @@ impl Tool for Osu {
             self.base.set("mem", Vec::from_iter(comment.split(" and ").map(place)).join(","));
         }
         for (name, field) in [("pairs:", "pairs"), ("window size:", "depth")] {
-            count(name).into_iter().for_each(|count| self.base.set(field, count));
+            self.base.set_if_known(field, count(name));
         }
         Ok(())
     }
@@ -120,9 +117,5 @@ impl Tool for Osu {
                 row.set("variant", "size of the whole vector");
             }
         })
-    }
-
-    fn is_unfinished(&self) -> bool {
-        false
     }
 }

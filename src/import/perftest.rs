@@ -1,7 +1,5 @@
 //! The output of `ib_write_bw` and its kin.
 
-use railgauge_transfer::Result;
-
 use super::columns::{self, COUNT, Column};
 use super::text::{Line, Tool};
 use crate::model::OtherRow;
@@ -50,23 +48,23 @@ impl Perftest {
     }
 
     fn take_setting(&mut self, original: &str, line: &str) {
-        let value =
-            |name: &str| line.split_once(name)?.1.trim_start().strip_prefix(':')?.split_whitespace().next();
         for (name, field) in [("number of qps", "qps"), ("tx depth", "depth"), ("mtu", "mtu")] {
-            let count = value(name).and_then(|value| value.trim_end_matches("[b]").parse::<u64>().ok());
-            count.into_iter().for_each(|count| self.base.set(field, count));
+            let count =
+                value_of(line, name).and_then(|value| value.trim_end_matches("[b]").parse::<u64>().ok());
+            self.base.set_if_known(field, count);
         }
         // A name keeps its letter case.
-        let device = original
-            .split_once("Device")
-            .and_then(|it| it.1.trim_start().strip_prefix(':')?.split_whitespace().next());
-        device.into_iter().for_each(|device| self.base.set("device", device));
-        value("connection type").into_iter().for_each(|kind| self.base.set("qp_type", kind));
+        self.base.set_if_known("device", value_of(original, "Device"));
+        self.base.set_if_known("qp_type", value_of(line, "connection type"));
         // Ethernet may be RoCE, Soft-RoCE, iWARP or EFA.
-        value("link type")
-            .into_iter()
-            .for_each(|it| self.base.set("link", if it == "ib" { "infiniband" } else { it }));
+        let link = value_of(line, "link type").map(|link| if link == "ib" { "infiniband" } else { link });
+        self.base.set_if_known("link", link);
     }
+}
+
+/// The word after `name` and a colon.
+fn value_of<'a>(line: &'a str, name: &str) -> Option<&'a str> {
+    line.split_once(name)?.1.trim_start().strip_prefix(':')?.split_whitespace().next()
 }
 
 fn is_header(line: &str) -> bool {

@@ -3,8 +3,6 @@
 use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, Read};
 
-use railgauge_transfer::Result;
-
 use super::nccl::Nccl;
 use super::osu::Osu;
 use super::perftest::Perftest;
@@ -25,7 +23,9 @@ pub trait Tool {
     fn row(&mut self, line: &str) -> Line;
 
     /// Whether it has had rows, and not yet the line that the tool prints after the last.
-    fn is_unfinished(&self) -> bool;
+    fn is_unfinished(&self) -> bool {
+        false
+    }
 
     /// Whether its last word on the run is that data was wrong.
     fn has_failed(&self) -> bool {
@@ -70,10 +70,8 @@ fn tool_of(line: &str, file: &str) -> Option<Box<dyn Tool>> {
 
 pub fn is_log(start: &str) -> bool {
     // Every header has a `#`, and hardly any of the many lines of a table of pairs.
-    start
-        .lines()
-        .filter(|line| line.contains('#'))
-        .any(|line| tool_of(prefix::split(&prefix::plain(line)).1, "").is_some())
+    let mut headers = start.lines().filter(|line| line.contains('#'));
+    headers.any(|line| tool_of(prefix::split(&prefix::plain(line)).1, "").is_some())
 }
 
 /// One table, and the lines that lead up to it.
@@ -151,9 +149,8 @@ fn collect(mut runs: Vec<Run>, document: &mut Document) {
     let has_origins = runs.iter().any(|run| run.origin != runs[0].origin);
     let (mut echoes, mut wrong) = (HashSet::new(), 0);
     for Run { tool, origin, mut rows, .. } in runs {
-        document
-            .findings
-            .extend(tool.finish(&mut rows).filter(|finding| !document.findings.contains(finding)));
+        let finding = tool.finish(&mut rows).filter(|finding| !document.findings.contains(finding));
+        document.findings.extend(finding);
         for mut row in rows {
             // perftest's server prints its client's bandwidth again.
             if row.test == "bw" && tool.name() == Perftest::NAME {

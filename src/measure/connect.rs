@@ -102,9 +102,6 @@ pub fn star<T: Transport>(
         job.gather(own_infos.next())?;
         hub.into_iter().collect()
     };
-    pairs
-        .into_iter()
-        .zip(theirs)
-        .map(|(pair, (address, window))| Ok((pair.connect(&address)?, window)))
-        .collect()
+    let ends = pairs.into_iter().zip(theirs);
+    ends.map(|(pair, (address, window))| Ok((pair.connect(&address)?, window))).collect()
 }

@@ -113,10 +113,8 @@ mod tests {
         merged.merge(&of((301..=1000).map(|step| step * 1_000_000)).pack());
         let latency = merged.in_microseconds();
         assert_eq!((latency.min, latency.max), (1.0, 1000.0));
-        assert!(
-            (latency.mean - 500.5).abs() < 1e-9 && (latency.stdev - 288.819_436).abs() < 1e-5,
-            "{latency:?}"
-        );
+        assert!((latency.mean - 500.5).abs() < 1e-9, "{latency:?}");
+        assert!((latency.stdev - 288.819_436).abs() < 1e-5, "{latency:?}");
         for (found, exact) in [(latency.p50, 500.0), (latency.p99, 990.0), (latency.p999, 999.0)] {
             assert!((found / exact - 1.0).abs() < 0.0005, "{found} for {exact}");
         }

@@ -87,12 +87,8 @@ impl<'a, T: Transport> WritePipeline<'a, T> {
         self.rounds.iter().for_each(|&(messages, seconds)| batch_means.add(messages as f64, seconds));
         self.rounds.sort_by(|one, other| (one.0 as f64 / one.1).total_cmp(&(other.0 as f64 / other.1)));
         let (iterations, seconds) = self.rounds[self.rounds.len() / 2];
-        Estimate {
-            iterations,
-            seconds,
-            uncertainty_percent: batch_means.uncertainty_percent(),
-            is_steady: true,
-        }
+        let uncertainty_percent = batch_means.uncertainty_percent();
+        Estimate { iterations, seconds, uncertainty_percent, is_steady: true }
     }
 }
 
@@ -122,10 +118,8 @@ pub fn run<T: Transport>(
             spinner.spin("a write to complete").map(drop)
         };
         if let Err(error) = outcome {
-            pipelines
-                .iter_mut()
-                .filter(|pipeline| is_running(pipeline))
-                .for_each(|it| *it = Err(error.clone()));
+            let running = pipelines.iter_mut().filter(|pipeline| is_running(pipeline));
+            running.for_each(|pipeline| *pipeline = Err(error.clone()));
         }
     }
 }

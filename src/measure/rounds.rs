@@ -150,8 +150,7 @@ mod tests {
     fn a_slow_start_neither_counts_nor_shortens_the_rounds() {
         let mut start_up = Some(0.5);
         let estimate = run(None, |count| start_up.take().unwrap_or(0.0) + 1e-5 + count as f64 * 1e-6);
-        assert!(
-            estimate.is_steady && (estimate.seconds / estimate.iterations as f64 / 1e-6 - 1.0).abs() < 0.002
-        );
+        assert!(estimate.is_steady);
+        assert!((estimate.seconds / estimate.iterations as f64 / 1e-6 - 1.0).abs() < 0.002);
     }
 }

@@ -1,7 +1,5 @@
 //! Timing each of a run of actions, with one reading of the clock between two of them.
 
-use railgauge_transfer::Result;
-
 use super::Clock;
 
 pub struct Stopwatch {

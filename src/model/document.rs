@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::parts::Part;
-use super::{Environment, Finding, Placement, Row, ScanSummary, Service, Severity, Tabular, View};
+use super::{Environment, Finding, Placement, ReadRow, Row, ScanSummary, Service, Severity, Tabular, View};
 
 pub const SCHEMA: u32 = 1;
 /// The finding of a file that was written while its run went on.
 pub const UNFINISHED: &str = "the run had not finished when this was written";
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Document {
     pub schema: u32,
     /// Whether the run had not finished, or had failed, so that rows may be missing.
@@ -38,20 +38,9 @@ impl Document {
             command: words.join(" "),
             version: env!("CARGO_PKG_VERSION").into(),
             started: jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
-            ranks: Vec::new(),
-            clock_tick_ns: None,
-            file: None,
+            ..Environment::default()
         };
-        Self {
-            schema: SCHEMA,
-            partial: false,
-            environment,
-            results: Vec::new(),
-            findings: Vec::new(),
-            placement: None,
-            scan: None,
-            parts: Vec::new(),
-        }
+        Self { schema: SCHEMA, environment, ..Self::default() }
     }
 
     /// From row `first` on, those that a scan's endpoints do not stand for.
@@ -81,7 +70,7 @@ impl Document {
     }
 
     /// Gives the rows that were read from JSON their kinds, and so their tables.
-    pub fn recognise_rows(&mut self, read: impl Fn(&Value) -> Option<serde_json::Result<Row>>) {
+    pub fn recognise_rows(&mut self, read: impl Fn(&Value) -> ReadRow) {
         let mut defects = Vec::new();
         for (index, row) in self.results.iter_mut().enumerate() {
             if let Err(cause) = row.recognise(&read) {

@@ -50,13 +50,8 @@ pub struct GpuRecord {
 
 impl From<&GpuInfo> for GpuRecord {
     fn from(info: &GpuInfo) -> Self {
-        Self {
-            ordinal: info.ordinal,
-            name: info.name.clone(),
-            pci_address: info.pci_address.clone(),
-            distance: None,
-            gpu_direct: None,
-        }
+        let (name, pci_address) = (info.name.clone(), info.pci_address.clone());
+        Self { ordinal: info.ordinal, name, pci_address, distance: None, gpu_direct: None }
     }
 }
 
@@ -81,6 +76,12 @@ pub struct AdapterRecord {
     pub part_id: u32,
     pub link: Link,
     pub mtu: usize,
+}
+
+impl AdapterRecord {
+    pub fn as_device(&self) -> super::Device {
+        super::Device { name: self.device.clone(), port: Some(self.port) }
+    }
 }
 
 impl From<&Port> for AdapterRecord {

@@ -137,8 +137,8 @@ impl Field {
         self.path.replace('/', "_")
     }
 
-    pub fn is_better_lower(&self) -> bool {
-        matches!(self.role, Role::Figure(_, Better::Lower))
+    pub fn is_better_lower(name: &str) -> bool {
+        Self::named(name).is_some_and(|field| matches!(field.role, Role::Figure(_, Better::Lower)))
     }
 
     /// The factor that gives bits, seconds or a ratio.
@@ -172,9 +172,6 @@ mod tests {
         assert_eq!(paths.len(), FIELDS.len());
         let mut columns = Vec::from_iter(FIELDS.iter().filter_map(|field| field.column));
         columns.sort_unstable();
-        assert!(
-            columns.iter().copied().eq(1..=columns.len()),
-            "the columns have a gap or a repeat: {columns:?}"
-        );
+        assert_eq!(columns, Vec::from_iter(1..=columns.len()), "the columns have a gap or a repeat");
     }
 }

@@ -30,6 +30,12 @@ impl OtherRow {
         let first = self.fields.entry(names.next().unwrap_or_default()).or_insert(Value::Null);
         *names.fold(first, |value, name| &mut value[name]) = value.into();
     }
+
+    pub fn set_if_known(&mut self, path: &str, value: Option<impl Into<Value>>) {
+        if let Some(value) = value {
+            self.set(path, value);
+        }
+    }
 }
 
 impl Tabular for OtherRow {

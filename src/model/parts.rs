@@ -21,19 +21,13 @@ pub struct Part {
 impl Document {
     pub fn join(documents: &[Self]) -> Self {
         let mut whole = Self::new();
-        for Self { partial, environment, results, findings, placement, scan, .. } in documents.iter().cloned()
-        {
-            whole.parts.push(Part {
-                environment,
-                partial,
-                results: results.len(),
-                findings: findings.len(),
-                placement,
-                scan,
-            });
+        for document in documents.iter().cloned() {
+            let Self { partial, environment, placement, scan, .. } = document;
+            let (results, findings) = (document.results.len(), document.findings.len());
+            whole.parts.push(Part { environment, partial, results, findings, placement, scan });
             whole.partial |= partial;
-            whole.results.extend(results);
-            whole.findings.extend(findings);
+            whole.results.extend(document.results);
+            whole.findings.extend(document.findings);
         }
         whole
     }

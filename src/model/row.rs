@@ -19,6 +19,9 @@ impl<R: Tabular + Serialize + Send + Sync + 'static> RowKind for R {
     }
 }
 
+/// The outcome of reading a saved row as one kind. It is None if the row is of another kind.
+pub type ReadRow = Option<serde_json::Result<Row>>;
+
 #[derive(Clone)]
 pub struct Row {
     /// The name of its kind, which is the first of its fields.
@@ -34,10 +37,7 @@ impl Row {
     }
 
     /// Reads `saved` as a row of the type `R`, if that is its `test`.
-    pub fn read<R: RowKind + DeserializeOwned>(
-        test: &str,
-        saved: &Value,
-    ) -> Option<serde_json::Result<Self>> {
+    pub fn read<R: RowKind + DeserializeOwned>(test: &str, saved: &Value) -> ReadRow {
         (saved["test"] == test).then(|| R::deserialize(saved).map(|row| Self::new(test, row)))
     }
 
@@ -58,10 +58,7 @@ impl Row {
 
     /// Replaces a saved row by what `read` makes of it. A row from another tool's log, a row of an unknown kind and a
     /// row that does not fit its kind all stay as they are.
-    pub(super) fn recognise(
-        &mut self,
-        read: impl Fn(&Value) -> Option<serde_json::Result<Self>>,
-    ) -> serde_json::Result<()> {
+    pub(super) fn recognise(&mut self, read: impl Fn(&Value) -> ReadRow) -> serde_json::Result<()> {
         let mut saved = self.fields();
         if !saved.contains_key("tool")
             && let Some(mut row) = read(&Value::Object(saved.clone())).transpose()?

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cell, Endpoint, Link, Service, Tabular, significant};
+use super::{Cell, Endpoint, Link, Service, Tabular, or_dash, significant};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ScanSummary {
@@ -54,6 +54,13 @@ impl ScanSummary {
     }
 }
 
+impl EndpointRecord {
+    /// The lower of its sending and its receiving rate.
+    pub fn lower_rate(&self) -> Option<f32> {
+        self.send_gbit_per_s.into_iter().chain(self.receive_gbit_per_s).reduce(f32::min)
+    }
+}
+
 impl Tabular for EndpointRecord {
     fn heading(&self) -> String {
         let method =
@@ -62,19 +69,14 @@ impl Tabular for EndpointRecord {
     }
 
     fn cells(&self) -> Vec<Cell> {
-        let figure = |title, figure: Option<f32>| {
-            Cell::new(title, 9, figure.map_or("-".into(), |it| significant(it.into())))
-        };
+        let figure = |title, figure: Option<f32>| Cell::new(title, 9, or_dash(figure.map(significant)));
+        let share = self.ceiling_percent.map_or("unknown".into(), |percent| format!("{percent:.1}%"));
         let mut cells = vec![
             Cell::new("endpoint", 24, &self.endpoint),
             Cell::new("rank", 5, self.endpoint.rank),
             figure("send Gb/s", self.send_gbit_per_s),
             figure("receive Gb/s", self.receive_gbit_per_s),
-            Cell::new(
-                "of ceiling",
-                10,
-                self.ceiling_percent.map_or("unknown".into(), |it| format!("{it:.1}%")),
-            ),
+            Cell::new("of ceiling", 10, share),
             figure("latency µs", self.latency_us),
             Cell::new("avoid", 5, if self.excluded == Some(true) { "yes" } else { "-" }).explained(
                 "avoid: whether jobs should avoid the endpoint, because it or its uplink is faulty.",

@@ -55,5 +55,8 @@ pub fn unavailable(message: impl Into<String>) -> Error {
 
 /// `error` with another message, and the same remedy.
 pub fn reworded(error: &Error, kind: ErrorKind, message: String) -> Error {
-    error.remedy().into_iter().fold(Error::new(kind, message), Error::with_remedy)
+    match error.remedy() {
+        Some(remedy) => Error::new(kind, message).with_remedy(remedy),
+        None => Error::new(kind, message),
+    }
 }

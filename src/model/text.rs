@@ -8,6 +8,15 @@ pub fn spelled(value: impl Serialize) -> String {
     serde_json::to_value(value).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
 }
 
+pub fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("it is plain data")
+}
+
+/// The text of a table's cell that may have no value.
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
 pub fn human_size(bytes: impl TryInto<u64>) -> String {
     bytesize::ByteSize(bytes.try_into().unwrap_or(u64::MAX)).to_string().replace(".0 ", " ")
 }
@@ -19,7 +28,11 @@ pub fn distinct<V: Clone + Eq + std::hash::Hash>(values: impl IntoIterator<Item 
 }
 
 /// The first `most` of `names`, and how many more there are.
-pub fn listed(names: impl ExactSizeIterator<Item = impl ToString>, most: usize) -> String {
+pub fn listed(
+    names: impl IntoIterator<Item = impl ToString, IntoIter: ExactSizeIterator>,
+    most: usize,
+) -> String {
+    let names = names.into_iter();
     let more = names.len().saturating_sub(most);
     let first = Vec::from_iter(names.take(most).map(|name| name.to_string())).join(", ");
     if more > 0 { format!("{first} and {more} more") } else { first }
@@ -35,7 +48,8 @@ pub fn plain(value: &Value) -> String {
 }
 
 /// Four significant digits, and all that a whole number has, so that nothing small rounds to 0.
-pub fn significant(value: f64) -> String {
+pub fn significant(value: impl Into<f64>) -> String {
+    let value = value.into();
     let decimals = if value > 0.0 { (3.0 - value.log10().floor()).clamp(0.0, 12.0) } else { 0.0 };
     format!("{value:.*}", decimals as usize)
 }

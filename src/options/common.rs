@@ -38,7 +38,7 @@ impl CommonFlags {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Ranks")]
 pub struct JobFlags {
     /// With no launcher, start N ranks on this host [default: 2, or 1 with --rendezvous]
@@ -61,13 +61,7 @@ pub struct JobFlags {
 impl JobFlags {
     /// As when none is given.
     pub fn alone() -> Self {
-        Self {
-            np: None,
-            rendezvous: None,
-            ranks: None,
-            ranks_per_node: None,
-            timeout: Watch::default().timeout(),
-        }
+        Self { timeout: Watch::default().timeout(), ..Self::default() }
     }
 
     /// Whether neither a launcher nor a flag asks for other ranks than this one.
@@ -86,9 +80,10 @@ impl JobFlags {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum TransportChoice {
     /// The adapter, or shared memory on a host that has none
+    #[default]
     Auto,
     /// The adapter, or fail
     Verbs,
@@ -96,7 +91,7 @@ pub enum TransportChoice {
     Shm,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Adapter")]
 pub struct AdapterFlags {
     /// The path that the data takes
@@ -145,22 +140,8 @@ pub struct AdapterFlags {
 
 impl AdapterFlags {
     /// With all else left to be chosen.
-    pub fn plain(device: Vec<DeviceList>, sysfs: PathBuf) -> Self {
-        Self {
-            transport: TransportChoice::Auto,
-            device,
-            gpu: Vec::new(),
-            gpu_direct: None,
-            gid_index: None,
-            mtu: None,
-            sl: None,
-            tclass: None,
-            pkey: None,
-            ack_timeout: None,
-            retry_count: None,
-            rdma_cm: false,
-            sysfs,
-        }
+    pub fn plain(device: Vec<DeviceList>) -> Self {
+        Self { device, sysfs: "/sys".into(), ..Self::default() }
     }
 
     pub fn devices(&self) -> DeviceList {

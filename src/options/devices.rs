@@ -2,7 +2,6 @@
 
 use std::str::FromStr;
 
-use railgauge_transfer::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::model::Device;

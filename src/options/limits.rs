@@ -1,7 +1,6 @@
 //! The limits by which results pass or fail.
 
 use clap::Args;
-use railgauge_transfer::Result;
 
 use super::values;
 

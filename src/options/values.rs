@@ -136,9 +136,8 @@ impl FromStr for Counts {
 
 fn choice<V: ValueEnum>(item: &str) -> Result<V, String> {
     V::from_str(&item.trim().replace('_', "-"), true).map_err(|_| {
-        let names = V::value_variants()
-            .iter()
-            .filter_map(|value| Some(value.to_possible_value()?.get_name().to_owned()));
+        let name = |value: &V| Some(value.to_possible_value()?.get_name().to_owned());
+        let names = V::value_variants().iter().filter_map(name);
         format!("`{item}` is not one of {}", names.collect::<Vec<_>>().join(", "))
     })
 }
@@ -201,7 +200,7 @@ pub fn iterations(text: &str) -> Result<u64, String> {
     }
 }
 
-fn number_within(text: &str, least: f64, most: f64) -> Result<f64, String> {
+pub fn number_within(text: &str, least: f64, most: f64) -> Result<f64, String> {
     let number = text.trim().parse().ok().filter(|number| (least..=most).contains(number));
     number.ok_or_else(|| format!("`{text}` is not a number from {least} to {most}"))
 }
@@ -219,25 +218,21 @@ pub fn percent(text: &str) -> Result<f64, String> {
 }
 
 pub fn mtu(text: &str) -> Result<usize, String> {
-    size(text)
-        .ok()
-        .filter(|mtu| mtu.is_power_of_two() && (256..=4096).contains(mtu))
-        .ok_or("an MTU is 256, 512, 1024, 2048 or 4096".into())
+    let mtu = size(text).ok().filter(|mtu| mtu.is_power_of_two() && (256..=4096).contains(mtu));
+    mtu.ok_or("an MTU is 256, 512, 1024, 2048 or 4096".into())
 }
 
 /// A container may have no `/sys`, and then nothing is known. Any other folder has to be there.
 pub fn sysfs(text: &str) -> Result<PathBuf, String> {
-    Some(PathBuf::from(text))
-        .filter(|path| text == "/sys" || path.is_dir())
-        .ok_or("there is no such folder".into())
+    let path = PathBuf::from(text);
+    if text == "/sys" || path.is_dir() { Ok(path) } else { Err("there is no such folder".into()) }
 }
 
 /// Always hexadecimal, as the subnet manager's tools print it.
 pub fn partition_key(text: &str) -> Result<u16, String> {
     let digits = text.strip_prefix("0x").or(text.strip_prefix("0X"));
-    digits
-        .and_then(|digits| u16::from_str_radix(digits, 16).ok())
-        .ok_or("a partition key is written as 0x8001 is".into())
+    let key = digits.and_then(|digits| u16::from_str_radix(digits, 16).ok());
+    key.ok_or("a partition key is written as 0x8001 is".into())
 }
 
 #[cfg(test)]

@@ -1,11 +1,9 @@
 //! One line for each row, which stands alone: it carries its hosts, adapters and command.
 
-use std::collections::HashSet;
-
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::model::{Document, FIELDS, RailRecord, Row, plain};
+use crate::model::{Document, FIELDS, RailRecord, Row, distinct, plain};
 
 pub fn render(documents: &[Document]) -> String {
     if let [Document { placement: Some(placement), .. }] = documents {
@@ -21,9 +19,13 @@ pub fn render(documents: &[Document]) -> String {
             Vec::from_iter(columns.iter().map(|field| cell(fields.pointer(&format!("/{}", field.path)))))
         })
     });
-    let mut writer = ::csv::Writer::from_writer(Vec::new());
     let titles = columns.iter().map(|field| field.flat_name()).collect();
-    for line in std::iter::once(titles).chain(lines) {
+    write(std::iter::once(titles).chain(lines))
+}
+
+pub fn write(lines: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut writer = ::csv::Writer::from_writer(Vec::new());
+    for line in lines {
         writer.write_record(&line).expect("memory takes any line");
     }
     String::from_utf8(writer.into_inner().expect("memory takes any line")).expect("the cells are text")
@@ -46,14 +48,14 @@ fn with_context(document: &Document, is_partial: bool, row: &Row) -> Value {
     let with_port = |name: String| if name.contains(':') { name } else { name + ":1" };
     // A rank's record names only the first adapter that it used.
     let devices = match fields["devices"].as_array() {
-        Some(devices) => distinct(devices.iter().map(plain).map(with_port)),
-        None => distinct(adapters.clone().map(|adapter| format!("{}:{}", adapter.device, adapter.port))),
+        Some(devices) => joined(devices.iter().map(plain).map(with_port)),
+        None => joined(adapters.clone().map(|adapter| format!("{}:{}", adapter.device, adapter.port))),
     };
     fields["devices"] = devices.into();
-    fields["hosts"] = distinct(ranks.clone().map(|rank| rank.host.clone())).into();
-    fields["cpus"] = distinct(row.tabular().cpus().iter().map(usize::to_string)).into();
-    fields["firmware"] = distinct(adapters.map(|adapter| adapter.firmware.clone())).into();
-    fields["gpus"] = distinct(ranks.filter_map(|rank| Some(rank.gpu.as_ref()?.name.clone()))).into();
+    fields["hosts"] = joined(ranks.clone().map(|rank| rank.host.clone())).into();
+    fields["cpus"] = joined(row.tabular().cpus().iter().map(usize::to_string)).into();
+    fields["firmware"] = joined(adapters.map(|adapter| adapter.firmware.clone())).into();
+    fields["gpus"] = joined(ranks.filter_map(|rank| Some(rank.gpu.as_ref()?.name.clone()))).into();
     fields["command"] = document.environment.command.clone().into();
     fields["version"] = document.environment.version.clone().into();
     fields["schema"] = document.schema.into();
@@ -70,9 +72,8 @@ fn cell(value: Option<&Value>) -> String {
     }
 }
 
-fn distinct(values: impl Iterator<Item = String>) -> String {
-    let mut seen = HashSet::new();
-    values.filter(|value| seen.insert(value.clone())).collect::<Vec<_>>().join(" ")
+fn joined(values: impl Iterator<Item = String>) -> String {
+    distinct(values).join(" ")
 }
 
 /// A spreadsheet would run a cell that starts like a formula.

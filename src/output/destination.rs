@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use railgauge_transfer::{Error, ErrorKind, Result};
+use railgauge_transfer::Result;
 use tempfile::NamedTempFile;
 
-use crate::model::system_error;
+use crate::model::{invalid, system_error};
 
 #[derive(Clone)]
 pub struct Destination {
@@ -34,13 +34,9 @@ impl Destination {
         } else {
             Ok(())
         };
-        match usable {
-            Ok(()) => Ok(destination),
-            Err(cause) => Err(Error::new(
-                ErrorKind::InvalidInput,
-                format!("could not write to {}: {}", path.display(), cause.kind()),
-            )),
-        }
+        usable
+            .map_err(|cause| invalid(format!("could not write to {}: {}", path.display(), cause.kind())))?;
+        Ok(destination)
     }
 
     pub fn is_file(&self) -> bool {

@@ -44,10 +44,9 @@ pub fn publish(documents: &[Document], flags: &OutputFlags, out: Option<Destinat
     for document in documents {
         let file = document.environment.file.as_ref().filter(|_| documents.len() > 1);
         let file = file.map(|file| format!("{file}: ")).unwrap_or_default();
-        document
-            .findings
-            .iter()
-            .for_each(|it| announce(&Finding { message: format!("{file}{}", it.message), ..it.clone() }));
+        for finding in &document.findings {
+            announce(&Finding { message: format!("{file}{}", finding.message), ..finding.clone() });
+        }
     }
     written.map(|()| Status::of(documents.iter().any(Document::has_errors), None))
 }

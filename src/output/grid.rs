@@ -2,7 +2,7 @@
 
 use tabled::builder::Builder;
 
-use crate::model::{GridCell, Tabular};
+use crate::model::{GridCell, Tabular, distinct};
 
 /// A matrix, or else the titles and a line for each row.
 pub fn table(rows: &[&dyn Tabular]) -> Builder {
@@ -16,25 +16,14 @@ pub fn table(rows: &[&dyn Tabular]) -> Builder {
 
 /// None for rows that have a line each. A cell with no row is a dash.
 pub fn matrix(rows: &[&dyn Tabular]) -> Option<Builder> {
-    let cells = rows
-        .iter()
-        .map(|row| row.grid_cell())
-        .collect::<Option<Vec<_>>>()
-        .filter(|cells| !cells.is_empty())?;
-    let distinct = |label: fn(&GridCell) -> &str| {
-        let mut seen = std::collections::HashSet::new();
-        Vec::from_iter(cells.iter().map(label).filter(|&label| seen.insert(label)))
-    };
-    let (mut builder, columns) = (Builder::new(), distinct(|cell| &cell.column));
+    let cells: Vec<GridCell> = rows.iter().map(|row| row.grid_cell()).collect::<Option<_>>()?;
+    let columns = distinct(cells.iter().map(|cell| &cell.column[..]));
+    let mut builder = Builder::new();
     builder.push_record([""].into_iter().chain(columns.iter().copied()));
-    for line in distinct(|cell| &cell.line) {
-        let text = |column: &&str| {
-            cells
-                .iter()
-                .find(|cell| cell.line == line && cell.column == *column)
-                .map_or("-", |cell| &cell.text)
-        };
-        builder.push_record([line].into_iter().chain(columns.iter().map(text)));
+    for line in distinct(cells.iter().map(|cell| &cell.line[..])) {
+        let cell = |column: &&str| cells.iter().find(|cell| cell.line == line && cell.column == *column);
+        let texts = columns.iter().map(|column| cell(column).map_or("-", |cell| &cell.text));
+        builder.push_record([line].into_iter().chain(texts));
     }
-    Some(builder)
+    (!cells.is_empty()).then_some(builder)
 }

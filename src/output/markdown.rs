@@ -8,12 +8,8 @@ use crate::model::{Document, spelled};
 
 pub fn render(document: &Document) -> String {
     let environment = &document.environment;
-    let mut text = format!(
-        "# Railgauge {}, {}\n\nCommand: {}\n\n",
-        environment.version,
-        environment.started,
-        literal(&environment.command)
-    );
+    let mut text = format!("# Railgauge {}, {}\n\n", environment.version, environment.started);
+    text += &format!("Command: {}\n\n", literal(&environment.command));
     text.extend(environment.file.as_ref().map(|file| format!("File: {}\n\n", literal(file))));
     for (rank, record) in environment.ranks.iter().enumerate() {
         text += &format!("- Rank {rank}: {}\n", literal(&table::describe_rank(record)));
@@ -31,11 +27,8 @@ pub fn render(document: &Document) -> String {
     for rows in document.shown().chunk_by(table::share_a_table) {
         let lines = Vec::<Vec<String>>::from(grid::table(rows));
         let builder = Builder::from_iter(lines.iter().map(|line| line.iter().map(|cell| literal(cell))));
-        text += &format!(
-            "\n## {}\n\n{}\n",
-            literal(&rows[0].heading()),
-            builder.build().with(Style::markdown()).with(Alignment::right())
-        );
+        text += &format!("\n## {}\n\n", literal(&rows[0].heading()));
+        text += &format!("{}\n", builder.build().with(Style::markdown()).with(Alignment::right()));
     }
     text.extend(table::legend(&document.shown()).into_iter().map(|line| format!("\n{}\n", literal(line))));
     text.extend(document.placement.as_ref().map(super::placement::markdown));

@@ -33,10 +33,8 @@ pub fn render(documents: &[Document]) -> String {
     }
     let rails = Vec::from_iter(rows.iter().flat_map(|(labels, row)| {
         let rails = row.get("rails").and_then(|rails| Vec::<RailRecord>::deserialize(rails).ok());
-        rails
-            .into_iter()
-            .flatten()
-            .map(move |rail| (format!("{labels},{}", label("rail", &rail.device)), rail))
+        let labelled = move |rail: RailRecord| (format!("{labels},{}", label("rail", &rail.device)), rail);
+        rails.into_iter().flatten().map(labelled)
     }));
     let rates = rails.iter().map(|(labels, rail)| (labels.clone(), rail.gbit_per_s * 1e9));
     family("rail_bandwidth_bits_per_second", "Payload bandwidth of one rail's pairs.", rates.collect());
@@ -46,11 +44,8 @@ pub fn render(documents: &[Document]) -> String {
         let findings = documents.iter().flat_map(|document| &document.findings);
         (label("severity", &spelled(severity)), findings.filter(|it| it.severity == severity).count() as f64)
     };
-    family(
-        "findings",
-        "Findings by severity.",
-        [Severity::Info, Severity::Warning, Severity::Error].map(count).into(),
-    );
+    let counts = [Severity::Info, Severity::Warning, Severity::Error].map(count);
+    family("findings", "Findings by severity.", counts.into());
     let started =
         documents.iter().filter_map(|it| it.environment.started.parse::<jiff::Timestamp>().ok()).min();
     let started = started.map(|time| (String::new(), time.as_second() as f64));

@@ -4,7 +4,9 @@ use tabled::settings::Style;
 
 use super::grid;
 use super::terminal::describe;
-use crate::model::{Cell, Document, Environment, RankRecord, Tabular, distinct, spelled};
+use crate::model::{
+    AdapterRecord, Cell, Document, Environment, GpuRecord, RankRecord, Tabular, distinct, spelled,
+};
 
 pub fn render(document: &Document) -> String {
     let findings: String = document.findings.iter().map(describe).collect();
@@ -31,22 +33,16 @@ pub fn preamble(environment: &Environment) -> String {
 }
 
 pub fn describe_rank(record: &RankRecord) -> String {
-    let adapter = record.adapter.as_ref().map(|adapter| {
+    let mut text = format!("{}, CPU {}", record.host, record.cpu);
+    if let Some(AdapterRecord { device, port, link, firmware, .. }) = &record.adapter {
         let rate = record.link_gbit_per_s.map(|rate| format!(" at {rate} Gb/s")).unwrap_or_default();
-        format!(
-            ", {}:{} ({}{rate}, firmware {})",
-            adapter.device,
-            adapter.port,
-            adapter.link.name(),
-            adapter.firmware
-        )
-    });
-    let gpu = record.gpu.as_ref().map(|gpu| {
-        let distance =
-            gpu.distance.map(|distance| format!(", distance to the adapter: {}", spelled(distance)));
-        format!(", GPU {} ({} at {}{})", gpu.ordinal, gpu.name, gpu.pci_address, distance.unwrap_or_default())
-    });
-    format!("{}, CPU {}{}{}", record.host, record.cpu, adapter.unwrap_or_default(), gpu.unwrap_or_default())
+        text += &format!(", {device}:{port} ({}{rate}, firmware {firmware})", link.name());
+    }
+    if let Some(GpuRecord { ordinal, name, pci_address, distance, .. }) = &record.gpu {
+        let distance = distance.map(|distance| format!(", distance to the adapter: {}", spelled(distance)));
+        text += &format!(", GPU {ordinal} ({name} at {pci_address}{})", distance.unwrap_or_default());
+    }
+    text
 }
 
 /// What follows the text of the `first` rows.

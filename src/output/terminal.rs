@@ -18,7 +18,6 @@ pub(super) fn describe(finding: &Finding) -> String {
 
 pub fn print(text: &str) -> Result<()> {
     let mut out = std::io::stdout().lock();
-    out.write_all(text.as_bytes())
-        .and_then(|()| out.flush())
-        .map_err(|cause| system_error("write the results", cause))
+    let written = out.write_all(text.as_bytes()).and_then(|()| out.flush());
+    written.map_err(|cause| system_error("write the results", cause))
 }

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Backup, Reporter, Skipped};
-use crate::model::{Finding, Row, RowKind};
+use crate::model::{Finding, ReadRow, Row, RowKind};
 use crate::options::{CommonFlags, Thresholds};
 use crate::topology::{LocalDevices, Needs, Topology};
 
@@ -26,7 +26,7 @@ pub trait BenchmarkFlags: Args + FromArgMatches {
     fn into_benchmark(self, given: &Given) -> Result<Box<dyn AnyBenchmark>, String>;
 
     /// None for a saved row that is not this command's.
-    fn read_row(saved: &Value) -> Option<serde_json::Result<Row>> {
+    fn read_row(saved: &Value) -> ReadRow {
         Row::read::<Self::Row>(Self::NAME, saved)
     }
 
@@ -62,19 +62,18 @@ pub trait Benchmark: std::fmt::Debug + 'static {
     /// The cases that can run on this hardware. It tells the planner of those that cannot.
     fn plan(&mut self, planner: &mut Planner) -> Result<Vec<Self::Case>>;
 
-    /// One task for each rank.
-    fn tasks(&mut self, case: &Self::Case, leader: &mut Leader) -> Vec<Self::Task>;
+    /// Returns one task for each rank. A benchmark whose `Task` is `()` need not implement it.
+    fn tasks(&mut self, _case: &Self::Case, leader: &mut Leader) -> Vec<Self::Task> {
+        const { assert!(size_of::<Self::Task>() == 0, "a benchmark with tasks has to implement `tasks`") };
+        let unit = |_| serde_json::from_value(Value::Null).expect("the task is `()`");
+        (0..leader.topology.ranks()).map(unit).collect()
+    }
 
     /// All ranks call it together. In a case of many rows, rank 0 may add each through the context as it is measured.
     fn run(&mut self, task: Self::Task, context: &mut RunContext) -> Result<Self::Report>;
 
     /// Turns the reports, in the order of the ranks, into rows.
-    fn add_rows(
-        &mut self,
-        _case: &Self::Case,
-        _reports: Vec<Self::Report>,
-        _leader: &mut Leader,
-    ) -> Result<()> {
+    fn add_rows(&mut self, _: &Self::Case, _reports: Vec<Self::Report>, _: &mut Leader) -> Result<()> {
         Ok(())
     }
 

@@ -10,14 +10,10 @@ use crate::model::{Document, Finding, Status};
 use crate::options::CommonFlags;
 use crate::output::announce;
 
-/// What a job is to do.
+/// What a job is to do. All ranks call a suite's `load` together, since only rank 0 reads the file.
 pub enum Work<'a> {
     Single(Entry),
-    /// The function is collective, since only rank 0 reads the suite's file.
-    Suite {
-        settings: String,
-        load: &'a dyn Fn(&mut Job) -> Result<Vec<Entry>>,
-    },
+    Suite { settings: String, load: &'a dyn Fn(&mut Job) -> Result<Vec<Entry>> },
 }
 
 /// Runs `work` as one of its ranks. With no launcher, it starts the ranks and waits for them.
@@ -69,10 +65,8 @@ fn job_options(CommonFlags { job, adapter, .. }: &CommonFlags, settings: &str) -
     options.rendezvous = job.rendezvous.clone();
     options.ranks = job.ranks_at_rendezvous();
     // A rank that was given other settings is turned away, rather than overruled.
-    options.name = format!(
-        "{:?}",
-        (env!("CARGO_PKG_VERSION"), settings, adapter.transport, job.ranks_per_node, job.timeout)
-    );
+    let shared = (env!("CARGO_PKG_VERSION"), settings, adapter.transport, job.ranks_per_node, job.timeout);
+    options.name = format!("{shared:?}");
     options
 }
 
@@ -94,13 +88,8 @@ fn lead(job: &mut Job, work: Work, common: &CommonFlags) -> Result<Status, Statu
     };
     let mut entries = work.into_entries(job).map_err(|error| give_up(job, error))?;
     let mut reporter = Reporter::new(common, job.watch()).map_err(|error| give_up(job, error))?;
-    let outcome = run_entries(
-        job,
-        common,
-        &mut entries,
-        Some(&mut reporter),
-        &mut Backup { document: Document::new() },
-    );
+    let mut backup = Backup { document: Document::new() };
+    let outcome = run_entries(job, common, &mut entries, Some(&mut reporter), &mut backup);
     // The last reading of the counters keeps its failure to itself, and the watch still has it.
     let failure = outcome.and_then(|()| job.watch().check()).err().map(|error| job.fail(error));
     if let Some(error) = &failure {

@@ -1,11 +1,10 @@
 //! A kind of benchmark, as the command line and suites know it.
 
 use clap::{ArgMatches, Args, Command, FromArgMatches};
-use railgauge_transfer::Result;
 use serde_json::Value;
 
 use super::{AnyBenchmark, BenchmarkFlags, Given};
-use crate::model::Row;
+use crate::model::ReadRow;
 use crate::options::{AdapterFlags, CommonFlags, JobFlags, OutputFlags, Thresholds};
 
 /// A [`BenchmarkFlags`] whose type is hidden, so that one list can hold all commands.
@@ -16,7 +15,7 @@ pub struct Kind {
     own_flags: fn() -> Command,
     finish_help: fn(Command) -> Command,
     make: Make,
-    read_row: fn(&Value) -> Option<serde_json::Result<Row>>,
+    read_row: fn(&Value) -> ReadRow,
 }
 
 type Make = fn(&ArgMatches, &Given) -> Result<Box<dyn AnyBenchmark>, String>;
@@ -62,13 +61,10 @@ impl Kind {
     pub fn common_flags(&self, matches: &ArgMatches) -> Result<CommonFlags, clap::Error> {
         let adapter = match self.measures {
             true => AdapterFlags::from_arg_matches(matches)?,
-            false => AdapterFlags::plain(Vec::new(), "/sys".into()),
+            false => AdapterFlags::plain(Vec::new()),
         };
-        Ok(CommonFlags {
-            job: JobFlags::from_arg_matches(matches)?,
-            adapter,
-            output: OutputFlags::from_arg_matches(matches)?,
-        })
+        let job = JobFlags::from_arg_matches(matches)?;
+        Ok(CommonFlags { job, adapter, output: OutputFlags::from_arg_matches(matches)? })
     }
 
     /// `matches` are of [`settings`](Self::settings) or of [`command`](Self::command).
@@ -81,16 +77,15 @@ impl Kind {
     }
 
     /// None for a saved row that is of none of the `kinds`.
-    pub fn read_row(kinds: &[Self], saved: &Value) -> Option<serde_json::Result<Row>> {
+    pub fn read_row(kinds: &[Self], saved: &Value) -> ReadRow {
         kinds.iter().find_map(|kind| (kind.read_row)(saved))
     }
 }
 
 /// The end of a command's help.
 pub fn examples(lines: &str) -> String {
-    String::from_iter(
-        ["Examples:".into()].into_iter().chain(lines.lines().map(|line| format!("\n  {}", line.trim()))),
-    )
+    let lines = String::from_iter(lines.lines().map(|line| format!("\n  {}", line.trim())));
+    format!("Examples:{lines}")
 }
 
 /// Adds a group of flags. Where the command has subcommands, the flags may follow those too.

@@ -2,8 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use railgauge_transfer::Result;
-
 /// All drafts together may take this many bytes, and these shares of the file's size and of the run's time. So the
 /// bytes written grow no faster than the job, and a draft lacks at most about a tenth of the rows.
 const FREE_BYTES: f64 = 256.0 * 1024.0;

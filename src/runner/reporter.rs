@@ -10,7 +10,7 @@ use crate::analysis::{Measured, ThresholdCheck};
 use crate::measure::Clock;
 use crate::model::{
     Document, Environment, Finding, RankRecord, Row, ScanSummary, Service, Severity, Status, UNFINISHED,
-    View, fields_of, unlisted_field,
+    View, fields_of, json, unlisted_field,
 };
 use crate::options::{CommonFlags, Format};
 use crate::output::{Destination, Progress, announce, print, table};
@@ -37,7 +37,7 @@ pub struct Reporter {
     /// The summary of a scan that goes on. It is for drafts only, since a table would print it.
     scan_so_far: Option<ScanSummary>,
     /// How many rows and findings the backup has, once it has the environment.
-    told: Option<(usize, usize)>,
+    sent: Option<(usize, usize)>,
 }
 
 impl Reporter {
@@ -56,7 +56,7 @@ impl Reporter {
             failure: None,
             has_found_fault: false,
             scan_so_far: None,
-            told: None,
+            sent: None,
         })
     }
 
@@ -84,11 +84,15 @@ impl Reporter {
         let tick = || Clock::get().picoseconds_per_tick().round() / 1e3;
         self.document.environment.clock_tick_ns = (!ranks.is_empty()).then(tick);
         self.document.environment.ranks = ranks;
-        if self.shows_table() {
-            patiently(&self.watch, || print(&table::preamble(&self.document.environment)))
-        } else {
-            Ok(())
+        self.print_table(&table::preamble(&self.document.environment))
+    }
+
+    /// Prints a piece of the table, if standard output shows one.
+    fn print_table(&self, text: &str) -> Result<()> {
+        if !self.shows_table() || text.is_empty() {
+            return Ok(());
         }
+        patiently(&self.watch, || self.progress.suspend(|| print(text)))
     }
 
     pub fn add_finding(&mut self, finding: Finding) {
@@ -181,8 +185,7 @@ impl Reporter {
         let is_a_line = |row: &Row| row.tabular().grid_cell().is_none() && !row.tabular().is_summarised();
         let first = self.document.results[..known].iter().rposition(is_a_line).unwrap_or(0);
         let shown = self.document.shown_from(first);
-        let lines = table::lines_from(&shown, shown.len() - self.document.shown_from(known).len());
-        patiently(&self.watch, || self.progress.suspend(|| print(&lines)))
+        self.print_table(&table::lines_from(&shown, shown.len() - self.document.shown_from(known).len()))
     }
 
     /// A collector would take the mark of an unfinished run for a fault, so metrics have no drafts.
@@ -224,43 +227,36 @@ impl Reporter {
     /// What the document has gained since the last call, for [`Document::apply`]. There is nothing if the results go
     /// to a file, or if the backup has every row.
     pub fn take_delta(&mut self) -> Option<String> {
-        if self.file.is_some() || self.told.is_some_and(|(rows, _)| rows == self.document.results.len()) {
+        if self.file.is_some() || self.sent.is_some_and(|(rows, _)| rows == self.document.results.len()) {
             return None;
         }
         let Document { environment, results, findings, .. } = &self.document;
-        let (rows_told, findings_told) = self.told.unwrap_or_default();
-        let rows = results.len().min(rows_told + MAX_ROWS_IN_DELTA);
+        let (rows_sent, findings_sent) = self.sent.unwrap_or_default();
+        let rows = results.len().min(rows_sent + MAX_ROWS_IN_DELTA);
         let delta = Document {
-            environment: if rows_told == 0 { environment.clone() } else { Environment::default() },
-            results: results[rows_told..rows].to_vec(),
-            findings: findings[findings_told..].to_vec(),
+            environment: if rows_sent == 0 { environment.clone() } else { Environment::default() },
+            results: results[rows_sent..rows].to_vec(),
+            findings: findings[findings_sent..].to_vec(),
             ..Document::new()
         };
-        self.told = Some((rows, findings.len()));
-        Some(serde_json::to_string(&delta).expect("a document is plain data"))
+        self.sent = Some((rows, findings.len()));
+        Some(json(&delta))
     }
 
-    /// A scan's latest summary, as a delta, unless it has been told or goes to a file.
+    /// A scan's latest summary, as a delta, unless it has been sent or goes to a file.
     pub fn take_scan_delta(&mut self) -> Option<String> {
         let scan = Some(self.scan_so_far.take_if(|_| self.file.is_none())?);
-        Some(serde_json::to_string(&Document { scan, ..Document::new() }).expect("a document is plain data"))
+        Some(json(&Document { scan, ..Document::new() }))
     }
 
     pub fn finish(self) -> Result<Status> {
         self.progress.clear();
-        let ending = table::ending(&self.document.shown());
-        let shown = if self.shows_table() && !ending.is_empty() {
-            patiently(&self.watch, || print(&ending))
-        } else {
-            Ok(())
-        };
+        let shown = self.print_table(&table::ending(&self.document.shown()));
         match &self.file {
             // A run that measured nothing must not wipe out the results of one that did.
             Some(file) if self.document.shown().is_empty() && file.has_contents() => {
-                announce(&Finding::info(
-                    "nothing-measured",
-                    "nothing was measured, so the file of --out is as it was",
-                ));
+                let message = "nothing was measured, so the file of --out is as it was";
+                announce(&Finding::info("nothing-measured", message));
             }
             Some(file) => patiently(&self.watch, || file.write(&self.format.render(&self.document)))?,
             None if self.shows_table() => {}

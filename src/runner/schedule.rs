@@ -37,15 +37,10 @@ pub fn run_entries(
         let mut plans = plans.into_iter();
         let mut entries =
             Vec::from_iter(entries.iter_mut().filter(|entry| entry.benchmark.needs().adapters == adapters));
-        let counters = local
-            .verbs
-            .is_some()
-            .then(|| CounterWatch::start(job, &common.adapter, topology.as_ref(), adapters))
-            .transpose()?;
-        let leader = topology
-            .as_ref()
-            .zip(reporter.as_deref_mut())
-            .map(|(topology, reporter)| Leader { topology, reporter });
+        let start_counters = || CounterWatch::start(job, &common.adapter, topology.as_ref(), adapters);
+        let counters = local.verbs.is_some().then(start_counters).transpose()?;
+        let leader = topology.as_ref().zip(reporter.as_deref_mut());
+        let leader = leader.map(|(topology, reporter)| Leader { topology, reporter });
         let mut context = RunContext { job, common, local: &local, leader, backup };
         let outcome = entries.iter_mut().try_for_each(|Entry { benchmark, thresholds }| {
             if let Some(leader) = &mut context.leader {
@@ -103,14 +98,9 @@ fn plan(
         let topology = stage.topology.as_ref().expect("rank 0 has the topology");
         for entry in entries.iter_mut().filter(|entry| entry.benchmark.needs().adapters == stage.adapters) {
             skipped.has_thresholds = entry.thresholds.is_any_set();
-            let mut planner = Planner {
-                topology,
-                reporter,
-                common,
-                local: &stage.local,
-                skipped: &mut skipped,
-                judges_a_share: &mut judges_a_share,
-            };
+            let (skipped, judges_a_share) = (&mut skipped, &mut judges_a_share);
+            let mut planner =
+                Planner { topology, reporter, common, local: &stage.local, skipped, judges_a_share };
             let plan = entry.benchmark.plan(&mut planner)?;
             cases += plan.count;
             if cases > MAX_CASES {

@@ -9,7 +9,7 @@ use super::Capabilities;
 use super::host::parse_cpu_list;
 use super::pcie_link::Uplink;
 use super::rails::{CollectiveRails, NodePorts, left_out_note};
-use super::sysfs::adapter_folder;
+use super::sysfs::{adapter_folder, text};
 use super::wire::Wire;
 use crate::model::{AdapterRecord, Device, Finding};
 use crate::options::AdapterFlags;
@@ -30,7 +30,8 @@ pub struct AdapterInfo {
 
 impl AdapterInfo {
     pub fn new(verbs: &Verbs, sysfs: &Path) -> Self {
-        let near_cpu_list = near_cpu_list(sysfs, &verbs.port().device);
+        let card = adapter_folder(sysfs, &verbs.port().device).join("device");
+        let near_cpu_list = text(card.join("local_cpulist")).unwrap_or_default();
         Self {
             record: verbs.port().into(),
             gbit_per_s: verbs.port().gbit_per_s,
@@ -38,7 +39,7 @@ impl AdapterInfo {
             near_cpus: parse_cpu_list(&near_cpu_list),
             near_cpu_list,
             wire: Wire::of(verbs.port(), sysfs),
-            uplink: Uplink::read(&adapter_folder(sysfs, &verbs.port().device).join("device")),
+            uplink: Uplink::read(&card),
         }
     }
 }
@@ -103,9 +104,4 @@ pub fn open_port(flags: &AdapterFlags, device: Option<Device>) -> Result<Verbs> 
         (options.device, options.port) = (Some(name), port);
     }
     Verbs::open(&options)
-}
-
-fn near_cpu_list(sysfs: &Path, device: &str) -> String {
-    let path = adapter_folder(sysfs, device).join("device/local_cpulist");
-    std::fs::read_to_string(path).unwrap_or_default().trim().to_owned()
 }

@@ -12,15 +12,9 @@ use crate::model::{Mem, human_size, reworded, unavailable};
 pub(super) type NicMemory = HashMap<(String, String), [usize; 2]>;
 
 /// Collective. One rank on each adapter looks, since looking takes the memory away from the others.
-pub(super) fn discover_nic_memory(
-    job: &mut Job,
-    topology: Option<&Topology>,
-    verbs: &Verbs,
-) -> Result<NicMemory> {
-    let adapters: Vec<_> = topology
-        .iter()
-        .flat_map(|topology| (0..topology.host_info.len()).map(|rank| topology.adapter_key(rank)))
-        .collect();
+pub(super) fn nic_memory(job: &mut Job, topology: Option<&Topology>, verbs: &Verbs) -> Result<NicMemory> {
+    let adapters =
+        Vec::from_iter(topology.iter().flat_map(|it| (0..it.ranks()).map(|rank| it.adapter_key(rank))));
     let mut seen = HashSet::new();
     let looks = job.scatter(adapters.iter().map(|adapter| seen.insert(adapter)).collect())?;
     let found = job.gather(looks.then(|| [verbs.free_nic_memory(), verbs.limits().nic_memory]))?;
@@ -75,7 +69,9 @@ impl Topology {
     ) -> Result<()> {
         let mut needs = HashMap::<_, u128>::new();
         for Allocation { rank, mem, bytes, count } in allocations {
-            for supply in self.supplies(rank, mem, are_registered).map_err(|error| self.blame(rank, error))? {
+            for supply in
+                self.supplies(rank, mem, are_registered).map_err(|error| self.name_rank(rank, error))?
+            {
                 // On shared memory, a rank maps its peer's buffers as well as its own.
                 let is_doubled = matches!(supply.pool, Pool::AddressSpace(_)) && self.adapters.is_empty();
                 let copies = count as u128 * if is_doubled { 2 } else { 1 };
@@ -94,7 +90,7 @@ impl Topology {
     }
 
     /// Rank 0 is named anyway, as the one that gives up.
-    fn blame(&self, rank: usize, error: Error) -> Error {
+    fn name_rank(&self, rank: usize, error: Error) -> Error {
         match (rank, &self.host_info[rank].host) {
             (0, host) => reworded(&error, ErrorKind::Unavailable, format!("{host} {error}")),
             (_, host) => error.at_rank(rank, host),
@@ -107,10 +103,9 @@ impl Topology {
             Mem::Host => {
                 let supply = |limit| {
                     let &MemoryLimit { scope, free_bytes } = limit;
-                    let pool = if scope == Scope::Process {
-                        Pool::AddressSpace(rank)
-                    } else {
-                        Pool::Host(&host_info.machine, scope)
+                    let pool = match scope {
+                        Scope::Process => Pool::AddressSpace(rank),
+                        _ => Pool::Host(&host_info.machine, scope),
                     };
                     Supply { pool, free: free_bytes, granule: 1, limit: Some(limit) }
                 };
@@ -125,9 +120,8 @@ impl Topology {
                 let gpu = self.gpus[rank].as_ref().map_err(Error::clone)?;
                 if let (Mem::Gpu, Some(Err(error)), true) = (mem, &gpu.direct, is_registered) {
                     let remedy = error.remedy().map(|remedy| format!("{remedy}; or, ")).unwrap_or_default();
-                    return Err(error
-                        .clone()
-                        .with_remedy(remedy + "for lat and bw through the host, --mem gpu-staged"));
+                    let remedy = remedy + "for lat and bw through the host, --mem gpu-staged";
+                    return Err(error.clone().with_remedy(remedy));
                 }
                 (Pool::Gpu(&host_info.machine, gpu.uuid), gpu.free_bytes as u64, 2 << 20)
             }
@@ -136,11 +130,8 @@ impl Topology {
             }
             Mem::Nic => match self.nic_memory[&self.adapter_key(rank)] {
                 [_, 0] => {
-                    return Err(unavailable(format!(
-                        "has no NIC memory on {}",
-                        self.adapters[rank].record.device
-                    ))
-                    .with_remedy("a ConnectX-5 or later"));
+                    let message = format!("has no NIC memory on {}", self.adapters[rank].record.device);
+                    return Err(unavailable(message).with_remedy("a ConnectX-5 or later"));
                 }
                 [free, _] => (Pool::Nic(self.adapter_key(rank)), free as u64, 64),
             },

@@ -158,11 +158,9 @@ impl Counters {
         let stuck =
             STOPS.iter().filter(|(name, stop)| [self, before].map(|it| it.0.get(*name)) == [Some(stop); 2]);
         let stuck = stuck.map(|(name, _)| {
-            Finding::warning(
-                "counter-saturated",
-                format!("{port} cannot count further: {name} is at its maximum"),
-            )
-            .remedy("reset the counters with `perfquery -R`, and run again")
+            let message = format!("{port} cannot count further: {name} is at its maximum");
+            Finding::warning("counter-saturated", message)
+                .remedy("reset the counters with `perfquery -R`, and run again")
         });
         risen.chain(stuck).collect()
     }

@@ -69,21 +69,20 @@ pub fn discover<'a>(
     }
     let verbs =
         (flags.transport != TransportChoice::Shm).then(|| adapter::open_rail(flags, &inventory.node, device));
-    let adapter_infos = job.gather(adapter_info(verbs.as_ref(), flags)?)?;
+    let adapter_infos = job.gather(describe_adapter(verbs.as_ref(), flags)?)?;
     let mut topology = (job.rank() == 0)
         .then(|| Topology::new(host_info.clone(), &nodes, adapter_infos.into_iter().flatten().collect()))
         .transpose()?;
     let uses_verbs = job.broadcast(topology.as_ref().map(|topology| !topology.adapters.is_empty()))?;
     let verbs = verbs.and_then(Result::ok).filter(|_| uses_verbs);
-    let adapter_info = gpu.map(|gpu| GpuDetails::new(gpu?, verbs.as_ref(), flags));
-    let gpus = adapter_info.map(|adapter_info| job.gather(adapter_info)).transpose()?;
-    let nic_memory = verbs
-        .as_ref()
-        .filter(|_| needs.nic_memory)
-        .map(|verbs| capacity::discover_nic_memory(job, topology.as_ref(), verbs))
-        .transpose()?;
+    let gpu = gpu.map(|gpu| GpuDetails::new(gpu?, verbs.as_ref(), flags));
+    let gpus = gpu.map(|details| job.gather(details)).transpose()?;
+    let nic_memory = match &verbs {
+        Some(verbs) if needs.nic_memory => capacity::nic_memory(job, topology.as_ref(), verbs)?,
+        _ => Default::default(),
+    };
     if let Some(topology) = &mut topology {
-        (topology.gpus, topology.nic_memory) = (gpus.unwrap_or_default(), nic_memory.unwrap_or_default());
+        (topology.gpus, topology.nic_memory) = (gpus.unwrap_or_default(), nic_memory);
         if uses_verbs {
             topology.passes = passes.len();
             topology.rails = rails.into_iter().map(|rails| rails.devices).collect();
@@ -112,16 +111,16 @@ fn assignments(
 }
 
 /// Without an adapter, `auto` falls back to shared memory. That is for rank 0 to decide, so it gets the cause.
-fn adapter_info(verbs: Option<&Result<Verbs>>, flags: &AdapterFlags) -> Result<Option<Result<AdapterInfo>>> {
+fn describe_adapter(
+    verbs: Option<&Result<Verbs>>,
+    flags: &AdapterFlags,
+) -> Result<Option<Result<AdapterInfo>>> {
     let may_do_without = flags.transport == TransportChoice::Auto && !flags.configures_adapter();
+    let is_absent = |error: &Error| matches!(error.kind(), ErrorKind::NoAdapter | ErrorKind::PortDown);
     match verbs {
         None => Ok(None),
         Some(Ok(verbs)) => Ok(Some(Ok(AdapterInfo::new(verbs, &flags.sysfs)))),
-        Some(Err(error))
-            if may_do_without && matches!(error.kind(), ErrorKind::NoAdapter | ErrorKind::PortDown) =>
-        {
-            Ok(Some(Err(error.clone())))
-        }
+        Some(Err(error)) if may_do_without && is_absent(error) => Ok(Some(Err(error.clone()))),
         Some(Err(error)) => Err(error.clone()),
     }
 }

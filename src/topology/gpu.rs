@@ -63,10 +63,7 @@ fn options(flags: &AdapterFlags, turn: usize, ports: Vec<Device>) -> Result<GpuO
         uuid: info.uuid,
         slot: Slot::of_gpu(&flags.sysfs, &info.pci_address),
     });
-    let with_slot = |port: Device| {
-        let slot = Slot::of_adapter(&flags.sysfs, &port.name);
-        (port, slot)
-    };
+    let with_slot = |port: Device| (port.clone(), Slot::of_adapter(&flags.sysfs, &port.name));
     Ok(GpuOptions { gpus: gpus.collect(), ports: ports.into_iter().map(with_slot).collect() })
 }
 
@@ -91,7 +88,9 @@ fn assign(all_options: &[GpuOptions], host_info: &[HostInfo]) -> Vec<Option<Choi
         });
         let Some((gpu, port)) = best else { continue };
         *gpu_users.entry((machine, gpu.uuid)).or_default() += 1;
-        port.into_iter().for_each(|(port, _)| *port_users.entry((machine, port)).or_default() += 1);
+        if let Some((port, _)) = port {
+            *port_users.entry((machine, port)).or_default() += 1;
+        }
         choices[rank] = Some(Choice { ordinal: gpu.ordinal, port: port.map(|(port, _)| port.clone()) });
     }
     choices
@@ -168,28 +167,23 @@ impl Topology {
 
     /// What makes the figures of these ranks' GPUs lower than they need be.
     pub fn gpu_warnings(&self, ends: impl Iterator<Item = (usize, Mem)>) -> impl Iterator<Item = Finding> {
-        let gpus: Vec<_> = ends
-            .filter(|(_, mem)| mem.is_on_gpu())
-            .filter_map(|(rank, mem)| Some((rank, mem, self.gpus[rank].as_ref().ok()?)))
-            .collect();
+        let on_gpus = ends.filter(|(_, mem)| mem.is_on_gpu());
+        let gpus = Vec::from_iter(
+            on_gpus.filter_map(|(rank, mem)| Some((rank, mem, self.gpus[rank].as_ref().ok()?))),
+        );
+        let key = |rank: usize, gpu: &GpuDetails| (&self.host_info[rank].machine, gpu.uuid);
         let mut users = HashMap::<_, usize>::new();
-        gpus.iter().for_each(|(rank, _, gpu)| {
-            *users.entry((&self.host_info[*rank].machine, gpu.uuid)).or_default() += 1
-        });
-        let sharing =
-            gpus.iter().filter(|(rank, _, gpu)| users[&(&self.host_info[*rank].machine, gpu.uuid)] > 1);
-        let far = gpus
-            .iter()
-            .filter(|(_, mem, gpu)| *mem == Mem::Gpu && gpu.distance == Some(Distance::AcrossNumaNodes));
+        gpus.iter().for_each(|&(rank, _, gpu)| *users.entry(key(rank, gpu)).or_default() += 1);
+        let (mut sharing, mut far) = (Vec::new(), Vec::new());
+        for (rank, mem, gpu) in gpus {
+            sharing.extend((users[&key(rank, gpu)] > 1).then_some(rank));
+            far.extend((mem == Mem::Gpu && gpu.distance == Some(Distance::AcrossNumaNodes)).then_some(rank));
+        }
         let shared = Finding::warning("shared-gpu", "ranks share a GPU, and take turns on it");
-        let shared = shared.remedy("a GPU for each rank");
+        let shared = self.on_ranks(shared.remedy("a GPU for each rank"), &sharing);
         let message = "the GPU and the adapter are on different NUMA nodes, which slows GPUDirect";
-        let distant = Finding::warning("gpu-far-from-adapter", message)
-            .remedy("`railgauge gpu matrix`, to find the pairings that are fast; then --gpu and --device");
-        let findings = [
-            self.on_ranks(shared, &Vec::from_iter(sharing.map(|(rank, ..)| *rank))),
-            self.on_ranks(distant, &Vec::from_iter(far.map(|(rank, ..)| *rank))),
-        ];
-        findings.into_iter().flatten()
+        let remedy = "`railgauge gpu matrix`, to find the pairings that are fast; then --gpu and --device";
+        let distant = Finding::warning("gpu-far-from-adapter", message).remedy(remedy);
+        shared.into_iter().chain(self.on_ranks(distant, &far))
     }
 }

@@ -42,6 +42,11 @@ impl HostInfo {
         (&self.host, &self.machine)
     }
 
+    /// Whether the rank may run on none of the CPUs that are `near` a device. An empty list means that it is not known.
+    pub fn is_far_from(&self, near: &[usize]) -> bool {
+        !near.is_empty() && !self.cpus.iter().any(|cpu| near.contains(&cpu.id))
+    }
+
     pub fn record(&self, cpu: usize, adapter: Option<&AdapterInfo>) -> RankRecord {
         RankRecord {
             adapter: adapter.map(|adapter| adapter.record.clone()),
@@ -52,23 +57,27 @@ impl HostInfo {
 
     /// Pinning more memory than there is would not fail, but call up the out-of-memory killer.
     pub fn check_free(&self, bytes: usize) -> Result<()> {
-        match self.memory_limits.iter().find(|limit| limit.free_bytes < bytes as u64) {
-            None => Ok(()),
-            Some(limit) => Err(Error::new(
-                ErrorKind::OutOfResources,
-                format!("it needs more than {}", limit.describe(&self.host)),
-            )),
-        }
+        let Some(limit) = self.memory_limits.iter().find(|limit| limit.free_bytes < bytes as u64) else {
+            return Ok(());
+        };
+        Err(Error::new(
+            ErrorKind::OutOfResources,
+            format!("it needs more than {}", limit.describe(&self.host)),
+        ))
     }
 
     pub fn read(host: &str, sysfs: &Path) -> Result<Self> {
         let allowed =
             sched_getaffinity(THIS_THREAD).map_err(|cause| system_error("read its CPU binding", cause))?;
         let cpu = |id| {
-            let siblings = read_to_string(
-                sysfs.join(format!("devices/system/cpu/cpu{id}/topology/thread_siblings_list")),
-            );
-            Cpu { id, core: parse_cpu_list(&siblings.unwrap_or_default()).into_iter().min().unwrap_or(id) }
+            let path = sysfs.join(format!("devices/system/cpu/cpu{id}/topology/thread_siblings_list"));
+            Cpu {
+                id,
+                core: parse_cpu_list(&read_to_string(path).unwrap_or_default())
+                    .into_iter()
+                    .min()
+                    .unwrap_or(id),
+            }
         };
         let proc = |name| read_to_string(format!("/proc/{name}")).unwrap_or_default();
         let meminfo = proc("meminfo");

@@ -133,9 +133,8 @@ mod tests {
             ("memory/memory.usage_in_bytes", "100"),
         ] {
             let path = sysfs.path().join("fs/cgroup").join(name);
-            std::fs::create_dir_all(path.parent().unwrap())
-                .and_then(|()| std::fs::write(path, text))
-                .unwrap();
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
         }
         let limits = of_cgroups(sysfs.path(), "4:cpu,memory:/docker/abc\n0::/job/step");
         assert_eq!(Vec::from_iter(limits.iter().map(|limit| limit.free_bytes)), [600, 400]);

@@ -17,9 +17,9 @@ pub mod rails;
 pub mod sysfs;
 pub mod wire;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
-use railgauge_transfer::{Error, ErrorKind, Result, Shm};
+use railgauge_transfer::{ErrorKind, Result, Shm};
 
 pub use self::adapter::{AdapterInfo, LocalDevices};
 pub use self::capabilities::Capabilities;
@@ -31,7 +31,9 @@ pub use self::host::{HostInfo, parse_cpu_list, pin_to};
 pub use self::needs::{AdapterUse, Needs};
 pub use self::pinning::CpuAssignment;
 use self::pinning::Demand;
-use crate::model::{Device, Finding, Link, Path, Pinning, RankRecord, Severity, listed};
+use crate::model::{
+    Device, Finding, Link, Path, Pinning, RankRecord, Severity, distinct, invalid, listed, unavailable,
+};
 
 /// What rank 0 knows of the job.
 pub struct Topology {
@@ -57,12 +59,11 @@ pub struct Topology {
 /// Numbers the distinct values in the order in which they first appear.
 fn numbered<V: std::hash::Hash + Eq>(values: impl Iterator<Item = V>) -> Vec<usize> {
     let mut numbers = HashMap::new();
-    values
-        .map(|value| {
-            let next = numbers.len();
-            *numbers.entry(value).or_insert(next)
-        })
-        .collect()
+    let number = |value| {
+        let next = numbers.len();
+        *numbers.entry(value).or_insert(next)
+    };
+    values.map(number).collect()
 }
 
 impl Topology {
@@ -90,19 +91,13 @@ impl Topology {
     ) -> Result<Self> {
         let pairs = pairing::pairs(nodes);
         let Some(&[first, second]) = pairs.first() else {
-            return Err(Error::new(
-                ErrorKind::InvalidInput,
-                "is the job's only rank, and a benchmark needs two",
-            )
-            .with_remedy("`mpirun -np 2`, `srun -n 2`, or no launcher"));
+            let error = invalid("is the job's only rank, and a benchmark needs two");
+            return Err(error.with_remedy("`mpirun -np 2`, `srun -n 2`, or no launcher"));
         };
         let spans_hosts = pairs.iter().any(|&[a, b]| host_info[a].node() != host_info[b].node());
         let mut findings = Vec::new();
-        if let Some((rank, error)) = adapter_infos
-            .iter()
-            .enumerate()
-            .find_map(|(rank, adapter_info)| Some((rank, adapter_info.as_ref().err()?)))
-        {
+        let mut failures = adapter_infos.iter().map(|opened| opened.as_ref().err()).enumerate();
+        if let Some((rank, Some(error))) = failures.find(|(_, failure)| failure.is_some()) {
             if spans_hosts || adapter_infos.iter().any(Result::is_ok) {
                 return Err(error.clone().at_rank(rank, &host_info[rank].host));
             }
@@ -113,30 +108,19 @@ impl Topology {
         }
         let adapters: Vec<_> = adapter_infos.into_iter().flatten().collect();
         if adapters.is_empty() && spans_hosts {
-            return Err(Error::new(
-                ErrorKind::Unavailable,
-                "could not use shared memory: the ranks are on several hosts",
-            )
-            .with_remedy("--transport verbs, or one host"));
+            let error = unavailable("could not use shared memory: the ranks are on several hosts");
+            return Err(error.with_remedy("--transport verbs, or one host"));
         }
         let crosses_nodes = nodes[first] != nodes[second] && !adapters.is_empty();
         if crosses_nodes && pairs.iter().any(|&[a, b]| host_info[a].node() == host_info[b].node()) {
-            findings.push(Finding::info(
-                "split-host",
-                "--ranks-per-node splits a host: its inter-node rows may never leave the adapter",
-            ));
+            let message = "--ranks-per-node splits a host: its inter-node rows may never leave the adapter";
+            findings.push(Finding::info("split-host", message));
         }
-        let capabilities =
-            adapters.iter().map(|adapter_info| adapter_info.capabilities).reduce(Capabilities::common);
         let hosts = Self::of_hosts(host_info, nodes);
+        let capabilities = adapters.iter().map(|adapter| adapter.capabilities).reduce(Capabilities::common);
+        let capabilities = capabilities.unwrap_or(hosts.capabilities);
         let path = if crosses_nodes { Path::InterNode } else { Path::IntraNode };
-        Ok(Self {
-            adapters,
-            path,
-            capabilities: capabilities.unwrap_or(hosts.capabilities),
-            findings,
-            ..hosts
-        })
+        Ok(Self { adapters, path, capabilities, findings, ..hosts })
     }
 
     /// The number of ranks.
@@ -148,7 +132,7 @@ impl Topology {
     pub fn unpaired_ranks(&self) -> Option<Finding> {
         let mut is_idle = vec![true; self.host_info.len()];
         self.pairs.iter().flatten().for_each(|&rank| is_idle[rank] = false);
-        let idle: Vec<_> = (0..self.host_info.len()).filter(|&rank| is_idle[rank]).collect();
+        let idle: Vec<_> = (0..self.ranks()).filter(|&rank| is_idle[rank]).collect();
         let message = format!("no partner is left for {}", name_ranks(&idle, &self.host_info));
         let remedy = "an even number of ranks, with at most half on any one of several nodes";
         (!idle.is_empty()).then(|| Finding::warning("unpaired-ranks", message).on(idle).remedy(remedy))
@@ -182,20 +166,18 @@ impl Topology {
 
     /// The rank's own port. None on shared memory.
     pub fn device_of(&self, rank: usize) -> Option<Device> {
-        self.port_of(rank).map(|(_, name, port)| Device { name: name.into(), port: Some(port) })
+        Some(self.adapters.get(rank)?.record.as_device())
     }
 
     /// The distinct devices of these ranks.
     pub fn name_devices(&self, ranks: impl IntoIterator<Item = usize>) -> Vec<String> {
-        let mut seen = HashSet::new();
-        let names = ranks.into_iter().filter_map(|rank| Some(self.device_of(rank)?.short_name()));
-        names.filter(|name| seen.insert(name.clone())).collect()
+        distinct(ranks.into_iter().filter_map(|rank| Some(self.device_of(rank)?.short_name())))
     }
 
     /// Such as `gpu01:mlx5_0 to gpu02:mlx5_0`.
     pub fn name_pair(&self, pair: [usize; 2]) -> String {
         let name = |rank: usize| match self.device_of(rank) {
-            Some(device) => format!("{}:{}", self.host_info[rank].host, device.short_name()),
+            Some(device) => device.part_of(&self.host_info[rank].host),
             None => name_ranks(&[rank], &self.host_info),
         };
         pair.map(name).join(" to ")
@@ -207,11 +189,8 @@ impl Topology {
     }
 
     pub fn link_among(&self, ranks: impl IntoIterator<Item = usize>) -> Link {
-        ranks
-            .into_iter()
-            .filter_map(|rank| Some(self.adapters.get(rank)?.record.link))
-            .max()
-            .unwrap_or(Link::SharedMemory)
+        let links = ranks.into_iter().filter_map(|rank| Some(self.adapters.get(rank)?.record.link));
+        links.max().unwrap_or(Link::SharedMemory)
     }
 
     /// Each rank, with the first core that `assignment` gives it.
@@ -225,13 +204,8 @@ impl Topology {
 
     fn demand(&self, rank: usize, is_busy: bool) -> Demand<'_> {
         let near = self.adapters.get(rank).map_or(&[][..], |adapter_info| &adapter_info.near_cpus);
-        Demand {
-            rank,
-            machine: &self.host_info[rank].machine,
-            allowed: &self.host_info[rank].cpus,
-            near,
-            is_busy,
-        }
+        let HostInfo { machine, cpus, .. } = &self.host_info[rank];
+        Demand { rank, machine, allowed: cpus, near, is_busy }
     }
 
     fn demands(&self, pairs: &[[usize; 2]], target_is_busy: bool) -> Vec<Demand<'_>> {
@@ -240,11 +214,8 @@ impl Topology {
 
     /// One CPU for every rank, paired or not.
     pub fn place_each(&self, is_busy: impl Fn(usize) -> bool) -> CpuAssignment {
-        pinning::place(
-            (0..self.host_info.len()).map(|rank| self.demand(rank, is_busy(rank))).collect(),
-            1,
-            Pinning::Cores,
-        )
+        let demands = (0..self.ranks()).map(|rank| self.demand(rank, is_busy(rank)));
+        pinning::place(demands.collect(), 1, Pinning::Cores)
     }
 
     pub fn place(
@@ -252,9 +223,9 @@ impl Topology {
         pairs: &[[usize; 2]],
         threads: usize,
         target_is_busy: bool,
-        pinning: Pinning,
+        pin: Pinning,
     ) -> CpuAssignment {
-        pinning::place(self.demands(pairs, target_is_busy), threads, pinning)
+        pinning::place(self.demands(pairs, target_is_busy), threads, pin)
     }
 
     pub fn max_threads(&self, pairs: &[[usize; 2]], target_is_busy: bool) -> usize {
@@ -262,11 +233,7 @@ impl Topology {
     }
 
     /// What makes the figures of these CPUs lower than they need be.
-    pub fn cpu_warnings(
-        &self,
-        assignment: &CpuAssignment,
-        pinning: Pinning,
-    ) -> impl Iterator<Item = Finding> + use<> {
+    pub fn cpu_warnings(&self, assignment: &CpuAssignment, pinning: Pinning) -> Vec<Finding> {
         let first_far = assignment.far_ranks.first().filter(|_| pinning != Pinning::None);
         let far = first_far.and_then(|&rank| {
             let AdapterInfo { record, near_cpu_list, .. } = &self.adapters[rank];
@@ -279,7 +246,7 @@ impl Topology {
         let message = "busy threads share a CPU, so those rows measure the scheduler";
         let remedy = "fewer threads or pairs, or more CPUs for each rank: `mpirun --bind-to none`, `srun --cpus-per-task N`";
         let crowded = Finding::warning("shared-cpu", message).remedy(remedy);
-        far.into_iter().chain(self.on_ranks(crowded, &assignment.crowded_ranks))
+        far.into_iter().chain(self.on_ranks(crowded, &assignment.crowded_ranks)).collect()
     }
 }
 

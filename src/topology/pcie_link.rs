@@ -28,10 +28,8 @@ impl Lanes {
 
     /// The lesser speed and the lesser width.
     pub fn within(self, other: Self) -> Self {
-        Self {
-            gigatransfers: self.gigatransfers.min(other.gigatransfers),
-            width: self.width.min(other.width),
-        }
+        let gigatransfers = self.gigatransfers.min(other.gigatransfers);
+        Self { gigatransfers, width: self.width.min(other.width) }
     }
 
     /// Each way, after the encoding: 8b/10b, 128b/130b, or 236 bytes in a flit of 256.
@@ -96,10 +94,8 @@ impl Uplink {
         // Every other folder is the port at a link's upper end.
         let lower_ends =
             folder.ancestors().step_by(2).take_while(|it| !is_emulated_port(it) && !is_coherent_gpu(it));
-        Self {
-            hops: lower_ends.map_while(hop).collect(),
-            max_payload: ConfigSpace::read(&folder).max_payload(),
-        }
+        let max_payload = ConfigSpace::read(&folder).max_payload();
+        Self { hops: lower_ends.map_while(hop).collect(), max_payload }
     }
 
     pub fn narrowest(&self) -> Option<&Hop> {
@@ -121,12 +117,17 @@ pub fn is_emulated_port(folder: &Path) -> bool {
     vendor == RED_HAT || vendor == VMWARE || XIO3130.contains(&[&vendor, &device])
 }
 
+const NVIDIA: &str = "0x10de";
+
+pub fn is_gpu(folder: &Path) -> bool {
+    const DISPLAY_CLASS: &str = "0x03";
+    id(folder, "vendor") == NVIDIA && id(folder, "class").starts_with(DISPLAY_CLASS)
+}
+
 /// Whether this is the GPU of a Grace superchip or a DGX Spark. Its data takes NVLink-C2C, and its one lane of PCIe
 /// to a root port of NVIDIA's own carries none.
 pub fn is_coherent_gpu(folder: &Path) -> bool {
-    const NVIDIA: &str = "0x10de";
-    let is_gpu = id(folder, "vendor") == NVIDIA && id(folder, "class").starts_with("0x03");
-    is_gpu && id(folder, "current_link_width") == "1" && id(&folder.join(".."), "vendor") == NVIDIA
+    is_gpu(folder) && id(folder, "current_link_width") == "1" && id(&folder.join(".."), "vendor") == NVIDIA
 }
 
 /// A function's registers. Users other than root get the first 64 bytes, which hold no capability.

@@ -55,20 +55,14 @@ pub fn place(mut demands: Vec<Demand>, threads: usize, pinning: Pinning) -> CpuA
         };
         cpus.insert(rank, (0..threads).map(take).collect());
     }
-    let crowded_ranks: BTreeSet<_> =
-        on_cpu.values().filter(|ranks| ranks.len() > 1).flatten().copied().collect();
+    let crowded = on_cpu.values().filter(|ranks| ranks.len() > 1).flatten().copied();
+    let crowded_ranks = Vec::from_iter(BTreeSet::from_iter(crowded));
     let sharing = match () {
         () if !crowded_ranks.is_empty() => Sharing::Cpu,
         () if on_core.len() < on_cpu.len() => Sharing::Siblings,
         () => Sharing::None,
     };
-    CpuAssignment {
-        cpus,
-        cores: on_core.len(),
-        sharing,
-        crowded_ranks: Vec::from_iter(crowded_ranks),
-        far_ranks: Vec::from_iter(far_ranks),
-    }
+    CpuAssignment { cpus, cores: on_core.len(), sharing, crowded_ranks, far_ranks: Vec::from_iter(far_ranks) }
 }
 
 /// The most threads that each rank can run with a CPU to itself, and at least 1.
@@ -103,13 +97,9 @@ mod tests {
     fn cores_fill_before_siblings_and_near_ones_first() {
         let server = server();
         let placed = |threads, pinning| {
-            let assignment = place(vec![demand(0, &server, true)], threads, pinning);
-            (
-                assignment.cpus[&0].clone(),
-                assignment.cores,
-                assignment.sharing,
-                !assignment.far_ranks.is_empty(),
-            )
+            let CpuAssignment { cpus, cores, sharing, far_ranks, .. } =
+                place(vec![demand(0, &server, true)], threads, pinning);
+            (cpus[&0].clone(), cores, sharing, !far_ranks.is_empty())
         };
         assert_eq!(placed(2, Pinning::Cores), (vec![2, 3], 2, Sharing::None, false));
         assert_eq!(placed(5, Pinning::Cores), (vec![2, 3, 0, 1, 6], 4, Sharing::Siblings, true));

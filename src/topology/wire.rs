@@ -28,11 +28,8 @@ impl Wire {
     pub fn of(port: &Port, sysfs: &Path) -> Option<Self> {
         let stated =
             port.gbit_per_s.filter(|&rate| rate > 0.0 && matches!(port.link, Link::InfiniBand | Link::Roce));
-        let stated = stated.map(|nominal_gbit_per_s| Self {
-            is_ethernet: port.link == Link::Roce,
-            nominal_gbit_per_s,
-            mode: String::new(),
-        });
+        let is_ethernet = port.link == Link::Roce;
+        let stated = stated.map(|rate| Self { is_ethernet, nominal_gbit_per_s: rate, mode: String::new() });
         Self::read(sysfs, &port.device, port.number).or(stated).filter(|_| port.link != Link::SoftRoce)
     }
 
@@ -40,11 +37,8 @@ impl Wire {
     pub fn parse(rate: &str, is_ethernet: bool) -> Option<Self> {
         let nominal_gbit_per_s: f64 = rate.split_whitespace().next()?.parse().ok()?;
         let mode = rate.split(['(', ')']).nth(1).filter(|_| !is_ethernet).unwrap_or_default().to_owned();
-        (nominal_gbit_per_s.is_finite() && nominal_gbit_per_s > 0.0).then_some(Self {
-            is_ethernet,
-            nominal_gbit_per_s,
-            mode,
-        })
+        let is_valid = nominal_gbit_per_s.is_finite() && nominal_gbit_per_s > 0.0;
+        is_valid.then_some(Self { is_ethernet, nominal_gbit_per_s, mode })
     }
 
     /// After the encoding. From EDR on, and on Ethernet, the nominal rate is that already.

@@ -13,7 +13,10 @@ fn one_slowed_port_among_five_is_one_finding() {
     ));
     let errors = messages(ended.expect(3, "sbatch --exclude=gpu04\n"), "error");
     let [error] = &errors[..] else { panic!("{ended:?}") };
-    assert!(error.contains("as a sender, in 4 of 4 transfers; measured again alone, it still is"), "{error}");
+    assert!(
+        error.contains("as a sender, in 4 of 4 transfers. It was just as slow when measured alone"),
+        "{error}"
+    );
     assert_eq!(ended.rows().len(), 20);
 }
 

@@ -3,7 +3,6 @@
 mod packets;
 mod sharing;
 
-use railgauge_transfer::Result;
 use serde::{Deserialize, Serialize};
 
 pub use self::packets::Message;
@@ -63,12 +62,9 @@ pub fn of_port(wire: &Wire, uplink: &Uplink, mtu: usize, bytes: usize) -> (f64, 
 pub fn pcie_shares(adapter_info: &AdapterInfo, bytes: usize) -> impl Iterator<Item = (&str, f64)> {
     let message = Message { op: Op::Write, qp_type: QpType::Rc, bytes, mtu: adapter_info.record.mtu };
     let link = adapter_info.wire.as_ref().map_or(0.0, |wire| message.over_wire(wire));
-    adapter_info.uplink.hops.iter().map(move |hop| {
-        (
-            &hop.address[..],
-            link / message.over_pcie(hop.current, adapter_info.uplink.max_payload, Way::Received),
-        )
-    })
+    let Uplink { hops, max_payload } = &adapter_info.uplink;
+    let share = move |hop: &Hop| link / message.over_pcie(hop.current, *max_payload, Way::Received);
+    hops.iter().map(move |hop| (&hop.address[..], share(hop)))
 }
 
 /// The ceiling of each of the `pairs` while all of them run, or why it is not known. `mem` is the initiator's and the
@@ -100,10 +96,8 @@ pub fn of_pairs(
             flows.push(flow);
         }
     }
-    Ok(sharing::fill(&flows)
-        .chunks(flows.len() / pairs.len())
-        .map(|ways| sharing::total(ways.iter().copied()))
-        .collect())
+    let ceilings = sharing::fill(&flows);
+    Ok(ceilings.chunks(flows.len() / pairs.len()).map(|ways| total(ways.iter().copied())).collect())
 }
 
 /// What one end of a flow passes through, each with its ceiling for that flow alone.

@@ -49,9 +49,8 @@ mod tests {
         let pass = |&(name, gbit_per_s): &(char, f64)| {
             (name, Ceiling { gbit_per_s, by: Bound::Link, rank: name as usize - 'a' as usize })
         };
-        let all = total(
-            fill(&Vec::from_iter(flows.iter().map(|flow| flow.iter().map(pass).collect()))).into_iter(),
-        );
+        let flows = Vec::from_iter(flows.iter().map(|flow| flow.iter().map(pass).collect()));
+        let all = total(fill(&flows).into_iter());
         (all.gbit_per_s.round(), all.rank)
     }
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::partners::Subject;
 use crate::measure::student_t;
-use crate::model::{Cell, Field, Tabular, View, significant, spelled};
+use crate::model::{Cell, Field, Tabular, View, or_dash, significant, spelled};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -116,7 +116,7 @@ impl Change {
             None => Verdict::OnlyNew,
             Some((rise, _, old)) if rise.abs() <= old * tolerance_percent / 100.0 => Verdict::Same,
             Some((rise, noise, _)) if rise.abs() <= noise => Verdict::Noise,
-            Some((rise, ..)) if (rise > 0.0) == is_better_lower(figure) => Verdict::Regression,
+            Some((rise, ..)) if (rise > 0.0) == Field::is_better_lower(figure) => Verdict::Regression,
             Some(_) => Verdict::Improvement,
         };
         let percents =
@@ -147,7 +147,7 @@ impl Change {
     }
 
     pub fn is_worse(&self) -> bool {
-        (self.new > self.old) == is_better_lower(&self.figure)
+        (self.new > self.old) == Field::is_better_lower(&self.figure)
     }
 
     pub fn name(&self) -> String {
@@ -157,18 +157,11 @@ impl Change {
     }
 }
 
-fn is_better_lower(figure: &str) -> bool {
-    Field::named(figure).is_some_and(Field::is_better_lower)
-}
-
-fn shown(figure: Option<f64>) -> String {
-    figure.map_or("-".into(), significant)
-}
-
 impl std::fmt::Display for Change {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let percent = self.change_percent.map(|percent| format!(" ({percent:+.1}%)")).unwrap_or_default();
-        let (verdict, [old, new]) = (spelled(self.verdict), [self.old, self.new].map(shown));
+        let (verdict, [old, new]) =
+            (spelled(self.verdict), [self.old, self.new].map(|it| or_dash(it.map(significant))));
         write!(f, "{verdict}: {} went from {old} to {new}{percent} in {}", self.figure, self.name())
     }
 }
@@ -180,10 +173,10 @@ impl Tabular for Change {
 
     fn cells(&self) -> Vec<Cell> {
         vec![
-            Cell::new("bytes", 10, self.bytes.map_or("-".into(), |bytes| bytes.to_string())),
+            Cell::new("bytes", 10, or_dash(self.bytes)),
             Cell::new("figure", 18, &self.figure),
-            Cell::new("old", 9, shown(self.old)),
-            Cell::new("new", 9, shown(self.new)),
+            Cell::new("old", 9, or_dash(self.old.map(significant))),
+            Cell::new("new", 9, or_dash(self.new.map(significant))),
             Cell::new("change", 8, self.change_percent.map_or("-".into(), |it| format!("{it:+.1}%"))),
             Cell::new("noise", 7, self.noise_percent.map_or("-".into(), |it| format!("±{it:.1}%"))),
             Cell::new("verdict", 11, spelled(self.verdict)),

@@ -115,8 +115,7 @@ pub fn pair<'a>(old: &'a [Subject], new: &'a [Subject]) -> Vec<[Option<&'a Subje
             pairs.push([Some(&old[index]), Some(subject)]);
         }
     }
-    pairs.extend(
-        old.iter().zip(is_paired).filter(|(_, is_paired)| !is_paired).map(|(it, _)| [Some(it), None]),
-    );
+    let only_old = old.iter().zip(is_paired).filter(|(_, is_paired)| !is_paired);
+    pairs.extend(only_old.map(|(subject, _)| [Some(subject), None]));
     pairs
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Analysis, Verdict, shown};
+use super::{Analysis, Verdict};
 use crate::analysis::Sets;
-use crate::model::{Finding, Matrix, median};
+use crate::model::{Finding, Matrix, median, significant};
 
 /// Another switch or two on the way explains less than this many times the typical latency.
 const FAR_OUT: f32 = 2.1;
@@ -91,11 +91,10 @@ impl Analysis<'_> {
         let [own, typical] = laggards.iter().map(|it| it.1).max_by(|a, b| a[0].total_cmp(&b[0]))?;
         let members = Vec::from_iter(laggards.iter().map(|it| it.0));
         let bound = if members.len() > 1 { "up to " } else { "" };
-        let names = self.names(&members);
+        let [own, typical] = [own, typical].map(significant);
         Some(format!(
-            "latency is high at {names}: {bound}{} µs, where {} is typical",
-            shown(own),
-            shown(typical)
+            "latency is high at {}: {bound}{own} µs, where {typical} is typical",
+            self.names(&members)
         ))
     }
 
@@ -111,12 +110,10 @@ impl Analysis<'_> {
         let message = format!(
             "paths with over {FAR_OUT} times the usual latency of their ends: {}, up to {} µs from {from} to {to}",
             late.count(),
-            shown(worst.latency_us)
+            significant(worst.latency_us)
         );
         let finding = Finding::warning("high-path-latency", message).on(self.ranks(&worst.ends()));
-        Some((
-            finding.remedy("measure it again; then check the switch ports on that route: `ibtracert`"),
-            Vec::new(),
-        ))
+        let remedy = "measure it again; then check the switch ports on that route: `ibtracert`";
+        Some((finding.remedy(remedy), Vec::new()))
     }
 }

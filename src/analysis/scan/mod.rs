@@ -14,6 +14,16 @@ use crate::model::{Endpoint, Finding, Matrix, Sample, Severity, listed, signific
 
 const MAX_PAIRS_NAMED: usize = 16;
 const MAX_NAMES: usize = 8;
+/// For a slow sender, a slow receiver, and an endpoint that is both.
+const ENDPOINT_REMEDIES: [&str; 3] = [
+    "run `railgauge doctor` there; look at its PCIe read request size, its memory, and its port's errors",
+    "run `railgauge doctor` there; look at its IOMMU, relaxed ordering, its memory, and its port's errors",
+    "run `railgauge doctor` there; check its PCIe slot, then reseat or swap its cable",
+];
+const UPLINK_REMEDY: &str =
+    "check the rate, width and errors of their switch's uplinks: `iblinkinfo`, `ibqueryerrors`";
+const SPINE_REMEDY: &str = "check the links between their switches; it is no fault if the fabric is oversubscribed, or each group is one host";
+const PATH_REMEDY: &str = "check the switch ports on that route: `ibtracert`";
 
 pub struct Analysis<'a> {
     pub matrix: &'a Matrix,
@@ -56,22 +66,17 @@ impl<'a> Analysis<'a> {
             self.faults.iter().partition(|(fault, _)| matches!(fault.culprit, Culprit::Pair(_)));
         let (pairs, passing): (Vec<_>, Vec<_>) =
             pairs.into_iter().partition(|(fault, again)| self.is_confirmed(fault, *again));
+        let describe = |(fault, again): &(Fault, Option<f32>)| self.of_fault(fault, *again);
         let mut verdicts = self.of_dead_rails();
-        verdicts.extend(
-            self.by_node(others.into_iter().map(|(fault, again)| (fault, self.of_fault(fault, *again)))),
-        );
-        verdicts
-            .extend(pairs.iter().take(MAX_PAIRS_NAMED).map(|(fault, again)| self.of_fault(fault, *again)));
+        verdicts.extend(self.by_node(others.into_iter().map(|entry| (&entry.0, describe(entry)))));
+        verdicts.extend(pairs.iter().copied().take(MAX_PAIRS_NAMED).map(describe));
         if let Some(more @ 1..) = pairs.len().checked_sub(MAX_PAIRS_NAMED) {
             let message = format!("{more} more pairs are slow, with no endpoint or group in common");
             let remedy = "check the switches' counters, the routing, and for other jobs' traffic";
             verdicts.push((Finding::error("many-slow-paths", message).remedy(remedy), Vec::new()));
         }
         if !passing.is_empty() {
-            let message = format!(
-                "{} pairs were slow once, and not when they were measured again alone",
-                passing.len()
-            );
+            let message = format!("{} pairs were slow once, and healthy when measured alone", passing.len());
             verdicts.push((Finding::info("transient-slow-paths", message), Vec::new()));
         }
         verdicts.extend(self.of_latencies());
@@ -94,70 +99,47 @@ impl<'a> Analysis<'a> {
     fn of_fault(&self, fault: &Fault, again: Option<f32>) -> Verdict {
         let (Fault { culprit, ways, share, pairs }, members) = (fault, fault.culprit.members());
         let norm = self.norms.at(members[0]).gbit_per_s;
+        let [rate, typical] = [share * norm, norm].map(significant);
         let pace = match share {
             0.0 => "fails".into(),
-            _ => format!(
-                "is {:.0}% slow ({} Gb/s, where {} is typical)",
-                100.0 * (1.0 - share),
-                shown(share * norm),
-                shown(norm)
-            ),
+            _ => format!("is {:.0}% slow ({rate} Gb/s, where {typical} is typical)", 100.0 * (1.0 - share)),
         };
         let way = |[outward, inward, both]: [&'static str; 3]| match ways {
             [true, false] => outward,
             [false, true] => inward,
             _ => both,
         };
+        let names = self.names(&members);
         let (message, remedy) = match culprit {
-            Culprit::Endpoint(_) => (
-                format!(
-                    "{} {pace} as a {}, in {} of {} transfers",
-                    self.names(&members),
-                    way(["sender", "receiver", "sender and as a receiver"]),
-                    pairs.slow,
-                    pairs.all
-                ),
-                way([
-                    "run `railgauge doctor` there; look at its PCIe read request size, its memory, and its port's errors",
-                    "run `railgauge doctor` there; look at its IOMMU, relaxed ordering, its memory, and its port's errors",
-                    "run `railgauge doctor` there; check its PCIe slot, then reseat or swap its cable",
-                ]),
-            ),
-            Culprit::Uplink(_) => (
-                format!(
-                    "a switch uplink {pace} {} {} endpoints, which are healthy among themselves: {}",
-                    way(["out of", "into", "to and from"]),
-                    members.len(),
-                    self.names(&members)
-                ),
-                "check the rate, width and errors of their switch's uplinks: `iblinkinfo`, `ibqueryerrors`",
-            ),
-            Culprit::Spine(groups) => (
-                format!(
-                    "the way between {} groups of up to {} endpoints {pace}, and each is healthy within; one is {}",
-                    groups.len(),
-                    groups[0].len(),
-                    self.names(&groups[0])
-                ),
-                "check the links between their switches; it is no fault if the fabric is oversubscribed, or each group is one host",
-            ),
+            Culprit::Endpoint(_) => {
+                let role = way(["sender", "receiver", "sender and as a receiver"]);
+                let message =
+                    format!("{names} {pace} as a {role}, in {} of {} transfers", pairs.slow, pairs.all);
+                (message, way(ENDPOINT_REMEDIES))
+            }
+            Culprit::Uplink(_) => {
+                let group = format!("{} endpoints, which are healthy among themselves", members.len());
+                let way = way(["out of", "into", "to and from"]);
+                (format!("a switch uplink {pace} {way} {group}: {names}"), UPLINK_REMEDY)
+            }
+            Culprit::Spine(groups) => {
+                let cut =
+                    format!("the way between {} groups of up to {} endpoints", groups.len(), groups[0].len());
+                let first = self.names(&groups[0]);
+                (format!("{cut} {pace}, and each is healthy within; one is {first}"), SPINE_REMEDY)
+            }
             Culprit::Pair(ends) => {
                 let [one, other] = ends.map(|end| &self.matrix.endpoints[end]);
                 let [from, to] = if ways[0] { [one, other] } else { [other, one] };
-                (
-                    format!(
-                        "the path from {from} to {to}{} {pace}, and both are healthy with others",
-                        way(["", "", " and back"])
-                    ),
-                    "check the switch ports on that route: `ibtracert`",
-                )
+                let path = format!("the path from {from} to {to}{}", way(["", "", " and back"]));
+                (format!("{path} {pace}, and both are healthy with others"), PATH_REMEDY)
             }
         };
         let is_confirmed = self.is_confirmed(fault, again);
         let sequel = match again {
             None => "",
-            Some(_) if is_confirmed => "; measured again alone, it still is",
-            Some(_) => "; measured again alone it is healthy, so the cause is congestion or has passed",
+            Some(_) if is_confirmed => ". It was just as slow when measured alone",
+            Some(_) => ". It was healthy when measured alone, so the cause is congestion or has passed",
         };
         let code = match culprit {
             Culprit::Endpoint(_) if *share == 0.0 => "dead-endpoint",
@@ -212,9 +194,8 @@ impl<'a> Analysis<'a> {
         let is_dead = |sample: &&Sample| {
             sample.gbit_per_s == 0.0 && self.norms.at(sample.from.into()).gbit_per_s == 0.0
         };
-        let rails = BTreeSet::from_iter(
-            self.matrix.samples.iter().filter(is_dead).map(|it| self.norms.rails[usize::from(it.from)]),
-        );
+        let dead = self.matrix.samples.iter().filter(is_dead);
+        let rails = BTreeSet::from_iter(dead.map(|sample| self.norms.rails[usize::from(sample.from)]));
         let verdict = |rail| {
             let members =
                 Vec::from_iter((0..self.norms.rails.len()).filter(|&it| self.norms.rails[it] == rail));
@@ -238,8 +219,4 @@ impl<'a> Analysis<'a> {
     fn names(&self, endpoints: &[usize]) -> String {
         listed(endpoints.iter().map(|&endpoint| &self.matrix.endpoints[endpoint]), MAX_NAMES)
     }
-}
-
-fn shown(figure: f32) -> String {
-    significant(figure.into())
 }

@@ -1,7 +1,7 @@
 //! What a comparison with the norm cannot see: a norm that is itself low, and endpoints with no figure.
 
-use super::{Analysis, Verdict, shown};
-use crate::model::{Finding, Sample};
+use super::{Analysis, Verdict};
+use crate::model::{Finding, Sample, significant};
 
 impl Analysis<'_> {
     /// Where too few pairs are healthy to set the norm, they stand out above it.
@@ -16,10 +16,10 @@ impl Analysis<'_> {
         let [from, to] = best.ends().map(|end| &self.matrix.endpoints[end]);
         let message = format!(
             "most pairs may be slow: they reach {} Gb/s, and {} of {} reach up to {}, as from {from} to {to}",
-            shown(self.norms.at(best.from.into()).gbit_per_s),
+            significant(self.norms.at(best.from.into()).gbit_per_s),
             fast.count(),
             self.matrix.samples.len(),
-            shown(best.gbit_per_s)
+            significant(best.gbit_per_s)
         );
         let remedy = "nothing, if the fast ones share a host, or a switch of an oversubscribed fabric; else `railgauge doctor`";
         Some((Finding::warning("most-pairs-slow", message).remedy(remedy), Vec::new()))
@@ -29,10 +29,9 @@ impl Analysis<'_> {
     pub(super) fn of_blank_endpoints(&self) -> Option<Verdict> {
         let mut is_blank = vec![None; self.matrix.endpoints.len()];
         for sample in &self.matrix.samples {
-            sample
-                .ends()
-                .into_iter()
-                .for_each(|end| *is_blank[end].get_or_insert(true) &= sample.gbit_per_s.is_nan());
+            for end in sample.ends() {
+                *is_blank[end].get_or_insert(true) &= sample.gbit_per_s.is_nan();
+            }
         }
         let blank = Vec::from_iter((0..is_blank.len()).filter(|&endpoint| is_blank[endpoint] == Some(true)));
         let finding = Finding::error(

@@ -28,17 +28,17 @@ impl HeatMap {
 }
 
 impl ScanSummary {
-    /// With the findings. `bad_hosts` are to be avoided whatever the matrix shows.
+    /// With the findings. `avoided` are to be avoided whatever the matrix shows.
     pub fn of(
         analysis: &Analysis,
         link: Option<Link>,
-        mut bad_hosts: BTreeSet<String>,
+        mut avoided: BTreeSet<String>,
     ) -> (Self, Vec<Finding>) {
         let matrix = analysis.matrix;
         let (mut findings, excluded): (Vec<_>, Vec<_>) = analysis.verdicts().into_iter().unzip();
         let excluded = BTreeSet::from_iter(excluded.concat());
-        bad_hosts.extend(excluded.iter().filter_map(|&endpoint| matrix.endpoints[endpoint].host.clone()));
-        let exclude = (!bad_hosts.is_empty()).then(|| Vec::from_iter(bad_hosts).join(","));
+        avoided.extend(excluded.iter().filter_map(|&endpoint| matrix.endpoints[endpoint].host.clone()));
+        let exclude = (!avoided.is_empty()).then(|| Vec::from_iter(avoided).join(","));
         findings.extend(exclude.iter().filter_map(|hosts| {
             // A comma alone needs no quotes.
             let is_plain = hosts.chars().all(|it| it.is_ascii_alphanumeric() || "-_.,".contains(it));

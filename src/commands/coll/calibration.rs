@@ -4,10 +4,10 @@ use std::io::Read;
 use std::path::Path;
 
 use railgauge_collectives::Machine;
-use railgauge_transfer::{Error, ErrorKind, Result};
+use railgauge_transfer::Result;
 use serde::Deserialize;
 
-use crate::model::{Finding, SCHEMA, significant};
+use crate::model::{Finding, SCHEMA, invalid, significant};
 
 const MAX_FILE: u64 = 256 << 20;
 /// A message up to this size shows the costs that do not depend on size.
@@ -72,18 +72,16 @@ pub fn calibrate(sources: &[String]) -> Result<Calibration> {
     for source in sources {
         match Calibration::of_preset(source) {
             Some(preset) => calibration = preset,
-            None => read(Path::new(source)).and_then(|rows| calibration.absorb(source, &rows)).map_err(
-                |cause| {
-                    Error::new(
-                        ErrorKind::InvalidInput,
-                        format!("could not take the model's parameters from {source}: {cause}"),
-                    )
-                    .with_remedy(format!(
-                        "a preset ({}), or the file of `railgauge run --out FILE.json`",
-                        Machine::PRESETS.join(", ")
-                    ))
-                },
-            )?,
+            None => {
+                let applied = read(Path::new(source)).and_then(|rows| calibration.apply(source, &rows));
+                applied.map_err(|cause| {
+                    let presets = Machine::PRESETS.join(", ");
+                    invalid(format!("could not take the model's parameters from {source}: {cause}"))
+                        .with_remedy(format!(
+                            "a preset ({presets}), or the file of `railgauge run --out FILE.json`"
+                        ))
+                })?;
+            }
         }
     }
     Ok(calibration)
@@ -115,35 +113,34 @@ fn measured(rows: &[Row]) -> [Option<f64>; 7] {
         })
     };
     let is_alone = |row: &&Row| row.pairs == 1 && row.threads == 1;
-    let least = |values: &mut dyn Iterator<Item = f64>| {
-        values.filter(|&it| it.is_normal() && it > 0.0).reduce(f64::min)
-    };
-    let most = |values: &mut dyn Iterator<Item = f64>| {
-        values.filter(|&it| it.is_normal() && it > 0.0).reduce(f64::max)
-    };
     let latency = |transport| {
-        least(
-            &mut writes("lat", transport)
-                .filter(|row| row.bytes <= SMALL && row.depth == 1)
-                .map(|row| row.latency_us.p50),
-        )
+        let small = writes("lat", transport).filter(|row| row.bytes <= SMALL && row.depth == 1);
+        least(small.map(|row| row.latency_us.p50))
     };
     let small = || writes("bw", "verbs").filter(|row| row.bytes <= SMALL);
     let per_message = |row: &Row| row.pairs as f64 / row.mmsg_per_s;
     // A chain shares one doorbell among many requests, and a collective's posts mostly ring their own.
-    let overhead = least(&mut small().filter(|row| row.threads == 1 && row.chain == 1).map(per_message));
+    let overhead = least(small().filter(|row| row.threads == 1 && row.chain == 1).map(per_message));
     let large = |transport| writes("bw", transport).filter(|row| row.bytes >= LARGE);
     let largest = large("shm").filter(is_alone).max_by_key(|row| row.bytes);
     [
         latency("verbs"),
         overhead,
-        least(&mut small().map(per_message)),
-        most(&mut large("verbs").map(|row| row.gbit_per_s / row.pairs as f64)),
+        least(small().map(per_message)),
+        most(large("verbs").map(|row| row.gbit_per_s / row.pairs as f64)),
         latency("shm"),
         // Smaller ones are copied within the core's own cache.
-        most(&mut largest.map(|row| row.gbit_per_s).into_iter()),
-        most(&mut large("shm").filter(|row| row.pairs * row.threads >= 8).map(|row| row.gbit_per_s)),
+        most(largest.map(|row| row.gbit_per_s)),
+        most(large("shm").filter(|row| row.pairs * row.threads >= 8).map(|row| row.gbit_per_s)),
     ]
+}
+
+fn least(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    values.into_iter().filter(|&value| value.is_normal() && value > 0.0).reduce(f64::min)
+}
+
+fn most(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    values.into_iter().filter(|&value| value.is_normal() && value > 0.0).reduce(f64::max)
 }
 
 impl Calibration {
@@ -152,7 +149,7 @@ impl Calibration {
         Some(Self { machine, origins: std::array::from_fn(|_| format!("preset {name}")), name })
     }
 
-    fn absorb(&mut self, source: &str, rows: &[Row]) -> Result<(), String> {
+    fn apply(&mut self, source: &str, rows: &[Row]) -> Result<(), String> {
         let values = measured(rows);
         if values.iter().all(Option::is_none) {
             return Err(format!(
@@ -177,10 +174,7 @@ impl Calibration {
         let describe = |((field, name, unit), origin): (&(Field, &str, &str), &String)| {
             format!("{name} {} {unit} ({origin})", significant(*field(&mut machine)))
         };
-        let parameters = Vec::from_iter(PARAMETERS.iter().zip(&self.origins).map(describe));
-        Finding::info(
-            "modelled",
-            format!("the rows are modelled, not measured, with {}", parameters.join(", ")),
-        )
+        let parameters = Vec::from_iter(PARAMETERS.iter().zip(&self.origins).map(describe)).join(", ");
+        Finding::info("modelled", format!("the rows are modelled, not measured, with {parameters}"))
     }
 }

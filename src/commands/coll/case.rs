@@ -3,7 +3,6 @@
 use std::fmt;
 
 use railgauge_collectives::{Algorithm, Buffers, Call, Collective, Datatype, Operator};
-use railgauge_transfer::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{StopRule, human_size};
@@ -47,13 +46,11 @@ impl Entry {
 
 impl Case {
     pub fn check_size(&self) -> Result<(), String> {
-        match self.reduction {
-            Some((datatype, _)) if !self.bytes.is_multiple_of(datatype.size()) => Err(format!(
-                "a size has to be a whole number of {datatype} elements, of {} bytes each",
-                datatype.size()
-            )),
-            _ => Ok(()),
-        }
+        let Some((datatype, _)) = self.reduction else { return Ok(()) };
+        let size = datatype.size();
+        let refusal =
+            || format!("a size has to be a whole number of {datatype} elements, of {size} bytes each");
+        self.bytes.is_multiple_of(size).then_some(()).ok_or_else(refusal)
     }
 
     /// What `rank` gives to a gather. In an allgatherv the ranks give a half, one and a half, and the whole of

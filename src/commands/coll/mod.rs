@@ -18,14 +18,13 @@ use std::path::PathBuf;
 
 use clap::Args;
 use railgauge_collectives::{Collective, Paths};
-use railgauge_transfer::Result;
 use serde_json::Value;
 
 use self::row::{CollRow, ModelRow};
 use self::session::CollBenchmark;
 use self::settings::{Collectives, Settings, collectives};
 use self::side_files::Files;
-use crate::model::Row;
+use crate::model::{ReadRow, Row};
 use crate::options::TransportChoice;
 use crate::options::values::Choices;
 use crate::runner::{AnyBenchmark, BenchmarkFlags, Given};
@@ -65,7 +64,7 @@ impl BenchmarkFlags for Flags {
         Ok(Box::new(CollBenchmark::new(collectives, files)))
     }
 
-    fn read_row(saved: &Value) -> Option<serde_json::Result<Row>> {
+    fn read_row(saved: &Value) -> ReadRow {
         if saved.get("modelled").is_some() || saved["link"] == "model" {
             return Row::read::<ModelRow>(Self::NAME, saved);
         }
@@ -73,7 +72,7 @@ impl BenchmarkFlags for Flags {
     }
 
     fn adjust_help(command: clap::Command) -> clap::Command {
-        command.mut_arg("model", |flag| flag.conflicts_with_all(model::FLAGS_OF_A_RUN))
+        command.mut_arg("model", |flag| flag.conflicts_with_all(model::FLAGS_OF_A_RUN.split(' ')))
     }
 }
 
@@ -108,10 +107,8 @@ impl BenchmarkFlags for TuneFlags {
         }
         let collectives = Collectives { op: self.op.0, settings: self.settings }.for_tuning()?;
         collectives.check(given)?;
-        Ok(Box::new(CollBenchmark::new(
-            collectives,
-            Files { tuning: self.tuning, tunes: true, traffic: None },
-        )))
+        let files = Files { tuning: self.tuning, tunes: true, traffic: None };
+        Ok(Box::new(CollBenchmark::new(collectives, files)))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use clap::Args;
-use railgauge_collectives::{Algorithm, Buffers, Chooser, Layout, Machine};
+use railgauge_collectives::{Buffers, Chooser, Layout};
 use railgauge_transfer::{Job, Result};
 
 use super::calibration::{self, Calibration};
@@ -15,27 +15,8 @@ use crate::runner::{Benchmark, Given, Leader, Planner, RunContext};
 use crate::topology::Needs;
 
 /// The flags that only a run on real ranks heeds.
-pub const FLAGS_OF_A_RUN: [&str; 19] = [
-    "np",
-    "rendezvous",
-    "ranks",
-    "ranks_per_node",
-    "device",
-    "gpu",
-    "gpu_direct",
-    "gid_index",
-    "mtu",
-    "sl",
-    "tclass",
-    "pkey",
-    "iters",
-    "precision",
-    "budget",
-    "no_verify",
-    "tuning",
-    "traffic",
-    "timeout",
-];
+pub const FLAGS_OF_A_RUN: &str = "np rendezvous ranks ranks_per_node device gpu gpu_direct gid_index mtu sl tclass \
+    pkey iters precision budget no_verify tuning traffic timeout";
 
 #[derive(Args)]
 #[group(skip)]
@@ -119,37 +100,20 @@ impl Benchmark for ModelBenchmark {
         Ok(rows)
     }
 
-    fn tasks(&mut self, (case, ..): &Self::Case, leader: &mut Leader) -> Vec<()> {
-        leader.reporter.progress.start_row(case);
-        vec![(); leader.topology.ranks()]
-    }
-
     fn run(&mut self, (): (), _: &mut RunContext) -> Result<()> {
         Ok(())
     }
 
-    fn add_rows(
-        &mut self,
-        (case, entry, calibration): &Self::Case,
-        _: Vec<()>,
-        leader: &mut Leader,
-    ) -> Result<()> {
-        let (choice, microseconds) = price(&calibration.machine, &self.layout, case, entry)?;
+    fn add_rows(&mut self, planned: &Self::Case, _: Vec<()>, leader: &mut Leader) -> Result<()> {
+        let (case, entry, calibration) = planned;
+        leader.reporter.progress.start_row(case);
+        let call = entry.apply(&case.call(self.layout.ranks()));
+        let algorithm = calibration.machine.choose(&self.layout, &call)?;
+        let microseconds = calibration.machine.price(&self.layout, &call, algorithm)?;
+        let choice = (algorithm, if entry.algorithm.is_some() { Chooser::Caller } else { Chooser::Model });
         let setting = Setting::new(case, entry, choice, &self.layout, Mem::Host, Link::Model);
         let row = ModelRow::new(setting, case, calibration.name.clone(), microseconds);
         // A price is no measurement, so no threshold applies to it.
         leader.reporter.add_judged_row(Row::new("coll", row), Vec::new())
     }
-}
-
-fn price(
-    machine: &Machine,
-    layout: &Layout,
-    case: &Case,
-    entry: &Entry,
-) -> Result<((Algorithm, Chooser), f64)> {
-    let call = entry.apply(&case.call(layout.ranks()));
-    let chooser = if entry.algorithm.is_some() { Chooser::Caller } else { Chooser::Model };
-    let algorithm = machine.choose(layout, &call)?;
-    Ok(((algorithm, chooser), machine.price(layout, &call, algorithm)?))
 }

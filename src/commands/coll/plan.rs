@@ -1,12 +1,12 @@
 //! Which comparisons can run here, on which layout.
 
 use railgauge_collectives::{Algorithm, Buffers, Layout, Machine, Paths, Tuning};
-use railgauge_transfer::{Error, ErrorKind, Result, Watch};
+use railgauge_transfer::{Result, Watch};
 
 use super::case::{Case, Comparison, Entry};
 use super::settings::Collectives;
 use crate::measure::report_progress;
-use crate::model::{Mem, unavailable};
+use crate::model::{Mem, invalid, unavailable};
 use crate::runner::Skipped;
 use crate::topology::{Allocation, Topology};
 
@@ -49,10 +49,10 @@ impl Hardware<'_> {
         for mut comparison in collectives.comparisons() {
             report_progress(self.watch)?;
             if let Some(root) = comparison.case.root.filter(|&root| root >= ranks) {
-                return Err(Error::new(
-                    ErrorKind::InvalidInput,
-                    format!("could not broadcast from rank {root}: the last is {}", ranks - 1),
-                ));
+                return Err(invalid(format!(
+                    "could not broadcast from rank {root}: the last is {}",
+                    ranks - 1
+                )));
             }
             let Comparison { case, entries, .. } = &mut comparison;
             entries.retain(|entry| {
@@ -81,12 +81,8 @@ impl Hardware<'_> {
         let chosen = entry.algorithm.or_else(|| self.tuning.choose(layout, &call, case.buffers));
         let algorithm = chosen.map_or_else(|| self.machine.choose(layout, &call), Ok)?;
         let is_forwarded = algorithm == Algorithm::NicForward;
-        topology.check_memory(is_forwarded.then_some(Allocation {
-            rank: 0,
-            mem: Mem::Nic,
-            bytes: 0,
-            count: 1,
-        }))?;
+        let any_nic_memory = Allocation { rank: 0, mem: Mem::Nic, bytes: 0, count: 1 };
+        topology.check_memory(is_forwarded.then_some(any_nic_memory))?;
         // Rank 0 leads, so it needs the most. Smaller sizes keep their scratch memory, which is as much again.
         let demand = algorithm.demand(&call, layout, 0)?;
         let leaders = (0..ranks).filter(|&rank| is_forwarded && layout.leads(rank));
@@ -98,9 +94,7 @@ impl Hardware<'_> {
             count: 2,
         });
         let rings = on_each(demand.ring_bytes).map(|allocation| Allocation { mem: Mem::Host, ..allocation });
-        topology.check_room(
-            on_each(operands + 2 * demand.scratch_bytes).chain(rings).chain(on_nic),
-            layout.paths() != Paths::SharedMemory,
-        )
+        let all = on_each(operands + 2 * demand.scratch_bytes).chain(rings).chain(on_nic);
+        topology.check_room(all, layout.paths() != Paths::SharedMemory)
     }
 }

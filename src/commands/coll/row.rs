@@ -99,11 +99,8 @@ impl Setting {
     fn bandwidth_cells(&self, gbit_per_s: f64, bus_gbit_per_s: f64) -> Vec<Cell> {
         let cells =
             [("alg Gb/s", gbit_per_s), ("bus Gb/s", bus_gbit_per_s), ("bus GB/s", bus_gbit_per_s / 8.0)];
-        cells
-            .into_iter()
-            .filter(|_| self.op != Collective::Barrier)
-            .map(|(title, rate)| Cell::figure(title, rate))
-            .collect()
+        let cells = cells.map(|(title, rate)| Cell::figure(title, rate));
+        if self.op == Collective::Barrier { Vec::new() } else { cells.into() }
     }
 }
 
@@ -152,10 +149,8 @@ fn averaged(result: &CandidateResult) -> Latency {
 /// Each name once, with `mlx5_9` before `mlx5_10`.
 fn devices_used(result: &CandidateResult) -> Vec<String> {
     let names = result.reports.iter().flat_map(|report| &report.devices);
-    BTreeSet::from_iter(names.map(|name| (name.len(), name)))
-        .into_iter()
-        .map(|(_, name)| name.clone())
-        .collect()
+    let sorted = BTreeSet::from_iter(names.map(|name| (name.len(), name)));
+    sorted.into_iter().map(|(_, name)| name.clone()).collect()
 }
 
 /// The first rank that got wrong data.
@@ -168,11 +163,8 @@ pub fn corruption(topology: &Topology, case: &Case, result: &CandidateResult) ->
     let (host, others) = (&topology.host_info[rank].host, others.unwrap_or_default());
     let message = format!("data arrived wrong at rank {rank} ({host}){others} in {case} by {by}: {fault}");
     let ranks = [rank].into_iter().chain(origin.filter(|&origin| origin != rank));
-    Some(
-        Finding::error("wrong-data", message)
-            .on(ranks)
-            .remedy("`railgauge bw` between the hosts, and PCIe and memory errors in `dmesg`"),
-    )
+    let remedy = "`railgauge bw` between the hosts, and PCIe and memory errors in `dmesg`";
+    Some(Finding::error("wrong-data", message).on(ranks).remedy(remedy))
 }
 
 impl CollRow {
@@ -268,18 +260,10 @@ struct ModelledLatency {
 impl ModelRow {
     pub fn new(setting: Setting, case: &Case, machine: String, microseconds: f64) -> Self {
         let (bytes, bus_factor) = case.volume(setting.ranks);
-        let (gbit_per_s, latency_us) = (
-            bytes as f64 * 8.0 / (microseconds * 1e3),
-            ModelledLatency { p50: microseconds, mean: microseconds },
-        );
-        Self {
-            setting,
-            modelled: true,
-            machine,
-            gbit_per_s,
-            latency_us,
-            bus_gbit_per_s: gbit_per_s * bus_factor,
-        }
+        let gbit_per_s = bytes as f64 * 8.0 / (microseconds * 1e3);
+        let latency_us = ModelledLatency { p50: microseconds, mean: microseconds };
+        let bus_gbit_per_s = gbit_per_s * bus_factor;
+        Self { setting, modelled: true, machine, gbit_per_s, latency_us, bus_gbit_per_s }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use railgauge_collectives::{Algorithm, Buffers, Communicator, Machine, Options, Paths};
+use railgauge_collectives::{Buffers, Communicator, Machine, Options, Paths};
 use railgauge_transfer::Result;
 use serde::{Deserialize, Serialize};
 
@@ -86,16 +86,12 @@ impl Benchmark for CollBenchmark {
     type Report = ();
 
     fn needs(&self) -> Needs {
-        Needs {
-            nic_memory: self.collectives.uses_nic(),
-            ..Needs::new(AdapterUse::AllRails, &[self.collectives.mem()])
-        }
+        let needs = Needs::new(AdapterUse::AllRails, &[self.collectives.mem()]);
+        Needs { nic_memory: self.collectives.uses_nic(), ..needs }
     }
 
-    fn plan(
-        &mut self,
-        Planner { topology, reporter, common, local, skipped, .. }: &mut Planner,
-    ) -> Result<Vec<Session>> {
+    fn plan(&mut self, planner: &mut Planner) -> Result<Vec<Session>> {
+        let Planner { topology, reporter, common, local, skipped, .. } = planner;
         self.side_files = SideFiles::open(&self.files)?;
         let hardware = Hardware {
             topology,
@@ -132,11 +128,8 @@ impl Benchmark for CollBenchmark {
         (0..ranks).map(task).collect()
     }
 
-    fn run(
-        &mut self,
-        task: Task,
-        RunContext { job, local, leader, backup, .. }: &mut RunContext,
-    ) -> Result<()> {
+    fn run(&mut self, task: Task, context: &mut RunContext) -> Result<()> {
+        let RunContext { job, local, leader, backup, .. } = context;
         pin_to(&[task.cpu])?;
         let mut options = Options::default();
         options.memory = task.mem.memory(task.gpu);
@@ -163,8 +156,12 @@ impl Benchmark for CollBenchmark {
                 self.add_comparison(&communicator, (&comparison, task.mem), &results, leader)?;
             }
             if task.counts_traffic {
+                let layout = communicator.layout();
                 let algorithms = results.iter().filter_map(|result| Some(result.choice?.0));
-                count_traffic(&communicator, &comparison, algorithms, &mut traffic)?;
+                for (entry, algorithm) in comparison.entries.iter().zip(algorithms) {
+                    let call = entry.apply(&comparison.case.call(layout.ranks()));
+                    traffic.add(algorithm.demand(&call, layout, communicator.rank())?);
+                }
             }
         }
         match &self.side_files.traffic {
@@ -179,19 +176,4 @@ impl Benchmark for CollBenchmark {
         leader.reporter.add_findings(self.side_files.summary());
         Ok(())
     }
-}
-
-/// Adds what this rank sends in one call of each entry, by the algorithm that ran.
-fn count_traffic(
-    communicator: &Communicator,
-    comparison: &Comparison,
-    algorithms: impl Iterator<Item = Algorithm>,
-    traffic: &mut Traffic,
-) -> Result<()> {
-    let layout = communicator.layout();
-    for (entry, algorithm) in comparison.entries.iter().zip(algorithms) {
-        let call = entry.apply(&comparison.case.call(layout.ranks()));
-        traffic.add(algorithm.demand(&call, layout, communicator.rank())?);
-    }
-    Ok(())
 }

@@ -4,10 +4,9 @@ use std::str::FromStr;
 
 use clap::Args;
 use railgauge_collectives::{Algorithm, Buffers, Call, Collective, Datatype, Operator};
-use railgauge_transfer::Result;
 
 use super::case::{Case, Comparison, Entry};
-use crate::model::Mem;
+use crate::model::{Mem, distinct};
 use crate::options::values::{Choices, Counts, Sizes};
 use crate::options::{SamplingFlags, chosen, values};
 use crate::runner::Given;
@@ -155,10 +154,8 @@ impl Collectives {
             {
                 let names =
                     Vec::from_iter(Algorithm::ALL.iter().filter(|it| first.has(**it)).map(|it| it.name()));
-                return Err(format!(
-                    "{first} has no algorithm {algorithm}: choose from {}",
-                    names.join(", ")
-                ));
+                let names = names.join(", ");
+                return Err(format!("{first} has no algorithm {algorithm}: choose from {names}"));
             }
         }
         if self.settings.ports.iter().flat_map(|ports| ports.values(1)).any(|ports| ports > Call::MOST_PORTS)
@@ -208,16 +205,19 @@ impl Collectives {
                 true => chosen(datatype, Datatype::F32).into_iter().flat_map(with_each_operator).collect(),
                 false => vec![None],
             };
-            let kinds = if collective == Collective::Barrier {
-                vec![Buffers::Own]
-            } else {
-                chosen(buffers, Buffers::Own)
+            let kinds = match collective {
+                Collective::Barrier => vec![Buffers::Own],
+                _ => chosen(buffers, Buffers::Own),
             };
-            for (reduction, &buffers) in
-                reductions.into_iter().flat_map(|it| kinds.iter().map(move |kind| (it, kind)))
-            {
-                let root = (collective == Collective::Broadcast).then_some(root.unwrap_or(0));
-                tables.push(Case { collective, bytes: 0, reduction, root, buffers });
+            let root = (collective == Collective::Broadcast).then_some(root.unwrap_or(0));
+            for reduction in reductions {
+                tables.extend(kinds.iter().map(|&buffers| Case {
+                    collective,
+                    bytes: 0,
+                    reduction,
+                    root,
+                    buffers,
+                }));
             }
         }
         tables.into_iter().flat_map(move |case| {
@@ -257,28 +257,23 @@ impl Collectives {
             };
             let suits =
                 |it: Algorithm| collective.has(it) && (self.mem() != Mem::Nic || it == Algorithm::NicForward);
-            let new = Vec::from_iter(
-                named.into_iter().filter(|it| it.is_none_or(suits) && !algorithms.contains(it)),
-            );
-            algorithms.extend(new);
+            algorithms.extend(named.into_iter().filter(|algorithm| algorithm.is_none_or(suits)));
         }
         let counts = |counts: &Option<Counts>, default| {
-            counts.as_ref().map_or(vec![default], |counts| counts.values(1))
+            counts.as_ref().map_or(vec![default], |counts| counts.values(1)).into_iter().map(Some)
         };
         let variants = |algorithm: Option<Algorithm>| -> Vec<_> {
             let plain = Entry { algorithm, ports: None, leaders: None };
             match algorithm {
-                Some(algorithm) if Entry::has_ports(algorithm) => counts(ports, Call::DEFAULT_PORTS)
-                    .into_iter()
-                    .map(|it| Entry { ports: Some(it), ..plain })
-                    .collect(),
-                Some(Algorithm::MultiLeader) => counts(leaders, Call::DEFAULT_LEADERS)
-                    .into_iter()
-                    .map(|it| Entry { leaders: Some(it), ..plain })
-                    .collect(),
+                Some(algorithm) if Entry::has_ports(algorithm) => {
+                    counts(ports, Call::DEFAULT_PORTS).map(|ports| Entry { ports, ..plain }).collect()
+                }
+                Some(Algorithm::MultiLeader) => {
+                    counts(leaders, Call::DEFAULT_LEADERS).map(|leaders| Entry { leaders, ..plain }).collect()
+                }
                 _ => vec![plain],
             }
         };
-        algorithms.into_iter().flat_map(variants).collect()
+        distinct(algorithms).into_iter().flat_map(variants).collect()
     }
 }

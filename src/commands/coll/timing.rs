@@ -16,6 +16,9 @@ use crate::model::{Estimate, Latency, StopRule};
 /// How late one rank comes to a barrier that is checked.
 const LATENESS: Duration = Duration::from_millis(3);
 
+/// What arrived wrong, and the rank that it came from if that is known.
+type Fault = (String, Option<usize>);
+
 enum Candidate {
     Ours(Call),
     Mpi(MpiCall),
@@ -25,8 +28,7 @@ enum Candidate {
 #[derive(Serialize, Deserialize)]
 pub struct Report {
     pub latency: Latency,
-    /// With the rank that the wrong data came from, if that is known.
-    pub fault: Option<(String, Option<usize>)>,
+    pub fault: Option<Fault>,
     /// The adapters that carried its calls.
     pub devices: Vec<String>,
 }
@@ -148,16 +150,12 @@ impl Timer<'_, '_> {
     }
 
     /// Two more calls, on the buffers and the compiled steps of the timed ones, each with new data.
-    fn find_fault(&mut self, candidate: &Candidate) -> Result<Option<(String, Option<usize>)>> {
+    fn find_fault(&mut self, candidate: &Candidate) -> Result<Option<Fault>> {
         let mut fault = None;
         for _ in 0..2 {
             let seed = self.communicator.job().broadcast(Some(Payload::random_seed()))?;
-            let data = ExpectedData {
-                case: self.case,
-                seed,
-                rank: self.communicator.rank(),
-                ranks: self.communicator.layout().ranks(),
-            };
+            let ranks = self.communicator.layout().ranks();
+            let data = ExpectedData { case: self.case, seed, rank: self.communicator.rank(), ranks };
             let found = match self.case.collective {
                 Collective::Barrier => self.check_barrier(candidate, seed as usize % data.ranks)?,
                 _ => self.check_data(candidate, &data)?,
@@ -167,11 +165,7 @@ impl Timer<'_, '_> {
         Ok(fault)
     }
 
-    fn check_data(
-        &mut self,
-        candidate: &Candidate,
-        data: &ExpectedData,
-    ) -> Result<Option<(String, Option<usize>)>> {
+    fn check_data(&mut self, candidate: &Candidate, data: &ExpectedData) -> Result<Option<Fault>> {
         let watch = self.communicator.job().watch().clone();
         let [input, mut output] = self.operands.bytes(self.lens);
         output.fill_with(0)?;
@@ -186,10 +180,9 @@ impl Timer<'_, '_> {
             if let Some(wrong) = block.pattern.compare(output.part(offset..offset + block.len), &watch)? {
                 let (at, found, expected) = (offset + wrong.offset, wrong.found, wrong.expected);
                 let origin = block.origin.map(|origin| format!(", from rank {origin},")).unwrap_or_default();
-                return Ok(Some((
-                    format!("byte {at} of the output{origin} is {found:#04x}, and should be {expected:#04x}"),
-                    block.origin,
-                )));
+                let fault =
+                    format!("byte {at} of the output{origin} is {found:#04x}, and should be {expected:#04x}");
+                return Ok(Some((fault, block.origin)));
             }
             offset += block.len;
         }
@@ -197,11 +190,7 @@ impl Timer<'_, '_> {
     }
 
     /// All have started their clocks before `late` leaves the first barrier.
-    fn check_barrier(
-        &mut self,
-        candidate: &Candidate,
-        late: usize,
-    ) -> Result<Option<(String, Option<usize>)>> {
+    fn check_barrier(&mut self, candidate: &Candidate, late: usize) -> Result<Option<Fault>> {
         let start = Instant::now();
         self.call(candidate)?;
         if self.communicator.rank() == late {

@@ -4,19 +4,17 @@ use std::collections::BTreeSet;
 
 use super::node::Node;
 use crate::model::{Finding, Severity, human_size};
+use crate::topology::parse_cpu_list;
 
 /// With less, even the quick suite cannot register its buffers.
 const LEAST_LOCKED_MEMORY: u64 = 64 << 20;
 
 pub fn check(node: &Node) -> Vec<Finding> {
-    let mut findings = Vec::from_iter(
-        [locked_memory(node), governor(node), binding(node), iommu(node)].into_iter().flatten(),
-    );
+    let mut findings = vec![locked_memory(node), governor(node), binding(node), iommu(node)];
     if !node.gpus.is_empty() {
-        findings
-            .extend([gpu_modules(node), access_control(node)].into_iter().flatten().chain(gpu_slots(node)));
+        findings.extend([gpu_modules(node), access_control(node)]);
     }
-    findings
+    findings.into_iter().flatten().chain(gpu_slots(node)).collect()
 }
 
 fn locked_memory(node: &Node) -> Option<Finding> {
@@ -38,19 +36,13 @@ fn governor(node: &Node) -> Option<Finding> {
 }
 
 fn binding(node: &Node) -> Option<Finding> {
-    let is_far = node.live.is_some() && node.rails().all(|port| port.is_far_from(&node.host_info));
+    let mut near_cpus = node.rails().map(|port| parse_cpu_list(&port.info.near_cpu_list));
+    let is_far = node.live.is_some() && near_cpus.all(|near| node.host_info.is_far_from(&near));
     let port = node.rails().next().filter(|_| is_far)?;
-    let remedy = format!(
-        "bind it to CPUs {}, or leave it unbound: `mpirun --bind-to none`, `srun --cpu-bind=none`",
-        port.info.near_cpu_list
-    );
-    Some(
-        Finding::warning(
-            "bound-far",
-            format!("a rank is bound far from {port}, so its data crosses between sockets"),
-        )
-        .remedy(remedy),
-    )
+    let message = format!("a rank is bound far from {port}, so its data crosses between sockets");
+    let unbind = "leave it unbound: `mpirun --bind-to none`, `srun --cpu-bind=none`";
+    let remedy = format!("bind it to CPUs {}, or {unbind}", port.info.near_cpu_list);
+    Some(Finding::warning("bound-far", message).remedy(remedy))
 }
 
 fn iommu(node: &Node) -> Option<Finding> {
@@ -69,19 +61,14 @@ fn iommu(node: &Node) -> Option<Finding> {
 
 fn gpu_modules(node: &Node) -> Option<Finding> {
     if !node.has_module("nvidia") {
+        let message = "there are GPUs, and the module nvidia is not loaded";
         return Some(
-            Finding::error("gpu-driver-missing", "there are GPUs, and the module nvidia is not loaded")
-                .remedy("`modprobe nvidia`, and read `dmesg`"),
+            Finding::error("gpu-driver-missing", message).remedy("`modprobe nvidia`, and read `dmesg`"),
         );
     }
     if node.is_dgx_spark() {
-        return Some(
-            Finding::info(
-                "gpudirect-unsupported",
-                "a DGX Spark has no GPUDirect, since its GPU uses the host's memory",
-            )
-            .remedy("--mem host or gpu-staged"),
-        );
+        let message = "a DGX Spark has no GPUDirect, since its GPU uses the host's memory";
+        return Some(Finding::info("gpudirect-unsupported", message).remedy("--mem host or gpu-staged"));
     }
     let is_kernel_too_old = node.live.as_ref().is_some_and(|live| {
         let version = live.kernel.split(['.', '-']).take(2).filter_map(|part| part.parse::<u32>().ok());
@@ -121,13 +108,8 @@ fn access_control(node: &Node) -> Option<Finding> {
         node.gpus.iter().flat_map(|gpu| node.rails().flat_map(|rail| gpu.ports_towards(&rail.card)));
     let between = Vec::from_iter(between);
     if between.iter().any(|port| port.redirects.is_none()) {
-        return Some(
-            Finding::info(
-                "acs-unchecked",
-                "ACS on the PCIe switches was not checked, since only root can read it",
-            )
-            .remedy("run this as root"),
-        );
+        let message = "ACS on the PCIe switches was not checked, since only root can read it";
+        return Some(Finding::info("acs-unchecked", message).remedy("run this as root"));
     }
     let redirecting = between.iter().filter(|port| port.redirects == Some(true));
     let ports = Vec::from_iter(BTreeSet::from_iter(redirecting.map(|port| port.address.as_str())));

@@ -17,7 +17,7 @@ use railgauge_transfer::Result;
 
 use self::node::Node;
 use self::row::DoctorRow;
-use crate::model::{Document, Finding, RankRecord, Row, listed};
+use crate::model::{Finding, RankRecord, Row, distinct, listed};
 use crate::options::{DeviceList, values};
 use crate::runner::{AnyBenchmark, Benchmark, BenchmarkFlags, Given, Leader, Planner, RunContext};
 use crate::topology::Needs;
@@ -66,19 +66,18 @@ impl Benchmark for Doctor {
         Ok(vec![()])
     }
 
-    fn tasks(&mut self, (): &(), leader: &mut Leader) -> Vec<()> {
-        vec![(); leader.topology.ranks()]
-    }
-
     fn run(&mut self, (): (), context: &mut RunContext) -> Result<Node> {
         Node::read(context.job.host(), &self.flags.sysfs, &DeviceList::joined(&self.flags.device).names)
     }
 
     fn add_rows(&mut self, (): &(), reports: Vec<Node>, Leader { reporter, .. }: &mut Leader) -> Result<()> {
-        let Document { environment, results, findings, .. } =
-            Nodes::new(reports, self.ranks_per_node).examine();
-        reporter.describe(environment.ranks)?;
-        reporter.add_all(results, None, findings)
+        let nodes = Nodes::new(reports, self.ranks_per_node);
+        let record = |node: &Node| RankRecord::new(node.name.clone(), node.host_info.cpus[0].id);
+        reporter.describe(nodes.seen.iter().map(record).collect())?;
+        let mut findings = nodes.own_findings();
+        findings.extend(peers::check(&nodes));
+        findings.sort_by_key(|finding| finding.severity);
+        reporter.add_all(nodes.rows(), None, findings)
     }
 
     /// Each rank may name its own ports and its own copy of sysfs.
@@ -116,24 +115,15 @@ impl Nodes {
 
     fn name(&self, ranks: &BTreeSet<usize>) -> String {
         const NAMED: usize = 8;
-        let mut met = BTreeSet::new();
-        let names = ranks.iter().map(|&rank| &self.names[rank]).filter(|name| met.insert(*name));
-        listed(Vec::from_iter(names).into_iter(), NAMED)
+        listed(distinct(ranks.iter().map(|&rank| &self.names[rank])), NAMED)
     }
 
-    fn examine(&self) -> Document {
-        let mut document = Document::new();
-        let record = |node: &Node| RankRecord::new(node.name.clone(), node.host_info.cpus[0].id);
-        document.environment.ranks = self.seen.iter().map(record).collect();
+    fn rows(&self) -> Vec<Row> {
         let nodes = self.firsts().map(|(rank, node)| DoctorRow::of_node(&self.names[rank], rank, node));
         let ports = self.firsts().flat_map(|(rank, node)| {
             node.ports.iter().map(move |port| DoctorRow::of_port(&self.names[rank], rank, port))
         });
-        document.results = nodes.chain(ports).map(|row| Row::new(Flags::NAME, row)).collect();
-        document.findings = self.own_findings();
-        document.findings.extend(peers::check(self));
-        document.findings.sort_by_key(|finding| finding.severity);
-        document
+        nodes.chain(ports).map(|row| Row::new(Flags::NAME, row)).collect()
     }
 
     /// What many nodes have alike is said once.

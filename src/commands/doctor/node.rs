@@ -60,8 +60,7 @@ impl Node {
         let verbs = if is_default { Verbs::ports() } else { Ok(Vec::new()) };
         let mut ports = port_state::read_all(sysfs, verbs.as_deref().unwrap_or_default());
         let missing = devices.iter().filter(|device| !ports.iter().any(|port| port.is_named_by(device)));
-        let missing =
-            missing.map(|it| it.port.map_or(it.name.clone(), |port| format!("{}:{port}", it.name))).collect();
+        let missing = missing.map(Device::to_string).collect();
         ports.retain(|port| devices.is_empty() || devices.iter().any(|device| port.is_named_by(device)));
         let cpus = sysfs.join("devices/system/cpu");
         let governor = |cpu: String| text(cpus.join(cpu).join("cpufreq/scaling_governor"));

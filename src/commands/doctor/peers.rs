@@ -20,6 +20,7 @@ struct Setting {
 
 fn settings(node: &Node) -> Vec<Setting> {
     const CONFIGURE: &str = "give all nodes the same image and settings";
+    const FIND_GPU: &str = "`lspci` and `dmesg`, for one that fell off the bus";
     let setting = |name: &str, value: String, remedy| Setting {
         name: name.into(),
         value,
@@ -27,22 +28,15 @@ fn settings(node: &Node) -> Vec<Setting> {
         remedy,
         part: node.name.clone(),
     };
-    let capacity = |name: &str, value, remedy| Setting { is_capacity: true, ..setting(name, value, remedy) };
     let mut all = vec![
         setting("the kernel", row::kernel(node), CONFIGURE),
         setting("the CPU governor", row::governor(node), CONFIGURE),
         setting("the limit on locked memory", row::locked_memory(node), CONFIGURE),
         setting("the IOMMU", row::iommu(node), CONFIGURE),
-        capacity(
-            "the number of GPUs",
-            node.gpus.len().to_string(),
-            "`lspci` and `dmesg`, for one that fell off the bus",
-        ),
+        Setting { is_capacity: true, ..setting("the number of GPUs", node.gpus.len().to_string(), FIND_GPU) },
     ];
-    let modules = Vec::from_iter(
-        node.modules.iter().map(|(name, version)| format!("{name} {version}").trim().to_owned()),
-    );
-    all.push(setting("the set of drivers", modules.join(" + "), CONFIGURE));
+    let modules = node.modules.iter().map(|(name, version)| format!("{name} {version}").trim().to_owned());
+    all.push(setting("the set of drivers", Vec::from_iter(modules).join(" + "), CONFIGURE));
     for port in node.active_ports().filter(|port| port.role.is_usable()) {
         let wire = port.wire.as_ref().map(Wire::to_string);
         let pcie = port.card.uplink.narrowest().map(|hop| hop.current.to_string());
@@ -146,21 +140,12 @@ fn odd_settings(nodes: &Nodes) -> Vec<Finding> {
         let reference = values.iter().max_by_key(|(value, ranks)| merit(value, ranks.len()));
         let (usual, others) = reference.expect("a setting has a value");
         for (value, ranks) in values.iter().filter(|(value, _)| *value != usual) {
-            let message = format!(
-                "{}: {name} is {}, and {} on {}",
-                nodes.name(ranks),
-                shown(value),
-                shown(usual),
-                nodes.name(others)
-            );
-            let severity = if is_capacity && amount(value) < amount(usual) && Some(others.len()) == commonest
-            {
-                Severity::Error
-            } else {
-                Severity::Warning
-            };
+            let here = format!("{}: {name} is {}", nodes.name(ranks), shown(value));
+            let message = format!("{here}, and {} on {}", shown(usual), nodes.name(others));
+            let falls_short = is_capacity && amount(value) < amount(usual) && Some(others.len()) == commonest;
+            let severity = if falls_short { Severity::Error } else { Severity::Warning };
             // Where the nodes are split evenly, nothing says which value is the wrong one.
-            let is_at_fault = severity == Severity::Error || ranks.len() < others.len();
+            let is_at_fault = falls_short || ranks.len() < others.len();
             let blamed =
                 ranks.iter().filter(|_| is_at_fault).map(|&rank| parts[&(name.clone(), rank)].clone());
             let finding = Finding::new("node-differs", severity, message).on(ranks.iter().copied());

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::card::Card;
 use super::node::Node;
 use crate::model::Device;
+use crate::topology::Counters;
 use crate::topology::rails::{Kind, NodePorts, PortInfo, Role};
 use crate::topology::sysfs::{adapter_folder, names_in, number, port_folder, text};
 use crate::topology::wire::Wire;
-use crate::topology::{Counters, HostInfo, parse_cpu_list};
 
 #[derive(Serialize, Deserialize)]
 pub struct PortState {
@@ -126,11 +126,6 @@ impl PortState {
 
     pub fn is_named_by(&self, device: &Device) -> bool {
         device.name == self.info.device && device.port.is_none_or(|number| number == self.info.number)
-    }
-
-    pub fn is_far_from(&self, host_info: &HostInfo) -> bool {
-        let near = parse_cpu_list(&self.info.near_cpu_list);
-        !near.is_empty() && !host_info.cpus.iter().any(|cpu| near.contains(&cpu.id))
     }
 }
 

@@ -19,16 +19,13 @@ pub fn check(node: &Node) -> Vec<Finding> {
             .remedy("`ibv_devices` lists them")
     };
     let mut findings = Vec::from_iter(node.missing.iter().map(missing));
-    findings.extend(match &node.verbs_failure {
-        Some(failure) => Some(
-            Finding::error("no-adapter", failure.to_string().trim_start_matches("has "))
-                .remedy(failure.remedy().unwrap_or("`ibv_devinfo`")),
-        ),
-        None => (node.ports.is_empty() && !node.are_ports_named).then(|| {
-            Finding::error("no-adapter", "no RDMA adapter")
-                .remedy("`lspci`, and load its driver, such as mlx5_ib")
-        }),
-    });
+    if let Some(failure) = &node.verbs_failure {
+        let finding = Finding::error("no-adapter", failure.to_string().trim_start_matches("has "));
+        findings.push(finding.remedy(failure.remedy().unwrap_or("`ibv_devinfo`")));
+    } else if node.ports.is_empty() && !node.are_ports_named {
+        let remedy = "`lspci`, and load its driver, such as mlx5_ib";
+        findings.push(Finding::error("no-adapter", "no RDMA adapter").remedy(remedy));
+    }
     for port in &node.ports {
         let of_port = if !port.is_active() {
             Vec::from_iter(inactive(node, port))
@@ -95,13 +92,8 @@ fn inactive(node: &Node, port: &PortState) -> Option<Finding> {
             ("not set up, and manages the NVSwitches", "start nvidia-fabricmanager")
         }
         ("INIT" | "ARMED", _) => {
-            return Some(
-                Finding::error(
-                    "no-subnet-manager",
-                    format!("{port} is up, but no subnet manager has set it up"),
-                )
-                .remedy("start one, such as opensm"),
-            );
+            let message = format!("{port} is up, but no subnet manager has set it up");
+            return Some(Finding::error("no-subnet-manager", message).remedy("start one, such as opensm"));
         }
         (_, "Disabled") => {
             ("down and disabled", "`ip link set INTERFACE up` or `ibportstate`, and check its cable")
@@ -134,37 +126,28 @@ pub fn severity_of_down_port(node: &Node, port: &PortState) -> Option<Severity> 
 
 fn link(port: &PortState) -> Option<Finding> {
     if port.is_emulated() {
-        return Some(
-            Finding::info("soft-roce", format!("{port} is Soft-RoCE, which is as fast as the CPU"))
-                .remedy("a real adapter"),
-        );
+        let message = format!("{port} is Soft-RoCE, which is as fast as the CPU");
+        return Some(Finding::info("soft-roce", message).remedy("a real adapter"));
     }
     let wire = port.wire.as_ref().filter(|wire| !wire.is_ethernet)?;
     let chip = chips::of(port);
     let beside = chip.map(|chip| format!(", and a {} can do {} Gb/s", chip.name, chip.gbit_per_s));
     let message = format!("{port} runs at {wire}{}", beside.unwrap_or_default());
-    match chip.map(|chip| wire.nominal_gbit_per_s / chip.gbit_per_s) {
-        _ if wire.mode.starts_with("1X") || wire.mode.ends_with("SDR") => {
-            Some(Finding::error("link-slow", message).remedy(RECABLE))
-        }
-        Some(..0.5) => Some(Finding::warning("link-slow", message).remedy(RECABLE)),
-        Some(..1.0) => Some(
-            Finding::info("link-slow", message)
-                .remedy("nothing, if the card or the switch was bought for that rate"),
-        ),
-        _ => None,
-    }
+    let (severity, remedy) = match chip.map(|chip| wire.nominal_gbit_per_s / chip.gbit_per_s) {
+        _ if wire.mode.starts_with("1X") || wire.mode.ends_with("SDR") => (Severity::Error, RECABLE),
+        Some(..0.5) => (Severity::Warning, RECABLE),
+        Some(..1.0) => (Severity::Info, "nothing, if the card or the switch was bought for that rate"),
+        _ => return None,
+    };
+    Some(Finding::new("link-slow", severity, message).remedy(remedy))
 }
 
 fn pcie(node: &Node, port: &PortState) -> Vec<Finding> {
     let uplink = &port.card.uplink;
     let degraded = Vec::from_iter(uplink.hops.iter().filter_map(|hop| {
-        let message = format!(
-            "the PCIe link {} of {port} runs at {} in place of {}",
-            hop.address,
-            hop.current,
-            hop.missed()?
-        );
+        let (current, missed) = (hop.current, hop.missed()?);
+        let message =
+            format!("the PCIe link {} of {port} runs at {current} in place of {missed}", hop.address);
         Some(
             Finding::error("pcie-degraded", message)
                 .remedy("reseat the card and its riser, and check the slot's settings in the BIOS"),
@@ -202,17 +185,13 @@ fn slot(node: &Node, port: &PortState) -> Option<Finding> {
 
 fn mtu(port: &PortState) -> Option<Finding> {
     let mtu = port.mtu.filter(|&mtu| mtu < 4096)?;
+    let interface = port.interface.as_deref().unwrap_or("INTERFACE");
     let remedy = match port.is_ethernet {
-        true => format!(
-            "`ip link set {} mtu 4200` or more, and on the switches too",
-            port.interface.as_deref().unwrap_or("INTERFACE")
-        ),
+        true => format!("`ip link set {interface} mtu 4200` or more, and on the switches too"),
         false => "an MTU of 4096 on the switch port, and mtu=5 in the subnet manager's partitions".into(),
     };
-    Some(
-        Finding::warning("small-mtu", format!("{port} has an MTU of {mtu}, where 4096 would carry more"))
-            .remedy(remedy),
-    )
+    let message = format!("{port} has an MTU of {mtu}, where 4096 would carry more");
+    Some(Finding::warning("small-mtu", message).remedy(remedy))
 }
 
 fn gids(port: &PortState) -> Option<Finding> {

@@ -4,9 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::node::Node;
 use super::port_state::PortState;
-use crate::analysis::ceiling;
-use crate::analysis::ceiling::Bound;
-use crate::model::{Cell, Tabular, human_size, spelled};
+use crate::analysis::ceiling::{self, Bound};
+use crate::model::{Cell, Tabular, human_size, or_dash, spelled};
 use crate::topology::rails::{Kind, Role};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,40 +20,28 @@ pub struct DoctorRow {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged)]
 enum Subject {
-    Node {
-        kernel: String,
-        governor: String,
-        locked_memory: String,
-        iommu: String,
-        gpu_count: usize,
-    },
-    Port {
-        device: String,
-        port: u8,
-        state: String,
-        link_layer: String,
-        firmware: String,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        link_gbit_per_s: Option<f64>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        mtu: Option<usize>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pcie: Option<String>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        numa_node: Option<u32>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        ceiling_gbit_per_s: Option<f64>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        ceiling_by: Option<Bound>,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        role: Option<Role>,
-    },
+    Node { kernel: String, governor: String, locked_memory: String, iommu: String, gpu_count: usize },
+    Port(PortFields),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct PortFields {
+    device: String,
+    port: u8,
+    state: String,
+    link_layer: String,
+    firmware: String,
+    link_gbit_per_s: Option<f64>,
+    mtu: Option<usize>,
+    pcie: Option<String>,
+    numa_node: Option<u32>,
+    ceiling_gbit_per_s: Option<f64>,
+    ceiling_by: Option<Bound>,
+    role: Option<Role>,
 }
 
 pub fn governor(node: &Node) -> String {
-    Some(Vec::from_iter(node.governors.iter().cloned()).join(" "))
-        .filter(|it| !it.is_empty())
-        .unwrap_or("none".into())
+    if node.governors.is_empty() { "none".into() } else { Vec::from_iter(node.governors.clone()).join(" ") }
 }
 
 pub fn kernel(node: &Node) -> String {
@@ -62,9 +49,8 @@ pub fn kernel(node: &Node) -> String {
 }
 
 pub fn locked_memory(node: &Node) -> String {
-    node.live
-        .as_ref()
-        .map_or("unknown".into(), |live| live.locked_memory.map_or("unlimited".into(), human_size))
+    let Some(live) = &node.live else { return "unknown".into() };
+    live.locked_memory.map_or("unlimited".into(), human_size)
 }
 
 pub fn iommu(node: &Node) -> String {
@@ -88,7 +74,7 @@ impl DoctorRow {
         let ceiling = wire
             .filter(|_| port.role != Role::Unsupported)
             .map(|wire| ceiling::of_port(wire, &port.card.uplink, port.mtu.unwrap_or(4096), 1 << 20));
-        let subject = Subject::Port {
+        let fields = PortFields {
             device: port.info.device.clone(),
             port: port.info.number,
             state: port.state.to_lowercase(),
@@ -107,12 +93,8 @@ impl DoctorRow {
             ceiling_by: ceiling.map(|it| it.1),
             role: Some(port.role),
         };
-        Self { node: name.into(), peers: [rank], subject }
+        Self { node: name.into(), peers: [rank], subject: Subject::Port(fields) }
     }
-}
-
-fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or("-".into(), |value| value.to_string())
 }
 
 impl Tabular for DoctorRow {
@@ -129,39 +111,22 @@ impl Tabular for DoctorRow {
                 Cell::new("IOMMU", 16, iommu),
                 Cell::new("GPUs", 4, gpu_count),
             ],
-            Subject::Port {
-                device,
-                port,
-                state,
-                link_layer,
-                firmware,
-                link_gbit_per_s,
-                mtu,
-                pcie,
-                numa_node,
-                ceiling_gbit_per_s,
-                ceiling_by,
-                role,
-            } => vec![
-                Cell::new("port", 10, format!("{device}:{port}")),
-                Cell::new("state", 7, state),
-                Cell::new("link", 10, link_layer),
-                Cell::new("Gb/s", 5, or_dash(*link_gbit_per_s)),
-                Cell::new("MTU", 5, or_dash(*mtu)),
-                Cell::new("PCIe", 9, or_dash(pcie.as_ref())),
-                Cell::new("NUMA", 4, or_dash(*numa_node)),
-                Cell::new("firmware", 11, firmware),
-                Cell::new(
-                    "ceiling Gb/s",
-                    13,
-                    or_dash(
-                        ceiling_gbit_per_s
-                            .zip(*ceiling_by)
-                            .map(|(rate, by)| format!("{rate:.1} {}", spelled(by))),
-                    ),
-                ),
-                Cell::new("role", 19, or_dash(role.map(spelled))),
-            ],
+            Subject::Port(port) => {
+                let ceiling = port.ceiling_gbit_per_s.zip(port.ceiling_by);
+                let ceiling = ceiling.map(|(rate, by)| format!("{rate:.1} {}", spelled(by)));
+                vec![
+                    Cell::new("port", 10, format!("{}:{}", port.device, port.port)),
+                    Cell::new("state", 7, &port.state),
+                    Cell::new("link", 10, &port.link_layer),
+                    Cell::new("Gb/s", 5, or_dash(port.link_gbit_per_s)),
+                    Cell::new("MTU", 5, or_dash(port.mtu)),
+                    Cell::new("PCIe", 9, or_dash(port.pcie.as_ref())),
+                    Cell::new("NUMA", 4, or_dash(port.numa_node)),
+                    Cell::new("firmware", 11, &port.firmware),
+                    Cell::new("ceiling Gb/s", 13, or_dash(ceiling)),
+                    Cell::new("role", 19, or_dash(port.role.map(spelled))),
+                ]
+            }
         };
         [Cell::new("node", 16, &self.node)].into_iter().chain(own).collect()
     }

@@ -39,10 +39,8 @@ pub(super) fn study(node: &mut GpuNode) -> Result<()> {
             let figures = time(node, measure, &mut stream, &windows)?;
             let send = || stream.copy(from, 0..bytes, to, 0).and_then(|()| stream.wait());
             let fault = node.find_fault(Landing { payload, window: to, send })?;
-            node.add_row(
-                GpuRow { peer_access, ..GpuRow::new(Study::Copy, measure, route, bytes, cpu, figures) },
-                fault,
-            )?;
+            let row = GpuRow::new(Study::Copy, measure, route, bytes, cpu, figures);
+            node.add_row(GpuRow { peer_access, ..row }, fault)?;
         }
     }
     Ok(())
@@ -52,19 +50,13 @@ fn allocate(node: &GpuNode, route: &Route, copier: Gpu, bytes: usize) -> Result<
     if route.0.iter().any(Option::is_none) {
         node.host_info.check_free(bytes)?;
     }
-    let window = |end: Option<Gpu>| {
-        Shm::new()
-            .window(bytes, end.map_or(Memory::Pinned(copier.ordinal()), |gpu| Memory::Gpu(gpu.ordinal())))
-    };
-    Ok([window(route.0[0])?, window(route.0[1])?])
+    let pinned = Memory::Pinned(copier.ordinal());
+    let [from, to] = route.0.map(|end| end.map_or(pinned, |gpu| Memory::Gpu(gpu.ordinal())));
+    Ok([Shm::new().window(bytes, from)?, Shm::new().window(bytes, to)?])
 }
 
-fn time(
-    node: &mut GpuNode,
-    measure: Measure,
-    stream: &mut GpuStream,
-    [from, to]: &[Window; 2],
-) -> Result<Figures> {
+fn time(node: &mut GpuNode, measure: Measure, stream: &mut GpuStream, ends: &[Window; 2]) -> Result<Figures> {
+    let [from, to] = ends;
     let (rule, bytes) = (node.flags.sampling.stop_rule(), from.len());
     if measure == Measure::Bw {
         let copy = |count| {

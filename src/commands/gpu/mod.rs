@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use self::node::{GpuNode, NodeReport};
 use self::row::GpuRow;
-use crate::model::{Finding, Mem, reworded};
+use crate::model::{Finding, Mem, json, reworded};
 use crate::options::values::{Choices, Sizes};
 use crate::options::{SamplingFlags, TransportChoice};
 use crate::runner::{AnyBenchmark, Benchmark, BenchmarkFlags, Given, Leader, Planner, RunContext};
@@ -59,10 +59,8 @@ impl BenchmarkFlags for Flags {
         srun -N8 railgauge gpu matrix --min-gbit 300";
     type Row = GpuRow;
 
-    fn into_benchmark(
-        self,
-        Given { common, is_in_suite, .. }: &Given,
-    ) -> Result<Box<dyn AnyBenchmark>, String> {
+    fn into_benchmark(self, given: &Given) -> Result<Box<dyn AnyBenchmark>, String> {
+        let Given { common, is_in_suite, .. } = given;
         let refusal = match self.study {
             Study::Copy | Study::Matrix if self.datatype.is_some() || self.reduce.is_some() => {
                 "--datatype and --reduce are for `gpu reduce`"
@@ -120,15 +118,13 @@ impl Benchmark for Flags {
         let machines = topology.machines();
         let has_several_nodes = machines.iter().any(|&machine| machine > 0);
         let mut seen = HashSet::new();
-        machines
-            .iter()
-            .map(|machine| Task { is_first: seen.insert(machine), has_several_nodes, has_thresholds })
-            .collect()
+        let task = |machine| Task { is_first: seen.insert(machine), has_several_nodes, has_thresholds };
+        machines.iter().map(task).collect()
     }
 
     fn run(&mut self, task: Task, RunContext { job, common, leader, .. }: &mut RunContext) -> Result<Report> {
         let opened = task.is_first.then(|| GpuNode::open(self, &common.adapter, job, task.has_several_nodes));
-        let records = job.gather(opened.iter().flatten().next().map(|node| as_json(&node.record())))?;
+        let records = job.gather(opened.iter().flatten().next().map(|node| json(&node.record())))?;
         if let Some(leader) = leader {
             leader.reporter.describe(records.iter().flatten().map(|record| from_json(record)).collect())?;
         }
@@ -138,15 +134,11 @@ impl Benchmark for Flags {
             Err(error) => NodeReport { failure: Some(error), ..NodeReport::default() },
         });
         let visible_gpus = Gpu::list().unwrap_or_default().iter().map(|gpu| gpu.uuid).collect();
-        Ok(Report { visible_gpus, node: node.as_ref().map(as_json) })
+        Ok(Report { visible_gpus, node: node.as_ref().map(json) })
     }
 
-    fn add_rows(
-        &mut self,
-        (): &(),
-        reports: Vec<Report>,
-        Leader { topology, reporter }: &mut Leader,
-    ) -> Result<()> {
+    fn add_rows(&mut self, (): &(), reports: Vec<Report>, leader: &mut Leader) -> Result<()> {
+        let Leader { topology, reporter } = leader;
         reporter.add_findings(unmeasured_gpus(&reports, &topology.machines()));
         for (report, host) in reports.iter().zip(&topology.host_info) {
             let Some(NodeReport { rows, findings, failure }) = report.node.as_deref().map(from_json) else {
@@ -172,13 +164,8 @@ fn unmeasured_gpus(reports: &[Report], machines: &[usize]) -> Option<Finding> {
     let hidden = count(|_| true) - count(|report| report.node.is_some());
     let message =
         format!("only each node's first rank measures, and {hidden} of the job's GPUs are hidden from those");
-    (hidden > 0).then(|| {
-        Finding::warning("gpus-hidden", message).remedy("one rank on each node, with --gpus-per-node")
-    })
-}
-
-fn as_json(part: &impl Serialize) -> String {
-    serde_json::to_string(part).expect("it is plain data")
+    let remedy = "one rank on each node, with --gpus-per-node";
+    (hidden > 0).then(|| Finding::warning("gpus-hidden", message).remedy(remedy))
 }
 
 fn from_json<T: DeserializeOwned>(text: &str) -> T {

@@ -41,12 +41,7 @@ pub struct GpuNode<'a> {
 }
 
 impl<'a> GpuNode<'a> {
-    pub fn open(
-        flags: &'a Flags,
-        adapter: &'a AdapterFlags,
-        job: &Job,
-        has_several_nodes: bool,
-    ) -> Result<Self> {
+    pub fn open(flags: &'a Flags, adapter: &'a AdapterFlags, job: &Job, is_named: bool) -> Result<Self> {
         let mut ordinals = BTreeSet::from_iter(adapter.gpu.iter().copied());
         if ordinals.is_empty() {
             ordinals.extend(0..Gpu::list()?.len());
@@ -62,7 +57,7 @@ impl<'a> GpuNode<'a> {
             skipped: Skipped::default(),
             progress: Progress::hidden(),
             rows_measured: 0,
-            name: has_several_nodes.then(|| job.host().into()),
+            name: is_named.then(|| job.host().into()),
             reporter: None,
             report: NodeReport::default(),
         })

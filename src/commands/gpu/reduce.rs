@@ -18,14 +18,12 @@ const PAST_THE_CACHE: usize = 4;
 pub(super) fn study(node: &mut GpuNode) -> Result<()> {
     let datatypes = node.flags.datatype.clone().map_or(Datatype::ALL.into(), |names| names.0);
     let operators = node.flags.reduce.clone().map_or(Operator::ALL.into(), |names| names.0);
-    let reductions = Vec::from_iter(
-        datatypes.iter().flat_map(|&it| operators.iter().map(move |&operator| (it, operator))),
-    );
+    let reductions = datatypes.iter().flat_map(|&it| operators.iter().map(move |&operator| (it, operator)));
+    let reductions = Vec::from_iter(reductions);
     let sizes = node.sizes(&SIZES);
     node.progress.expect_rows(node.gpus.len() * sizes.len() * reductions.len());
-    for (gpu, &bytes) in
-        node.gpus.clone().into_iter().flat_map(|gpu| sizes.iter().map(move |bytes| (gpu, bytes)))
-    {
+    let gpus = node.gpus.clone().into_iter();
+    for (gpu, &bytes) in gpus.flat_map(|gpu| sizes.iter().map(move |bytes| (gpu, bytes))) {
         let name = format!("a reduction of {} on {gpu}", human_size(bytes));
         let window = || Shm::new().window(bytes.next_multiple_of(8), Memory::Gpu(gpu.ordinal()));
         let windows = match window().and_then(|one| Ok([one, window()?, window()?])) {
@@ -51,10 +49,8 @@ fn measure(
     bytes: usize,
 ) -> Result<()> {
     let (cpu, mut stream) = (node.move_near(&node.slot(gpu))?, gpu.stream()?);
-    let (kernel, terms) = (
-        GpuReduction::load(gpu, datatype, operator)?,
-        Terms::new(datatype, operator, 2, Payload::random_seed()),
-    );
+    let kernel = GpuReduction::load(gpu, datatype, operator)?;
+    let terms = Terms::new(datatype, operator, 2, Payload::random_seed());
     let part = |index: usize| Bytes::Gpu { ordinal: gpu.ordinal(), window: &windows[index], range: 0..bytes };
     (0..2).try_for_each(|rank| terms.of_rank(rank).fill(part(rank), &node.watch))?;
     part(2).fill_with(0)?;

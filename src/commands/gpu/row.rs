@@ -12,7 +12,7 @@ use crate::model::{Cell, Distance, Figures, GridCell, Link, Row, Tabular, human_
 use crate::runner::Reporter;
 
 /// Where the data starts and ends. None is the host.
-pub(super) struct Route(pub [Option<Gpu>; 2]);
+pub struct Route(pub [Option<Gpu>; 2]);
 
 fn end_name(gpu: Option<impl fmt::Display>) -> String {
     gpu.map_or("host".into(), |gpu| format!("GPU {gpu}"))
@@ -27,43 +27,43 @@ impl fmt::Display for Route {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum Measure {
+pub enum Measure {
     Bw,
     Lat,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GpuRow {
-    pub(super) study: Study,
+    pub study: Study,
     /// The host, in a job of several nodes.
-    pub(super) node: Option<String>,
-    pub(super) measure: Measure,
-    pub(super) mem: String,
-    pub(super) bytes: usize,
-    pub(super) from_gpu: Option<usize>,
-    pub(super) to_gpu: Option<usize>,
-    pub(super) datatype: Option<Datatype>,
-    pub(super) reduce: Option<Operator>,
-    pub(super) device: Option<String>,
+    pub node: Option<String>,
+    pub measure: Measure,
+    pub mem: String,
+    pub bytes: usize,
+    pub from_gpu: Option<usize>,
+    pub to_gpu: Option<usize>,
+    pub datatype: Option<Datatype>,
+    pub reduce: Option<Operator>,
+    pub device: Option<String>,
     /// Which half of the matrix the row is in.
-    pub(super) reads_gpu: Option<bool>,
-    pub(super) link: Option<Link>,
-    pub(super) distance: Option<Distance>,
-    pub(super) gpu_access: Option<String>,
-    pub(super) peer_access: Option<bool>,
+    pub reads_gpu: Option<bool>,
+    pub link: Option<Link>,
+    pub distance: Option<Distance>,
+    pub gpu_access: Option<String>,
+    pub peer_access: Option<bool>,
     /// Those of the row's GPUs, with spaces between.
-    pub(super) pci_addresses: String,
-    pub(super) cpu: usize,
+    pub pci_addresses: String,
+    pub cpu: usize,
     #[serde(flatten)]
-    pub(super) figures: Figures,
+    pub figures: Figures,
     /// What a reduction reads and writes.
-    pub(super) memory_gbit_per_s: Option<f64>,
+    pub memory_gbit_per_s: Option<f64>,
     /// Of the card's nominal bandwidth, where the data is far larger than the cache.
-    pub(super) memory_percent: Option<f64>,
+    pub memory_percent: Option<f64>,
 }
 
 impl GpuRow {
-    pub(super) fn new(
+    pub fn new(
         study: Study,
         measure: Measure,
         route: &Route,
@@ -99,7 +99,7 @@ impl GpuRow {
         }
     }
 
-    pub(super) fn add_to(self, reporter: &mut Reporter, host: &str) -> Result<()> {
+    pub fn add_to(self, reporter: &mut Reporter, host: &str) -> Result<()> {
         let findings = reporter.judge([Measured {
             what: self.node.iter().map(|node| format!("{node}: ")).chain([self.to_string()]).collect(),
             ranks: Vec::new(),
@@ -157,13 +157,12 @@ impl Tabular for GpuRow {
             Cell::new("to", 14, end_name(self.to_gpu) + via_host),
             Cell::new("bytes", 11, self.bytes),
         ];
-        let rates = (self.measure == Measure::Bw).then(|| {
-            [
-                Cell::figure("Gb/s", self.figures.gbit_per_s),
-                Cell::figure("GB/s", self.figures.gbit_per_s / 8.0),
-            ]
-        });
-        settings.into_iter().chain(self.figures.cells(rates.into_iter().flatten())).collect()
+        let rate = self.figures.gbit_per_s;
+        let rates = [Cell::figure("Gb/s", rate), Cell::figure("GB/s", rate / 8.0)];
+        settings
+            .into_iter()
+            .chain(self.figures.cells(rates.into_iter().filter(|_| self.measure == Measure::Bw)))
+            .collect()
     }
 
     fn grid_cell(&self) -> Option<GridCell> {
@@ -175,10 +174,8 @@ impl Tabular for GpuRow {
                 (significant(gbit_per_s) + "?", Some("? after a rate: not steady within --precision."))
             }
         };
-        let distance = self
-            .distance
-            .filter(|&distance| distance != Distance::Unknown)
-            .map(|distance| format!(" {}", spelled(distance)));
+        let distance = self.distance.filter(|&distance| distance != Distance::Unknown);
+        let distance = distance.map(|distance| format!(" {}", spelled(distance)));
         let access = self.gpu_access.as_ref().map(|method| format!(" ({}, {method})", self.pci_addresses));
         Some(GridCell {
             line: end_name(self.from_gpu.or(self.to_gpu)) + &access.unwrap_or_default(),

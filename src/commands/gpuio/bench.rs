@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use railgauge_gpuio::{Counters, Handle, Session, SessionOptions, Store};
-use railgauge_transfer::{Gpu, Kernel, Result, Watch};
+use railgauge_transfer::{Kernel, Result, Watch};
 
 use super::device::Device;
 use super::flags::Common;
@@ -59,46 +59,15 @@ pub struct Bench<'a> {
     /// How much of the store is used.
     pub bytes: u64,
     pub watch: &'a Watch,
-    backing: Backing,
-    common: &'a Common,
-    reporter: &'a mut Reporter,
-    service_registers: usize,
+    pub backing: Backing,
+    pub common: &'a Common,
+    pub reporter: &'a mut Reporter,
+    pub service_registers: usize,
     /// Whether a run since the last row gave a wrong result.
-    is_wrong: bool,
+    pub is_wrong: bool,
 }
 
-impl<'a> Bench<'a> {
-    pub fn new(
-        gpu: Gpu,
-        store: Store,
-        bytes: u64,
-        backing: Backing,
-        common: &'a Common,
-        reporter: &'a mut Reporter,
-        watch: &'a Watch,
-    ) -> Result<Self> {
-        let device = Device::new(gpu, common.cache.policy)?;
-        Ok(Self {
-            device,
-            store,
-            bytes,
-            watch,
-            backing,
-            common,
-            reporter,
-            service_registers: 0,
-            is_wrong: false,
-        })
-    }
-
-    pub fn expect_rows(&mut self, rows: usize) {
-        self.reporter.progress.expect_rows(rows);
-    }
-
-    pub fn note(&mut self, finding: Finding) {
-        self.reporter.add_finding(finding);
-    }
-
+impl Bench<'_> {
     pub fn verifies(&self) -> bool {
         self.common.sampling.verifies()
     }

@@ -81,7 +81,7 @@ pub fn run(bench: &mut Bench, flags: &Flags, caches: &[SessionOptions]) -> Resul
     };
     bench.bytes = ((steps * threads * RECORD) as u64).next_multiple_of(4096);
     data::fill(&mut bench.store, bench.bytes, bench.watch)?;
-    bench.expect_rows(caches.len() * flags.ratios.len());
+    bench.reporter.progress.expect_rows(caches.len() * flags.ratios.len());
     for cache in caches {
         ctc.rounds = 0;
         bench.sample(&mut ctc, cache, Mode::Sync, false)?;
@@ -89,13 +89,8 @@ pub fn run(bench: &mut Bench, flags: &Flags, caches: &[SessionOptions]) -> Resul
         let rounds_per_io = calibrate(bench, &mut ctc, cache, io_seconds)?;
         for &ratio in &flags.ratios {
             ctc.rounds = (ratio * rounds_per_io) as u32;
-            let settings = Settings {
-                workload: Name::Ctc,
-                threads,
-                steps: Some(steps),
-                ratio: Some(ratio),
-                ..Settings::default()
-            };
+            let (steps, ratio) = (Some(steps), Some(ratio));
+            let settings = Settings { workload: Name::Ctc, threads, steps, ratio, ..Settings::default() };
             let mut row = bench.compare(&mut ctc, cache, settings)?;
             row.set_ideal(bench.sample(&mut ctc, cache, Mode::Compute, false)?.seconds);
             bench.report(row)?;

@@ -91,15 +91,9 @@ impl Device {
         mut args: Args,
     ) -> Result<()> {
         let mut arguments = [handle.as_argument(), (&raw mut args).cast()];
+        let blocks = threads.div_ceil(BLOCK).max(1) as u32;
         // SAFETY: the caller's promise.
-        unsafe {
-            self.stream.launch_with(
-                kernel,
-                threads.div_ceil(BLOCK).max(1) as u32,
-                BLOCK as u32,
-                &mut arguments,
-            )
-        }
+        unsafe { self.stream.launch_with(kernel, blocks, BLOCK as u32, &mut arguments) }
     }
 
     pub fn wait(&mut self) -> Result<()> {

@@ -100,10 +100,11 @@ pub fn run(bench: &mut Bench, flags: &Flags, caches: &[SessionOptions]) -> Resul
     let (sizes, width) = (flags.batch.values(0), flags.width.next_multiple_of(4));
     let row_count = bench.bytes / ROW as u64;
     if !(flags.tables as u64..=1 << 32).contains(&row_count) {
-        return Err(invalid(format!(
+        let message = format!(
             "{} tables cannot have {row_count} rows: each needs one, and 2^32 is the most",
             flags.tables
-        )));
+        );
+        return Err(invalid(message));
     }
     if let Some(batch) = sizes.iter().find(|&batch| batch * flags.tables * flags.batches > MAX_LOOKUPS) {
         let message = format!("{} batches of {batch} make more than {MAX_LOOKUPS} look-ups", flags.batches);
@@ -111,7 +112,7 @@ pub fn run(bench: &mut Bench, flags: &Flags, caches: &[SessionOptions]) -> Resul
     }
     let model = Model::new(&bench.device, flags, row_count, width)?;
     data::fill(&mut bench.store, bench.bytes, bench.watch)?;
-    bench.expect_rows(sizes.len() * caches.len());
+    bench.reporter.progress.expect_rows(sizes.len() * caches.len());
     let input = format!("{} tables, skew {}, {} layers of {width}", flags.tables, flags.skew, flags.layers);
     for batch in sizes {
         let (device, lookups) = (&bench.device, batch * flags.tables);
@@ -198,13 +199,7 @@ impl Embed<'_> {
         self.batch * self.model.tables
     }
 
-    fn look_up(
-        &self,
-        device: &mut Device,
-        handle: &Handle,
-        batch: usize,
-        only_prefetches: bool,
-    ) -> Result<()> {
+    fn look_up(&self, device: &mut Device, handle: &Handle, batch: usize, is_prefetch: bool) -> Result<()> {
         let arguments = Lookup {
             failure: device.failure_address(),
             rows: self.rows.1.address(batch * self.lookups()),
@@ -215,7 +210,7 @@ impl Embed<'_> {
             reserved: 0,
         };
         let (kernel, threads_each) =
-            if only_prefetches { (self.model.prefetch, 1) } else { (self.model.gather, WARP) };
+            if is_prefetch { (self.model.prefetch, 1) } else { (self.model.gather, WARP) };
         // SAFETY: each look-up of the batch has a row, a sum and room for its features, which `self` keeps.
         unsafe { device.launch(kernel, self.lookups() * threads_each, handle, arguments) }
     }

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand, ValueEnum};
-use railgauge_transfer::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{ctc, embed, graph, random};
@@ -131,8 +130,7 @@ pub fn count<const MOST: usize>(text: &str) -> Result<usize, String> {
 }
 
 pub fn number<const MOST: u32>(text: &str) -> Result<f64, String> {
-    let number = text.trim().parse().ok().filter(|number| (0.0..=f64::from(MOST)).contains(number));
-    number.ok_or_else(|| format!("`{text}` is not a number from 0 to {MOST}"))
+    values::number_within(text, 0.0, MOST.into())
 }
 
 /// A drive is larger than any message, so this takes what `values::size` calls too large.

@@ -17,9 +17,8 @@ pub fn run(plan: &Plan, CommonFlags { job, adapter, .. }: &CommonFlags, leader: 
     let gpu = Gpu::open(adapter.gpu.first().copied().unwrap_or(0))?;
     let (store, files) = open(plan, job.timeout)?;
     let host = &leader.topology.host_info[0];
-    leader
-        .reporter
-        .describe(vec![RankRecord { gpu: Some(gpu.info().into()), ..host.record(host.cpus[0].id, None) }])?;
+    let record = RankRecord { gpu: Some(gpu.info().into()), ..host.record(host.cpus[0].id, None) };
+    leader.reporter.describe(vec![record])?;
     let link = match store.medium() {
         Medium::Devices => "block-device",
         Medium::MemoryFiles => "tmpfs",
@@ -60,10 +59,8 @@ fn open(plan: &Plan, timeout: Duration) -> Result<(Store, usize)> {
         return Ok((Store::open(&existing, &options)?, named.len()));
     }
     // A device's name with a slip in it would become a file in memory, and be measured.
-    if let Some(path) = fresh
-        .iter()
-        .find(|path| path.parent().is_some_and(|folder| folder.as_os_str() == "/dev") && !path.exists())
-    {
+    let is_in_dev = |path: &PathBuf| path.parent().is_some_and(|folder| folder.as_os_str() == "/dev");
+    if let Some(path) = fresh.iter().find(|path| is_in_dev(path) && !path.exists()) {
         return Err(invalid(format!("there is no device {}", path.display())));
     }
     let name = |(nth, path): (usize, &&PathBuf)| match path.is_dir() {

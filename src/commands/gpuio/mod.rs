@@ -23,7 +23,7 @@ use self::row::{Backing, GpuioRow};
 use crate::model::{Mem, invalid};
 use crate::options::{CommonFlags, TransportChoice};
 use crate::runner::{
-    AnyBenchmark, Benchmark, BenchmarkFlags, Given, Leader, Planner, Reporter, RunContext, patiently,
+    AnyBenchmark, Benchmark, BenchmarkFlags, Given, Planner, Reporter, RunContext, patiently,
 };
 use crate::topology::{AdapterUse, Needs};
 
@@ -34,25 +34,20 @@ impl BenchmarkFlags for Flags {
         srun -N2 railgauge gpuio ctc --remote";
     type Row = GpuioRow;
 
-    fn into_benchmark(
-        self,
-        Given { common, is_in_suite, .. }: &Given,
-    ) -> Result<Box<dyn AnyBenchmark>, String> {
-        let CommonFlags { job, adapter, .. } = common;
+    fn into_benchmark(self, given: &Given) -> Result<Box<dyn AnyBenchmark>, String> {
+        let CommonFlags { job, adapter, .. } = given.common;
+        let asks_for_adapter = adapter.configures_adapter() || adapter.transport != TransportChoice::Auto;
         let asks_for_ranks =
             !job.is_alone() && Job::launched_rank() != Some(0) || job.ranks_per_node.is_some();
         let refusal = match job.local_ranks() {
-            _ if *is_in_suite => None,
+            _ if given.is_in_suite => None,
             Some(count @ 3..) if self.is_remote() => Some(remote::two_ranks(count)),
             Some(1) if self.is_remote() && job.rendezvous.is_none() => Some(remote::two_ranks(1)),
             _ if self.is_remote() => None,
             _ if Job::launched_rank() > Some(0) || adapter.gpu.len() > 1 => Some(
                 "gpuio on files is one process on one GPU: start one task, or add --remote for two".into(),
             ),
-            _ if asks_for_ranks
-                || adapter.configures_adapter()
-                || adapter.transport != TransportChoice::Auto =>
-            {
+            _ if asks_for_ranks || asks_for_adapter => {
                 Some("files take no ranks and no adapter: add --remote, or drop those flags".into())
             }
             _ => None,
@@ -92,10 +87,6 @@ impl Benchmark for Flags {
             reporter.describe(records)?;
         }
         Ok(vec![()])
-    }
-
-    fn tasks(&mut self, (): &(), leader: &mut Leader) -> Vec<()> {
-        vec![(); leader.topology.ranks()]
     }
 
     fn run(&mut self, (): (), RunContext { job, common, local, leader, .. }: &mut RunContext) -> Result<()> {
@@ -183,7 +174,18 @@ impl<'a> Plan<'a> {
         if bytes < self.bytes && self.is_size_fixed || bytes == 0 {
             return Err(invalid(format!("could not use {} bytes of a store of {}", self.bytes, store.len())));
         }
-        let mut bench = Bench::new(gpu, store, bytes, backing, common, reporter, watch)?;
+        let device = device::Device::new(gpu, common.cache.policy)?;
+        let mut bench = Bench {
+            device,
+            store,
+            bytes,
+            watch,
+            backing,
+            common,
+            reporter,
+            service_registers: 0,
+            is_wrong: false,
+        };
         match (self.workload, &self.graph) {
             (Workload::Ctc(with), _) => ctc::run(&mut bench, &with.own, &self.caches),
             (Workload::Random(with), _) => random::run(&mut bench, &with.own, &self.caches),

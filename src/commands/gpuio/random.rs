@@ -78,10 +78,8 @@ struct Random {
 
 pub fn run(bench: &mut Bench, flags: &Flags, caches: &[SessionOptions]) -> Result<()> {
     if flags.op.is_none() && !bench.store.is_writable() {
-        bench.note(
-            Finding::info("writes-left-out", "writes are left out, since the store exists")
-                .remedy("--overwrite"),
-        );
+        let finding = Finding::info("writes-left-out", "writes are left out, since the store exists");
+        bench.reporter.add_finding(finding.remedy("--overwrite"));
     }
     // Reads come first, while the data is as it was made.
     let is_wanted = |op: &Op| {
@@ -92,7 +90,7 @@ pub fn run(bench: &mut Bench, flags: &Flags, caches: &[SessionOptions]) -> Resul
     let blocks: Vec<_> =
         (0..all.min(flags.requests as u64)).map(|nth| data::shuffled(nth, all, 1) as u32).collect();
     data::fill(&mut bench.store, bench.bytes, bench.watch)?;
-    bench.expect_rows(ops.len() * caches.len() * thread_counts.len());
+    bench.reporter.progress.expect_rows(ops.len() * caches.len() * thread_counts.len());
     for op in ops {
         let device = &bench.device;
         let kernel = |mode| device.kernel(PTX, &format!("random_{}_{mode}", spelled(op)));
@@ -109,9 +107,8 @@ pub fn run(bench: &mut Bench, flags: &Flags, caches: &[SessionOptions]) -> Resul
             salt: 0,
             expected: Vec::new(),
         };
-        for (cache, &threads) in
-            caches.iter().flat_map(|cache| thread_counts.iter().map(move |threads| (cache, threads)))
-        {
+        let cases = caches.iter().flat_map(|cache| thread_counts.iter().map(move |threads| (cache, threads)));
+        for (cache, &threads) in cases {
             random.threads = threads.min(blocks.len());
             let (threads, steps) = (random.threads, Some(blocks.len()));
             let settings = Settings { workload: Name::Random, op, threads, steps, ..Settings::default() };
@@ -158,10 +155,9 @@ impl GpuWork for Random {
         data::visit_stored(store, &self.offsets, REQUEST, |words| {
             let first =
                 blocks.next().expect("one for each offset").wrapping_mul(0x9e37_79b9).wrapping_add(self.salt);
-            difference |= words
-                .iter()
-                .enumerate()
-                .fold(0, |all, (nth, word)| all | word ^ first.wrapping_add(nth as u32));
+            for (nth, word) in words.iter().enumerate() {
+                difference |= word ^ first.wrapping_add(nth as u32);
+            }
         })?;
         Ok(difference == 0)
     }

@@ -14,12 +14,8 @@ pub fn two_ranks(count: usize) -> String {
 }
 
 /// Rank 0's part.
-pub fn run(
-    job: &mut Job,
-    plan: &Plan,
-    local: &LocalDevices,
-    Leader { topology, reporter }: &mut Leader,
-) -> Result<()> {
+pub fn run(job: &mut Job, plan: &Plan, local: &LocalDevices, leader: &mut Leader) -> Result<()> {
+    let Leader { topology, reporter } = leader;
     let (common, verbs) = (plan.workload.common(), &local.verbs);
     // If discovery found no GPU, opening one tells why.
     let gpu =

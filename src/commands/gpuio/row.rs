@@ -102,17 +102,9 @@ impl Tabular for GpuioRow {
     fn heading(&self) -> String {
         let (Settings { workload, op, input, .. }, backing) = (&self.settings, &self.backing);
         let mut parts = Vec::from_iter(input.clone());
-        parts.push(match backing.files {
-            Some(1) | None => {
-                format!("{} on {} by {}", human_size(self.store_bytes), backing.link, backing.transport)
-            }
-            Some(files) => format!(
-                "{} on {files} × {} by {}",
-                human_size(self.store_bytes),
-                backing.link,
-                backing.transport
-            ),
-        });
+        let files = backing.files.filter(|&files| files != 1).map(|files| format!("{files} × "));
+        let link = files.unwrap_or_default() + &backing.link;
+        parts.push(format!("{} on {link} by {}", human_size(self.store_bytes), backing.transport));
         parts.extend(backing.path.map(spelled));
         parts.push(format!("GPU by {}", backing.gpu_access));
         parts.push(format!("lines of {}, {}", human_size(self.bytes), spelled(self.policy)));

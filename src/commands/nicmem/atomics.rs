@@ -8,6 +8,7 @@ use railgauge_transfer::{
 
 use super::experiment::{Experiment, Extras};
 use super::{Task, Variant};
+use crate::measure::payload::word;
 use crate::measure::{Connection, connect};
 
 /// The offset of a count that is only ever changed under the lock.
@@ -16,10 +17,10 @@ const GUARDED_INCREMENTS: u64 = 32;
 
 pub(super) enum Atomics<T: Transport> {
     Owner { words: Window, _connections: Vec<Connection<T>> },
-    Contender(Box<Contender<T>>),
+    Client(Box<Client<T>>),
 }
 
-pub(super) struct Contender<T: Transport> {
+pub(super) struct Client<T: Transport> {
     pair: QueuePair<T>,
     /// Where each answer lands.
     answer: Window,
@@ -43,7 +44,7 @@ impl<T: Transport> Atomics<T> {
             return Ok(Self::Owner { words: own, _connections: connections });
         }
         let (Some((pair, Some(words))), name) = (connections.pop(), job.rank() as u64) else {
-            unreachable!("rank 0 offers its words")
+            unreachable!("rank 0 sends its window")
         };
         let batch = |request| pair.batch(own.clone(), [request]).map(Some);
         let idle = match task.case.variant {
@@ -54,7 +55,7 @@ impl<T: Transport> Atomics<T> {
             _ => [batch(Request::fetch_add(0, words, 1))?, None],
         };
         let watch = job.watch().clone();
-        Ok(Self::Contender(Box::new(Contender {
+        Ok(Self::Client(Box::new(Client {
             pair,
             answer: own,
             words,
@@ -68,12 +69,7 @@ impl<T: Transport> Atomics<T> {
     }
 }
 
-fn word(window: &Window, offset: usize) -> Result<u64> {
-    let mut bytes = [0; 8];
-    window.read(offset, &mut bytes).map(|()| u64::from_ne_bytes(bytes))
-}
-
-impl<T: Transport> Contender<T> {
+impl<T: Transport> Client<T> {
     /// Returns what the word held.
     fn run(&mut self, batch: usize) -> Result<u64> {
         self.pair.post(self.idle[batch].take().expect("the last post was waited for"))?;
@@ -87,10 +83,8 @@ impl<T: Transport> Contender<T> {
             self.failed_swaps += 1;
             self.watch.check()?;
             if since.get_or_insert_with(Instant::now).elapsed() > self.watch.timeout() {
-                return Err(Error::new(
-                    ErrorKind::Timeout,
-                    format!("waited {:?} for rank 0's lock", self.watch.timeout()),
-                ));
+                let message = format!("waited {:?} for rank 0's lock", self.watch.timeout());
+                return Err(Error::new(ErrorKind::Timeout, message));
             }
         }
         work(self)?;
@@ -112,30 +106,27 @@ impl<T: Transport> Contender<T> {
 
 impl<T: Transport> Experiment for Atomics<T> {
     fn once(&mut self) -> Result<()> {
-        let Self::Contender(contender) = self else { unreachable!("rank 0 is not busy") };
-        contender.iterations += 1;
-        if contender.idle[1].is_some() { contender.with_lock(|_| Ok(())) } else { contender.run(0).map(drop) }
+        let Self::Client(client) = self else { unreachable!("rank 0 is not busy") };
+        client.iterations += 1;
+        if client.idle[1].is_some() { client.with_lock(|_| Ok(())) } else { client.run(0).map(drop) }
     }
 
     fn extras(&mut self) -> Extras {
-        let Self::Contender(contender) = self else { return Extras::default() };
-        Extras {
-            failed_swaps: contender.failed_swaps as f64 / contender.iterations as f64,
-            ..Extras::default()
-        }
+        let Self::Client(client) = self else { return Extras::default() };
+        let failed_swaps = client.failed_swaps as f64 / client.iterations as f64;
+        Extras { failed_swaps, ..Extras::default() }
     }
 
     fn check(&mut self, job: &mut Job, task: &Task) -> Result<Option<String>> {
         let is_lock = task.case.variant == Variant::Lock;
         match self {
-            Self::Contender(contender) => {
+            Self::Client(client) => {
                 if is_lock {
-                    (0..GUARDED_INCREMENTS)
-                        .try_for_each(|_| contender.with_lock(Contender::increment_guarded))?;
+                    (0..GUARDED_INCREMENTS).try_for_each(|_| client.with_lock(Client::increment_guarded))?;
                 }
-                job.gather(if is_lock { GUARDED_INCREMENTS } else { contender.iterations })?;
-                Ok((contender.stolen > 0)
-                    .then(|| format!("the lock was another rank's at {} releases", contender.stolen)))
+                job.gather(if is_lock { GUARDED_INCREMENTS } else { client.iterations })?;
+                Ok((client.stolen > 0)
+                    .then(|| format!("the lock was another rank's at {} releases", client.stolen)))
             }
             Self::Owner { words, .. } => {
                 let expected: u64 = job.gather(0)?.into_iter().sum();

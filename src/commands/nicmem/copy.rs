@@ -41,15 +41,8 @@ impl<T: Transport> Copy<T> {
             (_, Mem::Nic) => Means::CpuRead(bytes),
             _ => from.read(0, &mut bytes).map(|()| Means::CpuWrite(bytes))?,
         };
-        Ok(Self(Some(Copier {
-            from,
-            to,
-            means,
-            watch: job.watch().clone(),
-            clock: Clock::get(),
-            ticks: 0,
-            free_ticks: 0,
-        })))
+        let watch = job.watch().clone();
+        Ok(Self(Some(Copier { from, to, means, watch, clock: Clock::get(), ticks: 0, free_ticks: 0 })))
     }
 }
 

@@ -29,9 +29,8 @@ pub(super) trait Experiment: Sized {
     /// Collective: what is wrong on this rank.
     fn check(&mut self, job: &mut Job, task: &Task) -> Result<Option<String>> {
         let is_busy = task.case.keeps_busy(job.rank());
-        Ok(verify(job, &mut Transfers { experiment: self, payload: task.payload(), is_busy })?
-            .pop()
-            .flatten())
+        let mut transfers = Transfers { experiment: self, payload: task.payload(), is_busy };
+        Ok(verify(job, &mut transfers)?.pop().flatten())
     }
 
     /// Collective: times and checks the row.

@@ -22,12 +22,8 @@ impl<T: Transport> Fanout<T> {
         let mut connections =
             connect::star(job, transport, job.size(), &connect::options(job.watch()), Some(&message))?;
         if job.rank() > 0 {
-            return Ok(Self {
-                message,
-                loaded,
-                batches: Vec::new(),
-                _target: connections.pop().map(|(pair, _)| pair),
-            });
+            let _target = connections.pop().map(|(pair, _)| pair);
+            return Ok(Self { message, loaded, batches: Vec::new(), _target });
         }
         task.payload().fill(&message, job.watch())?;
         if task.case.mem[0] == Mem::Nic {
@@ -37,11 +33,8 @@ impl<T: Transport> Fanout<T> {
         }
         let source = loaded.as_ref().map_or(&message, |(copy, _)| copy);
         let batches = connections.into_iter().map(|(pair, landing)| {
-            PreparedBatch::new(
-                pair,
-                source.clone(),
-                [Request::write(0..source.len(), landing.expect("each peer offers one"))],
-            )
+            let write = Request::write(0..source.len(), landing.expect("each peer sends its window"));
+            PreparedBatch::new(pair, source.clone(), [write])
         });
         Ok(Self { batches: batches.collect::<Result<_>>()?, message, loaded, _target: None })
     }

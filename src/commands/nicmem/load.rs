@@ -32,8 +32,8 @@ impl Load {
     /// Returns once a thread is copying on each of `cpus`.
     pub(super) fn start(cpus: &[usize], watch: &Watch) -> Result<Self> {
         let mut load = Self { shared: Arc::default(), threads: Vec::new(), since: Instant::now() };
-        let (len, (ready, all_ready)) =
-            ((FOOTPRINT[0] / cpus.len()).max(FOOTPRINT[1]).next_multiple_of(2 * PIECE), channel());
+        let len = (FOOTPRINT[0] / cpus.len()).max(FOOTPRINT[1]).next_multiple_of(2 * PIECE);
+        let (ready, all_ready) = channel();
         for &cpu in cpus {
             let (shared, ready) = (load.shared.clone(), ready.clone());
             let copy = move || {
@@ -46,11 +46,8 @@ impl Load {
                     shared.pieces.fetch_add(1, Relaxed);
                 }
             };
-            load.threads.push(
-                std::thread::Builder::new()
-                    .spawn(copy)
-                    .map_err(|cause| system_error("start a thread", cause))?,
-            );
+            let thread = std::thread::Builder::new().spawn(copy);
+            load.threads.push(thread.map_err(|cause| system_error("start a thread", cause))?);
         }
         all_ready.iter().take(cpus.len()).try_for_each(|pinned| pinned.map(|()| watch.note_progress()))?;
         load.shared.pieces.store(0, Relaxed);

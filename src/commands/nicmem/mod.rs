@@ -10,7 +10,7 @@ mod relay;
 mod row;
 mod strided;
 
-use railgauge_transfer::{Error, ErrorKind, Result, Shm, Transport};
+use railgauge_transfer::{Result, Shm, Transport};
 use serde::{Deserialize, Serialize};
 
 use self::experiment::{Experiment, Report};
@@ -18,7 +18,7 @@ pub use self::plan::Flags;
 use self::plan::{Case, Study, Variant};
 use self::row::NicmemRow;
 use crate::measure::Payload;
-use crate::model::{Finding, Mem, Pinning, Row, human_size};
+use crate::model::{Finding, Mem, Pinning, Row, human_size, unavailable};
 use crate::options::TransportChoice;
 use crate::runner::{AnyBenchmark, Benchmark, BenchmarkFlags, Given, Leader, Planner, Reporter, RunContext};
 use crate::topology::{AdapterUse, Allocation, CpuAssignment, Needs, Topology, pin_to};
@@ -80,10 +80,8 @@ impl Benchmark for Nicmem {
         Needs::new(AdapterUse::OneRail, &[Mem::Nic])
     }
 
-    fn plan(
-        &mut self,
-        Planner { topology, reporter, local, skipped, .. }: &mut Planner,
-    ) -> Result<Vec<PlannedRow>> {
+    fn plan(&mut self, planner: &mut Planner) -> Result<Vec<PlannedRow>> {
+        let Planner { topology, reporter, local, skipped, .. } = planner;
         let first = self.flags.comparisons().next().expect("a list is never empty")[0];
         let assignment = std::rc::Rc::new(topology.place_each(|rank| first.keeps_busy(rank)));
         reporter.describe(topology.records(&assignment))?;
@@ -101,12 +99,8 @@ impl Benchmark for Nicmem {
             for (index, case) in cases.into_iter().enumerate() {
                 let load_cpus =
                     if case.variant == Variant::LoadedBus { load_cpus.clone() } else { Vec::new() };
-                rows.push(PlannedRow {
-                    case,
-                    is_baseline: index == 0,
-                    assignment: assignment.clone(),
-                    load_cpus,
-                });
+                let is_baseline = index == 0;
+                rows.push(PlannedRow { case, is_baseline, assignment: assignment.clone(), load_cpus });
             }
         }
         reporter.progress.expect_rows(rows.len());
@@ -148,25 +142,19 @@ fn fit(topology: &Topology, limits: railgauge_transfer::Limits, case: &Case) -> 
     let bytes = case.bytes as u128;
     let on_nic =
         case.mem.contains(&Mem::Nic).then_some(Allocation { rank: 0, mem: Mem::Nic, bytes, count: 1 });
-    let on_host = (0..case.ranks(topology.host_info.len())).map(|rank| Allocation {
-        rank,
-        mem: Mem::Host,
-        bytes,
-        count: 4,
-    });
+    let ranks = 0..case.ranks(topology.ranks());
+    let on_host = ranks.map(|rank| Allocation { rank, mem: Mem::Host, bytes, count: 4 });
     topology.check_memory(on_nic.into_iter().chain(on_host))?;
+    let max_requests = strided::max_requests(&limits);
     let lack = match case.variant {
         Variant::Counter | Variant::Lock if !limits.atomics => "the adapter has no atomics".into(),
-        Variant::Gather if strided::requests(case, &limits) > strided::max_requests(&limits) => {
-            format!(
-                "a queue holds at most {} requests, too few for so many blocks",
-                strided::max_requests(&limits)
-            )
+        Variant::Gather if strided::requests(case, &limits) > max_requests => {
+            format!("a queue holds at most {max_requests} requests, too few for so many blocks")
         }
         _ if case.bytes > limits.message => format!("a message is at most {}", human_size(limits.message)),
         _ => return Ok(()),
     };
-    Err(Error::new(ErrorKind::Unavailable, lack))
+    Err(unavailable(lack))
 }
 
 /// The CPUs of rank 0 that no busy rank of its machine has, nearest to its own number first.

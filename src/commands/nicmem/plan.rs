@@ -1,7 +1,6 @@
 //! The rows of each study, and the bytes that each takes across the PCIe of rank 0's adapter.
 
 use clap::{Args, ValueEnum};
-use railgauge_transfer::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::model::Mem::{Host, Nic};

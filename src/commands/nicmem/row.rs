@@ -7,7 +7,7 @@ use super::experiment::Report;
 use super::plan::{Study, Variant};
 use crate::measure::Distribution;
 use crate::model::{Cell, Figures, Finding, Link, Path, Tabular, TransportName, significant, spelled};
-use crate::topology::Topology;
+use crate::topology::{Topology, name_ranks};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -51,26 +51,21 @@ impl NicmemRow {
         let (peers, mem) =
             (Vec::from_iter(0..case.ranks(reports.len())), format!("{},{}", case.mem[0], case.mem[1]));
         let corruption = |(rank, fault): (usize, &String)| {
-            let (host, variant) = (&topology.host_info[rank].host, spelled(case.variant));
-            let message = format!(
-                "data arrived wrong at rank {rank} ({host}) in {case} ({variant}, mem {mem}): {fault}"
-            );
-            Finding::error("wrong-data", message)
-                .on([rank])
-                .remedy("check the adapters, and PCIe errors in `dmesg`")
+            let (name, variant) = (name_ranks(&[rank], &topology.host_info), spelled(case.variant));
+            let message = format!("data arrived wrong at {name} in {case} ({variant}, mem {mem}): {fault}");
+            let remedy = "check the adapters, and PCIe errors in `dmesg`";
+            Finding::error("wrong-data", message).on([rank]).remedy(remedy)
         };
         let faults =
             reports.iter().enumerate().filter_map(|(rank, report)| Some((rank, report.fault.as_ref()?)));
         let findings: Vec<_> = faults.map(corruption).take(1).collect();
         let mut samples = Distribution::new();
-        let timers = reports
-            .iter()
-            .filter_map(|report| report.latency.as_ref())
-            .inspect(|own| samples.merge(own))
-            .count();
+        let timed = reports.iter().filter_map(|report| report.latency.as_ref());
+        let timers = timed.inspect(|own| samples.merge(own)).count();
         let failed_swaps =
             reports.iter().map(|report| report.extras.failed_swaps).sum::<f64>() / timers as f64;
         let messages = if case.study == Study::Fanout { peers.len() - 1 } else { timers };
+        let is_one_node = peers.iter().all(|&rank| topology.nodes[rank] == topology.nodes[0]);
         let row = Self {
             study: case.study,
             variant: case.variant,
@@ -78,11 +73,7 @@ impl NicmemRow {
             mem,
             bytes: case.bytes,
             ranks: peers.len(),
-            path: if peers.iter().all(|&rank| topology.nodes[rank] == topology.nodes[0]) {
-                Path::IntraNode
-            } else {
-                Path::InterNode
-            },
+            path: if is_one_node { Path::IntraNode } else { Path::InterNode },
             link: topology.link_among(peers.iter().copied()),
             devices: topology.name_devices(peers.clone()),
             block_bytes: case.block,
@@ -134,9 +125,8 @@ impl Tabular for NicmemRow {
             Cell::new("PCIe bytes", 10, self.pcie_bytes.round()),
         ];
         more.extend(self.cpu_free_percent.map(|percent| Cell::new("CPU free", 8, format!("{percent:.0}%"))));
-        more.extend(
-            self.load_threads.map(|_| Cell::figure("load Gb/s", self.load_gbit_per_s.unwrap_or(0.0))),
-        );
+        let load = self.load_gbit_per_s.unwrap_or(0.0);
+        more.extend(self.load_threads.map(|_| Cell::figure("load Gb/s", load)));
         let settings = [
             Cell::new("bytes", 8, self.bytes),
             Cell::new("variant", 10, spelled(self.variant)),

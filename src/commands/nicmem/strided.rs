@@ -14,7 +14,7 @@ use crate::measure::{PreparedBatch, connect, payload};
 /// An adapter's own limit, such as ConnectX's 30, may hold only for requests without other options.
 const MAX_PIECES: usize = 16;
 
-pub(super) enum Strided<T: Transport> {
+pub enum Strided<T: Transport> {
     Sender {
         source: SharedBuffer,
         blocks: Vec<Range<usize>>,
@@ -36,16 +36,16 @@ fn pieces(limits: &Limits) -> usize {
 }
 
 /// How many writes it takes to gather the message.
-pub(super) fn requests(case: &Case, limits: &Limits) -> usize {
+pub fn requests(case: &Case, limits: &Limits) -> usize {
     case.bytes.div_ceil(block_len(case)).div_ceil(pieces(limits))
 }
 
-pub(super) fn max_requests(limits: &Limits) -> usize {
+pub fn max_requests(limits: &Limits) -> usize {
     limits.send_depth(QueuePairType::Rc, pieces(limits))
 }
 
 impl<T: Transport> Strided<T> {
-    pub(super) fn new(job: &mut Job, transport: &T, task: &Task) -> Result<Self> {
+    pub fn new(job: &mut Job, transport: &T, task: &Task) -> Result<Self> {
         let (case, limits, mut options) = (&task.case, transport.limits(), connect::options(job.watch()));
         if case.variant == Variant::Gather {
             (options.pieces, options.send_depth) = (pieces(&limits), requests(case, &limits));
@@ -97,10 +97,7 @@ impl<T: Transport> Experiment for Strided<T> {
     }
 
     fn wipe_stages(&mut self, watch: &Watch) -> Result<()> {
-        if let Self::Sender { packed: Some(packed), .. } = self {
-            payload::wipe(packed, watch)
-        } else {
-            Ok(())
-        }
+        let Self::Sender { packed: Some(packed), .. } = self else { return Ok(()) };
+        payload::wipe(packed, watch)
     }
 }

@@ -48,14 +48,11 @@ impl PlannedRow {
         let verified = case.verify.then_some(findings.is_empty());
         findings.truncate(MAX_FAULTS_NAMED);
         if lost > 0 {
-            let message = format!(
-                "{case} lost {lost} of {} messages; its rate counts only those that arrived",
-                messages + lost
-            );
-            findings.push(
-                Finding::warning("messages-lost", message)
-                    .remedy("check the ports' discard counters; on RoCE, flow control"),
-            );
+            let sent = messages + lost;
+            let message =
+                format!("{case} lost {lost} of {sent} messages; its rate counts only those that arrived");
+            let remedy = "check the ports' discard counters; on RoCE, flow control";
+            findings.push(Finding::warning("messages-lost", message).remedy(remedy));
         }
         let rates: Vec<_> = streams.iter().map(|stream| stream.mmsg_per_s).collect();
         let messages_per_s = messages as f64 / estimate.seconds;

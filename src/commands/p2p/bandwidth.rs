@@ -18,12 +18,8 @@ pub(super) struct BandwidthWorker<T: Transport> {
 
 impl<T: Transport> BandwidthWorker<T> {
     pub(super) fn new(stream: Stream<Endpoint<T>>, task: &Task, watch: &Watch) -> Self {
-        Self {
-            stream,
-            watch: watch.clone(),
-            awaited: task.awaited(),
-            target_is_busy: task.case.target_is_busy(),
-        }
+        let target_is_busy = task.case.target_is_busy();
+        Self { stream, watch: watch.clone(), awaited: task.awaited(), target_is_busy }
     }
 }
 

@@ -65,10 +65,13 @@ impl Case {
 
     /// A fixed count of round trips is spread over several rounds, to have an uncertainty.
     pub fn most_in_a_round(&self, is_warm_up: bool, left: u64) -> u64 {
-        self.stop_rule
-            .iterations
-            .filter(|_| !is_warm_up)
-            .map_or(left, |count| left.min(count.div_ceil(ROUNDS_OF_A_FIXED_COUNT)))
+        let fixed_count = self.stop_rule.iterations.filter(|_| !is_warm_up);
+        fixed_count.map_or(left, |count| left.min(count.div_ceil(ROUNDS_OF_A_FIXED_COUNT)))
+    }
+
+    /// How many receive queues an end has, if it receives.
+    pub fn receive_queues(&self) -> usize {
+        if self.srq { 1 } else { self.qps }
     }
 
     /// Whether the target's cores have work to do.

@@ -2,14 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use railgauge_transfer::Result;
-
 use super::{Case, PairRow, PlannedRow};
+use crate::analysis::Sets;
 use crate::analysis::ceiling::{
-    Bound, Ceiling, IMPOSSIBLE_PERCENT, LEAST_JUDGED_BYTES, LOW_PERCENT_OF_LINK, LOW_PERCENT_OF_PCIE,
+    self, Bound, Ceiling, IMPOSSIBLE_PERCENT, LEAST_JUDGED_BYTES, LOW_PERCENT_OF_LINK, LOW_PERCENT_OF_PCIE,
     Message, crossed,
 };
-use crate::analysis::{Sets, ceiling};
 use crate::model::{Finding, Mem, Op, Path, Sharing, Test};
 use crate::topology::{CpuAssignment, Topology, name_ranks};
 
@@ -74,7 +72,7 @@ impl CeilingCheck {
         row.ceiling_by = Some(Bound::Unknown);
         let threshold = case.min_share.filter(|_| is_judged(case));
         let mut findings = Vec::new();
-        let of_pairs = match hardware.believable_ceilings(case, row, &mut findings) {
+        let of_pairs = match hardware.ceilings(row, &mut findings) {
             Ok(ceilings) => ceilings,
             Err(why) => {
                 let message = format!("--min-share cannot be met, because no ceiling is known: {why}");
@@ -100,11 +98,8 @@ impl CeilingCheck {
         let among = if case.pairs > 1 || topology.path == Path::InterNode {
             let first =
                 hardware.pairs.iter().find(|pair| peers.contains(&pair[0])).expect("a group has a pair");
-            format!(
-                " between {}, from {},",
-                name_ranks(&peers, &topology.host_info),
-                topology.name_pair(if case.op == Op::Read { [first[1], first[0]] } else { *first })
-            )
+            let pair = topology.name_pair(if case.op == Op::Read { [first[1], first[0]] } else { *first });
+            format!(" between {}, from {pair},", name_ranks(&peers, &topology.host_info))
         } else {
             String::new()
         };
@@ -120,19 +115,19 @@ impl CeilingCheck {
         } else if percent < low && threshold.is_none() {
             // A rate that the row's own settings explain is no evidence against the hardware.
             let parts = if cause == UNEXPLAINED { topology.parts(&peers) } else { Vec::new() };
-            self.note(cause, percent, Finding::warning("below-ceiling", message).on(peers).blaming(parts));
+            self.add_shortfall(
+                cause,
+                percent,
+                Finding::warning("below-ceiling", message).on(peers).blaming(parts),
+            );
         }
         findings
     }
 
-    fn note(&mut self, cause: Cause, percent: f64, finding: Finding) {
+    fn add_shortfall(&mut self, cause: Cause, percent: f64, finding: Finding) {
         let Some(known) = self.shortfalls.iter_mut().find(|known| known.cause == cause) else {
-            return self.shortfalls.push(Shortfall {
-                cause,
-                rows: 1,
-                lowest_percent: percent,
-                lowest: finding,
-            });
+            let shortfall = Shortfall { cause, rows: 1, lowest_percent: percent, lowest: finding };
+            return self.shortfalls.push(shortfall);
         };
         known.rows += 1;
         if percent < known.lowest_percent {
@@ -160,24 +155,15 @@ impl CeilingCheck {
 impl Hardware<'_> {
     /// Each pair's ceiling. A row that is faster than its PCIe allows has shown that link to be made up, as a
     /// virtual machine's is, and so the ports' links alone bound it.
-    fn believable_ceilings(
-        &self,
-        case: &Case,
-        row: &PairRow,
-        findings: &mut Vec<Finding>,
-    ) -> Result<Vec<Ceiling>, &'static str> {
-        let message = Message {
-            op: case.op,
-            qp_type: case.qp_type,
-            bytes: case.bytes,
-            mtu: row.mtu.unwrap_or_default(),
-        };
+    fn ceilings(&self, row: &PairRow, findings: &mut Vec<Finding>) -> Result<Vec<Ceiling>, &'static str> {
+        let case @ Case { op, qp_type, bytes, mem, .. } = self.planned.case;
+        let message = Message { op, qp_type, bytes, mtu: row.mtu.unwrap_or_default() };
         for counts_pcie in [true, false] {
             let ceilings = ceiling::of_pairs(
                 self.topology,
                 &self.pairs,
                 message,
-                case.mem,
+                mem,
                 case.is_both_ways(),
                 counts_pcie,
             )?;
@@ -212,10 +198,9 @@ impl Hardware<'_> {
             sets.join([index, *firsts.entry(self.topology.port_of(rank)).or_insert(index)]);
         }
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        sets.labels()
-            .into_iter()
-            .enumerate()
-            .for_each(|(index, label)| groups.entry(label).or_default().push(index));
+        for (index, label) in sets.labels().into_iter().enumerate() {
+            groups.entry(label).or_default().push(index);
+        }
         row.streams.iter().for_each(|stream| *rates.entry(stream.peers[0]).or_default() += stream.gbit_per_s);
         let figures = |group: &Vec<usize>| {
             let mut ranks = Vec::from_iter(group.iter().flat_map(|&index| pairs[index]));
@@ -234,12 +219,12 @@ impl Hardware<'_> {
     /// A fault that lowers the ceiling itself would otherwise hide behind a high share.
     fn lowered(&self, ceiling: Ceiling) -> Option<Finding> {
         let (adapter_info, name) = (&self.topology.adapters[ceiling.rank], self.name(ceiling));
-        let (message, remedy) = if ceiling.by == Bound::Pcie {
+        let (rates, remedy) = if ceiling.by == Bound::Pcie {
             let (_, mem) = self.planned.ends(self.topology).find(|(rank, _)| *rank == ceiling.rank)?;
             let (hop, missed) =
                 crossed(adapter_info, mem).iter().find_map(|hop| Some((hop, hop.missed()?)))?;
             (
-                format!("{name} runs at {} in place of {missed}, which lowers the ceiling", hop.current),
+                format!("{} in place of {missed}", hop.current),
                 "reseat the card and its riser; `railgauge doctor`",
             )
         } else {
@@ -248,10 +233,11 @@ impl Hardware<'_> {
             let mut wires = peer.iter().filter_map(|&rank| self.topology.adapters[rank].wire.as_ref());
             let faster = wires.find(|wire| wire.nominal_gbit_per_s > ours.nominal_gbit_per_s)?;
             (
-                format!("{name} runs at {ours} and its peer's at {faster}, which lowers the ceiling"),
+                format!("{ours} and its peer's at {faster}"),
                 "check its cable and its switch port; `railgauge doctor`",
             )
         };
+        let message = format!("{name} runs at {rates}, which lowers the ceiling");
         let parts = self.topology.parts(&[ceiling.rank]);
         Some(Finding::warning("ceiling-lowered", message).on([ceiling.rank]).blaming(parts).remedy(remedy))
     }

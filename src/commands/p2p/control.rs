@@ -64,7 +64,7 @@ impl ControlMessage {
 
 pub(super) struct UnconnectedControl<T: Transport> {
     pair: Unconnected<T>,
-    /// The outgoing notes, then the incoming ones.
+    /// The outgoing messages, then the incoming ones.
     messages: Window,
 }
 
@@ -89,9 +89,8 @@ impl<T: Transport> UnconnectedControl<T> {
         let (mut pair, messages) = (self.pair.connect(peer)?, self.messages);
         let place = |index| index * MESSAGE_LEN..(index + 1) * MESSAGE_LEN;
         pair.receive_each(messages.clone(), (OUTGOING..messages.len() / MESSAGE_LEN).map(place))?;
-        let idle = (0..OUTGOING)
-            .map(|index| pair.batch(messages.clone(), [Request::send(place(index))]))
-            .collect::<Result<_>>()?;
+        let batch = |index| pair.batch(messages.clone(), [Request::send(place(index))]);
+        let idle = (0..OUTGOING).map(batch).collect::<Result<_>>()?;
         Ok(Control { pair, messages, idle, sent: 0 })
     }
 }
@@ -104,15 +103,15 @@ pub(super) struct Control<T: Transport> {
 }
 
 impl<T: Transport> Control<T> {
-    pub(super) fn send(&mut self, note: ControlMessage) -> Result<()> {
+    pub(super) fn send(&mut self, message: ControlMessage) -> Result<()> {
         let batch = self.idle.pop_front().map_or_else(|| self.pair.wait(), Ok)?;
-        self.messages.write(self.sent % OUTGOING * MESSAGE_LEN, &note.encode())?;
+        self.messages.write(self.sent % OUTGOING * MESSAGE_LEN, &message.encode())?;
         self.sent += 1;
         self.pair.post(batch)
     }
 
     pub(super) fn poll(&mut self) -> Result<Option<ControlMessage>> {
-        // A note that could not be delivered shows up here.
+        // A message that could not be delivered shows up here.
         self.idle.extend(self.pair.poll()?);
         let Some(received) = self.pair.poll_receive()? else { return Ok(None) };
         let (start, mut bytes) = (received.payload.start, [0; MESSAGE_LEN]);
@@ -125,7 +124,7 @@ impl<T: Transport> Control<T> {
         let mut spinner = watch.spinner();
         loop {
             match self.poll()? {
-                Some(note) => return Ok(note),
+                Some(message) => return Ok(message),
                 None => _ = spinner.spin(awaited)?,
             }
         }

@@ -52,13 +52,11 @@ impl Buffers {
             buffers.source = Some(source.share());
         }
         if case.op == Op::Read && side == Side::Target {
-            payload
-                .fill(buffers.window.insert(transport.window(config.source_len(&case), memory)?), watch)?;
+            let window = transport.window(config.source_len(&case), memory)?;
+            payload.fill(buffers.window.insert(window), watch)?;
         } else if case.echoes() || case.op.fetches() || side == Side::Target {
-            payload::wipe(
-                buffers.window.insert(transport.window(config.landing_len(&case), memory)?),
-                watch,
-            )?;
+            let window = transport.window(config.landing_len(&case), memory)?;
+            payload::wipe(buffers.window.insert(window), watch)?;
         }
         if case.op.is_atomic() && side == Side::Target {
             buffers.slots().try_for_each(|offset| buffers.window().write(offset, &seed.to_ne_bytes()))?;
@@ -140,10 +138,9 @@ impl<T: Transport> UnconnectedEndpoint<T> {
         options.inline = buffers.inline_len();
         options.lands_outside_host = !role.mem(case).is_in_host();
         options.watch = watch.clone();
-        let pair = || {
-            shared
-                .as_ref()
-                .map_or_else(|| transport.queue_pair(&options), |shared| shared.queue_pair(&options))
+        let pair = || match &shared {
+            Some(shared) => shared.queue_pair(&options),
+            None => transport.queue_pair(&options),
         };
         let pairs =
             (0..case.qps).map(|_| report_progress(watch).and_then(|()| pair())).collect::<Result<_>>()?;
@@ -168,10 +165,8 @@ impl<T: Transport> UnconnectedEndpoint<T> {
             report_progress(watch)?;
             let pair = pair.connect(address)?;
             let batch = |batch| {
-                pair.batch(
-                    buffers.local(),
-                    (batch * chain..(batch + 1) * chain).map(|index| buffers.request(number, index, peer)),
-                )
+                let indexes = batch * chain..(batch + 1) * chain;
+                pair.batch(buffers.local(), indexes.map(|index| buffers.request(number, index, peer)))
             };
             queues.push(Queue { idle: (0..batches).map(batch).collect::<Result<_>>()?, pair });
         }
@@ -180,13 +175,7 @@ impl<T: Transport> UnconnectedEndpoint<T> {
         let tail = (left_over > 0 && batches > 0)
             .then(|| queues[0].pair.batch(buffers.local(), requests))
             .transpose()?;
-        let receive_queues = if !buffers.receives() {
-            0
-        } else if shared.is_some() {
-            1
-        } else {
-            queues.len()
-        };
+        let receive_queues = if buffers.receives() { buffers.case.receive_queues() } else { 0 };
         let mut end = Endpoint {
             queues,
             tail,
@@ -245,10 +234,8 @@ impl<T: Transport> Endpoint<T> {
         } else {
             queue * config.slots..(queue + 1) * config.slots
         };
-        let (header, len) = (
-            QueuePairType::from(case.qp_type).header_len(),
-            if case.op == Op::Send { case.bytes } else { 0 },
-        );
+        let header = QueuePairType::from(case.qp_type).header_len();
+        let len = if case.op == Op::Send { case.bytes } else { 0 };
         let next = slots.start + self.receives_posted[queue] % slots.len();
         let ranges = (next..slots.end).chain(slots.cycle()).take(count).map(|slot| {
             let start = slot * config.stride + config.margin;

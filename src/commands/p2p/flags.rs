@@ -1,7 +1,6 @@
 //! The settings of one benchmark. They are the flags of `lat` and `bw`, and the keys of a suite.
 
 use clap::Args;
-use railgauge_transfer::Result;
 
 use super::{Case, PairBenchmark};
 use crate::model::{Direction, Mem, Op, Pinning, QpType, Test};
@@ -118,11 +117,8 @@ impl Sweep {
     }
 
     /// Refuses a threshold that the rows would never be compared with, since they would seem to pass it.
-    fn check_thresholds(
-        &self,
-        test: Test,
-        Given { thresholds, is_in_suite, .. }: &Given,
-    ) -> Result<(), String> {
+    fn check_thresholds(&self, test: Test, given: &Given) -> Result<(), String> {
+        let Given { thresholds, is_in_suite, .. } = given;
         match test {
             Test::Lat if thresholds.min_gbit.is_some() || self.has_min_share() && !is_in_suite => {
                 Err("min-gbit and min-share are for bw: lat takes max-latency".into())
@@ -137,10 +133,9 @@ impl Sweep {
     /// Refuses settings that make no sense on any hardware.
     fn check(&self, test: Test) -> Result<(), String> {
         if self.services().is_empty() {
-            return Err(
-                "no operation suits the queue-pair type: uc has write, write-imm and send, and ud has send"
-                    .into(),
-            );
+            let refusal =
+                "no operation suits the queue-pair type: uc has write, write-imm and send, and ud has send";
+            return Err(refusal.into());
         }
         let only_atomics = self.services().iter().all(|(op, _)| op.is_atomic());
         if only_atomics && self.sizes.as_ref().is_some_and(|sizes| !sizes.0.contains(&8)) {
@@ -214,11 +209,8 @@ impl Sweep {
         });
         let depths: Vec<_> =
             self.depth.as_ref().map_or(vec![None], |depths| depths.values(1).into_iter().map(Some).collect());
-        let cases = vary(
-            cases,
-            |_| chosen(&self.direction, Direction::OneWay),
-            |case, direction| Case { direction, ..case },
-        );
+        let directions = |_: &Case| chosen(&self.direction, Direction::OneWay);
+        let cases = vary(cases, directions, |case, direction| Case { direction, ..case });
         let cases =
             vary(cases, |_| chosen(&self.pin, Pinning::Cores), |case, pinning| Case { pinning, ..case });
         let cases =

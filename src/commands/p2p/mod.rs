@@ -74,7 +74,7 @@ impl PlannedRow {
 
     /// What makes this row's figures lower than they need be.
     pub fn warnings(&self, topology: &Topology) -> Vec<Finding> {
-        let of_cpus = topology.cpu_warnings(&self.cpus(topology), self.case.pinning);
+        let of_cpus = topology.cpu_warnings(&self.cpus(topology), self.case.pinning).into_iter();
         of_cpus.chain(topology.gpu_warnings(self.ends(topology))).collect()
     }
 
@@ -162,7 +162,7 @@ impl Benchmark for PairBenchmark {
         let Leader { topology, reporter } = leader;
         let (mut row, mut findings) = planned.assemble(topology, &reports);
         findings.extend(self.ceilings.assess(topology, planned, &mut row));
-        findings.extend(reporter.judge(shares::of_each_pair(topology, planned, &row)));
+        findings.extend(reporter.judge(shares::measured(topology, planned, &row)));
         reporter.add_judged_row(Row::new(&self.test.to_string(), row), findings)
     }
 

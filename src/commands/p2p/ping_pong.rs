@@ -48,13 +48,13 @@ pub(super) struct PingPong<T: Transport> {
 impl<T: Transport> PingPong<T> {
     pub(super) fn new(end: Endpoint<T>) -> Self {
         let (case, slots) = (&end.buffers.case, end.buffers.config.slots);
-        let slot_at = |index| {
+        let nth_slot = |index| {
             let queue = index % case.qps;
             Slot { queue, slot: end.buffers.slot(queue, index / case.qps), last_byte: 0 }
         };
         let is_shared_memory = end.queues[0].pair.mtu().is_none();
         Self {
-            slots: (0..case.qps * slots).map(slot_at).collect(),
+            slots: (0..case.qps * slots).map(nth_slot).collect(),
             next_post: 0,
             next_arrival: 0,
             cycles: 0,

@@ -72,11 +72,8 @@ impl QueueConfig {
                 if case.test == Test::Lat { ", and lat needs two for each message in flight" } else { "" };
             return Err(format!("a queue holds at most {send_depth} requests{reserve}"));
         }
-        let (sharers, most) = if case.srq {
-            (case.qps, capabilities.shared_receive_depth)
-        } else {
-            (1, capabilities.queue_depth)
-        };
+        let sharers = if case.srq { case.qps } else { 1 };
+        let most = if case.srq { capabilities.shared_receive_depth } else { capabilities.queue_depth };
         let in_flight = sharers * batches * chain;
         if in_flight > most {
             return Err(format!("a shared receive queue holds at most {most} receives"));
@@ -117,7 +114,7 @@ impl QueueConfig {
     /// Roughly the bytes of requests, queues and staging slots at either end of a thread's flows.
     pub fn overhead(&self, case: &Case) -> u128 {
         const PER_ENTRY: u128 = 256;
-        let receives = if case.srq { self.receives } else { case.qps * self.receives };
+        let receives = case.receive_queues() * self.receives;
         let staging = 2 * STAGING_SLOTS * self.chunk.unwrap_or(0);
         PER_ENTRY * (case.qps * self.batches * self.chain + receives) as u128 + staging as u128
     }

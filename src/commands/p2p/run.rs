@@ -141,12 +141,7 @@ pub struct Report {
 }
 
 /// Collective.
-pub fn measure<T: Transport>(
-    job: &mut Job,
-    transport: &T,
-    task: &Task,
-    progress: Progress,
-) -> Result<Report> {
+pub fn measure(job: &mut Job, transport: &impl Transport, task: &Task, progress: Progress) -> Result<Report> {
     let mut scheduler = RoundScheduler::new(task, progress);
     let streams = if task.case.is_staged() {
         staged::measure(job, transport, task, &mut scheduler)?
@@ -241,10 +236,8 @@ fn connect_streams<T: Transport>(
     let ends = pair_up(job, task.peer(job), unconnected, UnconnectedEndpoint::connection_info)?;
     let connect = |(end, peer): (UnconnectedEndpoint<T>, _)| end.connect(&peer, job.watch());
     let stream = |[outbound, inbound]: [Option<_>; 2]| {
-        Ok(Stream {
-            outbound: outbound.map(connect).transpose()?,
-            inbound: inbound.map(connect).transpose()?,
-        })
+        let outbound = outbound.map(connect).transpose()?;
+        Ok(Stream { outbound, inbound: inbound.map(connect).transpose()? })
     };
     ends.into_iter().map(stream).collect()
 }

@@ -41,13 +41,7 @@ pub(super) struct Sending<'a, T: Transport> {
 impl<'a, T: Transport> Sending<'a, T> {
     pub(super) fn start(end: &'a mut Endpoint<T>, duration: Duration, most: u64) -> Self {
         let (case, config) = (end.buffers.case, end.buffers.config);
-        let receive_queues = if !case.op.uses_receives() {
-            0
-        } else if case.srq {
-            1
-        } else {
-            case.qps
-        };
+        let receive_queues = if case.op.uses_receives() { case.receive_queues() } else { 0 };
         Self {
             end,
             phase: Phase::Moving,
@@ -145,8 +139,8 @@ impl<'a, T: Transport> Sending<'a, T> {
     #[inline(never)]
     fn listen(&mut self) -> Result<bool> {
         let is_reliable = self.end.buffers.case.qp_type == QpType::Rc;
-        let note = self.end.control.poll()?;
-        match note {
+        let message = self.end.control.poll()?;
+        match message {
             Some(ControlMessage::Credit { queue, count }) => {
                 self.credits.get_mut(queue).into_iter().for_each(|credit| *credit += count);
                 self.starved_since = None;
@@ -168,16 +162,14 @@ impl<'a, T: Transport> Sending<'a, T> {
             }
             _ => {}
         }
-        Ok(note.is_some())
+        Ok(message.is_some())
     }
 
     pub(super) fn into_stats(self) -> Result<RoundStats> {
         if self.posted > 0 && self.arrived == 0 {
-            return Err(Error::new(
-                ErrorKind::Transfer,
-                format!("sent {} unreliable messages, and none arrived", self.posted),
-            )
-            .with_remedy("--qp-type rc, which names the fault; on RoCE, a smaller --mtu"));
+            let message = format!("sent {} unreliable messages, and none arrived", self.posted);
+            let remedy = "--qp-type rc, which names the fault; on RoCE, a smaller --mtu";
+            return Err(Error::new(ErrorKind::Transfer, message).with_remedy(remedy));
         }
         let seconds = if self.posted > 0 { (self.finish - self.start).as_secs_f64() } else { 0.0 };
         Ok(RoundStats {

@@ -62,22 +62,17 @@ pub fn of_rails(topology: &Topology, shares: &[PairShare]) -> Vec<RailRecord> {
 }
 
 /// The pairs of a row, which each have to meet the thresholds.
-pub fn of_each_pair(
-    topology: &Topology,
-    planned: &PlannedRow,
-    row: &PairRow,
-) -> impl Iterator<Item = Measured> {
-    of_pairs(&planned.pairs(topology), &row.streams).into_iter().map(
-        |PairShare { peers, gbit_per_s, p50_us }| {
-            let device = topology.device_of(peers[0]).map(|device| format!(" on {}", device.short_name()));
-            let ranks = name_ranks(&peers, &topology.host_info);
-            Measured {
-                what: format!("{} between {ranks}{}", planned.case, device.unwrap_or_default()),
-                ranks: vec![peers[0].min(peers[1]), peers[0].max(peers[1])],
-                blames: topology.parts(&peers),
-                gbit_per_s: p50_us.is_none().then_some(gbit_per_s),
-                p50_us,
-            }
-        },
-    )
+pub fn measured(topology: &Topology, planned: &PlannedRow, row: &PairRow) -> impl Iterator<Item = Measured> {
+    let shares = of_pairs(&planned.pairs(topology), &row.streams);
+    shares.into_iter().map(|PairShare { peers, gbit_per_s, p50_us }| {
+        let device = topology.device_of(peers[0]).map(|device| format!(" on {}", device.short_name()));
+        let ranks = name_ranks(&peers, &topology.host_info);
+        Measured {
+            what: format!("{} between {ranks}{}", planned.case, device.unwrap_or_default()),
+            ranks: vec![peers[0].min(peers[1]), peers[0].max(peers[1])],
+            blames: topology.parts(&peers),
+            gbit_per_s: p50_us.is_none().then_some(gbit_per_s),
+            p50_us,
+        }
+    })
 }

@@ -41,10 +41,8 @@ impl<T: Transport> Verify for Transfers<'_, T> {
         let posted_by_peer = job.swap(task.peer(job), Vec::from_iter(posted))?;
         let check_stream =
             |(Stream { outbound, inbound }, posted_by_peer): (Stream<&mut Endpoint<T>>, u64)| {
-                let ends = [outbound, inbound].into_iter().flatten().filter(|_| task.case.verify);
-                ends.filter_map(|end| check_end(end, posted_by_peer, job.watch()).transpose())
-                    .next()
-                    .transpose()
+                let mut ends = [outbound, inbound].into_iter().flatten().filter(|_| task.case.verify);
+                ends.find_map(|end| check_end(end, posted_by_peer, job.watch()).transpose()).transpose()
             };
         workers.iter_mut().map(|worker| worker.ends()).zip(posted_by_peer).map(check_stream).collect()
     }
@@ -85,9 +83,8 @@ fn check_end<T: Transport>(end: &Endpoint<T>, posted_by_peer: u64, watch: &Watch
     match case.op {
         Op::Fadd | Op::Cswap if is_target => {
             let expected = if case.op == Op::Fadd { posted_by_peer } else { 1 };
-            let risen = words(end)?
-                .iter()
-                .fold(0u64, |sum, word| sum.wrapping_add(word.wrapping_sub(end.buffers.seed)));
+            let rises = words(end)?.into_iter().map(|word| word.wrapping_sub(end.buffers.seed));
+            let risen = rises.fold(0, u64::wrapping_add);
             Ok((risen != expected)
                 .then(|| format!("the counters rose by {risen}, and should have by {expected}")))
         }
@@ -102,11 +99,7 @@ fn check_end<T: Transport>(end: &Endpoint<T>, posted_by_peer: u64, watch: &Watch
 }
 
 fn words<T: Transport>(end: &Endpoint<T>) -> Result<Vec<u64>> {
-    let word = |offset| {
-        let mut bytes = [0; 8];
-        end.buffers.window().read(offset, &mut bytes).map(|()| u64::from_ne_bytes(bytes))
-    };
-    end.buffers.slots().map(word).collect()
+    end.buffers.slots().map(|offset| payload::word(end.buffers.window(), offset)).collect()
 }
 
 fn check_slots<T: Transport>(end: &Endpoint<T>, watch: &Watch) -> Result<Option<String>> {

@@ -58,29 +58,30 @@ pub(super) fn run_rounds<W: Send>(
     std::thread::scope(|scope| {
         let mut others = Vec::new();
         for (mut run, cpus) in members {
-            let ((orders, rounds), (answers, all_stats)) = (channel(), channel::<Result<RoundStats>>());
+            let (start_round, rounds) = channel();
+            let (send_stats, answers) = channel::<Result<RoundStats>>();
             let work = move || {
                 let pinned = pin_to(cpus);
-                rounds.iter().try_for_each(|round| answers.send(pinned.clone().and_then(|()| run(round))))
+                rounds.iter().try_for_each(|round| send_stats.send(pinned.clone().and_then(|()| run(round))))
             };
             std::thread::Builder::new()
                 .spawn_scoped(scope, work)
                 .map_err(|cause| system_error("start a thread", cause))?;
-            others.push((orders, all_stats));
+            others.push((start_round, answers));
         }
         let mut follow = || {
             own.iter().try_for_each(|(_, cpus)| pin_to(cpus))?;
             while let Some(round) = job.broadcast(Some(scheduler.next_round()))? {
-                others.iter().for_each(|(orders, _)| _ = orders.send(round));
-                let mut all_stats = Vec::from_iter(own.as_mut().map(|(run, _)| run(round)).transpose()?);
+                others.iter().for_each(|(start_round, _)| _ = start_round.send(round));
+                let mut streams = Vec::from_iter(own.as_mut().map(|(run, _)| run(round)).transpose()?);
                 for (_, answers) in &others {
-                    all_stats.push(
-                        answers.recv().map_err(|_| system_error("finish a round", "a thread panicked"))??,
-                    );
+                    let answer =
+                        answers.recv().map_err(|_| system_error("finish a round", "a thread panicked"))?;
+                    streams.push(answer?);
                 }
                 job.watch().note_progress();
                 let machine = role.map_or(0, |role| role.machine);
-                let of_ranks = job.gather((machine, if initiates { all_stats } else { Vec::new() }))?;
+                let of_ranks = job.gather((machine, if initiates { streams } else { Vec::new() }))?;
                 if job.rank() == 0 {
                     scheduler.record(&of_ranks);
                 }

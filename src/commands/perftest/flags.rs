@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, Parser, ValueEnum};
-use railgauge_transfer::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Op, QpType, Test};
@@ -215,10 +214,8 @@ impl Flags {
             (self.rdma_cm && self.connection != QpType::Rc, "-R with another -c than RC"),
             (self.all && self.run_infinitely, "-a with --run_infinitely"),
         ];
-        misfits
-            .into_iter()
-            .find(|misfit| misfit.0)
-            .map(|(_, what)| format!("{what} is not supported by {}", self.tool))
+        let (_, what) = misfits.into_iter().find(|(is_given, _)| *is_given)?;
+        Some(format!("{what} is not supported by {}", self.tool))
     }
 }
 

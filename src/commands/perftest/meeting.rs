@@ -10,7 +10,7 @@ use railgauge_transfer::{Error, ErrorKind, Job, JobOptions, Result};
 
 const GREETING: &[u8; 16] = b"railgauge\0\0\0\0\0\0\0";
 /// Scripts start the two ends at nearly the same time.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The job, in which the server is rank 0, and the address by which this end was reached or went out.
 pub type Met = (Job, IpAddr);
@@ -37,7 +37,7 @@ pub fn await_client(listener: TcpListener) -> Result<Met> {
         if greeting == *GREETING {
             return Ok((Job::listen(listener, &options())?, own));
         } else if perftest_version(&greeting).is_some() {
-            return Err(stranger(&greeting, client));
+            return Err(not_railgauge(&greeting, client));
         }
     }
 }
@@ -48,11 +48,11 @@ pub fn call_server(host: &str, port: u16) -> Result<Met> {
         Vec::from_iter(addresses.map_err(|cause| failure(format!("could not find {host}: {cause}")))?);
     let began = Instant::now();
     let (stream, server) = loop {
-        let mut attempts = addresses.iter().map(|&it| Ok((TcpStream::connect_timeout(&it, PATIENCE)?, it)));
+        let mut attempts = addresses.iter().map(|&it| Ok((TcpStream::connect_timeout(&it, TIMEOUT)?, it)));
         let first = attempts.next().unwrap_or(Err(io::Error::from(io::ErrorKind::NotFound)));
         match first.or_else(|cause| attempts.find(io::Result::is_ok).unwrap_or(Err(cause))) {
             Ok(found) => break found,
-            Err(_) if began.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(20)),
+            Err(_) if began.elapsed() < TIMEOUT => std::thread::sleep(Duration::from_millis(20)),
             Err(cause) => {
                 return Err(failure(format!("could not reach a server at {host}, port {port}: {cause}"))
                     .with_remedy("start it first, with the same -p. It has to be Railgauge, and is met over TCP even with -R"));
@@ -61,13 +61,13 @@ pub fn call_server(host: &str, port: u16) -> Result<Met> {
     };
     match greet(&stream) {
         Ok((greeting, own)) if greeting == *GREETING => Ok((Job::connect(server, &options())?, own)),
-        answer => Err(stranger(&answer.map_or([0; 16], |(greeting, _)| greeting), server)),
+        answer => Err(not_railgauge(&answer.map_or([0; 16], |(greeting, _)| greeting), server)),
     }
 }
 
 fn greet(mut stream: &TcpStream) -> io::Result<([u8; 16], IpAddr)> {
     let mut greeting = [0; 16];
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     stream.write_all(GREETING)?;
     stream.read_exact(&mut greeting)?;
     Ok((greeting, stream.local_addr()?.ip().to_canonical()))
@@ -78,14 +78,12 @@ fn perftest_version(greeting: &[u8; 16]) -> Option<&str> {
     version.parse::<f32>().is_ok().then_some(version)
 }
 
-fn stranger(greeting: &[u8; 16], address: SocketAddr) -> Error {
+fn not_railgauge(greeting: &[u8; 16], address: SocketAddr) -> Error {
     let who = perftest_version(greeting)
         .map_or("not Railgauge's perftest".into(), |it| format!("the real perftest ({it})"));
-    failure(format!(
-        "the other end, at {}, is {who}: both ends have to be Railgauge",
-        address.ip().to_canonical()
-    ))
-    .with_remedy("`railgauge perftest` on both hosts, or perftest on both")
+    let address = address.ip().to_canonical();
+    failure(format!("the other end, at {address}, is {who}: both ends have to be Railgauge"))
+        .with_remedy("`railgauge perftest` on both hosts, or perftest on both")
 }
 
 fn failure(message: String) -> Error {

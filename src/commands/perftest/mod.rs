@@ -10,14 +10,14 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use clap::ValueEnum;
-use railgauge_transfer::{Error, ErrorKind, Job, Result, Verbs};
+use railgauge_transfer::{Job, Result, Verbs};
 use serde::{Deserialize, Serialize};
 
 pub use self::flags::Flags;
 use self::flags::Tool;
 use self::printer::{Measured, Printer};
 use crate::commands::p2p::{self, Case, CeilingCheck, PlannedRow, Task};
-use crate::model::{Finding, Link, Severity, Status, system_error};
+use crate::model::{Finding, Link, Severity, Status, invalid, json, system_error};
 use crate::options::JobFlags;
 use crate::output::{Destination, Progress, announce, print};
 use crate::runner::{Skipped, signals};
@@ -42,7 +42,7 @@ enum Control {
 struct End<'a> {
     verbs: &'a Verbs,
     printer: Printer<'a>,
-    said: Vec<Finding>,
+    announced: Vec<Finding>,
 }
 
 pub fn run(flags: &Flags) -> Result<Status> {
@@ -68,41 +68,37 @@ fn take_part(job: &mut Job, flags: &Flags, address: IpAddr, json: Option<Destina
     if (theirs.tool, theirs.rdma_cm) != (flags.tool, flags.rdma_cm) {
         let name = |flags: &Flags| format!("{}{}", flags.tool, if flags.rdma_cm { " -R" } else { "" });
         let message = format!("runs {}, and the other end {}", name(flags), name(&theirs));
-        return Err(Error::new(ErrorKind::InvalidInput, message));
+        return Err(invalid(message));
     }
     let adapter = flags.adapter(address)?;
     let needs = Needs::new(AdapterUse::Pairs, &[flags.mem(), theirs.mem()]);
     let (local, topology) = discover(job, &JobFlags::alone(), &adapter, needs, 0)?;
     let verbs = local.verbs.as_ref().expect("the transport is verbs");
-    let mut end = End { verbs, printer: Printer::new(flags, verbs.port().into(), json), said: Vec::new() };
+    let mut end =
+        End { verbs, printer: Printer::new(flags, verbs.port().into(), json), announced: Vec::new() };
     let outcome = match topology {
         Some(topology) => lead(job, topology, [flags, &theirs], &mut end),
         None => end.follow(job),
     };
-    let has_errors = end.said.iter().any(|finding| finding.severity == Severity::Error);
+    let has_errors = end.announced.iter().any(|finding| finding.severity == Severity::Error);
     outcome.and_then(|()| end.printer.finish()).map(|()| has_errors)
 }
 
 fn lead(job: &mut Job, mut topology: Topology, [server, client]: [&Flags; 2], end: &mut End) -> Result<()> {
     topology.pairs = vec![if client.reversed { [0, 1] } else { [1, 0] }];
     let mem = topology.pairs[0].map(|rank| [server, client][rank].mem());
-    let mtu = topology
-        .adapters
-        .iter()
-        .map(|adapter_info| adapter_info.record.mtu)
-        .chain(server.mtu)
-        .chain(client.mtu)
-        .min();
-    let (mut skipped, mut judge) = (Skipped::default(), CeilingCheck::default());
+    let port_mtus = topology.adapters.iter().map(|adapter| adapter.record.mtu);
+    let mtu = port_mtus.chain(server.mtu).chain(client.mtu).min();
+    let (mut skipped, mut ceilings) = (Skipped::default(), CeilingCheck::default());
     let fitting =
         |case: Case| PlannedRow::new(&topology, case, false).map_err(|reason| skipped.add(case, reason)).ok();
     let rows =
         Vec::from_iter(client.cases(mem, mtu.expect("both have an adapter")).into_iter().filter_map(fitting));
     let mut findings = skipped.findings(rows.len())?;
-    let link = Some(topology.link_among([0, 1])).filter(|&link| link > Link::Roce);
-    findings.extend(
-        link.map(|link| Finding::info("emulated-link", format!("these figures are of {}", link.name()))),
-    );
+    let link = topology.link_among([0, 1]);
+    if link > Link::Roce {
+        findings.push(Finding::info("emulated-link", format!("these figures are of {}", link.name())));
+    }
     for planned in rows.iter().cycle().take(if client.run_infinitely { usize::MAX } else { rows.len() }) {
         let PlannedRow { case, config, .. } = planned;
         findings.extend(planned.warnings(&topology));
@@ -111,24 +107,23 @@ fn lead(job: &mut Job, mut topology: Topology, [server, client]: [&Flags; 2], en
         let report = p2p::measure(job, end.verbs, &tasks[0], Progress::hidden())?;
         let reports = job.gather(report)?;
         let (mut row, faults) = planned.assemble(&topology, &reports);
-        findings.extend(faults.into_iter().chain(judge.assess(&topology, planned, &mut row)));
+        findings.extend(faults.into_iter().chain(ceilings.assess(&topology, planned, &mut row)));
+        let peak = reports[0].peak_messages_per_s * case.bytes as f64 * 8.0 / 1e9;
         let measured = Measured {
-            peak_gbit_per_s: row
-                .gbit_per_s
-                .max(reports[0].peak_messages_per_s * case.bytes as f64 * 8.0 / 1e9),
+            peak_gbit_per_s: peak.max(row.gbit_per_s),
             inline: if case.op.fetches() { 0 } else { config.inline },
             is_timed: case.stop_rule.iterations.is_none(),
             row,
         };
         end.share(job, Some(measured), std::mem::take(&mut findings))?;
     }
-    end.share(job, None, judge.finish(&topology, &[]))?;
+    end.share(job, None, ceilings.finish(&topology, &[]))?;
     job.scatter(vec![Control::End; 2]).map(drop)
 }
 
 impl End<'_> {
     fn share(&mut self, job: &mut Job, measured: Option<Measured>, findings: Vec<Finding>) -> Result<()> {
-        let json = serde_json::to_string(&(measured, findings)).expect("it is plain data");
+        let json = json(&(measured, findings));
         job.scatter(vec![Control::Show(json.clone()); 2])?;
         self.show(&json)
     }
@@ -137,9 +132,9 @@ impl End<'_> {
         let json = serde_json::from_str(json).map_err(|cause| system_error("read the server's row", cause));
         let (measured, mut findings): (Option<Measured>, Vec<Finding>) = json?;
         measured.iter().try_for_each(|measured| self.printer.add(measured))?;
-        findings.retain(|finding| !self.said.contains(finding));
+        findings.retain(|finding| !self.announced.contains(finding));
         findings.iter().for_each(announce);
-        self.said.extend(findings);
+        self.announced.extend(findings);
         Ok(())
     }
 

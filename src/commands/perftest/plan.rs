@@ -7,7 +7,7 @@ use railgauge_transfer::{GpuDirect, Result, Verbs};
 
 use super::flags::{Flags, Tool};
 use crate::commands::p2p::Case;
-use crate::model::{Device, Direction, Mem, Pinning, QpType, StopRule, Test};
+use crate::model::{AdapterRecord, Device, Direction, Mem, Pinning, QpType, StopRule, Test};
 use crate::options::{AdapterFlags, DeviceList, TransportChoice};
 use crate::topology::adapter::{named_or_rails, open_port};
 
@@ -25,21 +25,21 @@ impl Flags {
 
     /// `address` is this end's on the way to the other. With -R, it picks the port, as it does in perftest.
     pub fn adapter(&self, address: IpAddr) -> Result<AdapterFlags> {
-        let unaided = AdapterFlags::plain(Vec::new(), "/sys".into());
+        let unaided = AdapterFlags::plain(Vec::new());
+        let has_address = |device: &Device| {
+            open_port(&unaided, Some(device.clone())).is_ok_and(|port| port.ip_addresses().contains(&address))
+        };
         let device = match (&self.ib_dev, self.ib_port) {
             (Some(name), port) => Some(Device { name: name.clone(), port }),
-            (None, _) if self.rdma_cm => Verbs::ports()?
-                .into_iter()
-                .map(|port| Device { name: port.device, port: Some(port.number) })
-                .find(|it| {
-                    open_port(&unaided, Some(it.clone())).is_ok_and(|it| it.ip_addresses().contains(&address))
-                }),
+            (None, _) if self.rdma_cm => {
+                Verbs::ports()?.iter().map(|port| AdapterRecord::from(port).as_device()).find(has_address)
+            }
             (None, Some(port)) => {
                 named_or_rails(&unaided).into_iter().next().map(|it| Device { port: Some(port), ..it })
             }
             (None, None) => None,
         };
-        let mut flags = AdapterFlags::plain(vec![DeviceList::of(device)], unaided.sysfs);
+        let mut flags = AdapterFlags::plain(vec![DeviceList::of(device)]);
         flags.gpu.extend(self.use_cuda);
         flags.gpu_direct = self.use_cuda_dmabuf.then_some(GpuDirect::DmaBuf);
         (flags.transport, flags.rdma_cm) = (TransportChoice::Verbs, self.rdma_cm);

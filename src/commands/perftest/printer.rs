@@ -104,11 +104,8 @@ impl<'a> Printer<'a> {
             format!(" Dual-port       : OFF\t\tDevice         : {device}\n"),
             format!(" Number of qps   : {}\t\tTransport type : IB\n", row.qps),
             format!(" Connection type : {connection}\t\tUsing SRQ      : {srq}\n"),
-            format!(
-                " PCIe relax order: {relaxed}\n TX depth        : {}\n{}",
-                row.depth,
-                chained.unwrap_or_default()
-            ),
+            format!(" PCIe relax order: {relaxed}\n TX depth        : {}\n", row.depth),
+            chained.unwrap_or_default(),
             format!(" Mtu             : {mtu}[B]\n Link type       : {link}\n{}", gid.unwrap_or_default()),
             format!(" Max inline data : {inline}[B]\n rdma_cm QPs\t : {cm}\n Data ex. method : Ethernet\n"),
             format!(" Measured by     : Railgauge {}\n{RULE}", env!("CARGO_PKG_VERSION")),
@@ -117,11 +114,9 @@ impl<'a> Printer<'a> {
     }
 
     fn bandwidth(&self, Measured { row, peak_gbit_per_s, .. }: &Measured) -> (String, String, Value) {
-        let (unit, factor) = if self.flags.report_gbits {
-            ("Gb/sec", 1.0)
-        } else {
-            ("MB/sec", 1e9 / 8.0 / f64::from(1 << 20))
-        };
+        const MEBIBYTES_IN_A_GIGABIT: f64 = 1e9 / 8.0 / (1 << 20) as f64;
+        let (unit, factor) =
+            if self.flags.report_gbits { ("Gb/sec", 1.0) } else { ("MB/sec", MEBIBYTES_IN_A_GIGABIT) };
         let peak = if self.flags.no_peak { 0.0 } else { peak_gbit_per_s * factor };
         let (bytes, iterations, average, rate) =
             (row.bytes, row.iterations, row.gbit_per_s * factor, row.mmsg_per_s);

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, ValueEnum};
 use railgauge_placement::Pattern;
-use railgauge_transfer::Result;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("work").args(["traffic", "pattern", "sweep"]).required(true).multiple(true)))]
@@ -48,13 +47,8 @@ pub struct MachineFlags {
     #[arg(long, value_enum, ignore_case = true, requires = "job", conflicts_with_all = ["shape", "topology"])]
     pub by: Option<Metric>,
     /// The cost of a byte at each level, outermost first [default: ...,100,10,1]
-    #[arg(
-        long,
-        value_name = "COST,...",
-        value_delimiter = ',',
-        allow_hyphen_values = true,
-        requires = "job"
-    )]
+    #[arg(long, value_name = "COST,...", value_delimiter = ',', allow_hyphen_values = true)]
+    #[arg(requires = "job")]
     pub distances: Vec<f64>,
     /// The job's hosts in the launcher's order, such as gpu[01-16]. They cut a topology down, or name a shape's nodes
     #[arg(long, value_name = "LIST", requires = "job")]
@@ -95,10 +89,8 @@ fn effort(text: &str) -> Result<f64, String> {
 }
 
 pub fn check_effort(effort: f64) -> Result<f64, String> {
-    (0.0..=86_400.0)
-        .contains(&effort)
-        .then_some(effort)
-        .ok_or("the effort is a number from 0 to 86400".into())
+    let is_valid = (0.0..=86_400.0).contains(&effort);
+    if is_valid { Ok(effort) } else { Err("the effort is a number from 0 to 86400".into()) }
 }
 
 #[derive(Args)]

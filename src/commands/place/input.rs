@@ -8,7 +8,7 @@ use railgauge_placement::{self as placement, GpuLinks, Machine, Topology, Traffi
 use railgauge_transfer::Result;
 
 use super::flags::{Flags, MachineFlags, Metric};
-use super::refusal;
+use crate::model::invalid;
 
 /// Opens a file, or standard input for `-`, and puts its name before any refusal.
 pub fn read<T>(path: &Path, parse: impl FnOnce(Box<dyn Read>) -> placement::Result<T>) -> Result<T> {
@@ -17,12 +17,12 @@ pub fn read<T>(path: &Path, parse: impl FnOnce(Box<dyn Read>) -> placement::Resu
         return parse(Box::new(std::io::stdin())).map_err(about("standard input"));
     }
     let file =
-        File::open(path).map_err(|cause| refusal(format!("could not read {name}: {}", cause.kind())))?;
+        File::open(path).map_err(|cause| invalid(format!("could not read {name}: {}", cause.kind())))?;
     parse(Box::new(file)).map_err(about(name))
 }
 
 pub fn about(subject: impl std::fmt::Display) -> impl Fn(placement::Error) -> railgauge_transfer::Error {
-    move |error| refusal(format!("{subject}: {error}"))
+    move |error| invalid(format!("{subject}: {error}"))
 }
 
 pub fn topology(flags: &MachineFlags) -> Result<Topology> {
@@ -39,9 +39,8 @@ pub fn topology(flags: &MachineFlags) -> Result<Topology> {
         topology = topology.slots_per_node(slots).map_err(about("--slots-per-node"))?;
     }
     if let Some(list) = &flags.hosts {
-        topology = placement::expand_hosts(list)
-            .and_then(|hosts| topology.hosts(&hosts))
-            .map_err(about("--hosts"))?;
+        let hosts = placement::expand_hosts(list).map_err(about("--hosts"))?;
+        topology = topology.hosts(&hosts).map_err(about("--hosts"))?;
     }
     if let Some(path) = &flags.gpu_links {
         topology = topology.gpu_links(read(path, GpuLinks::read)?);
@@ -64,18 +63,15 @@ pub fn traffic(flags: &Flags, machine: &Machine) -> Result<Traffic> {
     for path in &flags.traffic {
         read(path, |file| traffic.read(file)).map_err(|error| {
             let lacks_slots = flags.machine.shape.is_none() && flags.machine.slots_per_node.is_none();
-            if lacks_slots && error.to_string().contains("beyond the machine") {
-                error
-                    .with_remedy("--slots-per-node, if the hosts have more slots than their description says")
-            } else {
-                error
-            }
+            let remedy = "--slots-per-node, if the hosts have more slots than their description says";
+            let is_too_small = lacks_slots && error.to_string().contains("beyond the machine");
+            if is_too_small { error.with_remedy(remedy) } else { error }
         })?;
     }
-    let traffic = traffic.build().map_err(|error| refusal(error.to_string()))?;
+    let traffic = traffic.build().map_err(|error| invalid(error.to_string()))?;
     match ranks {
         Some(ranks) if ranks < traffic.ranks() => {
-            Err(refusal(format!("--ranks is {ranks}, and the traffic has a rank {}", traffic.ranks() - 1)))
+            Err(invalid(format!("--ranks is {ranks}, and the traffic has a rank {}", traffic.ranks() - 1)))
         }
         _ => Ok(traffic),
     }

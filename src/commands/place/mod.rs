@@ -9,14 +9,14 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use railgauge_placement::{Mapper, TimeModel, launch};
-use railgauge_transfer::{Error, ErrorKind, Result};
+use railgauge_transfer::Result;
 
 pub use self::flags::Flags;
 use self::input::about;
 use self::record::Outcome;
 use self::sweep::Sweep;
 use crate::model::placement::PlanRecord;
-use crate::model::{Document, Finding, Placement, Status};
+use crate::model::{Document, Finding, Placement, Status, invalid};
 use crate::output::{Destination, publish};
 
 pub const EXAMPLES: &str = "railgauge place trace.csv --shape 2x2x4 --distances 100,10,1
@@ -48,7 +48,7 @@ fn plan(flags: &Flags, findings: &mut Vec<Finding>) -> Result<PlanRecord> {
             Finding::warning("unnamed-hosts", message).remedy("--hosts, with the job's hosts in order"),
         );
     }
-    let machine = &topology.build().map_err(|error| refusal(error.to_string()))?;
+    let machine = &topology.build().map_err(|error| invalid(error.to_string()))?;
     let (latencies, rates) = (&flags.machine.latency_us, &flags.machine.gbit_per_s);
     let time = (!rates.is_empty()).then(|| TimeModel::new(machine, latencies, rates)).transpose();
     let time = time.map_err(about("--latency-us and --gbit-per-s"))?;
@@ -60,9 +60,8 @@ fn plan(flags: &Flags, findings: &mut Vec<Finding>) -> Result<PlanRecord> {
 
     let seed = flags.search.seed;
     let plan = &mapper(seed, flags.search.effort).place(traffic, machine).map_err(about("the plan"))?;
-    rankfile
-        .map(|file| file.write(&launch::rankfile(machine, &plan.slots, output.cores_per_slot)))
-        .transpose()?;
+    let cores = output.cores_per_slot;
+    rankfile.map(|file| file.write(&launch::rankfile(machine, &plan.slots, cores))).transpose()?;
     hostfile.map(|file| file.write(&launch::slurm_hostfile(machine, &plan.slots))).transpose()?;
     gpu_script.map(|file| file.write(&launch::gpu_script(machine, &plan.slots))).transpose()?;
     Ok(Outcome { traffic, machine, time: time.as_ref(), plan, seed }.record())
@@ -87,15 +86,6 @@ fn check_files_differ(flags: &Flags) -> Result<()> {
     let outputs = [&output.results.out, &output.rankfile, &output.slurm_hostfile, &output.gpu_script];
     let mut paths =
         flags.traffic.iter().chain(outputs.into_iter().flatten().filter(|path| !path.starts_with("/dev")));
-    match paths.find(|path| !seen.insert(identity(path))) {
-        Some(path) => Err(refusal(format!(
-            "{} is named twice: each input and output needs a file of its own",
-            path.display()
-        ))),
-        None => Ok(()),
-    }
-}
-
-fn refusal(message: String) -> Error {
-    Error::new(ErrorKind::InvalidInput, message)
+    let Some(path) = paths.find(|path| !seen.insert(identity(path))) else { return Ok(()) };
+    Err(invalid(format!("{} is named twice: each input and output needs a file of its own", path.display())))
 }

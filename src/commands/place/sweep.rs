@@ -8,8 +8,9 @@ use serde::Deserialize;
 
 use super::flags::{SearchFlags, check_effort};
 use super::input::{about, read};
+use super::mapper;
 use super::record::Outcome;
-use super::{mapper, refusal};
+use crate::model::invalid;
 use crate::model::placement::SweepPoint;
 use crate::output::Progress;
 
@@ -58,7 +59,7 @@ impl Sweep {
         let text =
             path.map_or(Ok(BUILT_IN.into()), |path| read(path, |file| Ok(std::io::read_to_string(file)?)))?;
         let name = path.map_or("the built-in sweep".into(), |path| path.display().to_string());
-        let refuse = |cause: &str| refusal(format!("{name}: {}", cause.trim_end()));
+        let refuse = |cause: &str| invalid(format!("{name}: {}", cause.trim_end()));
         let file: File = toml::from_str(&text).map_err(|cause| refuse(&cause.to_string()))?;
         file.effort.map(check_effort).transpose().map_err(|cause| refuse(&cause))?;
         if file.schema.is_some_and(|schema| schema != 1) {
@@ -93,19 +94,15 @@ impl Sweep {
             let plan = &mapper.place(traffic, machine)?;
             let scores = Outcome { traffic, machine, time: time.as_ref(), plan, seed: search.seed }.scores();
             progress.finish_row();
-            Ok(SweepPoint {
-                pattern: pattern.to_string(),
-                model: model.name.clone(),
-                shape: shape.clone(),
-                scores,
-            })
+            let (model, shape) = (model.name.clone(), shape.clone());
+            Ok(SweepPoint { pattern: pattern.to_string(), model, shape, scores })
         };
         let mut points = Vec::new();
-        for (model, pattern) in
-            models.iter().flat_map(|model| self.patterns.iter().map(move |it| (model, it)))
-        {
-            for shape in shapes {
-                points.push(point(pattern, model, shape).map_err(about("the sweep"))?);
+        for model in models {
+            for pattern in &self.patterns {
+                for shape in shapes {
+                    points.push(point(pattern, model, shape).map_err(about("the sweep"))?);
+                }
             }
         }
         progress.clear();

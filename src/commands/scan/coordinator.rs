@@ -146,12 +146,8 @@ impl<'a> Coordinator<'a> {
         self.is_broken = ends.iter().map(|ends| ends.iter().any(is_hopeless)).collect();
         let (mut flows, mut opened) = (Vec::new(), vec![0; self.drivers.len()]);
         for (connection, &ends) in ends.iter().enumerate() {
-            flows.push(Flow {
-                ends,
-                connection,
-                queue_pairs: ends.map(|end| opened[end]),
-                ..Flow::default()
-            });
+            let queue_pairs = ends.map(|end| opened[end]);
+            flows.push(Flow { ends, connection, queue_pairs, ..Flow::default() });
             ends.iter().filter(|_| !self.is_broken[connection]).for_each(|&end| opened[end] += 1);
         }
         let both_ends = |coordinator: &Self| {
@@ -165,11 +161,8 @@ impl<'a> Coordinator<'a> {
                 infos[flow.connection][end] = Some(info);
             }
         }
-        self.ask_ends(
-            &both_ends(self),
-            |_| Action::Connect,
-            |flow, end| infos[flow.connection][1 - end].take(),
-        )?;
+        let peer_info = |flow: &Flow, end: usize| infos[flow.connection][1 - end].take();
+        self.ask_ends(&both_ends(self), |_| Action::Connect, peer_info)?;
         Ok(flows)
     }
 
@@ -251,9 +244,8 @@ impl<'a> Coordinator<'a> {
                 None => None,
             };
             let was_whole = !std::mem::replace(&mut self.is_broken[flow.connection], true);
-            if let Some(cause) =
-                cause.filter(|_| was_whole && flow.ends.iter().all(|&end| self.is_alive(end)))
-            {
+            let are_both_alive = flow.ends.iter().all(|&end| self.is_alive(end));
+            if let Some(cause) = cause.filter(|_| was_whole && are_both_alive) {
                 self.failures.get_or_insert(Trouble { ends: flow.ends, cause, count: 0 }).count += 1;
             }
             None
@@ -270,11 +262,8 @@ impl<'a> Coordinator<'a> {
         let mut answers = Vec::from_iter((0..items.len()).map(|_| None));
         let (mut works, mut places) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
         for (index, (rank, item)) in items.enumerate() {
-            works
-                .entry(rank)
-                .or_insert_with(|| Work { action: action(index), items: Vec::new() })
-                .items
-                .push(item);
+            let work = works.entry(rank).or_insert_with(|| Work { action: action(index), items: Vec::new() });
+            work.items.push(item);
             places.entry(rank).or_default().push(index);
         }
         let mut own = works.remove(&0);
@@ -304,8 +293,8 @@ impl<'a> Coordinator<'a> {
         Ok(self.ask(self.drivers.iter().map(item), |_| Action::Count)?.into_iter().map(counters).collect())
     }
 
-    pub fn tell(&mut self, rank: usize, news: String) -> Result<()> {
-        self.job.send_to(rank, &Control::Backup(news))
+    pub fn send_backup(&mut self, rank: usize, delta: String) -> Result<()> {
+        self.job.send_to(rank, &Control::Backup(delta))
     }
 
     /// Ends the other ranks' part, and learns of those that were lost while they had no work.

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use railgauge_transfer::{Error, ErrorKind, Result};
+use railgauge_transfer::Result;
 
 use super::coordinator::Driver;
 use super::setup::Node;
 use crate::analysis::ceiling;
-use crate::model::{Device, Endpoint, Finding, Link, Matrix, Path, RankRecord, Severity};
+use crate::model::{Endpoint, Finding, Link, Matrix, Path, RankRecord, Severity, invalid, unavailable};
 use crate::options::{CommonFlags, TransportChoice};
 use crate::topology::pcie_link::Uplink;
 use crate::topology::rails::RailMap;
@@ -81,12 +81,8 @@ impl EndpointTable {
             table.on_adapters(nodes, adapter_infos)
         } else {
             table.findings = do_without_adapters(&host_info[0], &adapter_infos[0], is_one_host, common)?;
-            let member = |node| Member {
-                node,
-                driver: Driver { rank: node.first_rank, adapter: 0 },
-                adapter_info: None,
-            };
-            vec![nodes.iter().map(|node: &Node| member(node)).collect()]
+            let driver = |node: &Node| Driver { rank: node.first_rank, adapter: 0 };
+            vec![nodes.iter().map(|node| Member { node, driver: driver(node), adapter_info: None }).collect()]
         };
         let rails = Vec::from_iter(rails.into_iter().filter(|rail| table.add_rail(rail, host_info, bytes)));
         table.rails_at_once = group_by_pcie(&rails, bytes);
@@ -97,8 +93,7 @@ impl EndpointTable {
         }
         if table.endpoints.len() > Matrix::MAX_ENDPOINTS {
             let message = format!("could not scan more than {} endpoints", Matrix::MAX_ENDPOINTS);
-            return Err(Error::new(ErrorKind::InvalidInput, message)
-                .with_remedy("fewer adapters at a time, with --device"));
+            return Err(invalid(message).with_remedy("fewer adapters at a time, with --device"));
         }
         Ok(table)
     }
@@ -117,11 +112,8 @@ impl EndpointTable {
                 match &adapter_infos[rank][place] {
                     Ok(adapter_info) => {
                         let adapter = adapter_infos[rank][..place].iter().flatten().count();
-                        rail.push(Member {
-                            node,
-                            driver: Driver { rank, adapter },
-                            adapter_info: Some(adapter_info),
-                        });
+                        let driver = Driver { rank, adapter };
+                        rail.push(Member { node, driver, adapter_info: Some(adapter_info) });
                     }
                     Err(cause) => {
                         let finding = Finding::error("port-unusable", format!("{} {cause}", node.name));
@@ -141,13 +133,13 @@ impl EndpointTable {
         let endpoint = |Member { node, driver, adapter_info }: &Member| Endpoint {
             node: node.name.clone(),
             host: Some(host_info[driver.rank].host.clone()),
-            device: adapter_info
-                .map(|it| Device { name: it.record.device.clone(), port: Some(it.record.port) }.short_name()),
+            device: adapter_info.map(|adapter| adapter.record.as_device().short_name()),
             rank: driver.rank,
         };
         let is_far = |member: &&Member| {
-            let near = member.adapter_info.map_or(&[][..], |adapter_info| &adapter_info.near_cpus);
-            !near.is_empty() && !host_info[member.driver.rank].cpus.iter().any(|cpu| near.contains(&cpu.id))
+            member
+                .adapter_info
+                .is_some_and(|adapter| host_info[member.driver.rank].is_far_from(&adapter.near_cpus))
         };
         if let Some(far) = rail.iter().find(is_far).map(endpoint) {
             let message = format!("ranks are bound far from adapters that they drive, such as {far}");
@@ -167,15 +159,12 @@ impl EndpointTable {
         for member in rail {
             self.endpoints.push(endpoint(member));
             self.drivers.push(member.driver);
-            self.ceilings.push(member.adapter_info.and_then(|adapter_info| {
-                let behind = |uplink| {
-                    Some(
-                        ceiling::of_port(adapter_info.wire.as_ref()?, uplink, adapter_info.record.mtu, bytes)
-                            .0,
-                    )
-                };
-                Some(Ceilings { lowest: behind(&adapter_info.uplink)?, link: behind(&Uplink::default())? })
-            }));
+            self.ceilings.push(member.adapter_info.and_then(
+                |AdapterInfo { wire, uplink, record, .. }| {
+                    let behind = |uplink| Some(ceiling::of_port(wire.as_ref()?, uplink, record.mtu, bytes).0);
+                    Some(Ceilings { lowest: behind(uplink)?, link: behind(&Uplink::default())? })
+                },
+            ));
         }
         true
     }
@@ -220,9 +209,6 @@ fn do_without_adapters(
         }
         Some(cause) => Err(cause.clone()),
         None if may => Ok(Vec::new()),
-        None => Err(Error::new(
-            ErrorKind::Unavailable,
-            "could not use shared memory: the ranks are on several hosts",
-        )),
+        None => Err(unavailable("could not use shared memory: the ranks are on several hosts")),
     }
 }

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use railgauge_transfer::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::options::values::Choices;

@@ -18,23 +18,19 @@ pub fn counted(
         let findings = after.findings_since(before.get(index)?, &endpoint.to_string());
         Some(findings.into_iter().map(move |finding| finding.on([endpoint.rank]).blaming(endpoint.part())))
     };
-    after
-        .iter()
-        .filter_map(of_endpoint)
-        .flatten()
-        .filter(|finding| finding.severity > Severity::Info)
-        .collect()
+    let findings = after.iter().filter_map(of_endpoint).flatten();
+    findings.filter(|finding| finding.severity > Severity::Info).collect()
 }
 
 /// A rail on which all are equally slow has no outlier to blame.
-pub fn hold_against_ceilings(summary: &mut ScanSummary, table: &EndpointTable, bytes: usize) -> Vec<Finding> {
+pub fn check_ceilings(summary: &mut ScanSummary, table: &EndpointTable, bytes: usize) -> Vec<Finding> {
     for (record, ceilings) in summary.endpoints.iter_mut().zip(&table.ceilings) {
-        let rate = record.send_gbit_per_s.into_iter().chain(record.receive_gbit_per_s).reduce(f32::min);
-        record.ceiling_percent = rate.zip(*ceilings).map(|(rate, Ceilings { lowest, link })| {
-            // An endpoint that is faster than its PCIe allows has shown that link to be made up.
-            let percent = |ceiling| 100.0 * f64::from(rate) / ceiling;
-            percent(if percent(lowest) > IMPOSSIBLE_PERCENT { link } else { lowest }) as f32
-        });
+        record.ceiling_percent =
+            record.lower_rate().zip(*ceilings).map(|(rate, Ceilings { lowest, link })| {
+                // An endpoint that is faster than its PCIe allows has shown that link to be made up.
+                let percent = |ceiling| 100.0 * f64::from(rate) / ceiling;
+                percent(if percent(lowest) > IMPOSSIBLE_PERCENT { link } else { lowest }) as f32
+            });
     }
     let of_rail = |rail: &Vec<usize>| {
         let typical =

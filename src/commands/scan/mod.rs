@@ -27,11 +27,11 @@ use self::pairs::Pairs;
 use self::protocol::Control;
 use self::scanner::Scanner;
 use crate::analysis::{Analysis, Measured};
-use crate::model::{Row, ScanSummary, median};
+use crate::model::{ReadRow, Row, ScanSummary, median};
 use crate::options::CommonFlags;
 use crate::output::Destination;
 use crate::runner::{
-    AnyBenchmark, Backup, Benchmark, BenchmarkFlags, Given, Leader, Planner, Reporter, RunContext, patiently,
+    AnyBenchmark, Backup, Benchmark, BenchmarkFlags, Given, Planner, Reporter, RunContext, patiently,
 };
 use crate::topology::{AdapterUse, Needs};
 
@@ -47,7 +47,7 @@ impl BenchmarkFlags for Flags {
         Ok(Box::new(self))
     }
 
-    fn read_row(saved: &Value) -> Option<serde_json::Result<Row>> {
+    fn read_row(saved: &Value) -> ReadRow {
         // A row that was read from an all-pairs CSV has neither of these.
         saved.get("op").or(saved.get("transport"))?;
         Row::read::<Self::Row>(Self::NAME, saved)
@@ -69,10 +69,6 @@ impl Benchmark for Flags {
         Ok(vec![()])
     }
 
-    fn tasks(&mut self, (): &(), leader: &mut Leader) -> Vec<()> {
-        vec![(); leader.topology.ranks()]
-    }
-
     fn run(&mut self, (): (), RunContext { job, common, leader, backup, .. }: &mut RunContext) -> Result<()> {
         match leader {
             Some(leader) => lead(job, common, self, leader.reporter),
@@ -85,7 +81,7 @@ impl Benchmark for Flags {
 fn lead(job: &mut Job, common: &CommonFlags, flags: &Flags, reporter: &mut Reporter) -> Result<()> {
     let matrix_file = flags.matrix.as_deref().map(Destination::check).transpose()?;
     let (worker, table) = setup::open(job, common, flags.sizes)?;
-    let (table, watch) = (table.expect("rank 0 has the roster"), job.watch().clone());
+    let (table, watch) = (table.expect("rank 0 has the endpoints"), job.watch().clone());
     reporter.describe(table.records.clone())?;
     reporter.add_findings(table.findings.clone());
     let mut scanner =
@@ -107,23 +103,16 @@ fn lead(job: &mut Job, common: &CommonFlags, flags: &Flags, reporter: &mut Repor
     bad_hosts.extend(table.bad_hosts.iter().cloned());
     let (mut summary, blame) = patiently(&watch, || ScanSummary::of(&analysis, Some(table.link), bad_hosts));
     findings.extend(hardware::counted(&table, &before, &after));
-    findings.extend(hardware::hold_against_ceilings(&mut summary, &table, flags.sizes));
+    findings.extend(hardware::check_ceilings(&mut summary, &table, flags.sizes));
     for (record, uncertainties) in summary.endpoints.iter_mut().zip(&mut pairs.uncertainties) {
         record.send_uncertainty_percent = median(uncertainties);
     }
-    findings.extend(reporter.judge(summary.endpoints.iter().map(|record| {
-        Measured {
-            what: record.endpoint.to_string(),
-            ranks: vec![record.endpoint.rank],
-            blames: Vec::from_iter(record.endpoint.part()),
-            gbit_per_s: record
-                .send_gbit_per_s
-                .into_iter()
-                .chain(record.receive_gbit_per_s)
-                .map(f64::from)
-                .reduce(f64::min),
-            p50_us: record.latency_us.map(f64::from),
-        }
+    findings.extend(reporter.judge(summary.endpoints.iter().map(|record| Measured {
+        what: record.endpoint.to_string(),
+        ranks: vec![record.endpoint.rank],
+        blames: Vec::from_iter(record.endpoint.part()),
+        gbit_per_s: record.lower_rate().map(f64::from),
+        p50_us: record.latency_us.map(f64::from),
     })));
     findings.extend(pairs.note().into_iter().chain(blame));
     let summary = (!pairs.matrix.samples.is_empty()).then_some(summary);

@@ -12,7 +12,7 @@ use super::{Scanner, rounds};
 use crate::analysis::{Analysis, Culprit, Norms};
 use crate::measure::Length;
 use crate::model::{Finding, Matrix, Row, Sample, ScanSummary};
-use crate::output::{Destination, Progress, all_pairs_csv};
+use crate::output::{Destination, all_pairs_csv};
 use crate::runner::{Pacing, Reporter, patiently};
 
 const REPEAT_TIME: Duration = Duration::from_millis(10);
@@ -36,13 +36,8 @@ impl Pairs {
         let matrix = Matrix { endpoints: scanner.table.endpoints.clone(), samples: Vec::new() };
         let flows = |rail: &Vec<usize>| rounds_of(scanner, rail) * (rail.len() / 2 * 2);
         let keeps_rows = scanner.table.rails.iter().map(flows).sum::<usize>() <= Matrix::MAX_ROWS;
-        Self {
-            uncertainties: vec![Vec::new(); matrix.endpoints.len()],
-            matrix,
-            file,
-            pacing: Pacing::new(),
-            keeps_rows,
-        }
+        let uncertainties = vec![Vec::new(); matrix.endpoints.len()];
+        Self { matrix, file, pacing: Pacing::new(), uncertainties, keeps_rows }
     }
 
     pub fn measure(&mut self, scanner: &mut Scanner, reporter: &mut Reporter) -> Result<()> {
@@ -67,26 +62,20 @@ impl Pairs {
             }
         }
         let mut sampled = table.rails.iter().filter(|rail| is_sampled(rail));
-        sampled.try_for_each(|rail| self.widen(scanner, rail, &progress, reporter))
+        sampled.try_for_each(|rail| self.widen(scanner, rail, reporter))
     }
 
     /// A slow pair in a sample does not say which end is slow, or whether a switch is. So each suspect also meets
     /// two healthy endpoints, and the suspects next to it in the job, which are the likeliest to share its switch.
-    fn widen(
-        &mut self,
-        scanner: &mut Scanner,
-        rail: &[usize],
-        progress: &Progress,
-        reporter: &mut Reporter,
-    ) -> Result<()> {
-        progress.start_row("suspects");
+    fn widen(&mut self, scanner: &mut Scanner, rail: &[usize], reporter: &mut Reporter) -> Result<()> {
+        reporter.progress.start_row("suspects");
         let norms = Norms::of(&self.matrix, scanner.flags.tolerance.share());
-        let mut tallies = vec![[0, 0]; self.matrix.endpoints.len()];
+        let mut counts = vec![[0, 0]; self.matrix.endpoints.len()];
         for sample in &self.matrix.samples {
-            sample.ends().into_iter().for_each(|end| tallies[end][usize::from(norms.is_slow(sample))] += 1);
+            sample.ends().into_iter().for_each(|end| counts[end][usize::from(norms.is_slow(sample))] += 1);
         }
         let (healthy, suspects): (Vec<_>, Vec<_>) =
-            rail.iter().filter(|&&it| scanner.coordinator.is_alive(it)).partition(|&&it| tallies[it][1] == 0);
+            rail.iter().filter(|&&it| scanner.coordinator.is_alive(it)).partition(|&&it| counts[it][1] == 0);
         let mut met = BTreeSet::from_iter(self.matrix.samples.iter().map(Sample::ends));
         let mut meet = |pairs: &mut Self, mut ends: Vec<[usize; 2]>| {
             ends.retain(|&[one, other]| met.insert([one, other]) & met.insert([other, one]));
@@ -98,7 +87,7 @@ impl Pairs {
                 meet(self, suspects.iter().zip(peers).map(|(&suspect, &peer)| [suspect, peer]).collect())?;
             }
         }
-        let likely = Vec::from_iter(suspects.into_iter().filter(|&it| 2 * tallies[it][1] >= tallies[it][0]));
+        let likely = Vec::from_iter(suspects.into_iter().filter(|&it| 2 * counts[it][1] >= counts[it][0]));
         (0..likely.len().min(2)).try_for_each(|first| meet(self, likely[first..].as_chunks().0.to_vec()))
     }
 
@@ -133,12 +122,10 @@ impl Pairs {
     }
 
     pub fn write_matrix(&self, is_partial: bool) -> Result<()> {
-        match &self.file {
-            Some(file) if !self.matrix.samples.is_empty() => {
-                file.write(&all_pairs_csv(&self.matrix, is_partial))
-            }
-            _ => Ok(()),
-        }
+        let Some(file) = self.file.as_ref().filter(|_| !self.matrix.samples.is_empty()) else {
+            return Ok(());
+        };
+        file.write(&all_pairs_csv(&self.matrix, is_partial))
     }
 
     pub fn note(&self) -> Option<Finding> {
@@ -192,9 +179,8 @@ pub fn confirm(analysis: &mut Analysis, scanner: &mut Scanner) -> Result<()> {
         let is_fit = |&&peer: &&usize| {
             norms.rails[peer] == norms.rails[suspects[0]] && scanner.coordinator.is_alive(peer)
         };
-        Vec::from_iter(
-            suspects.iter().zip(good.iter().filter(is_fit)).map(|(&suspect, &peer)| [suspect, peer]),
-        )
+        let peers = good.iter().filter(is_fit);
+        Vec::from_iter(suspects.iter().zip(peers).map(|(&suspect, &peer)| [suspect, peer]))
     };
     let again = |scanner: &mut Scanner, ends: Vec<[usize; 2]>, ways: [bool; 2]| {
         scanner.coordinator.forget_failures();

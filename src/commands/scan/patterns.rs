@@ -42,17 +42,14 @@ pub fn run(pattern: Pattern, scanner: &mut Scanner, reporter: &mut Reporter) -> 
                 let doubling = (0..).map(|power| 1 << power).take_while(|&senders| senders < rail.len() - 1);
                 doubling.chain([rail.len() - 1]).try_for_each(|senders| {
                     let members = alive(scanner);
-                    let ends = Vec::from_iter(
-                        members.iter().skip(1).take(senders).map(|&sender| [sender, members[0]]),
-                    );
+                    let senders = members.iter().skip(1).take(senders);
+                    let ends = Vec::from_iter(senders.map(|&sender| [sender, members[0]]));
                     report(load(pattern, scanner, &ends, None)?)
                 })?;
             }
             _ if alive(scanner).len() < 4 => {
-                reporter.add_finding(Finding::warning(
-                    "pattern-left-out",
-                    "the pattern noise needs four nodes, and is left out",
-                ));
+                let message = "the pattern noise needs four nodes, and is left out";
+                reporter.add_finding(Finding::warning("pattern-left-out", message));
             }
             _ => {
                 // The ends of the job are the likeliest to be far apart, and so to share links with the others.
@@ -60,10 +57,9 @@ pub fn run(pattern: Pattern, scanner: &mut Scanner, reporter: &mut Reporter) -> 
                 let (victim, others) =
                     ([members[0], members[members.len() - 1]], &members[1..members.len() - 1]);
                 let noises = (0..rounds).map(|seed| both_ways(&rounds::shuffled(others, seed)));
-                [Vec::new()]
-                    .into_iter()
-                    .chain(noises)
-                    .try_for_each(|noise| report(load(pattern, scanner, &noise, Some(victim))?))?;
+                for noise in [Vec::new()].into_iter().chain(noises) {
+                    report(load(pattern, scanner, &noise, Some(victim))?)?;
+                }
             }
         }
     }
@@ -101,16 +97,13 @@ fn load(
     let victim: Option<Flow> = victim.and_then(|_| flows.pop());
     let rates = Vec::from_iter(flows.iter().map(|flow| scanner.gbit_per_s(flow.messages, flow.seconds)));
     let row = scanner.row(pattern, all[0][0], &flows, seconds);
+    let fewest_messages = flows.iter().map(|flow| flow.messages).min();
     Ok(Some(ScanRow {
         ranks: row.ranks + 2 * victim.iter().len(),
         peers: victim.as_ref().map_or(Vec::new(), |victim| scanner.ranks_of(victim)),
         latency_us: victim.and_then(|victim| victim.latency),
         // It is over the same time as the total, so that it cannot exceed the mean.
-        slowest_flow_gbit_per_s: flows
-            .iter()
-            .map(|flow| flow.messages)
-            .min()
-            .map(|it| scanner.gbit_per_s(it, seconds)),
+        slowest_flow_gbit_per_s: fewest_messages.map(|messages| scanner.gbit_per_s(messages, seconds)),
         fairness: (rates.len() > 1).then(|| fairness(&rates)),
         ..row
     }))

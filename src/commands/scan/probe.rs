@@ -149,24 +149,19 @@ impl<'a, T: Transport> Probe<'a, T> {
         let per_thread = items.len().div_ceil(self.cpus).max(1);
         let watch = &self.watch;
         std::thread::scope(|scope| {
-            for (streams, cpus) in
-                streams.chunks_mut(per_thread).zip(near_cpus.into_iter().step_by(per_thread))
-            {
+            let thread_cpus = near_cpus.into_iter().step_by(per_thread);
+            for (streams, cpus) in streams.chunks_mut(per_thread).zip(thread_cpus) {
                 scope.spawn(move || match pin_to(cpus) {
                     Ok(()) => pipeline::run(streams, length, repeats, watch),
                     Err(error) => streams.fill_with(|| Err(error.clone())),
                 });
             }
         });
-        streams
-            .into_iter()
-            .map(|stream| {
-                stream.map(|writes| {
-                    let Estimate { iterations, seconds, uncertainty_percent, .. } = writes.median_round();
-                    Answer::Written { messages: iterations, seconds, uncertainty_percent }
-                })
-            })
-            .collect()
+        let answer = |writes: WritePipeline<T>| {
+            let Estimate { iterations, seconds, uncertainty_percent, .. } = writes.median_round();
+            Answer::Written { messages: iterations, seconds, uncertainty_percent }
+        };
+        streams.into_iter().map(|stream| stream.map(answer)).collect()
     }
 }
 

@@ -11,10 +11,8 @@ pub fn pairs(members: &[usize], round: usize) -> Vec<[usize; 2]> {
     let seats = |step| {
         [(round + step) % turning, if step == 0 { turning } else { (round + turning - step) % turning }]
     };
-    (0..turning.div_ceil(2))
-        .map(seats)
-        .filter_map(|[one, other]| Some([members[one], *members.get(other)?]))
-        .collect()
+    let seats = (0..turning.div_ceil(2)).map(seats);
+    seats.filter_map(|[one, other]| Some([members[one], *members.get(other)?])).collect()
 }
 
 /// The first `rounds` rounds, each on all the `rails` at once, in batches that are connected together. Connecting

@@ -26,12 +26,8 @@ pub struct Scanner<'a> {
 impl Scanner<'_> {
     /// Each has a new payload, so that nothing that landed earlier passes for it.
     pub fn setup(&self, is_for_pairs: bool) -> Setup {
-        Setup {
-            seed: Payload::random_seed(),
-            bytes: self.flags.sizes,
-            verifies: !self.flags.no_verify,
-            is_for_pairs,
-        }
+        let verifies = !self.flags.no_verify;
+        Setup { seed: Payload::random_seed(), bytes: self.flags.sizes, verifies, is_for_pairs }
     }
 
     /// Those of each endpoint that has an adapter and is alive.
@@ -43,10 +39,10 @@ impl Scanner<'_> {
     /// Brings the backup of the results up to date.
     pub fn update_backup(&mut self, reporter: &mut Reporter) -> Result<()> {
         while let Some(delta) = reporter.take_delta() {
-            self.coordinator.tell(BACKUP_RANK, delta)?;
+            self.coordinator.send_backup(BACKUP_RANK, delta)?;
         }
         let summary = reporter.take_scan_delta().filter(|delta| delta.len() <= MAX_DELTA_BYTES);
-        summary.map_or(Ok(()), |delta| self.coordinator.tell(BACKUP_RANK, delta))
+        summary.map_or(Ok(()), |delta| self.coordinator.send_backup(BACKUP_RANK, delta))
     }
 
     /// What went wrong other than speed, and the hosts to avoid for it. `failure` is what ended the scan early.

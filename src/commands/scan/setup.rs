@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use railgauge_transfer::{Error, ErrorKind, Job, Result};
+use railgauge_transfer::{Error, Job, Result};
 
 use super::endpoints::EndpointTable;
 use super::probe::{self, Worker};
-use crate::model::Device;
+use crate::model::{Device, distinct, invalid};
 use crate::options::{CommonFlags, TransportChoice};
 use crate::topology::adapter::open_rail;
 use crate::topology::rails::{Inventory, RailMap};
@@ -64,7 +64,7 @@ fn share_out(map: &RailMap, common: &CommonFlags) -> Result<(Vec<Node>, Devices)
         members.entry(first).or_default().push(rank);
     }
     if members.len() < 2 {
-        let error = Error::new(ErrorKind::InvalidInput, "could not scan a job of one node");
+        let error = invalid("could not scan a job of one node");
         return Err(error.with_remedy("a rank on each node: `srun -N 16 --ntasks-per-node=1`"));
     }
     let (mut nodes, mut devices) = (Vec::new(), vec![Vec::new(); host_info.len()]);
@@ -96,11 +96,5 @@ fn rails_of<'a>(map: &'a RailMap, ranks: &[usize]) -> Vec<Option<&'a Device>> {
         let on_rail = |rail| ranks.iter().find_map(|rank| of_rank(rank).nth(rail)?);
         return (0..map.ports[ranks[0]].len()).map(on_rail).collect();
     }
-    let mut devices = Vec::new();
-    for device in ranks.iter().flat_map(of_rank) {
-        if !devices.contains(&device) {
-            devices.push(device);
-        }
-    }
-    devices
+    distinct(ranks.iter().flat_map(of_rank))
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use clap::error::{ContextKind, ErrorKind as Usage};
 use clap::{Arg, ArgMatches, Command};
-use railgauge_transfer::Result;
 
 use crate::runner::Kind;
 
@@ -111,14 +110,8 @@ impl CommandLine {
         let words = self.subcommand.iter().chain(self.words.values().flatten());
         self.command.try_get_matches_from_mut(words).map_err(|usage| {
             let text = usage.to_string();
-            Vec::from_iter(
-                text.trim_start_matches("error: ")
-                    .split("\n\n")
-                    .next()
-                    .unwrap_or_default()
-                    .split_whitespace(),
-            )
-            .join(" ")
+            let first_paragraph = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+            Vec::from_iter(first_paragraph.split_whitespace()).join(" ")
         })
     }
 }

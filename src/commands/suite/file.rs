@@ -4,7 +4,6 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
-use railgauge_transfer::Result;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -55,10 +54,8 @@ pub fn parse(text: &str) -> Result<SuiteFile, Fault> {
             ("benchmark" | "benchmarks", DeValue::Array(array)) => tables.extend(array.iter()),
             ("benchmark" | "benchmarks", _) => tables.push(value),
             _ => {
-                return Err((
-                    value.span(),
-                    format!("`{key}` is not one of schema, name, [defaults] and [[benchmark]]"),
-                ));
+                let cause = format!("`{key}` is not one of schema, name, [defaults] and [[benchmark]]");
+                return Err((value.span(), cause));
             }
         }
     }

@@ -54,11 +54,8 @@ pub fn run(flags: &Flags, matches: &ArgMatches, kinds: &[Kind]) -> Result<ExitCo
         if job.rank() > 0 {
             return entries(&job.broadcast::<String>(None)?);
         }
-        let text = flags
-            .suite
-            .as_deref()
-            .map_or(Ok(QUICK.into()), file::read)
-            .map_err(|cause| refused(cause.to_string()))?;
+        let text = flags.suite.as_deref().map_or(Ok(QUICK.into()), file::read);
+        let text = text.map_err(|cause| refused(cause.to_string()))?;
         let entries = entries(&text)?;
         job.broadcast(Some(text)).map(|_| entries)
     };
@@ -70,10 +67,8 @@ fn overrides_in(matches: &ArgMatches) -> Vec<(String, String)> {
     let command = Overrides::augment_args(clap::Command::new("run"));
     let given = |flag: &clap::Arg| {
         let id = flag.get_id().as_str();
-        let text = matches
-            .get_raw(id)
-            .filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine))?
-            .next()?;
+        let is_given = matches.value_source(id) == Some(ValueSource::CommandLine);
+        let text = matches.get_raw(id).filter(|_| is_given)?.next()?;
         Some((flag.get_long()?.to_owned(), text.to_string_lossy().into_owned()))
     };
     command.get_arguments().filter_map(given).collect()
@@ -94,10 +89,8 @@ fn entries(
             }
             let is_own = |prefix: &str| own.iter().any(|setting| setting.key.starts_with(prefix));
             if kind.name == "lat" && is_own("min-share") {
-                return Err((
-                    span.clone(),
-                    "min-gbit and min-share are for bw: lat takes max-latency".into(),
-                ));
+                let cause = "min-gbit and min-share are for bw: lat takes max-latency";
+                return Err((span.clone(), cause.into()));
             }
             // A default or a flag that does not suit this benchmark is meant for others.
             suite.defaults.iter().for_each(|default| line.set_default(&default.key, &default.text));
@@ -156,10 +149,8 @@ fn choose_kind<'k>(
     let mut line = CommandLine::new(kind, subcommand).map_err(|cause| (table.clone(), cause))?;
     // A collective's name stands for `test = "coll"` with that `op`.
     if named(&test.text).is_none() && line.set("op", &test.text).is_err() {
-        return Err((
-            test.span.clone(),
-            format!("test: `{}` is not a collective or one of {names}", test.text),
-        ));
+        let cause = format!("test: `{}` is not a collective or one of {names}", test.text);
+        return Err((test.span.clone(), cause));
     }
     Ok((kind, line))
 }
@@ -185,10 +176,9 @@ mod tests {
             Flags::augment_args(clap::Command::new("run")).no_binary_name(true).get_matches_from(flags);
         let common = Flags::from_arg_matches(&matches).unwrap().common;
         let entries = entries(text, &overrides_in(&matches), &common, &KINDS)?;
-        Ok(entries
-            .iter()
-            .map(|entry| format!("{} {:?}", entry.benchmark.shared_settings(), entry.thresholds))
-            .collect())
+        let settings =
+            |entry: &Entry| format!("{} {:?}", entry.benchmark.shared_settings(), entry.thresholds);
+        Ok(entries.iter().map(settings).collect())
     }
 
     fn fault(text: &str) -> String {

@@ -11,13 +11,13 @@ const PAYLOAD: &str = include_str!("../kernels/payload.ptx");
 const PATTERN: &str = include_str!("../kernels/pattern.ptx");
 const THREADS: usize = 256;
 
-struct Bench {
+struct Checker {
     stream: GpuStream,
     /// A kernel's answer, and after it a pattern's table.
-    notes: Buffer,
+    scratch: Buffer,
 }
 
-impl Bench {
+impl Checker {
     /// Runs a kernel over `len` bytes, and waits for it.
     ///
     /// # Safety
@@ -38,30 +38,33 @@ impl Bench {
     /// The offset to which `compare` lowers the word at the address that it is given, if it does.
     fn first_wrong(&mut self, compare: impl FnOnce(&mut Self, u64) -> Result<()>) -> Result<Option<usize>> {
         let mut answer = u64::MAX.to_ne_bytes();
-        self.notes.write(0, &answer)?;
-        compare(self, self.notes.as_ptr() as u64)?;
-        self.notes.read(0, &mut answer)?;
+        self.scratch.write(0, &answer)?;
+        compare(self, self.scratch.as_ptr() as u64)?;
+        self.scratch.read(0, &mut answer)?;
         Ok(Some(usize::from_ne_bytes(answer)).filter(|&at| at != usize::MAX))
     }
 
     /// The address of the pattern's table, until the next is loaded.
     fn load_table(&mut self, pattern: &Pattern) -> Result<u64> {
-        self.notes.write(8, bytemuck::cast_slice(&pattern.table))?;
-        Ok(self.notes.as_ptr() as u64 + 8)
+        self.scratch.write(8, bytemuck::cast_slice(&pattern.table))?;
+        Ok(self.scratch.as_ptr() as u64 + 8)
     }
 }
 
 /// Each GPU's is kept, since allocating on a GPU takes longer than most checks.
-fn on_bench<R>(ordinal: usize, work: impl FnOnce(&mut Bench) -> Result<R>) -> Result<R> {
-    static BENCHES: Mutex<Vec<Bench>> = Mutex::new(Vec::new());
-    let mut benches = BENCHES.lock().expect("a panic ends the rank");
-    let index =
-        benches.iter().position(|bench| bench.stream.gpu().ordinal() == ordinal).unwrap_or(benches.len());
-    if index == benches.len() {
-        let (stream, notes) = (Gpu::open(ordinal)?.stream()?, Shm::new().buffer(4096, Memory::Gpu(ordinal))?);
-        benches.push(Bench { stream, notes });
+fn with_checker<R>(ordinal: usize, work: impl FnOnce(&mut Checker) -> Result<R>) -> Result<R> {
+    static CHECKERS: Mutex<Vec<Checker>> = Mutex::new(Vec::new());
+    let mut checkers = CHECKERS.lock().expect("a panic ends the rank");
+    let index = checkers
+        .iter()
+        .position(|checker| checker.stream.gpu().ordinal() == ordinal)
+        .unwrap_or(checkers.len());
+    if index == checkers.len() {
+        let (stream, scratch) =
+            (Gpu::open(ordinal)?.stream()?, Shm::new().buffer(4096, Memory::Gpu(ordinal))?);
+        checkers.push(Checker { stream, scratch });
     }
-    work(&mut benches[index])
+    work(&mut checkers[index])
 }
 
 fn address(window: &Window, range: &Range<usize>) -> u64 {
@@ -69,23 +72,25 @@ fn address(window: &Window, range: &Range<usize>) -> u64 {
     window.as_ptr() as u64 + range.start as u64
 }
 
-pub(super) fn fill_with(ordinal: usize, window: &Window, range: &Range<usize>, value: u8) -> Result<()> {
+pub fn fill_with(ordinal: usize, window: &Window, range: &Range<usize>, value: u8) -> Result<()> {
     let arguments = [address(window, range), range.len() as u64, value.into()];
     assert!(arguments[0].is_multiple_of(8));
     // SAFETY: the kernel writes the range, which starts at a word, and no more.
-    on_bench(ordinal, |bench| unsafe { bench.run((PATTERN, "fill_with"), range.len() / 8, arguments) })
+    with_checker(ordinal, |checker| unsafe {
+        checker.run((PATTERN, "fill_with"), range.len() / 8, arguments)
+    })
 }
 
 /// # Safety
 /// The `len` bytes at `start` are the GPU's, and the caller's to write.
-pub(super) unsafe fn fill(ordinal: usize, payload: Payload, start: *mut u8, len: usize) -> Result<()> {
+pub unsafe fn fill(ordinal: usize, payload: Payload, start: *mut u8, len: usize) -> Result<()> {
     let arguments = [start as u64, len as u64, payload.seed, payload.len as u64];
     // SAFETY: the caller's promise.
-    on_bench(ordinal, |bench| unsafe { bench.run((PAYLOAD, "fill"), len, arguments) })
+    with_checker(ordinal, |checker| unsafe { checker.run((PAYLOAD, "fill"), len, arguments) })
 }
 
 /// Where the message at `offset` first differs from the payload that starts `shift` bytes into the source.
-pub(super) fn first_wrong(
+pub fn first_wrong(
     ordinal: usize,
     payload: Payload,
     window: &Window,
@@ -93,40 +98,35 @@ pub(super) fn first_wrong(
     shift: usize,
 ) -> Result<Option<usize>> {
     let (message, len) = (address(window, &(offset..offset + payload.len)), payload.len);
-    on_bench(ordinal, |bench| {
+    with_checker(ordinal, |checker| {
         // SAFETY: the kernel reads the message, which is in bounds, and writes the answer.
-        bench.first_wrong(|bench, answer| unsafe {
-            bench.run((PAYLOAD, "compare"), len, [message, len as u64, payload.seed, shift as u64, answer])
+        checker.first_wrong(|checker, answer| unsafe {
+            checker.run((PAYLOAD, "compare"), len, [message, len as u64, payload.seed, shift as u64, answer])
         })
     })
 }
 
-pub(super) fn fill_pattern(
-    ordinal: usize,
-    pattern: &Pattern,
-    window: &Window,
-    range: &Range<usize>,
-) -> Result<()> {
-    on_bench(ordinal, |bench| {
-        let (start, table) = (address(window, range), bench.load_table(pattern)?);
+pub fn fill_pattern(ordinal: usize, pattern: &Pattern, window: &Window, range: &Range<usize>) -> Result<()> {
+    with_checker(ordinal, |checker| {
+        let (start, table) = (address(window, range), checker.load_table(pattern)?);
         let arguments = [start, range.len() as u64, table, pattern.seed, pattern.size as u64];
         // SAFETY: the kernel reads the table, and writes the range.
-        unsafe { bench.run((PATTERN, "fill_pattern"), range.len(), arguments) }
+        unsafe { checker.run((PATTERN, "fill_pattern"), range.len(), arguments) }
     })
 }
 
-pub(super) fn first_off_pattern(
+pub fn first_off_pattern(
     ordinal: usize,
     pattern: &Pattern,
     window: &Window,
     range: &Range<usize>,
 ) -> Result<Option<usize>> {
-    on_bench(ordinal, |bench| {
-        let (start, table) = (address(window, range), bench.load_table(pattern)?);
-        bench.first_wrong(|bench, answer| {
+    with_checker(ordinal, |checker| {
+        let (start, table) = (address(window, range), checker.load_table(pattern)?);
+        checker.first_wrong(|checker, answer| {
             let arguments = [start, range.len() as u64, table, pattern.seed, pattern.size as u64, answer];
             // SAFETY: the kernel reads the table and the range, and writes the answer.
-            unsafe { bench.run((PATTERN, "compare_pattern"), range.len(), arguments) }
+            unsafe { checker.run((PATTERN, "compare_pattern"), range.len(), arguments) }
         })
     })
 }

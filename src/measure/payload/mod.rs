@@ -33,6 +33,18 @@ pub struct Mismatch {
     pub expected: u8,
 }
 
+impl Mismatch {
+    /// Compares two stretches that begin `start` bytes into a message.
+    fn first(start: usize, found: &[u8], expected: &[u8]) -> Option<Self> {
+        // Comparing whole slices first is much faster than the search.
+        if found == expected {
+            return None;
+        }
+        let at = (0..found.len()).find(|&at| found[at] != expected[at])?;
+        Some(Self { offset: start + at, found: found[at], expected: expected[at] })
+    }
+}
+
 impl std::fmt::Display for Mismatch {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "byte {} is {:#04x}, and {:#04x} was sent", self.offset, self.found, self.expected)
@@ -79,16 +91,11 @@ impl Payload {
         }
     }
 
-    fn write(
-        self,
-        len: usize,
-        watch: &Watch,
-        mut write: impl FnMut(usize, &[u8]) -> Result<()>,
-    ) -> Result<()> {
+    fn write(self, len: usize, watch: &Watch, mut put: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
         let mut chunk = [0; CHUNK];
         in_chunks(0..len, watch, |start, len| {
             self.generate(start, &mut chunk, len);
-            write(start, &chunk[..len])
+            put(start, &chunk[..len])
         })
     }
 
@@ -118,19 +125,18 @@ impl Payload {
             if mismatch.is_none() {
                 self.generate(shift + start, &mut expected, len);
                 window.read(offset + start, &mut found[..len])?;
-                if found[..len] != expected[..len] {
-                    let at = (0..len).find(|&at| found[at] != expected[at]);
-                    mismatch = at.map(|at| Mismatch {
-                        offset: start + at,
-                        found: found[at],
-                        expected: expected[at],
-                    });
-                }
+                mismatch = Mismatch::first(start, &found[..len], &expected[..len]);
             }
             Ok(())
         })?;
         Ok(mismatch)
     }
+}
+
+/// The 64-bit counter at `offset`.
+pub fn word(window: &Window, offset: usize) -> Result<u64> {
+    let mut bytes = [0; 8];
+    window.read(offset, &mut bytes).map(|()| u64::from_ne_bytes(bytes))
 }
 
 pub fn is_blank(window: &Window, range: Range<usize>, watch: &Watch) -> Result<bool> {
@@ -150,14 +156,15 @@ pub fn wipe(window: &Window, watch: &Watch) -> Result<()> {
 }
 
 fn in_chunks(
-    range: Range<usize>,
+    all: Range<usize>,
     watch: &Watch,
     mut each: impl FnMut(usize, usize) -> Result<()>,
 ) -> Result<()> {
-    range
-        .clone()
-        .step_by(CHUNK)
-        .try_for_each(|start| report_progress(watch).and_then(|()| each(start, CHUNK.min(range.end - start))))
+    for start in all.clone().step_by(CHUNK) {
+        report_progress(watch)?;
+        each(start, CHUNK.min(all.end - start))?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]

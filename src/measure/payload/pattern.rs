@@ -19,11 +19,8 @@ impl Bytes<'_> {
             Self::Host(bytes) => Bytes::Host(&mut bytes[part]),
             Self::Gpu { ordinal, window, range } => {
                 assert!(part.end <= range.len());
-                Bytes::Gpu {
-                    ordinal: *ordinal,
-                    window,
-                    range: range.start + part.start..range.start + part.end,
-                }
+                let range = range.start + part.start..range.start + part.end;
+                Bytes::Gpu { ordinal: *ordinal, window, range }
             }
         }
     }
@@ -93,11 +90,7 @@ impl Pattern {
         let mut compare = |start: usize, found: &[u8]| {
             let expected = &mut expected[..found.len()];
             self.generate(start, expected);
-            if mismatch.is_none() && found != expected {
-                let at = (0..found.len()).find(|&at| found[at] != expected[at]);
-                mismatch =
-                    at.map(|at| Mismatch { offset: start + at, found: found[at], expected: expected[at] });
-            }
+            mismatch = mismatch.take().or_else(|| Mismatch::first(start, found, expected));
             Ok(())
         };
         match bytes {
@@ -110,11 +103,8 @@ impl Pattern {
                     let (start, found) = (at - at % self.size, &mut [0; 8][..self.size]);
                     window.read(range.start + start, found).and_then(|()| compare(start, found))?;
                     // What the kernel saw counts, even if the right bytes have arrived since.
-                    mismatch.get_or_insert(Mismatch {
-                        offset: at,
-                        found: found[at - start],
-                        expected: found[at - start],
-                    });
+                    let byte = found[at - start];
+                    mismatch.get_or_insert(Mismatch { offset: at, found: byte, expected: byte });
                 }
             }
         }

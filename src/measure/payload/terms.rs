@@ -62,11 +62,8 @@ impl Terms {
             Datatype::F64 => (value as f64).to_bits(),
             _ => value as u64,
         };
-        Pattern {
-            seed: self.seed,
-            size: self.datatype.size(),
-            table: std::array::from_fn(|entry| bits(value(entry))),
-        }
+        let table = std::array::from_fn(|entry| bits(value(entry)));
+        Pattern { seed: self.seed, size: self.datatype.size(), table }
     }
 }
 
@@ -77,15 +74,11 @@ mod tests {
 
     #[test]
     fn sums_stay_exact_in_any_order_and_every_rank_adds_to_some() {
-        for (datatype, exact_up_to) in
-            [(Datatype::Bf16, 256), (Datatype::F16, 2048), (Datatype::F32, 1 << 24)]
-        {
+        for (datatype, limit) in [(Datatype::Bf16, 256), (Datatype::F16, 2048), (Datatype::F32, 1 << 24)] {
             for ranks in [2, 7, 256, 257, 5000] {
                 let terms = Terms::new(datatype, Operator::Sum, ranks, 9);
-                assert!(
-                    (0..256).all(|entry| (0..ranks).map(|rank| terms.term(rank, entry).abs()).sum::<i64>()
-                        <= exact_up_to)
-                );
+                let magnitude = |entry| (0..ranks).map(|rank| terms.term(rank, entry).abs()).sum::<i64>();
+                assert!((0..256).all(|entry| magnitude(entry) <= limit));
                 assert!((0..ranks).all(|rank| (0..256).any(|entry| terms.term(rank, entry) != 0)));
             }
         }

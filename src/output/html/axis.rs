@@ -27,11 +27,8 @@ impl Axis {
     pub fn from_zero(values: impl Iterator<Item = f64>, places: [f64; 2]) -> Self {
         let [_, most] = extremes(values);
         let power = 10_f64.powf((most / 5.0).log10().floor());
-        let step = [1.0, 2.0, 5.0]
-            .map(|it| it * power)
-            .into_iter()
-            .find(|step| most <= step * 6.0)
-            .unwrap_or(10.0 * power);
+        let round_steps = [1.0, 2.0, 5.0].map(|digit| digit * power);
+        let step = round_steps.into_iter().find(|step| most <= step * 6.0).unwrap_or(10.0 * power);
         let steps = (most / step).ceil();
         let ticks = (0..=steps as usize).map(|index| labelled(index as f64 * step)).collect();
         Self { is_logarithmic: false, ends: [0.0, steps * step], places, ticks }
@@ -77,10 +74,8 @@ mod tests {
             for make in [Axis::from_zero, Axis::logarithmic, Axis::of_sizes] {
                 let axis = make(values.iter().copied(), [0.0, 100.0]);
                 let places = Vec::from_iter(values.iter().map(|&value| axis.place(value)));
-                assert!(
-                    places.is_sorted() && places.iter().all(|it| (0.0..=100.0).contains(it)),
-                    "{values:?}"
-                );
+                assert!(places.is_sorted(), "{values:?}");
+                assert!(places.iter().all(|place| (0.0..=100.0).contains(place)), "{values:?}");
                 assert!((2..=8).contains(&axis.ticks.len()), "{values:?}");
             }
         }

@@ -41,10 +41,8 @@ pub fn charts(rows: &[View]) -> Markup {
 pub fn swept(rows: &[View]) -> Vec<&'static str> {
     let mut firsts = HashMap::new();
     let pairs = Vec::from_iter(rows.iter().map(|row| (row, *firsts.entry(row.text("bytes")).or_insert(row))));
-    Field::identifying()
-        .map(|field| field.path)
-        .filter(|name| pairs.iter().any(|(row, first)| row.get(name) != first.get(name)))
-        .collect()
+    let differs = |name: &&str| pairs.iter().any(|(row, first)| row.get(name) != first.get(name));
+    Field::identifying().map(|field| field.path).filter(differs).collect()
 }
 
 pub fn name(row: &View, swept: &[&str]) -> String {

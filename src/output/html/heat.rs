@@ -38,22 +38,20 @@ fn map(scan: &ScanSummary, cells: &[Vec<Option<f32>>], unit: &str, shortfall: fn
         let first = scan.endpoints.get(cell.saturating_mul(scan.heat_map.endpoints_per_cell));
         first.map(|record| record.endpoint.to_string()).unwrap_or_default()
     };
-    let gradient = format!(
-        "background:linear-gradient(90deg,{})",
-        [0.0, 0.5, 1.0].map(|it| colour(it * DARKEST)).join(",")
-    );
+    let stops = [0.0, 0.5, 1.0].map(|share| colour(share * DARKEST)).join(",");
+    let gradient = format!("background:linear-gradient(90deg,{stops})");
     html! { figure {
         svg.matrix.heat viewBox={ "0 0 " (cells.len()) " " (cells.len()) } role="img" aria-label={ "Each pair in " (unit) } {
             @for (y, line) in cells.iter().enumerate() {
                 @for (x, figure) in line.iter().enumerate().filter_map(|(x, figure)| Some((x, (*figure)?))) {
                     rect x=(x) y=(y) width="1" height="1" fill=(colour(shortfall(figure, typical))) {
-                        title { (name(y)) " to " (name(x)) ": " (significant(figure.into())) }
+                        title { (name(y)) " to " (name(x)) ": " (significant(figure)) }
                     }
                 }
             }
         }
         figcaption {
-            "The typical " (significant(typical.into())) " " (unit) " " span.scale style=(gradient) {} " half as fast, or worse"
+            "The typical " (significant(typical)) " " (unit) " " span.scale style=(gradient) {} " half as fast, or worse"
         }
     } }
 }

@@ -15,10 +15,8 @@ pub fn chart(rows: &[View]) -> Markup {
     let line = |row: &View| {
         let figures = QUANTILES.map(|quantile| row.figure(&format!("latency_us/{quantile}")));
         let size = row.figure("bytes").map(|bytes| human_size(bytes as u64)).unwrap_or_default();
-        Some((
-            format!("{size} {}", curves::name(row, &swept)),
-            figures.into_iter().collect::<Option<Vec<_>>>()?,
-        ))
+        let figures = figures.into_iter().collect::<Option<Vec<_>>>()?;
+        Some((format!("{size} {}", curves::name(row, &swept)), figures))
     };
     let lines = Vec::from_iter(rows.iter().filter_map(line));
     if lines.is_empty() {

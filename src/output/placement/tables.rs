@@ -4,7 +4,7 @@ use tabled::builder::Builder;
 use tabled::settings::object::Columns;
 use tabled::settings::{Alignment, Style};
 
-use super::super::csv::as_text;
+use super::super::csv::{as_text, write};
 use super::super::markdown::literal;
 use crate::model::placement::{PerPlacement, PlanRecord, SweepPoint};
 use crate::model::{Placement, significant};
@@ -69,12 +69,8 @@ fn levels(plan: &PlanRecord) -> Table {
         let start = [level.name.clone(), figure(level.distance), level.tiles.len().to_string()];
         rows.push(start.into_iter().chain(level.bytes.values().map(figure)).collect());
     }
-    Table {
-        heading: "Bytes by the innermost level that both ranks share".into(),
-        rows,
-        labels: 1,
-        note: String::new(),
-    }
+    let heading = "Bytes by the innermost level that both ranks share".into();
+    Table { heading, rows, labels: 1, note: String::new() }
 }
 
 fn tiles(plan: &PlanRecord) -> Table {
@@ -93,18 +89,8 @@ fn tiles(plan: &PlanRecord) -> Table {
 }
 
 fn sweep(points: &[SweepPoint]) -> Table {
-    let titles = [
-        "model",
-        "pattern",
-        "shape",
-        "ranks",
-        "cost",
-        "on block",
-        "on round-robin",
-        "on random",
-        "time on block",
-    ];
-    let mut rows = vec![words(titles)];
+    let savings = words(["on block", "on round-robin", "on random", "time on block"]);
+    let mut rows = vec![[words(["model", "pattern", "shape", "ranks", "cost"]), savings].concat()];
     for SweepPoint { pattern, model, shape, scores } in points {
         let mut row = words([model, pattern, shape, &scores.ranks.to_string(), &figure(scores.cost)]);
         row.extend(scores.costs()[1..].iter().map(|&cost| percent(scores.saving_on(cost))));
@@ -137,12 +123,8 @@ pub fn text(placement: &Placement) -> String {
 /// Follows the Markdown of the rest of the document.
 pub fn markdown(placement: &Placement) -> String {
     let show = |table: Table| {
-        let section = format!(
-            "## {}\n\n{}\n\n{}",
-            table.heading,
-            table.grid(literal).with(Style::markdown()),
-            table.note
-        );
+        let grid = table.grid(literal).with(Style::markdown()).to_string();
+        let section = format!("## {}\n\n{grid}\n\n{}", table.heading, table.note);
         format!("\n{}\n", section.trim_end())
     };
     of(placement).into_iter().map(show).collect()
@@ -153,9 +135,8 @@ pub fn csv(placement: &Placement) -> String {
     let mut rows = Vec::new();
     if let Some(plan) = &placement.plan {
         rows.push(words(["rank", "slot", "host", "gpu"]));
-        for (rank, (slot, (host, gpu))) in
-            plan.slots.iter().zip(plan.hosts.iter().zip(&plan.gpus)).enumerate()
-        {
+        let places = plan.slots.iter().zip(plan.hosts.iter().zip(&plan.gpus));
+        for (rank, (slot, (host, gpu))) in places.enumerate() {
             rows.push(vec![rank.to_string(), slot.to_string(), host.clone(), gpu.to_string()]);
         }
     } else {
@@ -164,18 +145,12 @@ pub fn csv(placement: &Placement) -> String {
         rows.push(titles.split(',').map(String::from).collect());
         for SweepPoint { pattern, model, shape, scores } in &placement.sweep {
             let mut row = Vec::from([model, pattern, shape].map(|text| as_text(text.clone())));
-            row.extend(
-                [scores.ranks as f64, scores.lower_bound].iter().chain(&scores.costs()).map(f64::to_string),
-            );
-            row.extend(
-                scores
-                    .estimated_seconds
-                    .map_or(Default::default(), |it| it.values().map(|it| it.to_string())),
-            );
+            let size_and_bound = [scores.ranks as f64, scores.lower_bound];
+            row.extend(size_and_bound.iter().chain(&scores.costs()).map(f64::to_string));
+            let seconds = scores.estimated_seconds.map(|seconds| seconds.values().map(|it| it.to_string()));
+            row.extend(seconds.unwrap_or_default());
             rows.push(row);
         }
     }
-    let mut out = csv::Writer::from_writer(Vec::new());
-    rows.iter().try_for_each(|row| out.write_record(row)).expect("the rows are of one length");
-    String::from_utf8(out.into_inner().expect("memory can be written")).expect("the cells are text")
+    write(rows)
 }

@@ -212,10 +212,8 @@ impl<'a> Choices<'a> {
         let crossed = pairs.clone().find(is_crossed).and_then(|pair| {
             let [ours, theirs] =
                 [devices[pair[0]].as_ref()?, devices[pair[1]].as_ref()?].map(Device::short_name);
-            let message = format!(
-                "{ours} is paired with {theirs} between {}, across rails",
-                name_ranks(pair, host_info)
-            );
+            let ranks = name_ranks(pair, host_info);
+            let message = format!("{ours} is paired with {theirs} between {ranks}, across rails");
             let remedy =
                 "to stay on each rail, `--device all`, or a list in brackets such as `--device mlx5_[0,3]`";
             Some(Finding::info("pair-across-rails", message).on(*pair).remedy(remedy))

@@ -1,12 +1,13 @@
 //! Matching the ports of all ranks, so that each rail has one number across the job.
 
 use std::collections::{BTreeMap, HashSet};
+use std::hash::Hash;
 
 use serde::{Deserialize, Serialize};
 
 use super::ports::{Fabric, NodePorts, PortInfo};
 use super::roles::{Role, best_rate, is_slower};
-use crate::model::{Device, Finding, Severity, listed};
+use crate::model::{Device, Finding, Severity, distinct, listed};
 use crate::options::{AdapterFlags, DeviceList, TransportChoice};
 use crate::topology::{HostInfo, parse_cpu_list};
 
@@ -61,27 +62,21 @@ impl<'a> RailMap<'a> {
         let ports = inventories.iter().zip(host_info).map(|(inventory, host_info)| {
             let node = &inventory.node;
             let best = best_rate(&node.rails());
-            let rail_port = |port: &PortInfo| {
-                let near = parse_cpu_list(&port.near_cpu_list);
-                RailPort {
-                    device: port.as_device(),
-                    is_far: !near.is_empty() && !host_info.cpus.iter().any(|cpu| near.contains(&cpu.id)),
-                    is_slower: is_slower(port, best),
-                    fabric: Some(port.fabric),
-                }
+            let rail_port = |port: &PortInfo| RailPort {
+                device: port.as_device(),
+                is_far: host_info.is_far_from(&parse_cpu_list(&port.near_cpu_list)),
+                is_slower: is_slower(port, best),
+                fabric: Some(port.fabric),
             };
             if inventory.is_unaided() {
                 return Vec::from_iter(matches(&models, node).into_iter().map(|port| port.map(rail_port)));
             }
             // Opening a device that is missing tells the user what the host has instead.
-            let missing = |device: &Device| RailPort {
-                device: device.clone(),
-                is_far: false,
-                is_slower: false,
-                fabric: None,
-            };
+            let missing = |device| RailPort { device, is_far: false, is_slower: false, fabric: None };
             let named = inventory.named.names.iter();
-            named.map(|device| Some(node.find(device).map_or_else(|| missing(device), rail_port))).collect()
+            named
+                .map(|device| Some(node.find(device).map_or_else(|| missing(device.clone()), rail_port)))
+                .collect()
         });
         Self { inventories, host_info, ports: ports.collect(), models }
     }
@@ -124,9 +119,8 @@ impl<'a> RailMap<'a> {
                 let message =
                     format!("{model} is {cause} on {}, and a rail of the other nodes", self.hosts(&ranks));
                 let parts = self.parts(&ranks, model);
-                findings.push(
-                    Finding::new("rail-missing", severity, message).on(ranks).blaming(parts).remedy(remedy),
-                );
+                let finding = Finding::new("rail-missing", severity, message);
+                findings.push(finding.on(ranks).blaming(parts).remedy(remedy));
             }
         }
         let mut down_everywhere = BTreeMap::<_, Vec<_>>::new();
@@ -150,8 +144,6 @@ impl<'a> RailMap<'a> {
 
     /// A warning for each rail on which some ports have a lower rate, or another fabric, than most.
     pub fn odd_ports(&self) -> Vec<Finding> {
-        let with_part =
-            |&(rank, port): &(usize, &PortInfo)| (rank, port.as_device().part_of(&self.host_info[rank].host));
         let mut findings = Vec::new();
         for (rail, model) in self.models.iter().enumerate() {
             let port_of = |rank: usize| {
@@ -160,25 +152,24 @@ impl<'a> RailMap<'a> {
             let ports = Vec::from_iter(self.unaided_ranks().filter_map(port_of));
             let best = best_rate(&Vec::from_iter(ports.iter().map(|(_, port)| *port)));
             let fabric = most_common(ports.iter().map(|(_, port)| port.fabric), |_| 0);
-            let (slow, slow_parts): (Vec<_>, Vec<_>) =
-                ports.iter().filter(|(_, port)| port.gbit_per_s < best).map(with_part).unzip();
+            let select = |is_odd: &dyn Fn(&PortInfo) -> bool| -> (Vec<usize>, Vec<String>) {
+                let odd = ports.iter().filter(|(_, port)| is_odd(port));
+                odd.map(|&(rank, port)| (rank, format!("{}:{port}", self.host_info[rank].host))).unzip()
+            };
+            let (slow, parts) = select(&|port| port.gbit_per_s < best);
             if !slow.is_empty() {
                 let hosts = self.hosts(&slow);
                 let message =
                     format!("{model} of {hosts} has a lower rate than the {best} Gb/s of the other nodes");
                 let remedy = "check its cable and its switch port; `railgauge doctor`";
-                findings
-                    .push(Finding::warning("link-slow", message).on(slow).blaming(slow_parts).remedy(remedy));
+                findings.push(Finding::warning("link-slow", message).on(slow).blaming(parts).remedy(remedy));
             }
-            let (odd, odd_parts): (Vec<_>, Vec<_>) =
-                ports.iter().filter(|(_, port)| Some(port.fabric) != fabric).map(with_part).unzip();
+            let (odd, parts) = select(&|port| Some(port.fabric) != fabric);
             if !odd.is_empty() {
-                let message = format!(
-                    "{model} of {} is on another fabric than that of the other nodes",
-                    self.hosts(&odd)
-                );
+                let hosts = self.hosts(&odd);
+                let message = format!("{model} of {hosts} is on another fabric than that of the other nodes");
                 // Without a majority, either side may be the one that is cabled wrongly.
-                let parts = if 2 * odd.len() < ports.len() { odd_parts } else { Vec::new() };
+                let parts = if 2 * odd.len() < ports.len() { parts } else { Vec::new() };
                 let remedy = "check where its cable leads, and `sminfo` on that port";
                 findings
                     .push(Finding::warning("other-fabric", message).on(odd).blaming(parts).remedy(remedy));
@@ -205,9 +196,7 @@ impl<'a> RailMap<'a> {
     }
 
     fn hosts(&self, ranks: &[usize]) -> String {
-        let mut seen = HashSet::new();
-        let hosts = ranks.iter().map(|&rank| &self.host_info[rank].host).filter(|host| seen.insert(*host));
-        listed(Vec::from_iter(hosts).into_iter(), MAX_HOSTS_NAMED)
+        listed(distinct(ranks.iter().map(|&rank| &self.host_info[rank].host)), MAX_HOSTS_NAMED)
     }
 }
 
@@ -233,10 +222,7 @@ fn models(inventories: &[Inventory]) -> Vec<&PortInfo> {
 }
 
 /// Of equally common values, the one with the greatest `merit` wins, and then the first.
-fn most_common<V: std::hash::Hash + Eq>(
-    values: impl Iterator<Item = V>,
-    merit: impl Fn(&V) -> usize,
-) -> Option<V> {
+fn most_common<V: Hash + Eq>(values: impl Iterator<Item = V>, merit: impl Fn(&V) -> usize) -> Option<V> {
     let mut counts = std::collections::HashMap::new();
     for (index, value) in values.enumerate() {
         counts.entry(value).or_insert((0, std::cmp::Reverse(index))).0 += 1;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Device, Distance};
 use crate::topology::pcie::Slot;
+use crate::topology::pcie_link::is_gpu;
 use crate::topology::sysfs::{adapter_folder, names_in, number, port_folder, text};
 
 /// Among ports of equal rate, the first kind is preferred.
@@ -78,9 +79,8 @@ impl NodePorts {
     }
 
     fn located(mut ports: Vec<PortInfo>, sysfs: &Path) -> Self {
-        let gpus = Vec::from_iter(
-            gpu_folders(sysfs).filter_map(|folder| Some(Slot::of_gpu(sysfs, folder.file_name()?.to_str()?))),
-        );
+        let slot = |folder: PathBuf| Some(Slot::of_gpu(sysfs, folder.file_name()?.to_str()?));
+        let gpus = Vec::from_iter(gpu_folders(sysfs).filter_map(slot));
         ports.sort_by_key(|port| (port.device.len(), port.device.clone(), port.number));
         ports.iter_mut().for_each(|port| port.locate(sysfs, &gpus));
         Self { ports, gpus: gpus.len() }
@@ -96,6 +96,7 @@ impl NodePorts {
 
 impl PortInfo {
     fn of(port: &Port) -> Self {
+        let Port { subnet_manager_lid, subnet_prefix, .. } = *port;
         let kind = match port.link {
             _ if port.is_iwarp => Kind::Unsupported,
             Link::InfiniBand => Kind::InfiniBand,
@@ -107,11 +108,7 @@ impl PortInfo {
             device: port.device.clone(),
             number: port.number,
             is_active: port.is_active,
-            fabric: Fabric {
-                kind,
-                subnet_manager_lid: port.subnet_manager_lid,
-                subnet_prefix: port.subnet_prefix,
-            },
+            fabric: Fabric { kind, subnet_manager_lid, subnet_prefix },
             gbit_per_s: port.gbit_per_s.unwrap_or(0.0),
             is_hidden: !port.has_usable_gid,
             ..Self::default()
@@ -186,11 +183,6 @@ impl std::fmt::Display for PortInfo {
 
 /// The sysfs folders of NVIDIA's GPUs.
 pub fn gpu_folders(sysfs: &Path) -> impl Iterator<Item = PathBuf> {
-    const NVIDIA: &str = "0x10de";
-    const DISPLAY: &str = "0x03";
     let devices = sysfs.join("bus/pci/devices");
-    names_in(&devices).into_iter().map(move |name| devices.join(name)).filter(|folder| {
-        text(folder.join("vendor")).is_some_and(|vendor| vendor == NVIDIA)
-            && text(folder.join("class")).is_some_and(|class| class.starts_with(DISPLAY))
-    })
+    names_in(&devices).into_iter().map(move |name| devices.join(name)).filter(|folder| is_gpu(folder))
 }

@@ -66,9 +66,9 @@ impl Inquiry<'_> {
                     let crossings = crossings.get(&(*group, way)).into_iter().flatten();
                     let open = crossings
                         .filter(|(other, _)| other.is_none_or(|it| self.uplinks[it][1 - way].is_none()));
-                    let sum = open.fold(Count::default(), |sum, (_, it)| Count {
-                        slow: sum.slow + it.slow,
-                        all: sum.all + it.all,
+                    let mut sum = Count::default();
+                    open.for_each(|(_, count)| {
+                        sum = Count { slow: sum.slow + count.slow, all: sum.all + count.all }
                     });
                     sum.slow > 1 && sum.is_at_least(GUILTY_PERCENT)
                 });
@@ -123,9 +123,8 @@ impl Inquiry<'_> {
         let mut crossings = HashMap::<_, Vec<_>>::new();
         for (groups, count) in counts {
             for way in [0, 1] {
-                groups[way].into_iter().for_each(|group| {
-                    crossings.entry((group, way)).or_default().push((groups[1 - way], count))
-                });
+                let Some(group) = groups[way] else { continue };
+                crossings.entry((group, way)).or_default().push((groups[1 - way], count));
             }
         }
         crossings

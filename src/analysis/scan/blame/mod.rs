@@ -212,13 +212,9 @@ impl Inquiry<'_> {
             let slow = shares.iter().flatten().count();
             let share = shares.iter().flatten().sum::<f32>() / slow as f32;
             let chance = deviations * self.norms.at(ends[0]).noise / (slow as f32).sqrt();
-            let (ways, pairs) = (shares.map(|share| share.is_some()), Count { slow, all: slow });
-            (1.0 - share >= tolerance.max(chance)).then_some(Fault {
-                culprit: Culprit::Pair(ends),
-                ways,
-                share,
-                pairs,
-            })
+            let ways = shares.map(|share| share.is_some());
+            let fault = Fault { culprit: Culprit::Pair(ends), ways, share, pairs: Count { slow, all: slow } };
+            (1.0 - share >= tolerance.max(chance)).then_some(fault)
         };
         let mut faults = Vec::from_iter(pairs.into_iter().filter_map(fault));
         faults.sort_by(|one, other| one.share.total_cmp(&other.share));

@@ -35,13 +35,10 @@ impl Norms {
         matrix.samples.iter().for_each(|sample| rails.join(sample.ends()));
         let rails = rails.labels();
         let mut drawn = vec![Vec::new(); rails.len()];
-        for (index, sample) in
-            matrix.samples.iter().enumerate().filter(|(_, sample)| !sample.gbit_per_s.is_nan())
-        {
+        for (index, sample) in matrix.samples.iter().enumerate().filter(|(_, it)| !it.gbit_per_s.is_nan()) {
             let rates: &mut Vec<_> = &mut drawn[rails[usize::from(sample.from)]];
-            if (scramble(index as u64) as u128 * matrix.samples.len() as u128) >> 64 < DRAWN as u128
-                || rates.is_empty()
-            {
+            let random_index = (scramble(index as u64) as u128 * matrix.samples.len() as u128) >> 64;
+            if random_index < DRAWN as u128 || rates.is_empty() {
                 rates.push(sample.gbit_per_s);
             }
         }

@@ -1,7 +1,7 @@
-use crate::model::Endpoint;
 use std::ops::Range;
 
 use super::*;
+use crate::model::Endpoint;
 
 const OUT: [bool; 2] = [true, false];
 const IN: [bool; 2] = [false, true];
@@ -19,9 +19,8 @@ fn matrix(count: usize, planted: &[Planted], random: &mut fastrand::Rng) -> Matr
             _ => (0..count).partition(|endpoint| culprit.members().contains(endpoint)),
         };
         for (one, other) in inside.iter().flat_map(|one| outside.iter().map(move |other| (one, other))) {
-            for (cell, _) in
-                [one * count + other, other * count + one].into_iter().zip(ways).filter(|it| *it.1)
-            {
+            let cells = [one * count + other, other * count + one];
+            for (cell, _) in cells.into_iter().zip(ways).filter(|(_, is_slow)| **is_slow) {
                 shares[cell] = shares[cell].min(1.0 - loss);
             }
         }
@@ -31,17 +30,9 @@ fn matrix(count: usize, planted: &[Planted], random: &mut fastrand::Rng) -> Matr
         let gbit_per_s = 190.0 * share * (1.0 + 0.02 * normal as f32);
         Sample { from: (cell / count) as u16, to: (cell % count) as u16, latency_us: 1.0, gbit_per_s }
     };
-    Matrix {
-        endpoints: (0..count)
-            .map(|rank| Endpoint { node: rank.to_string(), host: None, device: None, rank })
-            .collect(),
-        samples: shares
-            .into_iter()
-            .enumerate()
-            .map(sample)
-            .filter(|sample| sample.from != sample.to)
-            .collect(),
-    }
+    let endpoint = |rank: usize| Endpoint { node: rank.to_string(), host: None, device: None, rank };
+    let samples = shares.into_iter().enumerate().map(sample).filter(|sample| sample.from != sample.to);
+    Matrix { endpoints: (0..count).map(endpoint).collect(), samples: samples.collect() }
 }
 
 fn blamed(matrix: &Matrix) -> Vec<Fault> {
@@ -54,10 +45,8 @@ fn assert_found(matrix: &Matrix, planted: &[Planted]) {
     let is_found = |(culprit, ways, _): &Planted| {
         faults.iter().any(|it| (&it.culprit, &it.ways) == (culprit, ways) && it.share < 0.9)
     };
-    assert!(
-        faults.len() == planted.len() && planted.iter().all(is_found),
-        "planted {planted:?}, and found {faults:?}"
-    );
+    let is_exact = faults.len() == planted.len() && planted.iter().all(is_found);
+    assert!(is_exact, "planted {planted:?}, and found {faults:?}");
 }
 
 fn uplink(members: Range<usize>) -> Culprit {
@@ -77,11 +66,8 @@ fn every_planted_fault_is_blamed_and_nothing_else() {
                 members.sort();
                 let culprit =
                     if size == 1 { Culprit::Endpoint(members[0]) } else { Culprit::Uplink(members) };
-                planted.push((
-                    culprit,
-                    [OUT, IN, BOTH][random.usize(..3)],
-                    [0.15, 0.15, 0.4, 1.0][random.usize(..4)],
-                ));
+                let ways = [OUT, IN, BOTH][random.usize(..3)];
+                planted.push((culprit, ways, [0.15, 0.15, 0.4, 1.0][random.usize(..4)]));
             }
             assert_found(&matrix(count, &planted, &mut random), &planted);
         }
@@ -129,11 +115,8 @@ fn each_rail_has_its_own_norm() {
 #[test]
 fn an_endpoint_that_is_slow_now_and_then_is_one_fault() {
     let mut matrix = matrix(32, &[], &mut fastrand::Rng::with_seed(5));
-    matrix
-        .samples
-        .iter_mut()
-        .filter(|it| it.from == 7 && it.to % 3 == 0)
-        .for_each(|sample| sample.gbit_per_s /= 2.0);
+    let slowed = matrix.samples.iter_mut().filter(|it| it.from == 7 && it.to % 3 == 0);
+    slowed.for_each(|sample| sample.gbit_per_s /= 2.0);
     assert_found(&matrix, &[(Culprit::Endpoint(7), OUT, 0.5)]);
     assert_eq!((blamed(&matrix)[0].pairs.slow, blamed(&matrix)[0].pairs.all), (11, 31));
 }

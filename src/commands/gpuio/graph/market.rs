@@ -3,7 +3,6 @@
 use std::io::{BufRead, BufReader, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use railgauge_transfer::Result;
 
 use super::matrix::{Entry, Matrix};
 use crate::model::human_size;
@@ -109,10 +108,8 @@ fn banner(lines: &mut Lines<impl BufRead>) -> Result<(bool, Option<f32>), String
             words.iter().map(|word| word.trim_start_matches('%')).filter(|word| !word.is_empty()).collect();
         let ["matrixmarket", rest @ ..] = &words[..] else { continue };
         let ["matrix", "coordinate", field, symmetry] = rest else {
-            return Err(format!(
-                "its banner says `{}`, not `matrix coordinate FIELD SYMMETRY`",
-                rest.join(" ")
-            ));
+            let banner = rest.join(" ");
+            return Err(format!("its banner says `{banner}`, not `matrix coordinate FIELD SYMMETRY`"));
         };
         let has_values = match *field {
             "real" | "double" | "integer" => true,
@@ -145,11 +142,8 @@ pub fn read(file: impl Read, free_bytes: u64) -> Result<Matrix, String> {
     }
     let needed = Matrix::footprint(rows, width, count * if mirror.is_some() { 2 } else { 1 });
     if needed > free_bytes.into() {
-        return Err(format!(
-            "it takes {} of memory, and {} is free",
-            human_size(needed),
-            human_size(free_bytes)
-        ));
+        let (needed, free) = (human_size(needed), human_size(free_bytes));
+        return Err(format!("it takes {needed} of memory, and {free} is free"));
     }
     let entry = |line: &str| {
         let [row, column, given] = split(line, 2 + usize::from(has_values))?;
@@ -177,20 +171,14 @@ mod tests {
     fn parsed(text: &str) -> Result<Matrix, String> {
         // Such short reads that lines and their ends straddle them.
         let pieces = text.as_bytes().chunks(5.max(text.len() / 100));
-        read(
-            pieces.fold(Box::new(std::io::empty()) as Box<dyn Read>, |all, piece| Box::new(all.chain(piece))),
-            1 << 30,
-        )
+        let empty: Box<dyn Read> = Box::new(std::io::empty());
+        read(pieces.fold(empty, |all, piece| Box::new(all.chain(piece))), 1 << 30)
     }
 
     #[test]
     fn a_file_reads_the_same_however_it_was_saved() {
-        let expected = Matrix {
-            row_starts: vec![0, 2, 3],
-            columns: vec![0, 1, 2],
-            values: vec![1.5, 4.0, -20.0],
-            width: 3,
-        };
+        let values = vec![1.5, 4.0, -20.0];
+        let expected = Matrix { row_starts: vec![0, 2, 3], columns: vec![0, 1, 2], values, width: 3 };
         for text in [
             CLEAN.into(),
             CLEAN.trim_end().into(),

@@ -115,7 +115,7 @@ pub fn run(bench: &mut Bench, graph: &Graph, caches: &[SessionOptions]) -> Resul
     let words = graph.encode(bench.bytes);
     bench.store.write(0, bytemuck::cast_slice(&words)).and_then(|()| bench.store.flush())?;
     let mut work = GraphWork::new(&bench.device, graph)?;
-    bench.expect_rows(caches.len());
+    bench.reporter.progress.expect_rows(caches.len());
 
     // With the edges in plain GPU memory there is only the kernel, and in a cache that has them all no I/O.
     let mut whole = caches[0].clone();
@@ -134,18 +134,14 @@ pub fn run(bench: &mut Bench, graph: &Graph, caches: &[SessionOptions]) -> Resul
     } else {
         let message =
             "the cache's overhead is not told from the I/O's, which takes GPU memory for the edges twice";
-        bench.note(Finding::info("overhead-unmeasured", message));
+        bench.reporter.add_finding(Finding::info("overhead-unmeasured", message));
     }
     drop(words);
 
     for cache in caches {
         let workload = if graph.task == Task::Search { Name::Bfs } else { Name::Spmv };
-        let settings = Settings {
-            workload,
-            threads: graph.threads,
-            input: Some(graph.name.clone()),
-            ..Settings::default()
-        };
+        let input = Some(graph.name.clone());
+        let settings = Settings { workload, threads: graph.threads, input, ..Settings::default() };
         let mut row = bench.compare(&mut work, cache, settings)?;
         if let Some((alone, cached)) = apart {
             row.compute_seconds = Some(alone);

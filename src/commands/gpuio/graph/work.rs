@@ -31,20 +31,10 @@ struct Arguments {
     reserved: u32,
 }
 
+/// In a search, `reached` lists the vertices level by level, and `count` is how many it holds.
 enum Vertices {
-    /// `reached` has the vertices in the order of their levels, and `count` how many there are.
-    Search {
-        source: u32,
-        levels: Array<u32>,
-        reached: Array<u32>,
-        count: Array<u32>,
-        expected: Vec<u32>,
-    },
-    Product {
-        x: Array<f32>,
-        y: Array<f32>,
-        expected: Vec<(f64, f64)>,
-    },
+    Search { source: u32, levels: Array<u32>, reached: Array<u32>, count: Array<u32>, expected: Vec<u32> },
+    Product { x: Array<f32>, y: Array<f32>, expected: Vec<(f64, f64)> },
 }
 
 pub struct GraphWork<'a> {
@@ -62,27 +52,13 @@ impl<'a> GraphWork<'a> {
         let (matrix, rows) = (&graph.matrix, graph.matrix.rows());
         let (name, vertices) = if graph.task == Task::Search {
             let (source, levels, reached) = (matrix.source(), device.zeros(rows)?, device.zeros(rows)?);
-            (
-                "bfs",
-                Vertices::Search {
-                    source,
-                    levels,
-                    reached,
-                    count: device.zeros(1)?,
-                    expected: matrix.levels(source),
-                },
-            )
+            let (count, expected) = (device.zeros(1)?, matrix.levels(source));
+            ("bfs", Vertices::Search { source, levels, reached, count, expected })
         } else {
             let mut random = Random(1 << 63);
             let x: Vec<_> = (0..matrix.width).map(|_| 0.5 + random.fraction() as f32).collect();
-            (
-                "spmv",
-                Vertices::Product {
-                    x: device.copy_of(&x)?,
-                    y: device.zeros(rows)?,
-                    expected: matrix.product(&x),
-                },
-            )
+            let expected = matrix.product(&x);
+            ("spmv", Vertices::Product { x: device.copy_of(&x)?, y: device.zeros(rows)?, expected })
         };
         let cached = |mode| device.kernel(PTX, &format!("{name}_{mode}"));
         let kernels =
@@ -149,11 +125,10 @@ impl GpuWork for GraphWork<'_> {
     fn check(&mut self, _: &mut Store) -> Result<bool> {
         Ok(match &self.vertices {
             Vertices::Search { levels, expected, .. } => levels.to_vec()? == *expected,
-            Vertices::Product { y, expected, .. } => y
-                .to_vec()?
-                .iter()
-                .zip(expected)
-                .all(|(&found, (sum, leeway))| (f64::from(found) - sum).abs() <= *leeway),
+            Vertices::Product { y, expected, .. } => {
+                let mut rows = y.to_vec()?.into_iter().zip(expected);
+                rows.all(|(found, (sum, leeway))| (f64::from(found) - sum).abs() <= *leeway)
+            }
         })
     }
 

@@ -60,11 +60,8 @@ impl StagedBuffers {
         let longest = task.config.chunk.expect("a staged row has chunks");
         let (chunks, mem) = (Chunks { message: task.case.bytes, longest }, role.mem(&task.case));
         let (Mem::GpuStaged, Some(ordinal)) = (mem, role.gpu) else {
-            return Ok(Self {
-                chunks,
-                message: transport.window(chunks.message, mem.memory(role.gpu))?,
-                staging: None,
-            });
+            let message = transport.window(chunks.message, mem.memory(role.gpu))?;
+            return Ok(Self { chunks, message, staging: None });
         };
         // Not the adapter's, which may be unable to register it.
         let message = Shm::new().window(chunks.message, Memory::Gpu(ordinal))?;
@@ -90,7 +87,7 @@ struct ConnectionInfo {
 struct UnconnectedEndpoint<T: Transport> {
     pair: Unconnected<T>,
     buffers: StagedBuffers,
-    /// For receives and notes that carry no bytes.
+    /// For receives and messages that carry no bytes.
     empty: Window,
     seed: u64,
 }
@@ -146,12 +143,8 @@ pub(super) fn measure<T: Transport>(
     let totals = workers::run_rounds(job, task, &mut workers, StagedWorker::run, scheduler)?;
     let faults = if task.case.verify { verify(job, &mut workers)? } else { vec![None; workers.len()] };
     job.barrier()?;
-    Ok(workers
-        .iter()
-        .zip(totals)
-        .zip(faults)
-        .map(|((worker, total), fault)| worker.report(total, fault))
-        .collect())
+    let outcomes = workers.iter().zip(totals).zip(faults);
+    Ok(outcomes.map(|((worker, total), fault)| worker.report(total, fault)).collect())
 }
 
 impl<T: Transport> Verify for Vec<StagedWorker<T>> {
@@ -167,10 +160,8 @@ impl<T: Transport> Verify for Vec<StagedWorker<T>> {
         for worker in self {
             let sent_from = worker.sender.as_ref().map(|sender| &sender.buffers);
             let received_in = worker.receiver.as_ref().map(|receiver| &receiver.buffers);
-            let rings = sent_from
-                .into_iter()
-                .chain(received_in)
-                .filter_map(|buffers| Some(&buffers.staging.as_ref()?.0));
+            let all_buffers = sent_from.into_iter().chain(received_in);
+            let rings = all_buffers.filter_map(|buffers| Some(&buffers.staging.as_ref()?.0));
             let landing = received_in.map(|buffers| &buffers.message);
             rings.chain(landing).try_for_each(|window| payload::wipe(window, watch))?;
         }

@@ -9,7 +9,7 @@ pub(super) struct StagedReceiver<T: Transport> {
     pub pair: QueuePair<T>,
     pub buffers: StagedBuffers,
     pub payload: Payload,
-    /// Whether the outlet has said that the round is over.
+    /// Whether the sender has said that the round is over.
     pub is_closed: bool,
     empty: Window,
     idle_credits: Vec<Batch<T>>,
@@ -24,9 +24,8 @@ impl<T: Transport> StagedReceiver<T> {
         let UnconnectedEndpoint { pair, buffers, empty, .. } = end;
         let mut pair = pair.connect(&peer.address)?;
         pair.receive_each(empty.clone(), std::iter::repeat_n(0..0, STAGING_SLOTS + 1))?;
-        let idle_credits = (0..STAGING_SLOTS)
-            .map(|_| pair.batch(empty.clone(), [Request::send(0..0)]))
-            .collect::<Result<_>>()?;
+        let credit = |_| pair.batch(empty.clone(), [Request::send(0..0)]);
+        let idle_credits = (0..STAGING_SLOTS).map(credit).collect::<Result<_>>()?;
         let payload = Payload { seed: peer.seed, len: buffers.chunks.message };
         Ok(Self {
             pair,

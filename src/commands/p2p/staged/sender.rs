@@ -1,4 +1,4 @@
-//! The sending end of a staged flow. A chunk is copied out of the GPU, written, and credited by the inlet.
+//! The sending end of a staged flow. A chunk is copied out of the GPU, written, and credited by the receiver.
 
 use std::collections::VecDeque;
 
@@ -88,7 +88,7 @@ impl<T: Transport> StagedSender<T> {
         Ok(stages(self) != before)
     }
 
-    /// Tells the inlet that the round is over, once all is done.
+    /// Tells the receiver that the round is over, once all is done.
     pub(super) fn close(&mut self) -> Result<()> {
         self.pair.post(self.pair.batch(self.empty.clone(), [Request::send(0..0)])?)?;
         self.pair.wait().map(drop)

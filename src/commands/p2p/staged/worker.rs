@@ -1,4 +1,4 @@
-//! A round of a staged row, in which one thread drives the outlet and the inlet that it has.
+//! A round of a staged row, in which one thread drives its sender and its receiver.
 
 use railgauge_transfer::{Result, Transport, Watch};
 
@@ -73,7 +73,7 @@ impl<T: Transport> StagedWorker<T> {
     fn stream(&mut self, round: TimedRound, most: u64) -> Result<RoundStats> {
         let (start, mut messages) = (host_time(), 0);
         self.drive(|sender, _| {
-            let sender = sender.expect("an initiator has an outlet");
+            let sender = sender.expect("an initiator has a sender");
             if sender.has_room() && messages < most && (messages == 0 || host_time() - start < round.duration)
             {
                 sender.add_message();
@@ -136,11 +136,8 @@ impl<T: Transport> StagedWorker<T> {
     }
 
     pub(super) fn report(&self, total: RoundStats, fault: Option<String>) -> StreamReport {
-        let pair = self
-            .sender
-            .as_ref()
-            .map(|sender| &sender.pair)
-            .or(self.receiver.as_ref().map(|receiver| &receiver.pair));
+        let sending_pair = self.sender.as_ref().map(|sender| &sender.pair);
+        let pair = sending_pair.or(self.receiver.as_ref().map(|receiver| &receiver.pair));
         StreamReport {
             total: self.initiates.then_some(total),
             latency: (self.initiates && self.case.test == Test::Lat).then(|| self.distribution.pack()),
