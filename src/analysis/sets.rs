@@ -1,4 +1,4 @@
-//! Things that belong together.
+//! A union-find structure.
 
 /// Disjoint sets, each known by its lowest member.
 pub struct Sets(Vec<usize>);

@@ -1,4 +1,4 @@
-//! Holding figures to the user's thresholds. A miss is an error, so a suite can accept or reject hardware.
+//! Comparing figures with the user's thresholds. A miss is an error, so a suite can accept or reject hardware.
 
 use std::collections::BTreeMap;
 
@@ -34,12 +34,12 @@ impl Measured {
     }
 }
 
-/// Judges a job's rows, and remembers which thresholds have met a figure.
+/// Compares a job's rows with the thresholds, and remembers which thresholds have been tested.
 #[derive(Default)]
 pub struct ThresholdCheck {
     thresholds: Thresholds,
     /// For the name of each threshold that was set, whether any figure was compared with it.
-    was_judged: BTreeMap<&'static str, bool>,
+    was_tested: BTreeMap<&'static str, bool>,
 }
 
 impl ThresholdCheck {
@@ -48,7 +48,7 @@ impl ThresholdCheck {
         self.thresholds = thresholds;
         for (name, limit) in [("min-gbit", thresholds.min_gbit), ("max-latency", thresholds.max_latency)] {
             if limit.is_some() {
-                self.was_judged.entry(name).or_default();
+                self.was_tested.entry(name).or_default();
             }
         }
     }
@@ -57,17 +57,17 @@ impl ThresholdCheck {
         self.thresholds.is_any_set()
     }
 
-    pub fn judge(&mut self, Measured { what, ranks, blames, gbit_per_s, p50_us }: Measured) -> Vec<Finding> {
+    pub fn check(&mut self, Measured { what, ranks, blames, gbit_per_s, p50_us }: Measured) -> Vec<Finding> {
         let mut misses = Vec::new();
         if let (Some(rate), Some(least)) = (gbit_per_s, self.thresholds.min_gbit) {
-            self.was_judged.insert("min-gbit", true);
+            self.was_tested.insert("min-gbit", true);
             if rate < least {
                 let message = format!("{what} reached {} Gb/s, and min-gbit is {least}", significant(rate));
                 misses.push(Finding::error("below-min-gbit", message));
             }
         }
         if let (Some(latency), Some(most)) = (p50_us, self.thresholds.max_latency) {
-            self.was_judged.insert("max-latency", true);
+            self.was_tested.insert("max-latency", true);
             if latency > most {
                 let message = format!("{what} took {} µs, and max-latency is {most}", significant(latency));
                 misses.push(Finding::error("above-max-latency", message));
@@ -77,15 +77,10 @@ impl ThresholdCheck {
         misses.into_iter().map(|miss| miss.on(ranks.clone()).blaming(blames.clone()).remedy(remedy)).collect()
     }
 
-    /// A threshold that met no figure would otherwise pass any hardware.
-    pub fn unjudged(&self) -> Vec<Finding> {
-        let names = self.was_judged.iter().filter(|(_, was_judged)| !**was_judged).map(|(name, _)| name);
-        let finding = |name| {
-            Finding::error(
-                "threshold-untested",
-                format!("{name} is not met, since no row has a figure for it"),
-            )
-        };
-        names.map(finding).collect()
+    /// Returns an error for each threshold that was never tested, since it would otherwise pass any hardware.
+    pub fn untested(&self) -> Vec<Finding> {
+        let names = self.was_tested.iter().filter(|(_, was_tested)| !**was_tested).map(|(name, _)| name);
+        let messages = names.map(|name| format!("{name} is not met, since no row has a figure for it"));
+        messages.map(|message| Finding::error("threshold-untested", message)).collect()
     }
 }

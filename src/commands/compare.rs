@@ -59,7 +59,7 @@ pub fn run(flags: &Flags, kinds: &[Kind]) -> Result<Status> {
     document.findings.push(Finding::info("comparison-summary", summary));
     document.results = changes.into_iter().map(|change| Row::new("compare", change)).collect();
     let status = publish(&[document], &flags.output, out)?;
-    // Nothing compared must not pass for nothing worse.
+    // A comparison of no rows must not pass as one with no regression.
     if worse + better + noise + same == 0 {
         return Err(invalid("could not compare: no row has a partner with the same settings"));
     }

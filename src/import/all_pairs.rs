@@ -52,7 +52,7 @@ fn row(matrix: &Matrix, sample: &Sample) -> Row {
         row.set("origin", format!("{} to {}", ends[0], ends[1]));
     }
     for (field, figure) in [("latency_us/mean", sample.latency_us), ("gbit_per_s", sample.gbit_per_s)] {
-        // By way of its digits, or 0.97 would become 0.9700000286.
+        // Convert through text, or 0.97 would become 0.9700000286.
         let figure: Option<f64> = figure.to_string().parse().ok();
         row.set_if_known(field, figure.filter(|figure| !figure.is_nan()));
     }

@@ -11,7 +11,7 @@ pub const IGNORED: Column = ("", "", 0.0);
 pub const COUNT: f64 = 0.0;
 pub const GIGABITS_IN_A_MEGABYTE: f64 = 8e-3;
 
-/// Titles have spaces in them, so only the `known` ones tell where one ends. Another ends with its unit.
+/// Splits a header into columns. Titles contain spaces, so each is matched with the `known` ones, or ends at its unit.
 pub fn titles(line: &str, known: &[Column]) -> Result<Vec<Column>, String> {
     let line = line.to_lowercase().replace(|it: char| it.is_whitespace() || "#,;\"".contains(it), "");
     let (mut rest, mut columns) = (&line[..], Vec::new());
@@ -37,7 +37,7 @@ pub fn figure(cell: &str) -> Option<f64> {
     cell.parse().ok().filter(|figure| (0.0..1e18).contains(figure))
 }
 
-/// The line as `base` with its figures, which `amend` may then change. Before the header, no line is a row.
+/// Reads a line into a copy of `base`, which `amend` may then change. Before the header, no line is a row.
 pub fn read(base: &OtherRow, columns: &[Column], line: &str, amend: impl FnOnce(&mut OtherRow)) -> Line {
     let cells = cells(line);
     match row(base, columns, &cells) {
@@ -50,7 +50,7 @@ pub fn read(base: &OtherRow, columns: &[Column], line: &str, amend: impl FnOnce(
     }
 }
 
-/// None unless there is just one cell for each column.
+/// Returns None unless there is exactly one cell for each column.
 fn row(base: &OtherRow, columns: &[Column], cells: &[&str]) -> Option<OtherRow> {
     let mut row = Some(base.clone()).filter(|_| cells.len() == columns.len())?;
     for (&(_, field, factor), cell) in columns.iter().zip(cells) {

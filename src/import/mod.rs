@@ -17,7 +17,7 @@ use railgauge_transfer::Result;
 
 use crate::model::{Document, Finding, Matrix, SCHEMA, UNFINISHED, human_size, invalid};
 
-/// The format is told from so much of the start, since a launcher may say a lot first.
+/// The format is detected from this many bytes at the start, since a launcher may print a lot first.
 const HEAD: u64 = 16 << 20;
 const MAX_DOCUMENT: u64 = 256 << 20;
 
@@ -29,7 +29,7 @@ pub struct Imported {
     pub matrix: Option<Matrix>,
 }
 
-/// `-` is standard input.
+/// Reads a file in any known format. The path `-` is standard input.
 pub fn read_results(path: &Path) -> Result<Imported> {
     let name = path.to_string_lossy();
     let imported = open(path).map_err(|cause| cause.to_string()).and_then(|source| parse(source, &name));
@@ -73,7 +73,7 @@ fn parse(source: impl Read, name: &str) -> Result<Imported, String> {
     }
 }
 
-/// A launcher's words before and after the document, and its prefixes, are passed over.
+/// Reads a saved document, skipping a launcher's output before and after it, and its line prefixes.
 fn saved(source: impl Read) -> Result<Vec<Document>, String> {
     let mut bytes = Vec::new();
     source.take(MAX_DOCUMENT + 1).read_to_end(&mut bytes).map_err(|cause| cause.to_string())?;

@@ -8,7 +8,7 @@ use super::columns::{self, figure};
 use super::text::{Line, Tool};
 use crate::model::{Finding, OtherRow};
 
-/// Each with our name for it, and its bytes.
+/// Each datatype of nccl-tests, with our name for it and its size.
 const TYPES: [(&str, &str, u64); 14] = [
     ("int8", "i8", 1),
     ("uint8", "u8", 1),
@@ -27,7 +27,7 @@ const TYPES: [(&str, &str, u64); 14] = [
 ];
 const OPERATORS: [&str; 7] = ["sum", "prod", "max", "min", "avg", "mulsum", "none"];
 
-/// As a program or a file is named, with `_` and `-` left out. Of two that both match, the earlier is meant.
+/// The collectives as programs and files name them, without `_` and `-`, and our names. The first match wins.
 const NAMES: [(&str, &str); 10] = [
     ("allreduce", "allreduce"),
     ("allgather", "allgather"),
@@ -43,7 +43,7 @@ const NAMES: [(&str, &str); 10] = [
 
 #[derive(Default)]
 pub struct Nccl {
-    /// The collective, by the log's own word and by the file's name.
+    /// The collective that the log states, and the one that the file's name suggests.
     stated: Option<&'static str>,
     hinted: Option<&'static str>,
     ranks: HashSet<u64>,
@@ -65,7 +65,7 @@ fn is_header(line: &str) -> bool {
         && ["size", "count", "time", "algbw", "busbw"].iter().all(|title| line.contains(title))
 }
 
-/// The cell that a message's host name ran into.
+/// Recovers a cell from a word in which the host name of an NCCL message follows it without a space.
 fn leading_cell(word: &str) -> Option<&str> {
     let words = TYPES.iter().map(|it| it.0).chain(OPERATORS).chain(["N/A"]).filter(|it| word.starts_with(it));
     let number = word.find(|it: char| !it.is_ascii_digit() && it != '-').filter(|&length| length > 0);
@@ -77,7 +77,7 @@ impl Nccl {
         Self { hinted: file.rsplit('/').next().and_then(named), ..Self::default() }
     }
 
-    /// `line` is in lower case.
+    /// Whether `line`, which is in lower case, is from the heading of this tool's output.
     pub fn owns(line: &str) -> bool {
         is_header(line) || line.starts_with("# nthread ") || line.starts_with("# collective test starting")
     }
@@ -135,7 +135,7 @@ impl Nccl {
         }
     }
 
-    /// From the list of devices, or else from the largest row, where just one count fits that.
+    /// The number of ranks: from the list of devices, or else from the largest row if only one number fits it.
     fn ranks(&self, op: Option<&str>, row: &OtherRow) -> Option<u64> {
         let [bytes, total, algorithm, bus] =
             ["bytes", "total_bytes", "gbit_per_s", "bus_gbit_per_s"].map(|field| number(row, field));
@@ -160,7 +160,7 @@ impl Tool for Nccl {
         "nccl-tests"
     }
 
-    fn note(&mut self, line: &str) -> Result<(), String> {
+    fn read_text(&mut self, line: &str) -> Result<(), String> {
         let lower = line.to_lowercase();
         let Some(comment) = lower.strip_prefix('#') else { return Ok(()) };
         match &columns::cells(comment)[..] {
@@ -181,7 +181,7 @@ impl Tool for Nccl {
         if self.titles.is_empty() || line.starts_with('#') {
             return Line::Other;
         } else if let Some(message) = cells.iter().position(|&cell| cell == "NCCL") {
-            // It starts with `host:pid:tid [device]`.
+            // An NCCL message starts with `host:pid:tid [device]`.
             let host = cells[..message].iter().rposition(|cell| cell.contains(':')).filter(|&host| host > 0);
             let Some(host) = host else { return Line::Other };
             let last = leading_cell(cells[host]);

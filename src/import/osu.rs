@@ -61,7 +61,7 @@ impl Default for Osu {
 }
 
 impl Osu {
-    /// `line` is in lower case.
+    /// Whether `line`, which is in lower case, is from the heading of this tool's output.
     pub fn owns(line: &str) -> bool {
         line.starts_with("# osu ")
     }
@@ -73,7 +73,7 @@ impl Osu {
         let is_bandwidth = lower.contains("bandwidth");
         *self = Self::default();
         self.base.test = collective.map_or(if is_bandwidth { "bw" } else { "lat" }, |_| "coll").into();
-        // Without its version, so that two releases' rows are partners.
+        // The version is left out, so that `compare` pairs the rows of two releases.
         self.base.set("benchmark", line[2..].rsplit_once(" v").map_or(&line[2..], |(title, _)| title));
         self.base.set("op", collective.or(named(&OPERATIONS)));
         match collective {
@@ -90,7 +90,7 @@ impl Tool for Osu {
         "osu"
     }
 
-    fn note(&mut self, line: &str) -> Result<(), String> {
+    fn read_text(&mut self, line: &str) -> Result<(), String> {
         let lower = line.to_lowercase();
         let Some(comment) = lower.strip_prefix('#').map(str::trim_start) else { return Ok(()) };
         let count = |name: &str| comment.split_once(name)?.1.split_whitespace().next()?.parse::<u64>().ok();

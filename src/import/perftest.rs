@@ -42,7 +42,7 @@ impl Default for Perftest {
 impl Perftest {
     pub const NAME: &str = "perftest";
 
-    /// `line` is in lower case.
+    /// Whether `line`, which is in lower case, is from the heading of this tool's output.
     pub fn owns(line: &str) -> bool {
         is_header(line) || operation(line).is_some()
     }
@@ -71,7 +71,7 @@ fn is_header(line: &str) -> bool {
     line.starts_with("#bytes") && line.contains("#iterations")
 }
 
-/// That of a title such as `RDMA_Write Bidirectional BW Test`.
+/// The operation of a title such as `RDMA_Write Bidirectional BW Test`.
 fn operation(line: &str) -> Option<&'static str> {
     let names = [
         ("rdma_write_imm ", "write-imm"),
@@ -90,7 +90,7 @@ impl Tool for Perftest {
         Self::NAME
     }
 
-    fn note(&mut self, line: &str) -> Result<(), String> {
+    fn read_text(&mut self, line: &str) -> Result<(), String> {
         let lower = line.to_lowercase();
         if let Some(op) = operation(&lower) {
             self.base.set("benchmark", line);
@@ -110,7 +110,7 @@ impl Tool for Perftest {
     fn row(&mut self, line: &str) -> Line {
         columns::read(&self.base, &self.columns, line, |row| {
             self.is_unfinished = true;
-            // That is how it says that it measured no peak.
+            // perftest prints a peak of 0 when it has measured none.
             row.fields.retain(|field, value| field != "peak_gbit_per_s" || *value != 0.0);
         })
     }

@@ -1,6 +1,6 @@
 //! What launchers, terminals and log collectors put around a line.
 
-/// Without a terminal's colours, or the unbreakable spaces of a page that it was pasted from.
+/// Removes a terminal's colours, and the non-breaking spaces of text that was pasted from a web page.
 pub fn plain(line: &str) -> String {
     console::strip_ansi_codes(line).replace('\u{a0}', " ")
 }

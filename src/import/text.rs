@@ -17,7 +17,7 @@ pub trait Tool {
     fn name(&self) -> &'static str;
 
     /// Takes a line that is no row: a title, a setting, a header, or noise.
-    fn note(&mut self, line: &str) -> Result<(), String>;
+    fn read_text(&mut self, line: &str) -> Result<(), String>;
 
     /// The row that the line is, or completes.
     fn row(&mut self, line: &str) -> Line;
@@ -27,7 +27,7 @@ pub trait Tool {
         false
     }
 
-    /// Whether its last word on the run is that data was wrong.
+    /// Whether the tool's summary says that data was wrong.
     fn has_failed(&self) -> bool {
         false
     }
@@ -40,7 +40,7 @@ pub trait Tool {
 
 pub enum Line {
     Row(OtherRow),
-    /// It starts as a row does, and is none.
+    /// The line starts like a row, but is incomplete.
     Broken,
     Other,
 }
@@ -56,7 +56,7 @@ impl Line {
     }
 }
 
-/// The reader for the run that `line` belongs to the head of.
+/// The reader for the tool whose heading `line` is part of.
 fn tool_of(line: &str, file: &str) -> Option<Box<dyn Tool>> {
     let line = line.to_lowercase();
     if Perftest::owns(&line) {
@@ -79,7 +79,7 @@ struct Run {
     tool: Box<dyn Tool>,
     origin: String,
     rows: Vec<OtherRow>,
-    /// Of the last cell of the last row.
+    /// The number of decimals in the last cell of the last row.
     decimals: Option<usize>,
 }
 
@@ -93,7 +93,7 @@ pub fn read(mut text: impl BufRead, file: &str) -> Result<Document, String> {
         }
         let line = prefix::plain(&String::from_utf8_lossy(&bytes));
         let (label, line) = prefix::split(&line);
-        // A head has several such lines, and a run that failed has no rows.
+        // A heading has several such lines, so one starts a new run only after rows, or for another tool.
         let is_new = |name| {
             current.get(label).is_none_or(|&run| !runs[run].rows.is_empty() || runs[run].tool.name() != name)
         };
@@ -115,8 +115,8 @@ pub fn read(mut text: impl BufRead, file: &str) -> Result<Document, String> {
             }
             Line::Broken if is_open_ended => is_cut_off = true,
             Line::Broken => broken.push(number),
-            Line::Other if is_open_ended && run.tool.note(line).is_err() => is_cut_off = true,
-            Line::Other => run.tool.note(line).map_err(|cause| format!("line {number}: {cause}"))?,
+            Line::Other if is_open_ended && run.tool.read_text(line).is_err() => is_cut_off = true,
+            Line::Other => run.tool.read_text(line).map_err(|cause| format!("line {number}: {cause}"))?,
         }
     }
     if rows == 0 {

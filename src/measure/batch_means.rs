@@ -1,7 +1,7 @@
-//! How well a figure is known, by the method of batch means.
+//! The uncertainty of a figure, by the method of batch means.
 //!
-//! Neighbouring rounds are alike, so their own spread would promise too much. They are pooled into at most
-//! 24 batches, which grow with the row, and the interval is Student's, for a ratio of sums.
+//! Neighbouring rounds are correlated, so their own spread would understate it. They are pooled into at most 24
+//! batches, which grow with the row, and the interval is Student's, for a ratio of sums.
 
 const MAX_BATCHES: usize = 24;
 const MIN_BATCHES: usize = 3;

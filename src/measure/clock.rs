@@ -31,11 +31,11 @@ impl Clock {
         self.counter.raw()
     }
 
-    /// Measured over the clock's whole life. quanta's own scale rests on half a millisecond, so one
-    /// interrupt could put it out by a percent.
+    /// The length of a tick, measured over the clock's whole life. quanta calibrates for only half a millisecond, so
+    /// one interrupt could put its own scale out by a percent.
     pub fn picoseconds_per_tick(&self) -> f64 {
-        const SHORTEST_BASE: Duration = Duration::from_millis(5);
-        std::thread::sleep(SHORTEST_BASE.saturating_sub(host_time() - self.origin.1));
+        const MIN_BASE: Duration = Duration::from_millis(5);
+        std::thread::sleep(MIN_BASE.saturating_sub(host_time() - self.origin.1));
         let (ticks, time) = read_both(&self.counter);
         (time - self.origin.1).as_secs_f64() * 1e12 / ticks.wrapping_sub(self.origin.0) as f64
     }

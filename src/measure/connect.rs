@@ -80,7 +80,7 @@ pub fn pair_up<E, I: Clone + Serialize + DeserializeOwned>(
     })))
 }
 
-/// A connection, with the window that the other end has offered.
+/// A connection, with the other end's window if it has one.
 pub type Connection<T> = (QueuePair<T>, Option<RemoteWindow>);
 
 /// Collective: connects rank 0 with each other rank below `ranks`.

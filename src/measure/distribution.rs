@@ -25,13 +25,13 @@ impl Moments {
     }
 }
 
-/// Samples in picoseconds. Percentiles are within 0.05%; the other figures are exact.
+/// The samples, in picoseconds. Percentiles are within 0.05%; the other figures are exact.
 pub struct Distribution {
     histogram: Histogram<u64>,
     moments: Moments,
 }
 
-/// A distribution on its way to rank 0.
+/// A distribution in the form that is sent to rank 0.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PackedDistribution {
     counts: Vec<(u64, u64)>,
@@ -54,7 +54,7 @@ impl Distribution {
     }
 
     fn count(&mut self, picoseconds: u64, times: u64) {
-        // 53 days, which is as far as the histogram grows.
+        // The limit is 53 days, which is as far as the histogram grows.
         self.histogram.record_n(picoseconds.min(u64::MAX / 4), times).expect("the histogram grows");
     }
 

@@ -7,7 +7,7 @@ use railgauge_transfer::{Batch, QueuePair, RemoteWindow, Request, Result, Transp
 use super::{BatchMeans, Length};
 use crate::model::Estimate;
 
-/// Several times what a link of 400 Gb/s has under way.
+/// This is several times the bandwidth-delay product of a 400 Gb/s link.
 const BYTES_IN_FLIGHT: usize = 1 << 20;
 /// The writes in flight are posted as so many chains, so that one core can keep several fast rails busy.
 const CHAINS: usize = 4;

@@ -34,7 +34,7 @@ impl CountedRounds {
         Self { sampler: Sampler::new(rule, host_time), fixed_count: rule.iterations, round, was_long: false }
     }
 
-    /// None when there have been enough.
+    /// Returns None when there have been enough rounds.
     pub fn next_round(&self) -> Option<Round> {
         match self.fixed_count {
             _ if self.round.is_warm_up => Some(self.round),

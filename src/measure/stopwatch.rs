@@ -30,7 +30,7 @@ impl Stopwatch {
         Ok(self.samples.iter().sum::<u64>() as f64 / 1e12)
     }
 
-    /// Those of the last run.
+    /// The samples of the last run.
     pub fn picoseconds(&self) -> &[u64] {
         &self.samples
     }

@@ -17,7 +17,7 @@ pub trait Verify {
     fn send_again(&mut self) -> Result<()>;
 }
 
-/// Collective: for each of this rank's streams, the first fault that either look found.
+/// Collective: returns, for each of this rank's streams, the first fault that either check found.
 pub fn verify(job: &mut Job, transfers: &mut impl Verify) -> Result<Vec<Option<String>>> {
     job.barrier()?;
     let timed = transfers.find_faults(job)?;

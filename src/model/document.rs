@@ -43,7 +43,7 @@ impl Document {
         Self { schema: SCHEMA, environment, ..Self::default() }
     }
 
-    /// From row `first` on, those that a scan's endpoints do not stand for.
+    /// The rows from `first` on, without the pairs that a scan's summary replaces.
     pub fn unsummarised(&self, first: usize) -> impl Iterator<Item = &Row> {
         self.results[first..].iter().filter(|row| !row.tabular().is_summarised())
     }
@@ -88,7 +88,7 @@ impl Document {
         }
     }
 
-    /// Older drafts have only the finding.
+    /// Unfinished files of older releases have no `partial` field, and only the finding.
     pub fn is_partial(&self) -> bool {
         self.partial || self.findings.iter().any(|finding| finding.message == UNFINISHED)
     }

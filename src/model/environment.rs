@@ -13,7 +13,7 @@ pub struct Environment {
     /// The period of the counter that timed the rows, on rank 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clock_tick_ns: Option<f64>,
-    /// The one that `report` first read the document from.
+    /// The file that `report` first read the document from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
 }
@@ -41,7 +41,7 @@ pub struct GpuRecord {
     pub ordinal: usize,
     pub name: String,
     pub pci_address: String,
-    /// To the rank's adapter.
+    /// The PCIe distance to the rank's adapter.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub distance: Option<Distance>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -66,7 +66,7 @@ pub enum Distance {
     AcrossNumaNodes,
 }
 
-/// Also travels between ranks, in an encoding that cannot leave fields out.
+/// This also travels between ranks, in an encoding that cannot leave fields out.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AdapterRecord {
     pub device: String,
@@ -104,7 +104,7 @@ impl From<&Port> for AdapterRecord {
     }
 }
 
-/// Ordered so that a path over several links is named for the one that promises least.
+/// The kind of link. A path over several kinds is named for the last of them in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Link {
@@ -143,7 +143,7 @@ pub enum Path {
     IntraNode,
 }
 
-/// The closest that two busy threads of a row come.
+/// What the busy threads of a row share at worst: nothing, a core, or a CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Sharing {
@@ -159,7 +159,7 @@ pub struct Service {
 }
 
 impl Service {
-    /// The rows of older results do not record them, but their command line does.
+    /// Reads the service level and traffic class from a command line, since older rows do not record them.
     pub fn in_command(command: &str) -> Self {
         let words = shlex::split(command).unwrap_or_default();
         let words = Vec::from_iter(words.iter().flat_map(|word| word.splitn(2, '=')));

@@ -52,7 +52,7 @@ pub struct Field {
     pub column: Option<usize>,
     /// Its heading in a table of another tool's rows.
     pub title: Option<&'static str>,
-    /// With the value of the metric's label.
+    /// Its Prometheus metric, with the value of that metric's label.
     pub metric: Option<(Metric, &'static str)>,
     /// Whether `compare` requires rows of different tools to agree on it.
     pub is_stated_by_all_tools: bool,

@@ -27,7 +27,7 @@ pub struct Figures {
 }
 
 impl Figures {
-    /// Each iteration moved so many `messages` of `bytes`.
+    /// Computes the rates, where each iteration moved `messages` messages of `bytes` each.
     pub fn new(estimate: &Estimate, messages: usize, bytes: usize) -> Self {
         let messages_per_s = estimate.iterations as f64 * messages as f64 / estimate.seconds;
         Self {
@@ -42,15 +42,11 @@ impl Figures {
         }
     }
 
-    /// With `more` before the uncertainty.
+    /// The cells of the figures. The caller's own, `more`, go before the uncertainty.
     pub fn cells(&self, more: impl IntoIterator<Item = Cell>) -> impl Iterator<Item = Cell> {
-        let latency = self.latency_us.into_iter().flat_map(|latency| {
-            [
-                Cell::figure("p50 µs", latency.p50),
-                Cell::figure("mean µs", latency.mean),
-                Cell::figure("p99 µs", latency.p99),
-            ]
-        });
+        let cells =
+            |Latency { p50, mean, p99, .. }| Cell::figures(["p50 µs", "mean µs", "p99 µs"], [p50, mean, p99]);
+        let latency = self.latency_us.into_iter().flat_map(cells);
         let last = [Cell::uncertainty(self.uncertainty_percent, self.steady), Cell::verified(self.verified)];
         [Cell::new("iterations", 11, self.iterations)].into_iter().chain(latency).chain(more).chain(last)
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// One adapter of one node.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Endpoint {
     /// The host's name, unless the host is split into several nodes or is not known.
     pub node: String,
@@ -42,9 +42,9 @@ impl std::fmt::Display for Endpoint {
 pub struct Sample {
     pub from: u16,
     pub to: u16,
-    /// NaN where there is none.
+    /// It is NaN if it was not measured.
     pub latency_us: f32,
-    /// Likewise, and 0 where the transfer failed.
+    /// It is NaN if it was not measured, and 0 if the transfer failed.
     pub gbit_per_s: f32,
 }
 
@@ -65,7 +65,7 @@ pub struct Matrix {
 }
 
 impl Matrix {
-    /// With more pairs, a document has only their summary.
+    /// A scan with more pairs than this keeps only their summary, and no row for each.
     pub const MAX_ROWS: usize = 100_000;
     pub const MAX_ENDPOINTS: usize = 1 << 16;
 

@@ -1,10 +1,10 @@
-//! Several documents as one, and back, with nothing lost.
+//! Joining several documents into one, and splitting them again with nothing lost.
 
 use serde::{Deserialize, Serialize};
 
 use super::{Document, Environment, Placement, ScanSummary};
 
-/// What one of the joined documents had besides its rows and findings, and how many of those.
+/// One of the joined documents, with its rows and findings replaced by their counts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Part {
     environment: Environment,

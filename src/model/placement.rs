@@ -27,7 +27,7 @@ pub struct PlanRecord {
     pub slots: Vec<u32>,
     pub hosts: Vec<String>,
     pub gpus: Vec<u32>,
-    /// Those of the innermost level.
+    /// The groups of ranks that share the innermost level, such as a host.
     pub tiles: Vec<Vec<u32>>,
     pub levels: Vec<LevelRecord>,
     pub matrix: Matrices,
@@ -78,7 +78,7 @@ pub struct LevelRecord {
     pub tiles: Vec<Vec<u32>>,
 }
 
-/// The bytes between runs of ranks: in the order of their numbers, and in the order of their places.
+/// The traffic matrix in bins of ranks: in rank order before the placement, and in slot order after it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Matrices {
     pub ranks_per_cell: usize,

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::{OtherRow, Tabular};
 
-/// What a command's own type of row has to be, for a document to hold it.
+/// The traits that a command's row type needs in order to be part of a document.
 pub trait RowKind: Tabular + Send + Sync + 'static {
     fn fields(&self) -> Map<String, Value>;
 }

@@ -8,12 +8,12 @@ use super::{Cell, Endpoint, Link, Service, Tabular, or_dash, significant};
 pub struct ScanSummary {
     pub endpoints: Vec<EndpointRecord>,
     pub heat_map: HeatMap,
-    /// For `sbatch --exclude`.
+    /// The hosts to avoid, as a list for `sbatch --exclude`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exclude: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct EndpointRecord {
     #[serde(flatten)]
     pub endpoint: Endpoint,
@@ -27,13 +27,13 @@ pub struct EndpointRecord {
     pub receive_gbit_per_s: Option<f32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub latency_us: Option<f32>,
-    /// Of the lower of its two rates.
+    /// The lower of its two rates, as a share of its ceiling.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ceiling_percent: Option<f32>,
     /// The median of its transfers' own uncertainties, as a sender.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub send_uncertainty_percent: Option<f32>,
-    /// Whether an error blames it.
+    /// Whether jobs should avoid it, because it or its uplink is faulty.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub excluded: Option<bool>,
 }

@@ -77,7 +77,7 @@ impl Mem {
         matches!(self, Self::Gpu | Self::GpuStaged)
     }
 
-    /// `gpu` is the ordinal of the rank's own.
+    /// Converts it for the library. `gpu` is the ordinal of the rank's GPU.
     pub fn memory(self, gpu: Option<usize>) -> Memory {
         match self {
             Self::Host => Memory::Host,

@@ -43,7 +43,7 @@ pub fn system_error(action: impl std::fmt::Display, cause: impl std::fmt::Displa
     Error::new(ErrorKind::System, format!("could not {action}: {cause}"))
 }
 
-/// A refusal of the user's flags or files.
+/// An error in the user's flags or files.
 pub fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidInput, message)
 }

@@ -13,13 +13,8 @@ pub struct Cell {
 
 impl Cell {
     pub fn new(title: &'static str, width: usize, text: impl ToString) -> Self {
-        Self {
-            title,
-            width: width.max(title.chars().count()),
-            text: text.to_string(),
-            is_remark: false,
-            legend: None,
-        }
+        let width = width.max(title.chars().count());
+        Self { title, width, text: text.to_string(), is_remark: false, legend: None }
     }
 
     pub fn explained(self, legend: &'static str) -> Self {
@@ -33,6 +28,10 @@ impl Cell {
 
     pub fn figure(title: &'static str, value: f64) -> Self {
         Self::new(title, 9, significant(value))
+    }
+
+    pub fn figures<const N: usize>(titles: [&'static str; N], values: [f64; N]) -> [Self; N] {
+        std::array::from_fn(|index| Self::figure(titles[index], values[index]))
     }
 
     pub fn uncertainty(percent: Option<f64>, is_steady: bool) -> Self {

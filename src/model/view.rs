@@ -1,4 +1,4 @@
-//! A row of any kind as named settings and figures, for what treats all kinds alike.
+//! A row of any kind as named settings and figures, for code that treats all kinds alike.
 
 use serde::Serialize;
 use serde_json::Value;
@@ -26,7 +26,7 @@ impl View {
         self.get(path).map(plain)
     }
 
-    /// A service level or traffic class of 0 is the default, and is left out.
+    /// The settings that identify the row. A service level or traffic class of 0 is left out as the default.
     pub fn settings(&self) -> impl Iterator<Item = (&'static str, String)> {
         let stated = Field::identifying().filter_map(|field| Some((field.path, self.text(field.path)?)));
         stated.filter(|(name, value)| !matches!((*name, &value[..]), ("sl" | "tclass", "0")))

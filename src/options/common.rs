@@ -44,7 +44,7 @@ pub struct JobFlags {
     /// With no launcher, start N ranks on this host [default: 2, or 1 with --rendezvous]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
     pub np: Option<u32>,
-    /// Where the ranks meet, for hosts that are started by hand: the same on each
+    /// The address at which the ranks meet, for hosts that are started by hand. Give the same on each host
     #[arg(long, value_name = "HOST:PORT")]
     pub rendezvous: Option<String>,
     /// How many ranks meet at --rendezvous, on all hosts together [default: --np, or 2]
@@ -59,7 +59,7 @@ pub struct JobFlags {
 }
 
 impl JobFlags {
-    /// As when none is given.
+    /// The values that apply when none of these flags is given.
     pub fn alone() -> Self {
         Self { timeout: Watch::default().timeout(), ..Self::default() }
     }
@@ -123,11 +123,11 @@ pub struct AdapterFlags {
     /// The partition key, such as 0x8001 [default: one of which the port is a full member]
     #[arg(long, value_name = "KEY", value_parser = values::partition_key)]
     pkey: Option<u16>,
-    /// Send again after 4.096 µs times 2 to this power [default: the longest that reports a silent port within
+    /// Retransmit after 4.096 µs times 2 to this power [default: the longest that reports a silent port within
     /// --timeout; 14 for a scan's pairs]
     #[arg(long, value_name = "EXPONENT", value_parser = clap::value_parser!(u8).range(1..32))]
     pub ack_timeout: Option<u8>,
-    /// Send again so many times before a transfer fails [default: 7; 3 for a scan's pairs]
+    /// Retransmit this many times before a transfer fails [default: 7; 3 for a scan's pairs]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(0..8))]
     pub retry_count: Option<u8>,
     /// Connect queue pairs through rdma_cm, by the ports' IP addresses. RC only
@@ -139,7 +139,7 @@ pub struct AdapterFlags {
 }
 
 impl AdapterFlags {
-    /// With all else left to be chosen.
+    /// The flags with these devices, and all else at its default.
     pub fn plain(device: Vec<DeviceList>) -> Self {
         Self { device, sysfs: "/sys".into(), ..Self::default() }
     }
@@ -206,7 +206,7 @@ impl OutputFlags {
         self.format.or_else(by_extension).unwrap_or(Format::Table)
     }
 
-    /// Whether only its `extension` says what the file of `--out` is to hold.
+    /// Whether the file of `--out` has this `extension`, and no `--format` overrides it.
     pub fn names(&self, extension: &str) -> bool {
         let named = self.out.as_ref().and_then(|out| out.extension());
         self.format.is_none() && named.is_some_and(|it| it.eq_ignore_ascii_case(extension))

@@ -7,11 +7,11 @@ use super::values;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Args)]
 #[command(next_help_heading = "Thresholds")]
 pub struct Thresholds {
-    /// Fail if a bandwidth is under so many Gb/s. Each pair and endpoint counts by itself, and a collective by its
-    /// bus bandwidth
+    /// Fail if a bandwidth is below this many Gb/s. It applies to each pair and endpoint, and to a collective's bus
+    /// bandwidth
     #[arg(long, alias = "min-gbit-per-s", value_name = "GBIT", value_parser = limit)]
     pub min_gbit: Option<f64>,
-    /// Fail if a median latency is over so many µs. Each pair and endpoint counts by itself
+    /// Fail if a median latency is above this many µs. It applies to each pair and endpoint
     #[arg(long, alias = "max-latency-us", value_name = "US", value_parser = limit)]
     pub max_latency: Option<f64>,
 }
@@ -29,7 +29,7 @@ fn limit(text: &str) -> Result<f64, String> {
 
 #[derive(Clone, Copy, Debug, Args)]
 pub struct Tolerance {
-    /// A sender, receiver, uplink or path that is so much slower than the healthy ones is an error
+    /// Fail if a sender, receiver, uplink or path is this much slower than the healthy ones
     #[arg(long = "tolerance", value_name = "PERCENT", default_value_t = Self::default().percent, value_parser = tolerance)]
     percent: f32,
 }

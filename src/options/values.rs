@@ -87,7 +87,7 @@ impl Counts {
         Self(vec![(count, count)])
     }
 
-    /// Each range doubles, and then ends with its end.
+    /// Expands the ranges. Each doubles from its start, and always includes its end.
     pub fn values(&self, max: usize) -> Vec<usize> {
         let mut values = Vec::new();
         for (first, last) in &self.0 {
@@ -101,7 +101,7 @@ impl Counts {
         values
     }
 
-    /// Counts that do not depend on the job.
+    /// Parses counts that do not depend on the job, and so may not be `max`.
     pub fn fixed(text: &str) -> Result<Self, String> {
         let counts = Self::from_str(text)?;
         if counts.0.iter().any(|(first, last)| first.and(*last).is_none()) {
@@ -228,7 +228,7 @@ pub fn sysfs(text: &str) -> Result<PathBuf, String> {
     if text == "/sys" || path.is_dir() { Ok(path) } else { Err("there is no such folder".into()) }
 }
 
-/// Always hexadecimal, as the subnet manager's tools print it.
+/// Parses a partition key. It is always hexadecimal, as the subnet manager's tools print it.
 pub fn partition_key(text: &str) -> Result<u16, String> {
     let digits = text.strip_prefix("0x").or(text.strip_prefix("0X"));
     let key = digits.and_then(|digits| u16::from_str_radix(digits, 16).ok());

@@ -18,9 +18,9 @@ pub struct Destination {
 }
 
 impl Destination {
-    /// Finds out now, rather than after the run, whether the results can be written. Changes nothing.
+    /// Checks before the run that the results can be written. It changes nothing.
     pub fn check(path: &Path) -> Result<Self> {
-        // What such a descriptor leads to is the shell's to manage, even if it is a file.
+        // The shell manages the target of such a descriptor, so it is never replaced, even if it is a file.
         let is_descriptor =
             ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|place| path.starts_with(place));
         let is_file =

@@ -14,7 +14,7 @@ pub fn table(rows: &[&dyn Tabular]) -> Builder {
     })
 }
 
-/// None for rows that have a line each. A cell with no row is a dash.
+/// Returns None for rows that have a line each. A cell of the matrix that has no row is a dash.
 pub fn matrix(rows: &[&dyn Tabular]) -> Option<Builder> {
     let cells: Vec<GridCell> = rows.iter().map(|row| row.grid_cell()).collect::<Option<_>>()?;
     let columns = distinct(cells.iter().map(|cell| &cell.column[..]));

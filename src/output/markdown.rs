@@ -35,7 +35,7 @@ pub fn render(document: &Document) -> String {
     text
 }
 
-/// Host names, paths and commands are text, whatever they contain.
+/// Escapes text, since host names, paths and commands may contain Markdown's markup.
 pub fn literal(text: &str) -> String {
     let escape = |character: char| match character {
         '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '~' | '$' => format!("\\{character}"),

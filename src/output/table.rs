@@ -45,7 +45,7 @@ pub fn describe_rank(record: &RankRecord) -> String {
     text
 }
 
-/// What follows the text of the `first` rows.
+/// The text of the rows from index `first` on, given that the earlier ones have been printed.
 pub fn lines_from(rows: &[&dyn Tabular], first: usize) -> String {
     (first..rows.len()).map(|index| continuation(&rows[..index], rows[index])).collect()
 }

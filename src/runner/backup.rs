@@ -34,7 +34,7 @@ impl Backup {
         }
     }
 
-    /// Prints the copy in the place of rank 0. A file already has the rows, and so does any table but a scan's.
+    /// Prints the copy after rank 0 is lost, unless the rows are already in a file or in a printed table.
     pub fn print(mut self, flags: &OutputFlags, kinds: &[Kind], loss: &Error) {
         announce(&loss.into());
         self.document.findings.push(loss.into());

@@ -25,7 +25,7 @@ pub trait BenchmarkFlags: Args + FromArgMatches {
     /// Checks the settings, and makes the benchmark. Every rank calls it, so it opens no files.
     fn into_benchmark(self, given: &Given) -> Result<Box<dyn AnyBenchmark>, String>;
 
-    /// None for a saved row that is not this command's.
+    /// Reads a saved row back. Returns None if the row is not this command's.
     fn read_row(saved: &Value) -> ReadRow {
         Row::read::<Self::Row>(Self::NAME, saved)
     }
@@ -39,7 +39,7 @@ pub trait BenchmarkFlags: Args + FromArgMatches {
 /// What a benchmark was given besides its own flags.
 pub struct Given<'a> {
     pub common: &'a CommonFlags,
-    /// Those that were set for this benchmark alone, and not for a whole suite.
+    /// The thresholds that were set for this benchmark alone, and not for a whole suite.
     pub thresholds: Thresholds,
     /// In a suite, the common flags and the defaults may be meant for the other benchmarks.
     pub is_in_suite: bool,
@@ -59,7 +59,7 @@ pub trait Benchmark: std::fmt::Debug + 'static {
 
     fn needs(&self) -> Needs;
 
-    /// The cases that can run on this hardware. It tells the planner of those that cannot.
+    /// Returns the cases that can run on this hardware, and adds the others to the planner's `skipped`.
     fn plan(&mut self, planner: &mut Planner) -> Result<Vec<Self::Case>>;
 
     /// Returns one task for each rank. A benchmark whose `Task` is `()` need not implement it.
@@ -77,16 +77,16 @@ pub trait Benchmark: std::fmt::Debug + 'static {
         Ok(())
     }
 
-    /// Adds what is said once for all cases. `counted` is what the ports' counters showed meanwhile.
+    /// Adds the findings that cover all cases. `counted` has the findings of the ports' counters.
     fn conclude(&mut self, _counted: &[Finding], _leader: &mut Leader) {}
 
-    /// The settings that all ranks have to share. A rank with others is turned away.
+    /// The settings that all ranks have to share. A rank with other settings may not join the job.
     fn shared_settings(&self) -> String {
         format!("{self:?}")
     }
 }
 
-/// What rank 0 has at hand.
+/// The state that only rank 0 has.
 pub struct Leader<'a> {
     pub topology: &'a Topology,
     pub reporter: &'a mut Reporter,
@@ -98,11 +98,11 @@ pub struct Planner<'a> {
     pub common: &'a CommonFlags,
     pub local: &'a LocalDevices<'a>,
     pub skipped: &'a mut Skipped,
-    /// Whether the job has `--min-share`, and then whether any planned row is judged by it.
-    pub judges_a_share: &'a mut Option<bool>,
+    /// None if the job has no `--min-share`. Otherwise, whether it applies to any planned row.
+    pub min_share_applies: &'a mut Option<bool>,
 }
 
-/// What every rank has at hand.
+/// The state that every rank has while a case runs.
 pub struct RunContext<'a> {
     pub job: &'a mut Job,
     pub common: &'a CommonFlags,
@@ -124,7 +124,7 @@ pub trait AnyBenchmark {
     fn outlives_losses(&self) -> bool;
     fn shared_settings(&self) -> String;
     fn plan(&mut self, planner: &mut Planner) -> Result<Cases>;
-    /// Collective. Rank 0 brings the cases.
+    /// Collective: runs the cases, which only rank 0 passes in.
     fn run_cases(&mut self, cases: Option<Cases>, context: &mut RunContext) -> Result<()>;
     fn conclude(&mut self, counted: &[Finding], leader: &mut Leader);
 }

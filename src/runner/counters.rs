@@ -1,4 +1,4 @@
-//! Reading the counters of the ports that some rows use, before those rows and after.
+//! Reading the ports' counters before and after the rows that use those ports.
 
 use std::collections::HashSet;
 
@@ -18,7 +18,7 @@ pub struct CounterWatch<'a> {
 }
 
 impl<'a> CounterWatch<'a> {
-    /// Collective.
+    /// Collective: takes the first reading.
     pub fn start(
         job: &mut Job,
         flags: &'a AdapterFlags,
@@ -28,7 +28,7 @@ impl<'a> CounterWatch<'a> {
         let mut all_ports = Vec::new();
         if let Some(topology) = topology {
             let mut seen = HashSet::new();
-            for (rank, host) in topology.host_info.iter().enumerate() {
+            for (rank, host) in topology.hosts.iter().enumerate() {
                 let mut ports = match topology.rails.get(rank) {
                     Some(rails) if adapters == AdapterUse::AllRails => rails.clone(),
                     _ => Vec::from_iter(topology.device_of(rank)),
@@ -42,8 +42,8 @@ impl<'a> CounterWatch<'a> {
         Ok(Self { sysfs: &flags.sysfs, own_ports, all_ports, before })
     }
 
-    /// Collective: on rank 0, what has risen since the start. Once the job has failed, only rank 0's own ports can
-    /// be read, and those may well tell why.
+    /// Collective: returns, on rank 0, a finding for each rise since the start. After a failure of the job it still
+    /// reads rank 0's own ports, which may explain the failure.
     pub fn finish(self, job: &mut Job, topology: Option<&Topology>) -> Vec<Finding> {
         let own = Counters::of_each(self.sysfs, &self.own_ports);
         let after = job.gather(own.clone()).unwrap_or(vec![own]);
@@ -51,8 +51,8 @@ impl<'a> CounterWatch<'a> {
         let mut findings = Vec::new();
         for (rank, after) in after.iter().enumerate() {
             for ((port, before), after) in self.all_ports[rank].iter().zip(&self.before[rank]).zip(after) {
-                let name = format!("{port} on {}", name_ranks(&[rank], &topology.host_info));
-                let part = port.part_of(&topology.host_info[rank].host);
+                let name = format!("{port} on {}", name_ranks(&[rank], &topology.hosts));
+                let part = port.part_of(&topology.hosts[rank].host);
                 let risen = after.findings_since(before, &name).into_iter();
                 findings.extend(risen.map(|finding| finding.on([rank]).blaming([part.clone()])));
             }

@@ -36,7 +36,7 @@ pub fn run(work: Work, common: &CommonFlags, kinds: &[Kind]) -> Result<ExitCode>
     } else {
         signals::die_if_stalled(common.job.timeout);
         match Job::join(&options) {
-            Err(error) if another_rank_tells(&error) => return Ok(Status::from(&error).into()),
+            Err(error) if another_rank_reports(&error) => return Ok(Status::from(&error).into()),
             joined => joined?,
         }
     };
@@ -49,10 +49,10 @@ pub fn run(work: Work, common: &CommonFlags, kinds: &[Kind]) -> Result<ExitCode>
     }
 }
 
-/// Every rank that has arrived hears rank 0 give up, or misses it. It is enough that one of them says so.
-fn another_rank_tells(error: &Error) -> bool {
-    let teller = if has_lost_rank_0(error) { BACKUP_RANK } else { 0 };
-    error.rank().is_some() && Job::launched_rank().is_some_and(|rank| rank > teller)
+/// When joining fails, all ranks get the same error. Only rank 0 prints it, or rank 1 if rank 0 is missing.
+fn another_rank_reports(error: &Error) -> bool {
+    let reporting_rank = if has_lost_rank_0(error) { BACKUP_RANK } else { 0 };
+    error.rank().is_some() && Job::launched_rank().is_some_and(|rank| rank > reporting_rank)
 }
 
 fn has_lost_rank_0(error: &Error) -> bool {
@@ -64,7 +64,7 @@ fn job_options(CommonFlags { job, adapter, .. }: &CommonFlags, settings: &str) -
     options.timeout = job.timeout;
     options.rendezvous = job.rendezvous.clone();
     options.ranks = job.ranks_at_rendezvous();
-    // A rank that was given other settings is turned away, rather than overruled.
+    // The settings are part of the job's name, so that a rank with other settings cannot join.
     let shared = (env!("CARGO_PKG_VERSION"), settings, adapter.transport, job.ranks_per_node, job.timeout);
     options.name = format!("{shared:?}");
     options
@@ -79,7 +79,7 @@ impl Work<'_> {
     }
 }
 
-/// Rank 0's part. The status is an error if the job has failed, and that has been reported.
+/// Runs the job as rank 0. An `Err` means that the job has failed, and that the failure has been printed.
 fn lead(job: &mut Job, work: Work, common: &CommonFlags) -> Result<Status, Status> {
     let give_up = |job: &Job, error: Error| {
         let error = job.fail(error);
@@ -90,7 +90,7 @@ fn lead(job: &mut Job, work: Work, common: &CommonFlags) -> Result<Status, Statu
     let mut reporter = Reporter::new(common, job.watch()).map_err(|error| give_up(job, error))?;
     let mut backup = Backup { document: Document::new() };
     let outcome = run_entries(job, common, &mut entries, Some(&mut reporter), &mut backup);
-    // The last reading of the counters keeps its failure to itself, and the watch still has it.
+    // The last reading of the counters returns no error, so ask the watch whether the job has failed since.
     let failure = outcome.and_then(|()| job.watch().check()).err().map(|error| job.fail(error));
     if let Some(error) = &failure {
         reporter.add_failure(error);
@@ -118,11 +118,11 @@ fn follow(job: &mut Job, work: Work, common: &CommonFlags, kinds: &[Kind]) -> Re
         .and_then(|mut entries| run_entries(job, common, &mut entries, None, &mut backup));
     outcome.and_then(|()| job.broadcast(None)).map_err(|error| {
         let error = job.fail(error);
-        // The last rank speaks too, since rank 1 may have gone down with rank 0.
-        let is_last_witness = has_lost_rank_0(&error) && job.rank() == job.size() - 1;
+        // The last rank prints the error too, since rank 1 may have gone down with rank 0.
+        let is_last_survivor = has_lost_rank_0(&error) && job.rank() == job.size() - 1;
         if has_lost_rank_0(&error) && job.rank() == BACKUP_RANK {
             backup.print(&common.output, kinds, &error);
-        } else if has_own_terminal || is_last_witness || Job::launched_rank() == Some(0) {
+        } else if has_own_terminal || is_last_survivor || Job::launched_rank() == Some(0) {
             announce(&Finding::from(&error));
         }
         Status::from(&error)

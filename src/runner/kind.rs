@@ -57,7 +57,7 @@ impl Kind {
         (self.finish_help)(with_flags::<OutputFlags>(command))
     }
 
-    /// `matches` are of [`command`](Self::command).
+    /// Reads the common flags from the matches of [`command`](Self::command).
     pub fn common_flags(&self, matches: &ArgMatches) -> Result<CommonFlags, clap::Error> {
         let adapter = match self.measures {
             true => AdapterFlags::from_arg_matches(matches)?,
@@ -67,7 +67,7 @@ impl Kind {
         Ok(CommonFlags { job, adapter, output: OutputFlags::from_arg_matches(matches)? })
     }
 
-    /// `matches` are of [`settings`](Self::settings) or of [`command`](Self::command).
+    /// Reads the thresholds from the matches of [`settings`](Self::settings) or [`command`](Self::command).
     pub fn thresholds(&self, matches: &ArgMatches) -> Thresholds {
         self.measures.then(|| Thresholds::from_arg_matches(matches).ok()).flatten().unwrap_or_default()
     }
@@ -76,7 +76,7 @@ impl Kind {
         Ok(Entry { benchmark: (self.make)(matches, given)?, thresholds: self.thresholds(matches) })
     }
 
-    /// None for a saved row that is of none of the `kinds`.
+    /// Reads a saved row back. Returns None if it belongs to none of the `kinds`.
     pub fn read_row(kinds: &[Self], saved: &Value) -> ReadRow {
         kinds.iter().find_map(|kind| (kind.read_row)(saved))
     }

@@ -17,5 +17,5 @@ pub use self::benchmark::{AnyBenchmark, Benchmark, BenchmarkFlags, Given, Leader
 pub use self::job::{Work, run as run_job};
 pub use self::kind::{Entry, Kind, examples};
 pub use self::pacing::Pacing;
-pub use self::reporter::{Reporter, patiently};
+pub use self::reporter::{Reporter, with_heartbeat};
 pub use self::skipped::Skipped;

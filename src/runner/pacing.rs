@@ -1,9 +1,9 @@
-//! How often a growing file is written anew while a run goes on.
+//! How often a draft, the file of an unfinished run, is written again.
 
 use std::time::{Duration, Instant};
 
-/// All drafts together may take this many bytes, and these shares of the file's size and of the run's time. So the
-/// bytes written grow no faster than the job, and a draft lacks at most about a tenth of the rows.
+/// All drafts together may write `FREE_BYTES`, plus a multiple of the file's size, plus an allowance for each second.
+/// So the bytes written grow linearly with the job, and a draft lacks at most about a tenth of the rows.
 const FREE_BYTES: f64 = 256.0 * 1024.0;
 const TIMES_THE_SIZE: f64 = 10.0;
 const BYTES_PER_SECOND: f64 = 64.0 * 1024.0;

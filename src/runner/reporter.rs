@@ -15,7 +15,7 @@ use crate::model::{
 use crate::options::{CommonFlags, Format};
 use crate::output::{Destination, Progress, announce, print, table};
 
-/// A delta for the backup has to fit one of a job's values.
+/// A delta for the backup has to fit into one message between ranks.
 const MAX_ROWS_IN_DELTA: usize = 4096;
 
 /// Rank 0's document, with the places that it goes to.
@@ -28,13 +28,13 @@ pub struct Reporter {
     watch: Watch,
     messages: HashSet<String>,
     pacing: Pacing,
-    /// Each row that uses an adapter records it.
+    /// The service level and traffic class, which each row that uses an adapter records.
     service: Service,
     is_described: bool,
     /// The first failure, which decides the exit status unless a fault was found.
     failure: Option<Error>,
     has_found_fault: bool,
-    /// The summary of a scan that goes on. It is for drafts only, since a table would print it.
+    /// The summary of an unfinished scan. It is kept out of the document, or the table would print it.
     scan_so_far: Option<ScanSummary>,
     /// How many rows and findings the backup has, once it has the environment.
     sent: Option<(usize, usize)>,
@@ -92,7 +92,7 @@ impl Reporter {
         if !self.shows_table() || text.is_empty() {
             return Ok(());
         }
-        patiently(&self.watch, || self.progress.suspend(|| print(text)))
+        with_heartbeat(&self.watch, || self.progress.suspend(|| print(text)))
     }
 
     pub fn add_finding(&mut self, finding: Finding) {
@@ -120,19 +120,19 @@ impl Reporter {
     }
 
     /// Compares each of the `parts` with the thresholds.
-    pub fn judge(&mut self, parts: impl IntoIterator<Item = Measured>) -> Vec<Finding> {
+    pub fn check_thresholds(&mut self, parts: impl IntoIterator<Item = Measured>) -> Vec<Finding> {
         let parts = self.thresholds.is_any_set().then_some(parts).into_iter().flatten();
-        parts.flat_map(|part| self.thresholds.judge(part)).collect()
+        parts.flat_map(|part| self.thresholds.check(part)).collect()
     }
 
     /// Shows a row, compares it with the thresholds, and saves it.
     pub fn add_row(&mut self, row: Row, mut findings: Vec<Finding>) -> Result<()> {
-        findings.extend(self.judge(std::iter::once_with(|| Measured::of_row(&row))));
-        self.add_judged_row(row, findings)
+        findings.extend(self.check_thresholds(std::iter::once_with(|| Measured::of_row(&row))));
+        self.add_checked_row(row, findings)
     }
 
-    /// As [`add_row`](Self::add_row), for a row whose parts have been [judged](Self::judge) one by one.
-    pub fn add_judged_row(&mut self, row: Row, findings: Vec<Finding>) -> Result<()> {
+    /// As [`add_row`](Self::add_row), for a row that has already been compared with the thresholds.
+    pub fn add_checked_row(&mut self, row: Row, findings: Vec<Finding>) -> Result<()> {
         let row = self.completed(row);
         self.show(|document| document.results.push(row))?;
         self.add_findings(findings);
@@ -181,14 +181,14 @@ impl Reporter {
         if !self.shows_table() {
             return Ok(());
         }
-        // New lines depend on the row before them, and on the matrix that it may be the end of.
+        // The new lines depend on the row before them, and on any matrix that is still open.
         let is_a_line = |row: &Row| row.tabular().grid_cell().is_none() && !row.tabular().is_summarised();
         let first = self.document.results[..known].iter().rposition(is_a_line).unwrap_or(0);
         let shown = self.document.shown_from(first);
         self.print_table(&table::lines_from(&shown, shown.len() - self.document.shown_from(known).len()))
     }
 
-    /// A collector would take the mark of an unfinished run for a fault, so metrics have no drafts.
+    /// Prometheus files get no drafts, since a collector would take the unfinished run's error for a fault.
     fn draft_file(&self) -> Option<&Destination> {
         self.file.as_ref().filter(|file| file.is_file() && self.format != Format::Prometheus)
     }
@@ -197,7 +197,7 @@ impl Reporter {
     fn save_draft(&mut self, items: usize, scan: impl FnOnce() -> Option<ScanSummary>) {
         let (mut pacing, watch) = (std::mem::replace(&mut self.pacing, Pacing::new()), self.watch.clone());
         let saved = pacing.draft(items, || {
-            patiently(&watch, || {
+            with_heartbeat(&watch, || {
                 if let Some(summary) = scan() {
                     self.scan_so_far = Some(summary.with_service(self.service));
                 }
@@ -210,7 +210,7 @@ impl Reporter {
         }
     }
 
-    /// Returns its size.
+    /// Writes the document marked as unfinished, and returns the file's size.
     fn write_draft(&mut self) -> Result<usize> {
         let Some(file) = self.draft_file().cloned() else { return Ok(0) };
         let document = &mut self.document;
@@ -258,16 +258,16 @@ impl Reporter {
                 let message = "nothing was measured, so the file of --out is as it was";
                 announce(&Finding::info("nothing-measured", message));
             }
-            Some(file) => patiently(&self.watch, || file.write(&self.format.render(&self.document)))?,
+            Some(file) => with_heartbeat(&self.watch, || file.write(&self.format.render(&self.document)))?,
             None if self.shows_table() => {}
-            None => patiently(&self.watch, || print(&self.format.render(&self.document)))?,
+            None => with_heartbeat(&self.watch, || print(&self.format.render(&self.document)))?,
         }
         shown.map(|()| Status::of(self.has_found_fault, self.failure.as_ref()))
     }
 }
 
-/// Runs slow work, such as writing to a pipe, and keeps the other ranks from taking rank 0 for stalled meanwhile.
-pub fn patiently<R>(watch: &Watch, work: impl FnOnce() -> R) -> R {
+/// Runs slow work, such as writing to a pipe, while reporting progress so that rank 0 does not seem stalled.
+pub fn with_heartbeat<R>(watch: &Watch, work: impl FnOnce() -> R) -> R {
     let ((working, is_working), watch) = (channel::<()>(), watch.clone());
     std::thread::spawn(move || {
         while is_working.recv_timeout(watch.timeout() / 8) == Err(RecvTimeoutError::Timeout) {

@@ -16,12 +16,12 @@ use crate::topology::{AdapterUse, LocalDevices, Needs, Topology, discover};
 struct Stage<'a> {
     adapters: AdapterUse,
     local: LocalDevices<'a>,
-    /// Only rank 0 has these two.
+    /// Only rank 0 has the topology and the plans.
     topology: Option<Topology>,
     plans: Vec<Cases>,
 }
 
-/// Collective. Rank 0 brings the reporter. All is planned before anything runs, so that a refusal comes at once.
+/// Collective: plans all benchmarks, so that bad settings fail at once, and runs them. Only rank 0 has a reporter.
 pub fn run_entries(
     job: &mut Job,
     common: &CommonFlags,
@@ -59,7 +59,7 @@ pub fn run_entries(
         outcome?;
     }
     if let Some(reporter) = reporter {
-        reporter.add_findings(reporter.thresholds.unjudged());
+        reporter.add_findings(reporter.thresholds.untested());
     }
     Ok(())
 }
@@ -92,15 +92,15 @@ fn plan(
 ) -> Result<()> {
     const MAX_CASES: usize = 100_000;
     let mut skipped = Skipped::default();
-    let mut judges_a_share = None;
+    let mut min_share_applies = None;
     let mut cases = 0;
     for stage in stages {
         let topology = stage.topology.as_ref().expect("rank 0 has the topology");
         for entry in entries.iter_mut().filter(|entry| entry.benchmark.needs().adapters == stage.adapters) {
             skipped.has_thresholds = entry.thresholds.is_any_set();
-            let (skipped, judges_a_share) = (&mut skipped, &mut judges_a_share);
+            let (skipped, min_share_applies) = (&mut skipped, &mut min_share_applies);
             let mut planner =
-                Planner { topology, reporter, common, local: &stage.local, skipped, judges_a_share };
+                Planner { topology, reporter, common, local: &stage.local, skipped, min_share_applies };
             let plan = entry.benchmark.plan(&mut planner)?;
             cases += plan.count;
             if cases > MAX_CASES {
@@ -114,8 +114,8 @@ fn plan(
         reporter.add_findings(topology.findings.clone());
     }
     // A threshold that no row is compared with would pass any hardware.
-    if judges_a_share == Some(false) {
-        let least = human_size(ceiling::LEAST_JUDGED_BYTES);
+    if min_share_applies == Some(false) {
+        let least = human_size(ceiling::MIN_ASSESSED_BYTES);
         return Err(invalid(format!(
             "could not apply --min-share: it is for bw rows of {least} and more, and there is none"
         )));

@@ -27,7 +27,7 @@ fn ignores_hangups() -> bool {
     mask.is_some_and(|mask| mask >> (SIGHUP - 1) & 1 == 1)
 }
 
-/// Ends every wait on `watch` then.
+/// Makes an interruption end every wait on `watch`.
 pub fn raise_on_interrupt(watch: &Watch) -> Result<()> {
     let watch = watch.clone();
     on_interrupt(move || watch.raise(Error::new(ErrorKind::Interrupted, "was interrupted")))
@@ -35,7 +35,7 @@ pub fn raise_on_interrupt(watch: &Watch) -> Result<()> {
 
 /// Has the kernel kill this process if it stands still for `timeout`.
 ///
-/// The other ranks give it up by then, but they may be on other hosts, and plain `srun` would wait for ever.
+/// The other ranks have given up on it by then, but cannot kill it, and plain `srun` would wait for ever.
 pub fn die_if_stalled(timeout: Duration) {
     std::thread::spawn(move || {
         let kill = SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGKILL, si_value: 0 });

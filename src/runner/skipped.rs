@@ -1,4 +1,4 @@
-//! The rows that cannot run here, told once for each reason.
+//! The rows that cannot run on this hardware, reported once for each reason.
 
 use std::collections::{HashMap, HashSet};
 
@@ -8,7 +8,7 @@ use crate::model::{Finding, reworded};
 
 #[derive(Default)]
 pub struct Skipped {
-    /// Each with the first row that it stopped.
+    /// Each reason, with the first row that it stopped.
     reasons: Vec<(Error, String)>,
     rows: HashMap<String, usize>,
     /// The reasons that stopped a row with a threshold, which would otherwise seem to be met.
@@ -40,13 +40,12 @@ impl Skipped {
                 1 => " and 1 more row".into(),
                 count => format!(" and {count} more rows"),
             };
+            let skipped = format!("skipped {row}{others}");
             let finding = if self.failing.contains(&reason.to_string()) {
-                Finding::error(
-                    "threshold-untested",
-                    format!("skipped {row}{others}, so a threshold is not met: {reason}"),
-                )
+                let message = format!("{skipped}, so a threshold is not met: {reason}");
+                Finding::error("threshold-untested", message)
             } else {
-                Finding::warning("rows-skipped", format!("skipped {row}{others}: {reason}"))
+                Finding::warning("rows-skipped", format!("{skipped}: {reason}"))
             };
             finding.on(reason.rank()).with_remedy_of(reason)
         };

@@ -20,10 +20,10 @@ pub struct AdapterInfo {
     pub record: AdapterRecord,
     pub gbit_per_s: Option<f64>,
     pub capabilities: Capabilities,
-    /// Empty where that is not known.
+    /// The CPUs on the adapter's NUMA node. It is empty if they are not known.
     pub near_cpus: Vec<usize>,
     pub near_cpu_list: String,
-    /// None for a device whose rate cannot be believed.
+    /// The link's signalling. It is None for a device whose stated rate is made up.
     pub wire: Option<Wire>,
     pub uplink: Uplink,
 }
@@ -53,7 +53,7 @@ pub fn named_or_rails(flags: &AdapterFlags) -> Vec<Device> {
     NodePorts::of_verbs(&flags.sysfs).rails().into_iter().map(|port| port.as_device()).collect()
 }
 
-/// Says which of this node's ports [`named_or_rails`] has left out unasked.
+/// A note on the ports that [`named_or_rails`] has left out, if the user named none.
 pub fn left_out(flags: &AdapterFlags, host: &str) -> Option<Finding> {
     let rails =
         Some(named_or_rails(flags)).filter(|it| !it.is_empty() && flags.devices().names.is_empty())?;
@@ -73,8 +73,8 @@ impl LocalDevices<'_> {
     /// For collectives: the node's adapters in the order of the rails, and the index of the rank's own among them.
     /// A rank whose buffers are on a GPU keeps the adapter that is nearest to that.
     pub fn rails(&self, is_on_gpu: bool) -> Result<(Vec<Verbs>, usize)> {
-        let Some(surveyed) = &self.verbs else { return Ok((Vec::new(), 0)) };
-        let near_gpu = self.rails.devices.iter().position(|device| *device == device_of(surveyed));
+        let Some(discovered) = &self.verbs else { return Ok((Vec::new(), 0)) };
+        let near_gpu = self.rails.devices.iter().position(|device| *device == device_of(discovered));
         let own = near_gpu.filter(|_| is_on_gpu).unwrap_or(self.rails.own);
         let adapters = self.rails.devices.iter().map(|device| open_port(self.flags, Some(device.clone())));
         Ok((adapters.collect::<Result<_>>()?, own))
@@ -97,7 +97,7 @@ pub fn open_rail(flags: &AdapterFlags, node: &NodePorts, device: Option<Device>)
     open_port(flags, device)
 }
 
-/// With no `device`, the library takes the best port, or says why there is none.
+/// Opens a port. With no `device`, the library takes the best port, or says why there is none.
 pub fn open_port(flags: &AdapterFlags, device: Option<Device>) -> Result<Verbs> {
     let mut options = flags.overrides();
     if let Some(Device { name, port }) = device {

@@ -11,7 +11,7 @@ use crate::model::{Mem, human_size, reworded, unavailable};
 /// By machine and device: the bytes that are free, and all that there are.
 pub(super) type NicMemory = HashMap<(String, String), [usize; 2]>;
 
-/// Collective. One rank on each adapter looks, since looking takes the memory away from the others.
+/// Collective: finds the free NIC memory. One rank probes each adapter, since a probe allocates all that is free.
 pub(super) fn nic_memory(job: &mut Job, topology: Option<&Topology>, verbs: &Verbs) -> Result<NicMemory> {
     let adapters =
         Vec::from_iter(topology.iter().flat_map(|it| (0..it.ranks()).map(|rank| it.adapter_key(rank))));
@@ -26,7 +26,7 @@ pub(super) fn nic_memory(job: &mut Job, topology: Option<&Topology>, verbs: &Ver
 enum Pool<'a> {
     /// A machine, or a control group on it.
     Host(&'a str, Scope),
-    /// That of one rank.
+    /// The address space of one rank.
     AddressSpace(usize),
     Huge(&'a str),
     Gpu(&'a str, [u8; 16]),
@@ -53,10 +53,10 @@ pub struct Allocation {
 
 impl Topology {
     fn adapter_key(&self, rank: usize) -> (String, String) {
-        (self.host_info[rank].machine.clone(), self.adapters[rank].record.device.clone())
+        (self.hosts[rank].machine.clone(), self.adapters[rank].record.device.clone())
     }
 
-    /// Says why these cannot all be made at once, in the same words for every size.
+    /// Fails if the allocations cannot all be made at once. The message has no size, so that skipped rows share it.
     pub fn check_memory(&self, allocations: impl IntoIterator<Item = Allocation>) -> Result<()> {
         self.check_room(allocations, true)
     }
@@ -79,7 +79,7 @@ impl Topology {
                 *needed += bytes.next_multiple_of(supply.granule) * copies;
                 if *needed > supply.free.into() {
                     let room = match supply.limit {
-                        Some(limit) => limit.describe(&self.host_info[rank].host),
+                        Some(limit) => limit.describe(&self.hosts[rank].host),
                         None => self.describe_free(rank, mem, supply.free),
                     };
                     return Err(unavailable(format!("buffers and queues need more than {room}")));
@@ -89,16 +89,16 @@ impl Topology {
         Ok(())
     }
 
-    /// Rank 0 is named anyway, as the one that gives up.
+    /// Adds the rank's name to an error. Rank 0 gets only its host, since it is named later as the rank that fails.
     fn name_rank(&self, rank: usize, error: Error) -> Error {
-        match (rank, &self.host_info[rank].host) {
+        match (rank, &self.hosts[rank].host) {
             (0, host) => reworded(&error, ErrorKind::Unavailable, format!("{host} {error}")),
             (_, host) => error.at_rank(rank, host),
         }
     }
 
     fn supplies(&self, rank: usize, mem: Mem, is_registered: bool) -> Result<Vec<Supply<'_>>> {
-        let host_info = &self.host_info[rank];
+        let host_info = &self.hosts[rank];
         let (pool, free, granule) = match mem {
             Mem::Host => {
                 let supply = |limit| {
@@ -150,6 +150,6 @@ impl Topology {
                 human_size(self.nic_memory[&self.adapter_key(rank)][1])
             ),
         };
-        format!("the {} that {} has free of {kind}", human_size(free), self.host_info[rank].host)
+        format!("the {} that {} has free of {kind}", human_size(free), self.hosts[rank].host)
     }
 }

@@ -12,16 +12,16 @@ use crate::model::{Device, Finding, Severity};
 /// The kernel answers from a copy of `hw_counters` that may be this old.
 const CACHED_FOR: Duration = Duration::from_millis(15);
 
-struct Trouble {
+struct CounterGroup {
     code: &'static str,
     severity: Severity,
     what: &'static str,
     remedy: &'static str,
-    /// InfiniBand's own, then ConnectX's, then Soft-RoCE's.
+    /// The counters' names: those of InfiniBand, then of ConnectX, then of Soft-RoCE.
     counters: &'static [&'static str],
 }
 
-const LINK_ERRORS: Trouble = Trouble {
+const LINK_ERRORS: CounterGroup = CounterGroup {
     code: "link-errors",
     severity: Severity::Warning,
     what: "link errors",
@@ -36,16 +36,16 @@ const LINK_ERRORS: Trouble = Trouble {
     ],
 };
 
-const TROUBLES: [Trouble; 7] = [
+const GROUPS: [CounterGroup; 7] = [
     LINK_ERRORS,
-    Trouble {
+    CounterGroup {
         code: "link-went-down",
         severity: Severity::Warning,
         what: "a link that went down",
         remedy: "reseat or replace the cable, and read the switch's log",
         counters: &["link_downed"],
     },
-    Trouble {
+    CounterGroup {
         code: "packets-discarded",
         severity: Severity::Warning,
         what: "discarded packets",
@@ -57,7 +57,7 @@ const TROUBLES: [Trouble; 7] = [
             "port_rcv_constraint_errors",
         ],
     },
-    Trouble {
+    CounterGroup {
         code: "retransmissions",
         severity: Severity::Warning,
         what: "retransmissions",
@@ -75,7 +75,7 @@ const TROUBLES: [Trouble; 7] = [
             "retry_exceeded_err",
         ],
     },
-    Trouble {
+    CounterGroup {
         code: "congestion",
         severity: Severity::Warning,
         what: "congestion",
@@ -83,14 +83,14 @@ const TROUBLES: [Trouble; 7] = [
         counters: &["np_ecn_marked_roce_packets", "np_cnp_sent", "rp_cnp_handled"],
     },
     // A healthy port at full rate waits now and then too.
-    Trouble {
+    CounterGroup {
         code: "transmit-waits",
         severity: Severity::Info,
         what: "waits for the next hop to have room",
         remedy: "if the rate is low, look for congestion or a slow receiver with `railgauge scan`",
         counters: &["port_xmit_wait"],
     },
-    Trouble {
+    CounterGroup {
         code: "receiver-not-ready",
         severity: Severity::Info,
         what: "messages that found no receive posted",
@@ -99,8 +99,8 @@ const TROUBLES: [Trouble; 7] = [
     },
 ];
 
-/// Where InfiniBand's narrow counters stop, in place of wrapping.
-const STOPS: [(&str, u64); 5] = [
+/// The values at which InfiniBand's narrow counters saturate.
+const SATURATION_VALUES: [(&str, u64); 5] = [
     ("symbol_error", 0xffff),
     ("port_rcv_errors", 0xffff),
     ("port_xmit_discards", 0xffff),
@@ -108,34 +108,34 @@ const STOPS: [(&str, u64); 5] = [
     ("link_downed", 0xff),
 ];
 
-/// One port's, at one moment. Empty where sysfs has none.
+/// One port's counters at one moment. It is empty where sysfs has none.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Counters(pub BTreeMap<String, u64>);
 
 impl Counters {
-    /// Takes some milliseconds, so that the figures are those of now.
+    /// Reads each port's counters, after waiting for the kernel's cached values to expire.
     pub fn of_each(sysfs: &Path, ports: &[Device]) -> Vec<Self> {
         let folder = |port: &Device| sysfs::port_folder(sysfs, &port.name, port.port.unwrap_or(1));
         if ports.iter().any(|port| folder(port).join("hw_counters").exists()) {
             std::thread::sleep(CACHED_FOR);
         }
-        ports.iter().map(|port| Self::read(&folder(port), &TROUBLES)).collect()
+        ports.iter().map(|port| Self::read(&folder(port), &GROUPS)).collect()
     }
 
-    /// Only those that tell of a bad cable, however long ago they were reset.
+    /// Reads only the counters that point to a bad cable.
     pub fn of_link(port_folder: &Path) -> Self {
         Self::read(port_folder, &[LINK_ERRORS])
     }
 
-    fn read(folder: &Path, troubles: &[Trouble]) -> Self {
+    fn read(folder: &Path, groups: &[CounterGroup]) -> Self {
         let read = |name: &&str| {
             let value = |group| sysfs::number(folder.join(group).join(name));
             Some((name.to_string(), value("counters").or_else(|| value("hw_counters"))?))
         };
-        Self(troubles.iter().flat_map(|trouble| trouble.counters).filter_map(read).collect())
+        Self(groups.iter().flat_map(|group| group.counters).filter_map(read).collect())
     }
 
-    /// Such as `symbol_error 3, port_rcv_errors 1`.
+    /// Lists the counters that are not 0, such as `symbol_error 3, port_rcv_errors 1`.
     pub fn above_zero(&self) -> Option<String> {
         let each =
             self.0.iter().filter(|(_, value)| **value > 0).map(|(name, value)| format!("{name} {value}"));
@@ -150,13 +150,14 @@ impl Counters {
             let rise = now.checked_sub(before).unwrap_or(now);
             (rise > 0).then(|| format!("{name} +{rise}"))
         };
-        let risen = TROUBLES.iter().filter_map(|Trouble { code, severity, what, remedy, counters }| {
+        let risen = GROUPS.iter().filter_map(|CounterGroup { code, severity, what, remedy, counters }| {
             let rises = Vec::from_iter(counters.iter().filter_map(rise)).join(", ");
             let message = format!("{port} counted {what} during the run: {rises}");
             (!rises.is_empty()).then(|| Finding::new(code, *severity, message).remedy(*remedy))
         });
-        let stuck =
-            STOPS.iter().filter(|(name, stop)| [self, before].map(|it| it.0.get(*name)) == [Some(stop); 2]);
+        let stuck = SATURATION_VALUES
+            .iter()
+            .filter(|(name, stop)| [self, before].map(|it| it.0.get(*name)) == [Some(stop); 2]);
         let stuck = stuck.map(|(name, _)| {
             let message = format!("{port} cannot count further: {name} is at its maximum");
             Finding::warning("counter-saturated", message)

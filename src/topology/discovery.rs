@@ -1,4 +1,4 @@
-//! How the ranks settle their adapters, GPUs and pairs at the start of a job.
+//! How the ranks choose their adapters, GPUs and pairs at the start of a job.
 
 use railgauge_transfer::{Error, ErrorKind, Job, Result, Verbs};
 use serde::{Deserialize, Serialize};
@@ -30,14 +30,14 @@ pub fn discover<'a>(
     needs: Needs,
     pass: usize,
 ) -> Result<(LocalDevices<'a>, Option<Topology>)> {
-    let host_info = job.gather(HostInfo::read(job.host(), &flags.sysfs)?)?;
+    let hosts = job.gather(HostInfo::read(job.host(), &flags.sysfs)?)?;
     // The other ranks have gathered nothing, so their lists are empty from here on.
     let nodes: Vec<_> = match ranks.ranks_per_node {
-        Some(ranks) => (0..host_info.len()).map(|rank| rank / ranks as usize).collect(),
-        None => numbered(host_info.iter().map(HostInfo::node)),
+        Some(ranks) => (0..hosts.len()).map(|rank| rank / ranks as usize).collect(),
+        None => numbered(hosts.iter().map(HostInfo::node)),
     };
     if needs.adapters == AdapterUse::OwnChoice {
-        let topology = (job.rank() == 0).then(|| Topology::of_hosts(host_info, &nodes));
+        let topology = (job.rank() == 0).then(|| Topology::of_hosts(hosts, &nodes));
         return Ok((LocalDevices { flags, verbs: None, rails: CollectiveRails::default() }, topology));
     }
     let inventory = Inventory::read(flags);
@@ -47,7 +47,7 @@ pub fn discover<'a>(
         AdapterUse::OneRail => pairing::pairs(&nodes).into_iter().take(1).collect(),
         _ => Vec::new(),
     };
-    let map = RailMap::new(&inventories, &host_info);
+    let map = RailMap::new(&inventories, &hosts);
     let choices = Choices { map: &map, nodes: &nodes, turns: &pairing::positions(&nodes), pairs: &pairs };
     let (passes, rails) = (choices.passes(), choices.for_collectives());
     let pass = if job.rank() == 0 { pass } else { 0 };
@@ -62,16 +62,16 @@ pub fn discover<'a>(
     let (mut gpu, mut device) = (None, assignment.device);
     if needs.gpu {
         let (chosen, nearest) =
-            gpu::choose(job, flags, assignment.turn, assignment.candidates_for_gpu, &host_info)?;
+            gpu::choose(job, flags, assignment.turn, assignment.candidates_for_gpu, &hosts)?;
         let mut devices = job.gather(nearest.or(device))?;
         choices.rejoin(&mut devices);
         (gpu, device) = (Some(chosen), job.scatter(devices)?);
     }
     let verbs =
         (flags.transport != TransportChoice::Shm).then(|| adapter::open_rail(flags, &inventory.node, device));
-    let adapter_infos = job.gather(describe_adapter(verbs.as_ref(), flags)?)?;
+    let opened = job.gather(describe_adapter(verbs.as_ref(), flags)?)?;
     let mut topology = (job.rank() == 0)
-        .then(|| Topology::new(host_info.clone(), &nodes, adapter_infos.into_iter().flatten().collect()))
+        .then(|| Topology::new(hosts.clone(), &nodes, opened.into_iter().flatten().collect()))
         .transpose()?;
     let uses_verbs = job.broadcast(topology.as_ref().map(|topology| !topology.adapters.is_empty()))?;
     let verbs = verbs.and_then(Result::ok).filter(|_| uses_verbs);
@@ -128,7 +128,7 @@ fn describe_adapter(
 fn findings(choices: &Choices, topology: &Topology) -> Vec<Finding> {
     // A run that was asked to measure every rail must not pass without one.
     let gaps = if choices.asks_for_each_rail() { Severity::Error } else { Severity::Warning };
-    let devices = Vec::from_iter((0..topology.host_info.len()).map(|rank| topology.device_of(rank)));
+    let devices = Vec::from_iter((0..topology.ranks()).map(|rank| topology.device_of(rank)));
     let map = choices.map;
     [map.left_out(), map.gaps(gaps), map.odd_ports(), choices.remarks(&devices)].concat()
 }

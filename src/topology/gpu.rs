@@ -12,7 +12,7 @@ use super::pcie::Slot;
 use crate::model::{Device, Distance, Finding, GpuRecord, Mem, spelled};
 use crate::options::AdapterFlags;
 
-/// What a rank may take.
+/// The GPUs and ports that a rank may choose from.
 #[derive(Default, Serialize, Deserialize)]
 struct GpuOptions {
     gpus: Vec<Candidate>,
@@ -32,20 +32,20 @@ struct Choice {
     port: Option<Device>,
 }
 
-/// Collective: this rank's GPU or why it has none, and the nearest to it of `ports`. `host_info` are rank 0's.
+/// Collective: returns this rank's GPU or why it has none, and the nearest of `ports`. Only rank 0 passes `hosts`.
 pub fn choose(
     job: &mut Job,
     flags: &AdapterFlags,
     turn: usize,
     ports: Vec<Device>,
-    host_info: &[HostInfo],
+    hosts: &[HostInfo],
 ) -> Result<(Result<Gpu>, Option<Device>)> {
     let (options, lack) = match options(flags, turn, ports) {
         Ok(options) => (options, None),
         Err(lack) => (GpuOptions::default(), Some(lack)),
     };
     let all_options = job.gather(options)?;
-    let gpu = match job.scatter(assign(&all_options, host_info))? {
+    let gpu = match job.scatter(assign(&all_options, hosts))? {
         Some(Choice { ordinal, port }) => (Gpu::open(ordinal), port),
         None => (Err(lack.expect("a rank with GPUs is given one")), None),
     };
@@ -68,14 +68,13 @@ fn options(flags: &AdapterFlags, turn: usize, ports: Vec<Device>) -> Result<GpuO
 }
 
 /// A GPU of its own matters most to a rank, then a short way to the adapter, then nearness to its cores.
-fn assign(all_options: &[GpuOptions], host_info: &[HostInfo]) -> Vec<Option<Choice>> {
+fn assign(all_options: &[GpuOptions], hosts: &[HostInfo]) -> Vec<Option<Choice>> {
     let mut choices = vec![None; all_options.len()];
     let (mut gpu_users, mut port_users) = (HashMap::<_, usize>::new(), HashMap::<_, usize>::new());
     let mut least_choice_first: Vec<_> = (0..all_options.len()).collect();
     least_choice_first.sort_by_key(|&rank| all_options[rank].gpus.len());
     for rank in least_choice_first {
-        let (GpuOptions { gpus, ports }, HostInfo { machine, cpus, .. }) =
-            (&all_options[rank], &host_info[rank]);
+        let (GpuOptions { gpus, ports }, HostInfo { machine, cpus, .. }) = (&all_options[rank], &hosts[rank]);
         let ports = || ports.iter().map(Some).chain(ports.is_empty().then_some(None));
         let pairings = gpus.iter().flat_map(|gpu| ports().map(move |port| (gpu, port)));
         let best = pairings.min_by_key(|(gpu, port)| {
@@ -96,7 +95,7 @@ fn assign(all_options: &[GpuOptions], host_info: &[HostInfo]) -> Vec<Option<Choi
     choices
 }
 
-/// What a rank tells rank 0 about its GPU.
+/// What a rank tells rank 0 about its GPU. It holds no [`GpuRecord`], since the job's encoding cannot leave fields out.
 #[derive(Serialize, Deserialize)]
 pub struct GpuDetails {
     ordinal: usize,
@@ -104,7 +103,7 @@ pub struct GpuDetails {
     pci_address: String,
     pub uuid: [u8; 16],
     pub free_bytes: usize,
-    /// To the rank's adapter, if it uses one.
+    /// The PCIe distance to the rank's adapter, if it uses one.
     pub distance: Option<Distance>,
     /// How that adapter reaches the GPU's memory, or why it cannot.
     pub direct: Option<Result<GpuDirect>>,
@@ -129,12 +128,14 @@ impl GpuDetails {
     }
 
     pub fn record(&self) -> GpuRecord {
+        let Self { ordinal, distance, .. } = *self;
+        let gpu_direct = self.direct.clone().and_then(Result::ok);
         GpuRecord {
-            ordinal: self.ordinal,
+            ordinal,
             name: self.name.clone(),
             pci_address: self.pci_address.clone(),
-            distance: self.distance,
-            gpu_direct: self.direct.as_ref().and_then(|direct| direct.as_ref().ok().copied()),
+            distance,
+            gpu_direct,
         }
     }
 }
@@ -157,7 +158,7 @@ impl Topology {
 
     /// As [`gpu_access`](Self::gpu_access), for a collective.
     pub fn gpu_access_in(&self, paths: Paths) -> Option<String> {
-        let by_adapter = || self.gpu_access((0..self.host_info.len()).map(|rank| (rank, Mem::Gpu)));
+        let by_adapter = || self.gpu_access((0..self.ranks()).map(|rank| (rank, Mem::Gpu)));
         match paths {
             Paths::SharedMemory => Some("cuda-ipc".into()),
             Paths::Adapters => by_adapter(),
@@ -165,19 +166,20 @@ impl Topology {
         }
     }
 
-    /// What makes the figures of these ranks' GPUs lower than they need be.
+    /// Warns of GPU assignments that lower these ranks' figures.
     pub fn gpu_warnings(&self, ends: impl Iterator<Item = (usize, Mem)>) -> impl Iterator<Item = Finding> {
         let on_gpus = ends.filter(|(_, mem)| mem.is_on_gpu());
         let gpus = Vec::from_iter(
             on_gpus.filter_map(|(rank, mem)| Some((rank, mem, self.gpus[rank].as_ref().ok()?))),
         );
-        let key = |rank: usize, gpu: &GpuDetails| (&self.host_info[rank].machine, gpu.uuid);
+        let key = |rank: usize, gpu: &GpuDetails| (&self.hosts[rank].machine, gpu.uuid);
         let mut users = HashMap::<_, usize>::new();
         gpus.iter().for_each(|&(rank, _, gpu)| *users.entry(key(rank, gpu)).or_default() += 1);
         let (mut sharing, mut far) = (Vec::new(), Vec::new());
         for (rank, mem, gpu) in gpus {
             sharing.extend((users[&key(rank, gpu)] > 1).then_some(rank));
-            far.extend((mem == Mem::Gpu && gpu.distance == Some(Distance::AcrossNumaNodes)).then_some(rank));
+            let is_far = gpu.distance == Some(Distance::AcrossNumaNodes);
+            far.extend((mem == Mem::Gpu && is_far).then_some(rank));
         }
         let shared = Finding::warning("shared-gpu", "ranks share a GPU, and take turns on it");
         let shared = self.on_ranks(shared.remedy("a GPU for each rank"), &sharing);

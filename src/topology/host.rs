@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::AdapterInfo;
 use super::memory_limits::{MemoryLimit, bytes_in, value_in};
+use super::sysfs::text;
 use crate::model::{RankRecord, system_error};
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
@@ -24,20 +25,20 @@ pub struct Cpu {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HostInfo {
     pub host: String,
-    /// The running kernel. Containers of one machine share it, and hosts that were given one name do not.
+    /// The kernel's boot id. Containers of one machine share it, and two hosts of the same name do not.
     pub machine: String,
-    /// Those that the launcher allows this rank. Never empty.
+    /// The CPUs that the launcher allows this rank. There is always at least one.
     pub cpus: Vec<Cpu>,
     /// What the tightest of `memory_limits` leaves.
     pub free_bytes: u64,
     pub memory_limits: Vec<MemoryLimit>,
     pub free_huge_bytes: u64,
-    /// 2 MiB on x86-64, and often 512 MiB on AArch64.
+    /// The size of a huge page: 2 MiB on x86-64, and often 512 MiB on AArch64.
     pub huge_page_bytes: u64,
 }
 
 impl HostInfo {
-    /// The same for ranks that can share memory.
+    /// A key that is equal for the ranks that can share memory.
     pub fn node(&self) -> (&str, &str) {
         (&self.host, &self.machine)
     }
@@ -55,7 +56,7 @@ impl HostInfo {
         }
     }
 
-    /// Pinning more memory than there is would not fail, but call up the out-of-memory killer.
+    /// Checks that `bytes` are free. Pinning more would not fail, but would trigger the out-of-memory killer.
     pub fn check_free(&self, bytes: usize) -> Result<()> {
         let Some(limit) = self.memory_limits.iter().find(|limit| limit.free_bytes < bytes as u64) else {
             return Ok(());
@@ -70,14 +71,9 @@ impl HostInfo {
         let allowed =
             sched_getaffinity(THIS_THREAD).map_err(|cause| system_error("read its CPU binding", cause))?;
         let cpu = |id| {
-            let path = sysfs.join(format!("devices/system/cpu/cpu{id}/topology/thread_siblings_list"));
-            Cpu {
-                id,
-                core: parse_cpu_list(&read_to_string(path).unwrap_or_default())
-                    .into_iter()
-                    .min()
-                    .unwrap_or(id),
-            }
+            let siblings =
+                text(sysfs.join(format!("devices/system/cpu/cpu{id}/topology/thread_siblings_list")));
+            Cpu { id, core: parse_cpu_list(&siblings.unwrap_or_default()).into_iter().min().unwrap_or(id) }
         };
         let proc = |name| read_to_string(format!("/proc/{name}")).unwrap_or_default();
         let meminfo = proc("meminfo");
@@ -106,7 +102,7 @@ pub fn parse_cpu_list(list: &str) -> Vec<usize> {
     list.trim().split(',').filter_map(range).flatten().collect()
 }
 
-/// Confines the calling thread.
+/// Restricts the calling thread to `cpus`.
 pub fn pin_to(cpus: &[usize]) -> Result<()> {
     let mut set = CpuSet::new();
     let pinned =

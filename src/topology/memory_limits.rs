@@ -13,7 +13,7 @@ use crate::model::human_size;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Scope {
     Machine,
-    /// With the inode of its folder, since each container calls its own group `/`.
+    /// A control group, identified by its folder's inode, since each container calls its own group `/`.
     Cgroup(u64),
     /// The address space of one process.
     Process,
@@ -26,7 +26,7 @@ pub struct MemoryLimit {
 }
 
 impl MemoryLimit {
-    /// All that bind this process. The machine's is always among them.
+    /// Reads all limits on this process. The machine's is always among them.
     pub fn read_all(sysfs: &Path) -> Vec<Self> {
         let free_bytes =
             bytes_in(&text("/proc/meminfo").unwrap_or_default(), "MemAvailable:").unwrap_or(u64::MAX);
@@ -35,7 +35,7 @@ impl MemoryLimit {
         [machine].into_iter().chain(groups).chain(of_address_space()).collect()
     }
 
-    /// Such as `the 2 GiB that gpu01 has free of memory`.
+    /// Describes the limit, as in `the 2 GiB that gpu01 has free of memory`.
     pub fn describe(&self, host: &str) -> String {
         let within = match self.scope {
             Scope::Machine => "",
@@ -54,7 +54,7 @@ pub(super) fn value_in(lines: &str, key: &str) -> Option<u64> {
     words.find_map(|mut words| (words.next()? == key).then(|| words.next()?.parse().ok())?)
 }
 
-/// The same for the files of /proc, which count in KiB.
+/// As `value_in`, for the files of /proc, which count in KiB.
 pub(super) fn bytes_in(lines: &str, key: &str) -> Option<u64> {
     value_in(lines, key).map(|kibibytes| kibibytes << 10)
 }
@@ -68,7 +68,7 @@ fn of_address_space() -> Option<MemoryLimit> {
 
 /// The names of one version of control groups.
 struct Hierarchy {
-    /// As in /proc/self/cgroup, and as the folder under /sys/fs/cgroup.
+    /// The controller's name in /proc/self/cgroup, which is also its folder under /sys/fs/cgroup.
     controller: &'static str,
     limit: &'static str,
     usage: &'static str,

@@ -37,15 +37,15 @@ use crate::model::{
 
 /// What rank 0 knows of the job.
 pub struct Topology {
-    pub host_info: Vec<HostInfo>,
+    pub hosts: Vec<HostInfo>,
     /// For each rank, the number of its node.
     pub nodes: Vec<usize>,
-    /// One for each rank, or none where the data goes through shared memory.
+    /// Each rank's adapter. It is empty where the data goes through shared memory.
     pub adapters: Vec<AdapterInfo>,
-    /// One for each rank, or none where no row needs a GPU.
+    /// Each rank's GPU. It is empty where no row needs one.
     gpus: Vec<Result<GpuDetails>>,
     nic_memory: capacity::NicMemory,
-    /// Initiator, then target.
+    /// The pairs of ranks, each with its initiator first.
     pub pairs: Vec<[usize; 2]>,
     /// How many times the pairs run, each time on other rails.
     pub passes: usize,
@@ -67,10 +67,10 @@ fn numbered<V: std::hash::Hash + Eq>(values: impl Iterator<Item = V>) -> Vec<usi
 }
 
 impl Topology {
-    /// With no adapter and no GPU.
-    fn of_hosts(host_info: Vec<HostInfo>, nodes: &[usize]) -> Self {
+    /// A topology with no adapter and no GPU.
+    fn of_hosts(hosts: Vec<HostInfo>, nodes: &[usize]) -> Self {
         Self {
-            host_info,
+            hosts,
             nodes: nodes.to_vec(),
             adapters: Vec::new(),
             gpus: Vec::new(),
@@ -84,70 +84,66 @@ impl Topology {
         }
     }
 
-    fn new(
-        host_info: Vec<HostInfo>,
-        nodes: &[usize],
-        adapter_infos: Vec<Result<AdapterInfo>>,
-    ) -> Result<Self> {
+    fn new(hosts: Vec<HostInfo>, nodes: &[usize], opened: Vec<Result<AdapterInfo>>) -> Result<Self> {
         let pairs = pairing::pairs(nodes);
         let Some(&[first, second]) = pairs.first() else {
             let error = invalid("is the job's only rank, and a benchmark needs two");
             return Err(error.with_remedy("`mpirun -np 2`, `srun -n 2`, or no launcher"));
         };
-        let spans_hosts = pairs.iter().any(|&[a, b]| host_info[a].node() != host_info[b].node());
+        let spans_hosts = pairs.iter().any(|&[a, b]| hosts[a].node() != hosts[b].node());
         let mut findings = Vec::new();
-        let mut failures = adapter_infos.iter().map(|opened| opened.as_ref().err()).enumerate();
+        let mut failures = opened.iter().map(|opened| opened.as_ref().err()).enumerate();
         if let Some((rank, Some(error))) = failures.find(|(_, failure)| failure.is_some()) {
-            if spans_hosts || adapter_infos.iter().any(Result::is_ok) {
-                return Err(error.clone().at_rank(rank, &host_info[rank].host));
+            if spans_hosts || opened.iter().any(Result::is_ok) {
+                return Err(error.clone().at_rank(rank, &hosts[rank].host));
             }
             let severity =
                 if error.kind() == ErrorKind::PortDown { Severity::Warning } else { Severity::Info };
-            let message = format!("all rows use shared memory, because {} {error}", host_info[rank].host);
+            let message = format!("all rows use shared memory, because {} {error}", hosts[rank].host);
             findings.push(Finding::new("shared-memory-used", severity, message).with_remedy_of(error));
         }
-        let adapters: Vec<_> = adapter_infos.into_iter().flatten().collect();
+        let adapters: Vec<_> = opened.into_iter().flatten().collect();
         if adapters.is_empty() && spans_hosts {
             let error = unavailable("could not use shared memory: the ranks are on several hosts");
             return Err(error.with_remedy("--transport verbs, or one host"));
         }
         let crosses_nodes = nodes[first] != nodes[second] && !adapters.is_empty();
-        if crosses_nodes && pairs.iter().any(|&[a, b]| host_info[a].node() == host_info[b].node()) {
+        if crosses_nodes && pairs.iter().any(|&[a, b]| hosts[a].node() == hosts[b].node()) {
             let message = "--ranks-per-node splits a host: its inter-node rows may never leave the adapter";
             findings.push(Finding::info("split-host", message));
         }
-        let hosts = Self::of_hosts(host_info, nodes);
+        let base = Self::of_hosts(hosts, nodes);
         let capabilities = adapters.iter().map(|adapter| adapter.capabilities).reduce(Capabilities::common);
-        let capabilities = capabilities.unwrap_or(hosts.capabilities);
+        let capabilities = capabilities.unwrap_or(base.capabilities);
         let path = if crosses_nodes { Path::InterNode } else { Path::IntraNode };
-        Ok(Self { adapters, path, capabilities, findings, ..hosts })
+        Ok(Self { adapters, path, capabilities, findings, ..base })
     }
 
     /// The number of ranks.
     pub fn ranks(&self) -> usize {
-        self.host_info.len()
+        self.hosts.len()
     }
 
     /// A warning that names the ranks that are in no pair.
     pub fn unpaired_ranks(&self) -> Option<Finding> {
-        let mut is_idle = vec![true; self.host_info.len()];
+        let mut is_idle = vec![true; self.hosts.len()];
         self.pairs.iter().flatten().for_each(|&rank| is_idle[rank] = false);
         let idle: Vec<_> = (0..self.ranks()).filter(|&rank| is_idle[rank]).collect();
-        let message = format!("no partner is left for {}", name_ranks(&idle, &self.host_info));
+        let message = format!("no partner is left for {}", name_ranks(&idle, &self.hosts));
         let remedy = "an even number of ranks, with at most half on any one of several nodes";
         (!idle.is_empty()).then(|| Finding::warning("unpaired-ranks", message).on(idle).remedy(remedy))
     }
 
     /// Completes `finding` with the names of the `ranks` that it holds for, if there are any.
     fn on_ranks(&self, finding: Finding, ranks: &[usize]) -> Option<Finding> {
-        let message = format!("{}: {}", finding.message, name_ranks(ranks, &self.host_info));
+        let message = format!("{}: {}", finding.message, name_ranks(ranks, &self.hosts));
         (!ranks.is_empty()).then(|| Finding { message, ..finding }.on(ranks.to_vec()))
     }
 
     /// The ranks' ports, as a finding blames them. On shared memory there are only their hosts.
     pub fn parts(&self, ranks: &[usize]) -> Vec<String> {
         let part = |&rank: &usize| {
-            let host = &self.host_info[rank].host;
+            let host = &self.hosts[rank].host;
             self.device_of(rank).map_or(host.clone(), |device| device.part_of(host))
         };
         ranks.iter().map(part).collect()
@@ -155,13 +151,13 @@ impl Topology {
 
     /// For each rank, a number that it shares with the ranks whose clock it shares.
     pub fn machines(&self) -> Vec<usize> {
-        numbered(self.host_info.iter().map(HostInfo::node))
+        numbered(self.hosts.iter().map(HostInfo::node))
     }
 
-    /// The same for ranks that share a port. None on shared memory.
+    /// A key that is equal for the ranks that share a port. It is None on shared memory.
     pub fn port_of(&self, rank: usize) -> Option<(&str, &str, u8)> {
         let record = &self.adapters.get(rank)?.record;
-        Some((&self.host_info[rank].machine, &record.device, record.port))
+        Some((&self.hosts[rank].machine, &record.device, record.port))
     }
 
     /// The rank's own port. None on shared memory.
@@ -174,18 +170,18 @@ impl Topology {
         distinct(ranks.into_iter().filter_map(|rank| Some(self.device_of(rank)?.short_name())))
     }
 
-    /// Such as `gpu01:mlx5_0 to gpu02:mlx5_0`.
+    /// Names a pair, as in `gpu01:mlx5_0 to gpu02:mlx5_0`.
     pub fn name_pair(&self, pair: [usize; 2]) -> String {
         let name = |rank: usize| match self.device_of(rank) {
-            Some(device) => device.part_of(&self.host_info[rank].host),
-            None => name_ranks(&[rank], &self.host_info),
+            Some(device) => device.part_of(&self.hosts[rank].host),
+            None => name_ranks(&[rank], &self.hosts),
         };
         pair.map(name).join(" to ")
     }
 
     pub fn name_port(&self, rank: usize) -> String {
         let port = self.port_of(rank).map(|(_, device, port)| format!("{device}:{port} on "));
-        port.unwrap_or_default() + &name_ranks(&[rank], &self.host_info)
+        port.unwrap_or_default() + &name_ranks(&[rank], &self.hosts)
     }
 
     pub fn link_among(&self, ranks: impl IntoIterator<Item = usize>) -> Link {
@@ -199,12 +195,12 @@ impl Topology {
             let cpu = assignment.cpus.get(&rank).map_or(host_info.cpus[0].id, |cpus| cpus[0]);
             RankRecord { gpu: self.gpu(rank), ..host_info.record(cpu, self.adapters.get(rank)) }
         };
-        self.host_info.iter().enumerate().map(record).collect()
+        self.hosts.iter().enumerate().map(record).collect()
     }
 
     fn demand(&self, rank: usize, is_busy: bool) -> Demand<'_> {
-        let near = self.adapters.get(rank).map_or(&[][..], |adapter_info| &adapter_info.near_cpus);
-        let HostInfo { machine, cpus, .. } = &self.host_info[rank];
+        let near = self.adapters.get(rank).map_or(&[][..], |adapter| &adapter.near_cpus);
+        let HostInfo { machine, cpus, .. } = &self.hosts[rank];
         Demand { rank, machine, allowed: cpus, near, is_busy }
     }
 
@@ -212,7 +208,7 @@ impl Topology {
         pairs.iter().flat_map(|&[a, b]| [self.demand(a, true), self.demand(b, target_is_busy)]).collect()
     }
 
-    /// One CPU for every rank, paired or not.
+    /// Assigns one CPU to every rank, paired or not.
     pub fn place_each(&self, is_busy: impl Fn(usize) -> bool) -> CpuAssignment {
         let demands = (0..self.ranks()).map(|rank| self.demand(rank, is_busy(rank)));
         pinning::place(demands.collect(), 1, Pinning::Cores)
@@ -232,7 +228,7 @@ impl Topology {
         pinning::max_threads(&self.demands(pairs, target_is_busy))
     }
 
-    /// What makes the figures of these CPUs lower than they need be.
+    /// Warns of CPU assignments that lower the figures.
     pub fn cpu_warnings(&self, assignment: &CpuAssignment, pinning: Pinning) -> Vec<Finding> {
         let first_far = assignment.far_ranks.first().filter(|_| pinning != Pinning::None);
         let far = first_far.and_then(|&rank| {
@@ -250,7 +246,7 @@ impl Topology {
     }
 }
 
-pub fn name_ranks(ranks: &[usize], host_info: &[HostInfo]) -> String {
+pub fn name_ranks(ranks: &[usize], hosts: &[HostInfo]) -> String {
     const NAMED: usize = 4;
-    listed(ranks.iter().map(|&rank| format!("rank {rank} ({})", host_info[rank].host)), NAMED)
+    listed(ranks.iter().map(|&rank| format!("rank {rank} ({})", hosts[rank].host)), NAMED)
 }

@@ -1,4 +1,4 @@
-//! What a benchmark needs of the job's hardware. Looking for it takes time, so nothing else is looked for.
+//! What a benchmark needs of the job's hardware. Discovery takes time, so it skips everything else.
 
 use serde::{Deserialize, Serialize};
 
@@ -27,13 +27,13 @@ pub struct Needs {
 }
 
 impl Needs {
-    /// For buffers in these kinds of memory.
+    /// The needs of a benchmark with buffers in these kinds of memory.
     pub fn new(adapters: AdapterUse, kinds: &[Mem]) -> Self {
         let gpu = kinds.iter().any(|mem| mem.is_on_gpu());
         Self { adapters, gpu, nic_memory: kinds.contains(&Mem::Nic), runs_alone: false }
     }
 
-    /// For work on each node by itself.
+    /// The needs of a benchmark that works on each node by itself.
     pub fn of_one_node(kinds: &[Mem]) -> Self {
         Self { runs_alone: true, ..Self::new(AdapterUse::OwnChoice, kinds) }
     }

@@ -1,4 +1,4 @@
-//! Who measures with whom. `nodes[rank]` is that rank's node.
+//! Pairing the ranks. Throughout, `nodes[rank]` is the number of that rank's node.
 
 fn by_node(nodes: &[usize]) -> Vec<usize> {
     let mut ranks: Vec<_> = (0..nodes.len()).collect();
@@ -19,11 +19,8 @@ pub fn pairs(nodes: &[usize]) -> Vec<[usize; 2]> {
     let ranks = by_node(nodes);
     let largest = ranks.chunk_by(|&a, &b| nodes[a] == nodes[b]).map(<[_]>::len).max().unwrap_or(0);
     let distance = if largest == ranks.len() { ranks.len() / 2 } else { largest.max(ranks.len() / 2) };
-    ranks[..distance]
-        .iter()
-        .zip(&ranks[distance..])
-        .map(|(&initiator, &target)| [initiator, target])
-        .collect()
+    let (initiators, targets) = ranks.split_at(distance);
+    initiators.iter().zip(targets).map(|(&initiator, &target)| [initiator, target]).collect()
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use crate::model::Distance;
 pub struct Slot {
     /// The host bridge, then each port down to the device. Empty where that is not known.
     route: Vec<String>,
-    /// Empty where that is not known.
+    /// The CPUs on the device's NUMA node. It is empty if they are not known.
     pub near_cpus: Vec<usize>,
 }
 
@@ -36,7 +36,7 @@ impl Slot {
         }
     }
 
-    /// Also the number of ports on the way, which tells one switch from several.
+    /// Returns the distance, and the number of switch ports on the path, which tells one switch from several.
     pub fn distance(&self, other: &Self) -> (Distance, usize) {
         let shared = self.route.iter().zip(&other.route).take_while(|(ours, theirs)| ours == theirs).count();
         let distance = match shared {

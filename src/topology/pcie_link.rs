@@ -32,7 +32,7 @@ impl Lanes {
         Self { gigatransfers, width: self.width.min(other.width) }
     }
 
-    /// Each way, after the encoding: 8b/10b, 128b/130b, or 236 bytes in a flit of 256.
+    /// The rate in each direction, after the encoding: 8b/10b, 128b/130b, or 236 bytes in a flit of 256.
     pub fn gbit_per_s(self) -> f64 {
         let encoding = match self.generation() {
             ..=2 => 8.0 / 10.0,
@@ -52,7 +52,7 @@ impl std::fmt::Display for Lanes {
 /// One link, from a device or switch up to a port.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hop {
-    /// Of the lower end, without its function: a card's functions share one link.
+    /// The PCI address of the lower end, without its function: a card's functions share one link.
     pub address: String,
     pub current: Lanes,
     pub device_max: Option<Lanes>,
@@ -69,7 +69,7 @@ impl Hop {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Uplink {
-    /// The device's own link first. Empty where that is not known. Links that exist only in name are left out.
+    /// The links up to the root, the device's own first. Emulated links are left out, and it is empty if unknown.
     pub hops: Vec<Hop>,
     /// The most bytes in one packet. Only root can read it.
     pub max_payload: Option<usize>,
@@ -135,7 +135,7 @@ pub struct ConfigSpace(Vec<u8>);
 
 impl ConfigSpace {
     const EXTENDED: usize = 0x100;
-    /// A broken list may be a ring.
+    /// A corrupt list of capabilities may loop, so the search stops after this many.
     const MAX_CAPABILITIES: usize = 64;
 
     pub fn read(folder: &Path) -> Self {

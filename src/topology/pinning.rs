@@ -11,13 +11,13 @@ pub struct Demand<'a> {
     pub allowed: &'a [Cpu],
     /// The CPUs near its adapter, if they are known.
     pub near: &'a [usize],
-    /// A rank that only lends its memory needs one CPU, to allocate on, and crowds nobody.
+    /// Whether its threads poll. A passive target needs a CPU only to allocate on, and may share it.
     pub is_busy: bool,
 }
 
 #[derive(Debug)]
 pub struct CpuAssignment {
-    /// For each rank, one for each thread.
+    /// For each rank, the CPU of each thread.
     pub cpus: HashMap<usize, Vec<usize>>,
     /// The physical cores that are busy, on all hosts.
     pub cores: usize,

@@ -12,7 +12,7 @@ pub fn number<N: FromStr>(path: impl AsRef<Path>) -> Option<N> {
     text(path)?.split_whitespace().next()?.parse().ok()
 }
 
-/// Shorter names first, so that `mlx5_2` comes before `mlx5_10`.
+/// Lists a folder with shorter names first, so that `mlx5_2` comes before `mlx5_10`.
 pub fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names = Vec::from_iter(entries.map(|entry| entry.file_name().to_string_lossy().into_owned()));

@@ -1,4 +1,4 @@
-//! What a port's link signals at.
+//! The signalling rate of a port's link.
 
 use std::path::Path;
 
@@ -10,21 +10,21 @@ use super::sysfs;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Wire {
     pub is_ethernet: bool,
-    /// As the port states it.
+    /// The rate that the port states.
     pub nominal_gbit_per_s: f64,
-    /// Such as `4X HDR`, or empty. On Ethernet the kernel makes it up.
+    /// The width and speed, such as `4X HDR`. It is empty on Ethernet, where the kernel makes it up.
     pub mode: String,
 }
 
 impl Wire {
-    /// None for a device that is on no bus, such as Soft-RoCE: its rate is made up.
+    /// Reads it from sysfs. Returns None for a device that is on no bus, such as Soft-RoCE, whose rate is made up.
     pub fn read(sysfs: &Path, device: &str, port: u8) -> Option<Self> {
         let folder = sysfs::port_folder(sysfs, device, port);
         sysfs::text(sysfs::adapter_folder(sysfs, device).join("device/vendor"))?;
         Self::parse(&sysfs::text(folder.join("rate"))?, sysfs::text(folder.join("link_layer"))? == "Ethernet")
     }
 
-    /// A known vendor's own word will do where sysfs is hidden.
+    /// As `read`, but where sysfs is hidden it trusts the rate that libibverbs gives for a known vendor's device.
     pub fn of(port: &Port, sysfs: &Path) -> Option<Self> {
         let stated =
             port.gbit_per_s.filter(|&rate| rate > 0.0 && matches!(port.link, Link::InfiniBand | Link::Roce));
@@ -41,7 +41,7 @@ impl Wire {
         is_valid.then_some(Self { is_ethernet, nominal_gbit_per_s, mode })
     }
 
-    /// After the encoding. From EDR on, and on Ethernet, the nominal rate is that already.
+    /// The data rate after the encoding. From EDR on, and on Ethernet, that is the nominal rate.
     pub fn gbit_per_s(&self) -> f64 {
         let encoding = match self.mode.split_once(' ').map(|(_, speed)| speed) {
             Some("SDR" | "DDR" | "QDR") => 8.0 / 10.0,

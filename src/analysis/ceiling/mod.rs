@@ -15,7 +15,7 @@ use crate::topology::wire::Wire;
 use crate::topology::{AdapterInfo, Topology};
 
 /// Smaller messages are bound by the message rate of the adapter or the core, which no data sheet gives.
-pub const LEAST_JUDGED_BYTES: usize = 64 << 10;
+pub const MIN_ASSESSED_BYTES: usize = 64 << 10;
 pub const LOW_PERCENT_OF_LINK: f64 = 85.0;
 /// PCIe also carries read requests, descriptors, completions and credits, which its ceiling leaves out.
 pub const LOW_PERCENT_OF_PCIE: f64 = 75.0;
@@ -35,11 +35,11 @@ pub enum Bound {
 pub struct Ceiling {
     pub gbit_per_s: f64,
     pub by: Bound,
-    /// Whose link or PCIe that is.
+    /// The rank whose link or PCIe sets the ceiling.
     pub rank: usize,
 }
 
-/// One way of a port or of a PCIe link, on one machine.
+/// One direction of a port or of a PCIe link, on one machine.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Channel<'a> {
     machine: &'a str,
@@ -49,7 +49,7 @@ struct Channel<'a> {
     way: Way,
 }
 
-/// Gb/s for writes of `bytes` between a port's host memory and an equal peer.
+/// The ceiling in Gb/s for writes of `bytes` between a port's host memory and an equal peer.
 pub fn of_port(wire: &Wire, uplink: &Uplink, mtu: usize, bytes: usize) -> (f64, Bound) {
     let message = Message { op: Op::Write, qp_type: QpType::Rc, bytes, mtu };
     let link = message.over_wire(wire);
@@ -59,10 +59,10 @@ pub fn of_port(wire: &Wire, uplink: &Uplink, mtu: usize, bytes: usize) -> (f64, 
 }
 
 /// The share of each of its PCIe links that a port takes when it writes at the rate of its own link.
-pub fn pcie_shares(adapter_info: &AdapterInfo, bytes: usize) -> impl Iterator<Item = (&str, f64)> {
-    let message = Message { op: Op::Write, qp_type: QpType::Rc, bytes, mtu: adapter_info.record.mtu };
-    let link = adapter_info.wire.as_ref().map_or(0.0, |wire| message.over_wire(wire));
-    let Uplink { hops, max_payload } = &adapter_info.uplink;
+pub fn pcie_shares(adapter: &AdapterInfo, bytes: usize) -> impl Iterator<Item = (&str, f64)> {
+    let message = Message { op: Op::Write, qp_type: QpType::Rc, bytes, mtu: adapter.record.mtu };
+    let link = adapter.wire.as_ref().map_or(0.0, |wire| message.over_wire(wire));
+    let Uplink { hops, max_payload } = &adapter.uplink;
     let share = move |hop: &Hop| link / message.over_pcie(hop.current, *max_payload, Way::Received);
     hops.iter().map(move |hop| (&hop.address[..], share(hop)))
 }
@@ -107,13 +107,12 @@ fn channels(
     message: Message,
     way: Way,
 ) -> Result<Flow<Channel<'_>>, &'static str> {
-    let (adapter_info, machine) = (&topology.adapters[rank], &*topology.host_info[rank].machine);
+    let (adapter, machine) = (&topology.adapters[rank], &*topology.hosts[rank].machine);
     let wire =
-        adapter_info.wire.as_ref().ok_or("the device is of no known vendor, and sysfs shows no hardware")?;
-    let port =
-        Channel { machine, name: &adapter_info.record.device, port: Some(adapter_info.record.port), way };
-    let pcie = crossed(adapter_info, mem).iter().map(|hop| {
-        let gbit_per_s = message.over_pcie(hop.current, adapter_info.uplink.max_payload, way);
+        adapter.wire.as_ref().ok_or("the device is of no known vendor, and sysfs shows no hardware")?;
+    let port = Channel { machine, name: &adapter.record.device, port: Some(adapter.record.port), way };
+    let pcie = crossed(adapter, mem).iter().map(|hop| {
+        let gbit_per_s = message.over_pcie(hop.current, adapter.uplink.max_payload, way);
         (Channel { name: &hop.address, port: None, ..port }, Ceiling { gbit_per_s, by: Bound::Pcie, rank })
     });
     let link = Ceiling { gbit_per_s: message.over_wire(wire), by: Bound::Link, rank };
@@ -121,8 +120,8 @@ fn channels(
 }
 
 /// The links that data in `mem` is sure to cross. On its way to a GPU it may turn off in a switch.
-pub fn crossed(adapter_info: &AdapterInfo, mem: Mem) -> &[Hop] {
-    let hops = &adapter_info.uplink.hops;
+pub fn crossed(adapter: &AdapterInfo, mem: Mem) -> &[Hop] {
+    let hops = &adapter.uplink.hops;
     match mem {
         Mem::Nic => &[],
         Mem::Gpu => &hops[..hops.len().min(1)],

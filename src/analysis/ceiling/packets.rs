@@ -8,7 +8,7 @@ use crate::topology::wire::Wire;
 const INFINIBAND_HEADERS: usize = 26;
 /// Preamble 8, Ethernet 14, IPv4 20, UDP 8, BTH 12, ICRC 4, FCS 4 and the gap of 12.
 const ROCE_HEADERS: usize = 82;
-/// Taken where the register cannot be read. Most servers set it.
+/// The PCIe payload size that most servers set. It is assumed where the register cannot be read.
 pub const USUAL_MAX_PAYLOAD: usize = 256;
 
 #[derive(Clone, Copy)]
@@ -16,16 +16,16 @@ pub struct Message {
     pub op: Op,
     pub qp_type: QpType,
     pub bytes: usize,
-    /// The path's.
+    /// The path MTU.
     pub mtu: usize,
 }
 
 /// How the payload crosses PCIe.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Way {
-    /// In completions of the adapter's reads.
+    /// Sent data crosses in the completions of the adapter's reads.
     Sent,
-    /// In the adapter's writes.
+    /// Received data crosses in the adapter's writes.
     Received,
 }
 

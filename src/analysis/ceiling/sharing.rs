@@ -33,7 +33,7 @@ pub fn fill<C: Hash + Eq>(flows: &[Flow<C>]) -> Vec<Ceiling> {
     held
 }
 
-/// Of `flows` together, named for the one that is held lowest.
+/// The sum of the flows' ceilings. Its cause and rank are those of the lowest.
 pub fn total(flows: impl Iterator<Item = Ceiling> + Clone) -> Ceiling {
     let lowest =
         flows.clone().min_by(|a, b| a.gbit_per_s.total_cmp(&b.gbit_per_s)).expect("a row has a flow");

@@ -11,7 +11,7 @@ use crate::model::{Cell, Field, Tabular, View, or_dash, significant, spelled};
 pub enum Verdict {
     Regression,
     Improvement,
-    /// Beyond the tolerance, but the figures are too unsure to tell.
+    /// The change is beyond the tolerance, but within the figures' uncertainty.
     Noise,
     Same,
     OnlyOld,
@@ -20,7 +20,7 @@ pub enum Verdict {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Change {
-    /// The settings of the rows: those of a whole table, and the rest.
+    /// The settings that a whole table shares. `detail` has those that vary by row.
     subject: String,
     detail: String,
     bytes: Option<u64>,
@@ -61,7 +61,7 @@ impl Mean {
     }
 }
 
-/// The row's own word for it, or else what its samples' spread or its printed digits allow.
+/// A figure's uncertainty: the one that the row states, or else one from its samples' spread or its printed digits.
 fn own_error(row: &View, figure: &str) -> Option<f64> {
     let stated =
         row.figure("uncertainty_percent").zip(row.figure(figure)).map(|(percent, it)| it * percent / 100.0);

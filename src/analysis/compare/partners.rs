@@ -9,7 +9,7 @@ type Settings = Vec<(&'static str, String)>;
 /// With more rows that differ only in what Railgauge chose, the search for the nearest would take too long.
 const MAX_CANDIDATES: usize = 256;
 /// Many processors' counters advance in steps of 10 ns, although they count at a higher rate.
-const SHORTEST_CLOCK_STEP_NS: f64 = 10.0;
+const MIN_CLOCK_STEP_NS: f64 = 10.0;
 
 fn derived() -> impl Iterator<Item = &'static str> {
     FIELDS.iter().filter(|field| field.role == Role::Derived).map(|field| field.path)
@@ -42,11 +42,11 @@ impl Subject {
         self.repeats.iter().any(|row| row.get("verified").is_some_and(|verified| verified == false))
     }
 
-    /// Another tool's log states fewer settings, so those that both state have to do.
+    /// Whether rows of different tools match. Logs state few settings, so only those that both rows have count.
     fn resembles(&self, other: &Self) -> bool {
         let agree = |name: &str| match [self, other].map(|it| it.setting(name)) {
             [Some(one), Some(other)] => one == other,
-            // What is not stated is the usual.
+            // A setting that one row does not state is taken to have its default.
             [Some(one), None] | [None, Some(one)] => match name {
                 "variant" => false,
                 "mem" => one.split(',').all(|mem| mem == "host"),
@@ -60,11 +60,11 @@ impl Subject {
     }
 }
 
-/// A scan's single pairs are too brief to be held to a few percent, so its endpoints' medians stand for them.
+/// Groups the rows by their settings. A scan's pairs are too noisy to compare, so its endpoints' medians are used.
 pub fn subjects(documents: &[Document]) -> Vec<Subject> {
     let (mut subjects, mut places) = (Vec::<Subject>::new(), HashMap::new());
     let ticks = documents.iter().filter_map(|document| document.environment.clock_tick_ns);
-    let clock_step_us = ticks.fold(SHORTEST_CLOCK_STEP_NS, f64::max) / 1e3;
+    let clock_step_us = ticks.fold(MIN_CLOCK_STEP_NS, f64::max) / 1e3;
     for view in documents.iter().flat_map(Document::views) {
         let settings = Settings::from_iter(view.settings());
         let place = *places.entry(settings.clone()).or_insert_with(|| {
@@ -76,7 +76,7 @@ pub fn subjects(documents: &[Document]) -> Vec<Subject> {
     subjects
 }
 
-/// Old and new, in the order of the new. Those that only the old file has come last.
+/// Pairs each new subject with its old ones, in the order of the new. Subjects that are only old come last.
 pub fn pair<'a>(old: &'a [Subject], new: &'a [Subject]) -> Vec<[Option<&'a Subject>; 2]> {
     let kind = |subject: &'a Subject| ["test", "op", "bytes"].map(|name| subject.setting(name));
     let exact = HashMap::<_, _>::from_iter(old.iter().enumerate().map(|(index, it)| (&it.settings, index)));

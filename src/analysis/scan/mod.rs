@@ -1,15 +1,15 @@
-//! A matrix's faults, as findings.
+//! Turning the faults of a scan's matrix into findings.
 
+mod anomalies;
 mod blame;
 mod latency;
-mod oddities;
 mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::blame::Fault;
 pub use self::blame::{Culprit, Norms};
-use self::latency::Laggard;
+use self::latency::LatencyOutlier;
 use crate::model::{Endpoint, Finding, Matrix, Sample, Severity, listed, significant};
 
 const MAX_PAIRS_NAMED: usize = 16;
@@ -29,17 +29,17 @@ pub struct Analysis<'a> {
     pub matrix: &'a Matrix,
     pub norms: Norms,
     pub tolerance: f32,
-    /// Each with its share of the norm when it was measured again, if it was.
+    /// Each fault, with its share of the norm when it was measured again, if it was.
     pub faults: Vec<(Fault, Option<f32>)>,
-    /// For each endpoint.
+    /// Each endpoint's median latency.
     pub latencies: Vec<Option<f32>>,
-    pub laggards: Vec<Laggard>,
+    pub outliers: Vec<LatencyOutlier>,
     /// Whether the scan ended before its suspects were measured again.
     pub is_cut_short: bool,
 }
 
 /// A finding, with the endpoints that a job had better avoid.
-pub type Verdict = (Finding, Vec<usize>);
+pub type Diagnosis = (Finding, Vec<usize>);
 
 impl<'a> Analysis<'a> {
     pub fn of(matrix: &'a Matrix, tolerance: f32) -> Self {
@@ -51,37 +51,37 @@ impl<'a> Analysis<'a> {
         });
         let faults = faults.into_iter().map(|fault| (fault, None)).collect();
         let analysis =
-            Self { matrix, norms, tolerance, faults, latencies, laggards: Vec::new(), is_cut_short: false };
-        Self { laggards: analysis.find_laggards(), ..analysis }
+            Self { matrix, norms, tolerance, faults, latencies, outliers: Vec::new(), is_cut_short: false };
+        Self { outliers: analysis.find_outliers(), ..analysis }
     }
 
-    /// Those that a fault names, other than as one end of a pair.
+    /// The endpoints that a fault names, other than as one end of a slow pair.
     pub fn blamed(&self) -> BTreeSet<usize> {
         let culprits = self.faults.iter().map(|(fault, _)| &fault.culprit);
         culprits.filter(|culprit| !matches!(culprit, Culprit::Pair(_))).flat_map(Culprit::members).collect()
     }
 
-    pub fn verdicts(&self) -> Vec<Verdict> {
+    pub fn diagnoses(&self) -> Vec<Diagnosis> {
         let (pairs, others): (Vec<_>, Vec<_>) =
             self.faults.iter().partition(|(fault, _)| matches!(fault.culprit, Culprit::Pair(_)));
         let (pairs, passing): (Vec<_>, Vec<_>) =
             pairs.into_iter().partition(|(fault, again)| self.is_confirmed(fault, *again));
         let describe = |(fault, again): &(Fault, Option<f32>)| self.of_fault(fault, *again);
-        let mut verdicts = self.of_dead_rails();
-        verdicts.extend(self.by_node(others.into_iter().map(|entry| (&entry.0, describe(entry)))));
-        verdicts.extend(pairs.iter().copied().take(MAX_PAIRS_NAMED).map(describe));
+        let mut diagnoses = self.of_dead_rails();
+        diagnoses.extend(self.by_node(others.into_iter().map(|entry| (&entry.0, describe(entry)))));
+        diagnoses.extend(pairs.iter().copied().take(MAX_PAIRS_NAMED).map(describe));
         if let Some(more @ 1..) = pairs.len().checked_sub(MAX_PAIRS_NAMED) {
             let message = format!("{more} more pairs are slow, with no endpoint or group in common");
             let remedy = "check the switches' counters, the routing, and for other jobs' traffic";
-            verdicts.push((Finding::error("many-slow-paths", message).remedy(remedy), Vec::new()));
+            diagnoses.push((Finding::error("many-slow-paths", message).remedy(remedy), Vec::new()));
         }
         if !passing.is_empty() {
             let message = format!("{} pairs were slow once, and healthy when measured alone", passing.len());
-            verdicts.push((Finding::info("transient-slow-paths", message), Vec::new()));
+            diagnoses.push((Finding::info("transient-slow-paths", message), Vec::new()));
         }
-        verdicts.extend(self.of_latencies());
-        verdicts.extend(self.of_blank_endpoints().into_iter().chain(self.of_fast_pairs()));
-        for (finding, avoided) in verdicts.iter_mut().filter(|_| self.is_cut_short) {
+        diagnoses.extend(self.of_latencies());
+        diagnoses.extend(self.of_blank_endpoints().into_iter().chain(self.of_fast_pairs()));
+        for (finding, avoided) in diagnoses.iter_mut().filter(|_| self.is_cut_short) {
             if finding.severity == Severity::Error {
                 finding.severity = Severity::Warning;
                 finding.message += "; the scan ended before this was confirmed";
@@ -89,18 +89,18 @@ impl<'a> Analysis<'a> {
                 avoided.clear();
             }
         }
-        verdicts
+        diagnoses
     }
 
     fn is_confirmed(&self, fault: &Fault, again: Option<f32>) -> bool {
         again.is_none_or(|share| share < self.norms.at(fault.culprit.members()[0]).slow_below)
     }
 
-    fn of_fault(&self, fault: &Fault, again: Option<f32>) -> Verdict {
+    fn of_fault(&self, fault: &Fault, again: Option<f32>) -> Diagnosis {
         let (Fault { culprit, ways, share, pairs }, members) = (fault, fault.culprit.members());
         let norm = self.norms.at(members[0]).gbit_per_s;
         let [rate, typical] = [share * norm, norm].map(significant);
-        let pace = match share {
+        let speed = match share {
             0.0 => "fails".into(),
             _ => format!("is {:.0}% slow ({rate} Gb/s, where {typical} is typical)", 100.0 * (1.0 - share)),
         };
@@ -114,29 +114,29 @@ impl<'a> Analysis<'a> {
             Culprit::Endpoint(_) => {
                 let role = way(["sender", "receiver", "sender and as a receiver"]);
                 let message =
-                    format!("{names} {pace} as a {role}, in {} of {} transfers", pairs.slow, pairs.all);
+                    format!("{names} {speed} as a {role}, in {} of {} transfers", pairs.slow, pairs.all);
                 (message, way(ENDPOINT_REMEDIES))
             }
             Culprit::Uplink(_) => {
                 let group = format!("{} endpoints, which are healthy among themselves", members.len());
                 let way = way(["out of", "into", "to and from"]);
-                (format!("a switch uplink {pace} {way} {group}: {names}"), UPLINK_REMEDY)
+                (format!("a switch uplink {speed} {way} {group}: {names}"), UPLINK_REMEDY)
             }
             Culprit::Spine(groups) => {
                 let cut =
                     format!("the way between {} groups of up to {} endpoints", groups.len(), groups[0].len());
                 let first = self.names(&groups[0]);
-                (format!("{cut} {pace}, and each is healthy within; one is {first}"), SPINE_REMEDY)
+                (format!("{cut} {speed}, and each is healthy within; one is {first}"), SPINE_REMEDY)
             }
             Culprit::Pair(ends) => {
                 let [one, other] = ends.map(|end| &self.matrix.endpoints[end]);
                 let [from, to] = if ways[0] { [one, other] } else { [other, one] };
                 let path = format!("the path from {from} to {to}{}", way(["", "", " and back"]));
-                (format!("{path} {pace}, and both are healthy with others"), PATH_REMEDY)
+                (format!("{path} {speed}, and both are healthy with others"), PATH_REMEDY)
             }
         };
         let is_confirmed = self.is_confirmed(fault, again);
-        let sequel = match again {
+        let suffix = match again {
             None => "",
             Some(_) if is_confirmed => ". It was just as slow when measured alone",
             Some(_) => ". It was healthy when measured alone, so the cause is congestion or has passed",
@@ -150,7 +150,7 @@ impl<'a> Analysis<'a> {
         };
         let is_error = is_confirmed && 1.0 - share >= self.tolerance;
         let severity = if is_error { Severity::Error } else { Severity::Warning };
-        let finding = Finding::new(code, severity, message + sequel).on(self.ranks(&members)).remedy(remedy);
+        let finding = Finding::new(code, severity, message + suffix).on(self.ranks(&members)).remedy(remedy);
         match culprit {
             Culprit::Endpoint(_) if is_error => (finding.blaming(self.parts(&members)), members),
             // Jobs should avoid the hosts behind a slow uplink, although those hosts are healthy.
@@ -160,27 +160,27 @@ impl<'a> Analysis<'a> {
     }
 
     /// Where every adapter of a node has an error, the node is the cause.
-    fn by_node<'f>(&self, verdicts: impl Iterator<Item = (&'f Fault, Verdict)>) -> Vec<Verdict> {
+    fn by_node<'f>(&self, diagnoses: impl Iterator<Item = (&'f Fault, Diagnosis)>) -> Vec<Diagnosis> {
         let node = |endpoint: usize| &self.matrix.endpoints[endpoint].node;
-        let (mut of_nodes, mut others) = (BTreeMap::<_, Vec<Verdict>>::new(), Vec::new());
-        for (fault, verdict) in verdicts {
+        let (mut of_nodes, mut others) = (BTreeMap::<_, Vec<Diagnosis>>::new(), Vec::new());
+        for (fault, diagnosis) in diagnoses {
             match fault.culprit {
-                Culprit::Endpoint(endpoint) if !verdict.1.is_empty() => {
-                    of_nodes.entry(node(endpoint)).or_default().push(verdict)
+                Culprit::Endpoint(endpoint) if !diagnosis.1.is_empty() => {
+                    of_nodes.entry(node(endpoint)).or_default().push(diagnosis)
                 }
-                _ => others.push(verdict),
+                _ => others.push(diagnosis),
             }
         }
         let mut adapters = BTreeMap::<_, usize>::new();
         (0..self.matrix.endpoints.len())
             .for_each(|endpoint| *adapters.entry(node(endpoint)).or_default() += 1);
-        let merged = of_nodes.into_iter().flat_map(|(node, verdicts)| {
-            if verdicts.len() < adapters[node].max(2) {
-                return verdicts;
+        let merged = of_nodes.into_iter().flat_map(|(node, diagnoses)| {
+            if diagnoses.len() < adapters[node].max(2) {
+                return diagnoses;
             }
-            let members = Vec::from_iter(verdicts.iter().flat_map(|(_, members)| members).copied());
-            let message =
-                format!("{node} is slow on all of its {} adapters; {}", members.len(), verdicts[0].0.message);
+            let members = Vec::from_iter(diagnoses.iter().flat_map(|(_, members)| members).copied());
+            let first = &diagnoses[0].0.message;
+            let message = format!("{node} is slow on all of its {} adapters; {first}", members.len());
             let remedy =
                 "run `railgauge doctor` there; look for other processes, and at its BIOS, IOMMU and memory";
             let host = self.matrix.endpoints[members[0]].host.clone();
@@ -190,13 +190,13 @@ impl<'a> Analysis<'a> {
         merged.chain(others).collect()
     }
 
-    fn of_dead_rails(&self) -> Vec<Verdict> {
+    fn of_dead_rails(&self) -> Vec<Diagnosis> {
         let is_dead = |sample: &&Sample| {
             sample.gbit_per_s == 0.0 && self.norms.at(sample.from.into()).gbit_per_s == 0.0
         };
         let dead = self.matrix.samples.iter().filter(is_dead);
         let rails = BTreeSet::from_iter(dead.map(|sample| self.norms.rails[usize::from(sample.from)]));
-        let verdict = |rail| {
+        let diagnosis = |rail| {
             let members =
                 Vec::from_iter((0..self.norms.rails.len()).filter(|&it| self.norms.rails[it] == rail));
             let message = format!("nearly all transfers fail between {}", self.names(&members));
@@ -205,7 +205,7 @@ impl<'a> Analysis<'a> {
                 Endpoint::rail_part(&Vec::from_iter(members.iter().map(|&it| &self.matrix.endpoints[it])));
             (Finding::error("dead-rail", message).blaming(rail).remedy(remedy), Vec::new())
         };
-        rails.into_iter().map(verdict).collect()
+        rails.into_iter().map(diagnosis).collect()
     }
 
     fn ranks(&self, endpoints: &[usize]) -> BTreeSet<usize> {

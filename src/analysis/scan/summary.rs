@@ -28,14 +28,14 @@ impl HeatMap {
 }
 
 impl ScanSummary {
-    /// With the findings. `avoided` are to be avoided whatever the matrix shows.
+    /// Returns the summary and the findings. The hosts in `avoided` are excluded whatever the matrix shows.
     pub fn of(
         analysis: &Analysis,
         link: Option<Link>,
         mut avoided: BTreeSet<String>,
     ) -> (Self, Vec<Finding>) {
         let matrix = analysis.matrix;
-        let (mut findings, excluded): (Vec<_>, Vec<_>) = analysis.verdicts().into_iter().unzip();
+        let (mut findings, excluded): (Vec<_>, Vec<_>) = analysis.diagnoses().into_iter().unzip();
         let excluded = BTreeSet::from_iter(excluded.concat());
         avoided.extend(excluded.iter().filter_map(|&endpoint| matrix.endpoints[endpoint].host.clone()));
         let exclude = (!avoided.is_empty()).then(|| Vec::from_iter(avoided).join(","));
@@ -50,7 +50,7 @@ impl ScanSummary {
         (Self { exclude, ..summary }, findings)
     }
 
-    /// Of a scan that goes on, which blames nobody yet.
+    /// The summary of an unfinished scan, which blames nothing yet.
     pub fn so_far(matrix: &Matrix, link: Link) -> Self {
         Self::of_figures(matrix, Some(link), &latency::of_endpoints(matrix))
     }
@@ -60,13 +60,10 @@ impl ScanSummary {
         let record = |(index, endpoint): (usize, &Endpoint)| EndpointRecord {
             endpoint: endpoint.clone(),
             link,
-            service: None,
             send_gbit_per_s: rates[index][0],
             receive_gbit_per_s: rates[index][1],
             latency_us: latencies[index],
-            ceiling_percent: None,
-            send_uncertainty_percent: None,
-            excluded: None,
+            ..EndpointRecord::default()
         };
         let endpoints = matrix.endpoints.iter().enumerate().map(record).collect();
         Self { endpoints, heat_map: HeatMap::of(matrix), exclude: None }

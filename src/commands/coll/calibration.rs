@@ -12,12 +12,12 @@ use crate::model::{Finding, SCHEMA, invalid, significant};
 const MAX_FILE: u64 = 256 << 20;
 /// A message up to this size shows the costs that do not depend on size.
 const SMALL: usize = 64;
-/// One from this size on shows those that do.
+/// A message from this size on shows the costs that grow with size.
 const LARGE: usize = 64 << 10;
 
 type Field = fn(&mut Machine) -> &mut f64;
 
-/// Each with its name and unit.
+/// Each parameter of the model, with its name and unit.
 const PARAMETERS: [(Field, &str, &str); 7] = [
     (|it| &mut it.latency_us, "latency", "µs"),
     (|it| &mut it.overhead_us, "overhead", "µs"),
@@ -35,7 +35,7 @@ pub struct Calibration {
     origins: [String; 7],
 }
 
-/// What is read of a result, of any version that has these fields.
+/// The fields that are read from a saved result, of any version that has them.
 #[derive(Deserialize)]
 struct Saved {
     schema: u32,
@@ -129,7 +129,7 @@ fn measured(rows: &[Row]) -> [Option<f64>; 7] {
         least(small().map(per_message)),
         most(large("verbs").map(|row| row.gbit_per_s / row.pairs as f64)),
         latency("shm"),
-        // Smaller ones are copied within the core's own cache.
+        // Only the largest size counts, since smaller ones are copied within the core's own cache.
         most(largest.map(|row| row.gbit_per_s)),
         most(large("shm").filter(|row| row.pairs * row.threads >= 8).map(|row| row.gbit_per_s)),
     ]
@@ -161,7 +161,7 @@ impl Calibration {
                 (*field(&mut self.machine), *origin) = (value, source.into());
             }
         }
-        // A measured latency has one post in it.
+        // A measured latency includes the overhead of one post.
         if values[0].is_some() {
             self.machine.latency_us = (self.machine.latency_us - self.machine.overhead_us).max(0.0);
         }

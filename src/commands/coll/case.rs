@@ -10,7 +10,7 @@ use crate::model::{StopRule, human_size};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Comparison {
     pub case: Case,
-    /// One for each row.
+    /// The algorithms to time. Each gives one row.
     pub entries: Vec<Entry>,
     pub stop_rule: StopRule,
     pub verify: bool,
@@ -53,8 +53,7 @@ impl Case {
         self.bytes.is_multiple_of(size).then_some(()).ok_or_else(refusal)
     }
 
-    /// What `rank` gives to a gather. In an allgatherv the ranks give a half, one and a half, and the whole of
-    /// the size in turn.
+    /// The bytes that `rank` contributes. In an allgatherv, the ranks take 0.5, 1.5 and 1 times the size in turn.
     pub fn share_of(&self, rank: usize) -> usize {
         match (self.collective, rank % 3) {
             (Collective::Allgatherv, 0) => self.bytes / 2,

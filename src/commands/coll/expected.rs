@@ -1,4 +1,4 @@
-//! What each rank gives in a call that is checked, and what it has to get.
+//! Each rank's input in a call that is checked, and the output that it has to get.
 
 use railgauge_collectives::Collective;
 

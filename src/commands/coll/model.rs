@@ -14,7 +14,7 @@ use crate::model::{Link, Mem, Row, unavailable};
 use crate::runner::{Benchmark, Given, Leader, Planner, RunContext};
 use crate::topology::Needs;
 
-/// The flags that only a run on real ranks heeds.
+/// The ids of the flags that only a run on real ranks uses, with spaces between.
 pub const FLAGS_OF_A_RUN: &str = "np rendezvous ranks ranks_per_node device gpu gpu_direct gid_index mtu sl tclass \
     pkey iters precision budget no_verify tuning traffic timeout";
 
@@ -22,7 +22,7 @@ pub const FLAGS_OF_A_RUN: &str = "np rendezvous ranks ranks_per_node device gpu 
 #[group(skip)]
 #[command(next_help_heading = "Model")]
 pub struct Flags {
-    /// Measure nothing, and price the schedules for so many nodes of so many ranks, such as 8192x8
+    /// Measure nothing, and estimate the times for this many nodes and ranks per node, such as 8192x8
     #[arg(long, value_name = "NODESxRANKS", value_parser = shape)]
     model: Option<(usize, usize)>,
     /// Where the parameters come from: a preset (ddr, edr, hdr, ndr), or the JSON results of `run`, `lat` or
@@ -57,7 +57,7 @@ impl Flags {
         self.model.is_some()
     }
 
-    /// It [is wanted](Self::is_wanted).
+    /// Makes the benchmark. Call it only if the model [is wanted](Self::is_wanted).
     pub fn into_benchmark(self, collectives: Collectives, given: &Given) -> Result<ModelBenchmark, String> {
         if collectives.mem() != Mem::Host
             || collectives.uses_nic()
@@ -113,7 +113,7 @@ impl Benchmark for ModelBenchmark {
         let choice = (algorithm, if entry.algorithm.is_some() { Chooser::Caller } else { Chooser::Model });
         let setting = Setting::new(case, entry, choice, &self.layout, Mem::Host, Link::Model);
         let row = ModelRow::new(setting, case, calibration.name.clone(), microseconds);
-        // A price is no measurement, so no threshold applies to it.
-        leader.reporter.add_judged_row(Row::new("coll", row), Vec::new())
+        // An estimate is no measurement, so no threshold applies to it.
+        leader.reporter.add_checked_row(Row::new("coll", row), Vec::new())
     }
 }

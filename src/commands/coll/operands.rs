@@ -1,4 +1,4 @@
-//! A rank's input and output, of either kind.
+//! A rank's input and output, in the library's own buffers or in ordinary slices.
 
 use railgauge_collectives::{Buffer, Buffers, Call, Communicator, Outcome};
 use railgauge_transfer::{Memory, Result};
@@ -14,7 +14,7 @@ pub enum Operands {
 }
 
 impl Operands {
-    /// With room for `lens` bytes of input and of output.
+    /// Allocates `lens` bytes of input and of output.
     pub fn new(communicator: &mut Communicator, kind: Buffers, lens: [usize; 2]) -> Result<Self> {
         Ok(match kind {
             Buffers::Own => Self::Own([communicator.buffer(lens[0])?, communicator.buffer(lens[1])?]),

@@ -29,10 +29,10 @@ pub struct Hardware<'a> {
 }
 
 impl Hardware<'_> {
-    /// What `collectives` leaves once the rows that cannot run are `skipped`.
+    /// Plans the comparisons of `collectives`, and adds the rows that cannot run to `skipped`.
     pub fn session(&self, collectives: &Collectives, skipped: &mut Skipped) -> Result<Session> {
-        let (topology, ranks) = (self.topology, self.topology.host_info.len());
-        // Within a node nothing passes an adapter's memory, so there each rank has to play a node.
+        let (topology, ranks) = (self.topology, self.topology.ranks());
+        // Traffic within a node never passes NIC memory, so on a single node each rank acts as a node.
         let is_split = collectives.mem() == Mem::Nic
             && self.ranks_per_node.is_none()
             && topology.nodes.iter().all(|&node| node == 0);
@@ -83,12 +83,12 @@ impl Hardware<'_> {
         let is_forwarded = algorithm == Algorithm::NicForward;
         let any_nic_memory = Allocation { rank: 0, mem: Mem::Nic, bytes: 0, count: 1 };
         topology.check_memory(is_forwarded.then_some(any_nic_memory))?;
-        // Rank 0 leads, so it needs the most. Smaller sizes keep their scratch memory, which is as much again.
+        // Rank 0 is a leader, so it needs the most. Smaller sizes keep their scratch memory, which doubles it.
         let demand = algorithm.demand(&call, layout, 0)?;
         let leaders = (0..ranks).filter(|&rank| is_forwarded && layout.leads(rank));
         let on_nic = leaders.map(|rank| Allocation {
             // All leaders use the rail of rank 0, so those of its host share its adapter.
-            rank: if topology.host_info[rank].machine == topology.host_info[0].machine { 0 } else { rank },
+            rank: if topology.hosts[rank].machine == topology.hosts[0].machine { 0 } else { rank },
             mem: Mem::Nic,
             bytes: demand.nic_bytes.next_power_of_two() as u128,
             count: 2,

@@ -97,9 +97,8 @@ impl Setting {
     }
 
     fn bandwidth_cells(&self, gbit_per_s: f64, bus_gbit_per_s: f64) -> Vec<Cell> {
-        let cells =
-            [("alg Gb/s", gbit_per_s), ("bus Gb/s", bus_gbit_per_s), ("bus GB/s", bus_gbit_per_s / 8.0)];
-        let cells = cells.map(|(title, rate)| Cell::figure(title, rate));
+        let rates = [gbit_per_s, bus_gbit_per_s, bus_gbit_per_s / 8.0];
+        let cells = Cell::figures(["alg Gb/s", "bus Gb/s", "bus GB/s"], rates);
         if self.op == Collective::Barrier { Vec::new() } else { cells.into() }
     }
 }
@@ -160,7 +159,7 @@ pub fn corruption(topology: &Topology, case: &Case, result: &CandidateResult) ->
     let (rank, (fault, origin)) = faults.next()?;
     let by = result.choice.map_or("MPI".into(), |(algorithm, _)| algorithm.to_string());
     let others = Some(faults.count()).filter(|&count| count > 0).map(|count| format!(" and {count} more"));
-    let (host, others) = (&topology.host_info[rank].host, others.unwrap_or_default());
+    let (host, others) = (&topology.hosts[rank].host, others.unwrap_or_default());
     let message = format!("data arrived wrong at rank {rank} ({host}){others} in {case} by {by}: {fault}");
     let ranks = [rank].into_iter().chain(origin.filter(|&origin| origin != rank));
     let remedy = "`railgauge bw` between the hosts, and PCIe and memory errors in `dmesg`";

@@ -22,7 +22,7 @@ use crate::topology::{AdapterUse, Needs, pin_to};
 pub struct CollBenchmark {
     collectives: Collectives,
     files: Files,
-    /// Only rank 0 has these two.
+    /// Only rank 0 has the files and the comparisons.
     side_files: SideFiles,
     comparisons: Vec<Comparison>,
 }
@@ -66,8 +66,8 @@ impl CollBenchmark {
         for (row, result) in rows.into_iter().zip(results) {
             let corruptions =
                 [result].into_iter().chain(by_mpi).filter_map(|it| corruption(topology, case, it));
-            let findings = corruptions.chain(reporter.judge([row.measured(case)])).collect();
-            reporter.add_judged_row(Row::new("coll", row), findings)?;
+            let findings = corruptions.chain(reporter.check_thresholds([row.measured(case)])).collect();
+            reporter.add_checked_row(Row::new("coll", row), findings)?;
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ const MAX_ROWS: usize = 10_000;
 #[derive(Clone, Debug, Default, Args)]
 #[command(next_help_heading = "Collective (a LIST is swept)")]
 pub struct Settings {
-    /// Algorithms by name, all, or auto: the choice of the tuning file, else of the cost model [default: auto]
+    /// Algorithms by name, all, or auto for the choice of the tuning file or the cost model [default: auto]
     #[arg(long, alias = "algorithm", value_name = "LIST", value_parser = |text: &str| values::names(text, &[Choice::All]))]
     algo: Option<Choices<Choice>>,
     /// Each rank's input, such as 8,4K,64K..4M; for alltoall and reduce-scatter, the block for one peer
@@ -80,7 +80,7 @@ fn is_reduction(collective: Collective) -> bool {
 }
 
 impl Collectives {
-    /// With what `tune` measures unless it is told otherwise.
+    /// Fills in the defaults of `tune`, and refuses the settings that a tuning file cannot hold.
     pub fn for_tuning(mut self) -> Result<Self, String> {
         let Settings { algo, ports, leaders, .. } = &self.settings;
         let is_untunable =
@@ -132,7 +132,7 @@ impl Collectives {
     pub fn check(&self, given: &Given) -> Result<(), String> {
         self.check_algorithms()?;
         if given.thresholds.min_gbit.is_some() && self.op == [Collective::Barrier] {
-            return Err("a barrier has no bandwidth for --min-gbit to judge".into());
+            return Err("a barrier has no bandwidth for --min-gbit to check".into());
         }
         if given.is_in_suite {
             return Ok(());
@@ -172,7 +172,7 @@ impl Collectives {
         Ok(())
     }
 
-    /// Refuses flags that no row would heed.
+    /// Refuses flags that would affect no row.
     fn check_flags(&self) -> Result<(), String> {
         let Settings { datatype, reduce, root, ports, leaders, .. } = &self.settings;
         let has = |wanted: fn(&Entry) -> bool| {
@@ -211,13 +211,8 @@ impl Collectives {
             };
             let root = (collective == Collective::Broadcast).then_some(root.unwrap_or(0));
             for reduction in reductions {
-                tables.extend(kinds.iter().map(|&buffers| Case {
-                    collective,
-                    bytes: 0,
-                    reduction,
-                    root,
-                    buffers,
-                }));
+                let case = |&buffers| Case { collective, bytes: 0, reduction, root, buffers };
+                tables.extend(kinds.iter().map(case));
             }
         }
         tables.into_iter().flat_map(move |case| {

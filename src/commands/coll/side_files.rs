@@ -25,13 +25,13 @@ pub struct Files {
 #[derive(Default)]
 pub struct SideFiles {
     pub tuning: Tuning,
-    /// Where it is saved, with the choices that it has gained.
+    /// In `tune`, the file's path and the number of choices that have been saved to it.
     tuned: Option<(PathBuf, usize)>,
     pub traffic: Option<Destination>,
 }
 
 impl SideFiles {
-    /// Finds out now, rather than after the run, whether the files can be read and written.
+    /// Opens the files before the run, so that one that cannot be read or written fails at once.
     pub fn open(files: &Files) -> Result<Self> {
         let tuned = files.tunes.then(|| files.tuning.clone().unwrap_or_else(Tuning::default_path));
         tuned.as_deref().map(Destination::check).transpose()?;

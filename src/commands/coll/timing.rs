@@ -13,7 +13,7 @@ use super::operands::Operands;
 use crate::measure::{CountedRounds, Distribution, Payload, Round, host_time, report_progress};
 use crate::model::{Estimate, Latency, StopRule};
 
-/// How late one rank comes to a barrier that is checked.
+/// To check a barrier, one rank arrives this late.
 const LATENESS: Duration = Duration::from_millis(3);
 
 /// What arrived wrong, and the rank that it came from if that is known.
@@ -35,7 +35,7 @@ pub struct Report {
 
 /// What rank 0 knows of one candidate.
 pub struct CandidateResult {
-    /// None for MPI's.
+    /// The algorithm that ran and who chose it. It is None for MPI.
     pub choice: Option<(Algorithm, Chooser)>,
     pub estimate: Estimate,
     pub reports: Vec<Report>,
@@ -45,12 +45,12 @@ struct Timer<'a, 'job> {
     communicator: &'a mut Communicator<'job>,
     operands: &'a mut Operands,
     case: Case,
-    /// Of the input and the output.
+    /// The lengths of the input and the output.
     lens: [usize; 2],
     calls_made: u64,
 }
 
-/// Collective. On rank 0 it returns one for each entry, and then one for MPI if that could run.
+/// Collective: times a comparison. Rank 0 gets a result for each entry, and then one for MPI if that could run.
 pub fn run(
     communicator: &mut Communicator,
     operands: &mut Operands,
@@ -100,7 +100,7 @@ pub fn run(
     Ok(results)
 }
 
-/// The first after `last` that wants another.
+/// The first candidate after `last` that needs another round, with that round.
 fn next_turn(all_rounds: &[CountedRounds], last: usize) -> Option<(usize, Round)> {
     (1..=all_rounds.len())
         .map(|step| (last + step) % all_rounds.len())
@@ -189,7 +189,7 @@ impl Timer<'_, '_> {
         Ok(None)
     }
 
-    /// All have started their clocks before `late` leaves the first barrier.
+    /// Checks that no rank leaves a barrier before `late` arrives. The first barrier makes all start their clocks.
     fn check_barrier(&mut self, candidate: &Candidate, late: usize) -> Result<Option<Fault>> {
         let start = Instant::now();
         self.call(candidate)?;

@@ -47,7 +47,7 @@ impl Card {
         }
     }
 
-    /// The switch ports on the direct way to `other`. There are none unless the two meet in a switch.
+    /// The switch ports on the direct path to `other`. There are none unless the two meet in a switch.
     pub fn ports_towards<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a SwitchPort> {
         let (ours, theirs) = (&self.switch_ports, &other.switch_ports);
         let shared =

@@ -1,4 +1,4 @@
-//! What is wrong with a node's settings, and with the way between its GPUs and its adapters.
+//! Checks of a node's settings, and of the path between its GPUs and its adapters.
 
 use std::collections::BTreeSet;
 
@@ -6,8 +6,8 @@ use super::node::Node;
 use crate::model::{Finding, Severity, human_size};
 use crate::topology::parse_cpu_list;
 
-/// With less, even the quick suite cannot register its buffers.
-const LEAST_LOCKED_MEMORY: u64 = 64 << 20;
+/// With less locked memory than this, even the quick suite cannot register its buffers.
+const MIN_LOCKED_MEMORY: u64 = 64 << 20;
 
 pub fn check(node: &Node) -> Vec<Finding> {
     let mut findings = vec![locked_memory(node), governor(node), binding(node), iommu(node)];
@@ -24,8 +24,7 @@ fn locked_memory(node: &Node) -> Option<Finding> {
     let exemption = if is_exempt { "; this process may exceed that, but a user's would not" } else { "" };
     let message = format!("locked memory is limited to {}{exemption}", human_size(limit));
     let remedy = "`ulimit -l unlimited`; under Slurm, also LimitMEMLOCK=infinity for slurmd";
-    let severity =
-        if limit < LEAST_LOCKED_MEMORY && !is_exempt { Severity::Error } else { Severity::Warning };
+    let severity = if limit < MIN_LOCKED_MEMORY && !is_exempt { Severity::Error } else { Severity::Warning };
     Some(Finding::new("locked-memory-limit", severity, message).remedy(remedy))
 }
 
@@ -79,10 +78,8 @@ fn gpu_modules(node: &Node) -> Option<Finding> {
         true if !is_kernel_too_old => {
             let message =
                 "nvidia-peermem is not loaded, so GPUDirect works only in programs that use dma-buf";
-            return Some(
-                Finding::info("peermem-not-loaded", message)
-                    .remedy("`modprobe nvidia-peermem`, if others need it"),
-            );
+            let remedy = "`modprobe nvidia-peermem`, if others need it";
+            return Some(Finding::info("peermem-not-loaded", message).remedy(remedy));
         }
         true => "Linux 5.12",
         false => "NVIDIA's open kernel modules",
@@ -119,7 +116,7 @@ fn access_control(node: &Node) -> Option<Finding> {
     (!ports.is_empty()).then(|| Finding::warning("acs-redirects", message).remedy(remedy))
 }
 
-/// An idle GPU slows its link down, so only the width tells.
+/// Checks the width of each GPU's PCIe link. Its speed says nothing, since an idle GPU lowers it.
 fn gpu_slots(node: &Node) -> impl Iterator<Item = Finding> {
     node.gpus.iter().filter_map(|gpu| {
         let mut hops =

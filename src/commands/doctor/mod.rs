@@ -126,7 +126,7 @@ impl Nodes {
         nodes.chain(ports).map(|row| Row::new(Flags::NAME, row)).collect()
     }
 
-    /// What many nodes have alike is said once.
+    /// Checks each node by itself. A finding that several nodes share is reported once, with all their names.
     fn own_findings(&self) -> Vec<Finding> {
         let mut findings = Vec::<Finding>::new();
         let mut places = HashMap::new();

@@ -19,12 +19,12 @@ use crate::topology::sysfs::{names_in, text};
 pub struct Node {
     /// The host's name, or the name of the folder that holds a copy of its sysfs.
     pub name: String,
-    /// Those of the process that read it.
+    /// The CPUs and memory of the process that read the node.
     pub host_info: HostInfo,
     /// None for a copy of sysfs, since the reader's kernel and limits say nothing of that node.
     pub live: Option<Live>,
     pub governors: BTreeSet<String>,
-    /// Each with its version, which is empty for one that came with the kernel.
+    /// The loaded kernel modules, each with its version. That is empty for one that came with the kernel.
     pub modules: Vec<(String, String)>,
     pub has_open_gpu_module: bool,
     /// Whether a ConnectX-8 has a second PCIe function beside a GPU.
@@ -43,7 +43,7 @@ pub struct Node {
 #[derive(Serialize, Deserialize)]
 pub struct Live {
     pub kernel: String,
-    /// None if it has no limit.
+    /// The limit on locked memory, if there is one.
     pub locked_memory: Option<u64>,
     pub may_exceed_locked_memory: bool,
 }
@@ -51,7 +51,7 @@ pub struct Live {
 const MODULES: [&str; 4] = ["mlx5_core", "nvidia", "nvidia_peermem", "nv_peer_mem"];
 
 impl Node {
-    /// With no `devices`, it has them all.
+    /// Reads the node with the ports that `devices` names, or with all its ports if that is empty.
     pub fn read(host: &str, sysfs: &Path, devices: &[Device]) -> Result<Self> {
         let is_default = sysfs == Path::new("/sys");
         // A container may have the host's sysfs mounted elsewhere, which is no copy.
@@ -102,7 +102,7 @@ impl Node {
         self.rails().map(|port| &port.card).chain(&self.gpus).any(|card| card.is_translated)
     }
 
-    /// Its GPU shares the CPU's memory and has no GPUDirect, and its adapter is two PCIe devices of four lanes.
+    /// A DGX Spark's GPU shares the CPU's memory and has no GPUDirect. Its adapter is two PCIe devices of four lanes.
     pub fn is_dgx_spark(&self) -> bool {
         const GB10: [&str; 2] = ["0x10de", "0x2e12"];
         self.gpus.iter().any(|gpu| gpu.chip == GB10)

@@ -1,4 +1,4 @@
-//! What sets a node apart from the others.
+//! Checks that compare the nodes with each other.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -74,7 +74,7 @@ fn absent_ports(nodes: &Nodes) -> Vec<Finding> {
     }
     let most_ports = all.iter().map(|(_, node)| node.active_ports().count()).max();
     let mut findings = Vec::new();
-    for (id, (model, having)) in &active {
+    for (id, (reference, having)) in &active {
         // A node of another design has as many ports, in other places.
         let has_a_substitute = |node: &Node| {
             Some(node.active_ports().count()) == most_ports
@@ -95,8 +95,8 @@ fn absent_ports(nodes: &Nodes) -> Vec<Finding> {
         let severity = if 2 * having.len() >= all.len() { Severity::Error } else { Severity::Warning };
         findings.extend(lacking.into_iter().map(|(state, parts)| {
             let ranks = BTreeSet::from_iter(parts.keys().copied());
-            let message =
-                format!("{}: {model} is {state}, and active on {}", nodes.name(&ranks), nodes.name(having));
+            let (here, others) = (nodes.name(&ranks), nodes.name(having));
+            let message = format!("{here}: {reference} is {state}, and active on {others}");
             // A port that most nodes lack may be an extra one of the others.
             let parts = parts.into_values().filter(|_| severity == Severity::Error);
             let finding = Finding::new("port-missing", severity, message).on(ranks).blaming(parts);

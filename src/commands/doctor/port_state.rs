@@ -18,7 +18,7 @@ use crate::topology::wire::Wire;
 pub struct PortState {
     pub info: PortInfo,
     pub role: Role,
-    /// In the kernel's words, such as `ACTIVE` and `Polling`.
+    /// The logical and the physical state in the kernel's words, such as `ACTIVE` and `Polling`.
     pub state: String,
     pub physical_state: String,
     pub is_ethernet: bool,
@@ -27,11 +27,11 @@ pub struct PortState {
     pub wire: Option<Wire>,
     pub firmware: String,
     pub board: String,
-    /// The same for all PCIe devices of one adapter.
+    /// The system image GUID, which all PCIe devices of one adapter share.
     pub system_guid: Option<String>,
     pub mtu: Option<usize>,
     pub interface: Option<String>,
-    /// On RoCE, those of version 2, each with its index. None if the table cannot be read.
+    /// On RoCE, the GIDs of version 2, each with its index. It is None if the table cannot be read.
     pub gids: Option<Vec<(u32, Ipv6Addr)>>,
     pub link_errors: Option<String>,
     pub times_down: u64,

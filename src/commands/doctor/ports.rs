@@ -1,4 +1,4 @@
-//! What is wrong with a node's ports, their links and their slots.
+//! Checks of a node's ports, their links and their PCIe slots.
 
 use super::chips;
 use super::node::Node;
@@ -104,7 +104,7 @@ fn inactive(node: &Node, port: &PortState) -> Option<Finding> {
     Some(Finding::new("port-down", severity, format!("{port} is {how}")).remedy(remedy))
 }
 
-/// None for the spare port of a card, which servers often leave without a cable.
+/// Returns None for the spare port of a card, which servers often leave without a cable.
 pub fn severity_of_down_port(node: &Node, port: &PortState) -> Option<Severity> {
     if is_needed(node) || port.role == Role::DownRail || matches!(&port.state[..], "INIT" | "ARMED") {
         return Some(Severity::Error);
@@ -201,11 +201,6 @@ fn gids(port: &PortState) -> Option<Finding> {
         return Some(Finding::error("no-gid", format!("{port} has no GID of RoCE v2")).remedy(remedy));
     }
     let is_local = gids.iter().all(|(_, address)| address.is_unicast_link_local());
-    is_local.then(|| {
-        Finding::warning(
-            "link-local-gid",
-            format!("{port} has only a link-local GID, which no router passes"),
-        )
-        .remedy(remedy)
-    })
+    let message = format!("{port} has only a link-local GID, which no router passes");
+    is_local.then(|| Finding::warning("link-local-gid", message).remedy(remedy))
 }

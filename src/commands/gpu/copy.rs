@@ -1,6 +1,6 @@
 //! The GPUs' own copies, which are the ceiling for what GPUDirect can move.
 
-use railgauge_transfer::{ErrorKind, Gpu, GpuStream, Memory, Result, Shm, Transport, Window};
+use railgauge_transfer::{Gpu, GpuStream, Memory, Result, Shm, Transport, Window};
 
 use super::row::{GpuRow, Measure, Route};
 use super::{GpuNode, Study};
@@ -22,13 +22,8 @@ pub(super) fn study(node: &mut GpuNode) -> Result<()> {
             node.progress.start_row(&name);
             let copier = route.0[0].or(route.0[1]).expect("a route has a GPU");
             let cpu = node.move_near(&node.slot(copier))?;
-            let windows = match allocate(node, route, copier, bytes) {
-                Err(error) if error.kind() == ErrorKind::OutOfResources => {
-                    node.skipped.add(name, error);
-                    continue;
-                }
-                windows => windows?,
-            };
+            let windows = allocate(node, route, copier, bytes);
+            let Some(windows) = node.skip_if_too_large(&name, windows)? else { continue };
             let ([from, to], mut stream) = (&windows, copier.stream()?);
             let peer = route.0[1].filter(|to| to.ordinal() != copier.ordinal());
             let peer_access = peer

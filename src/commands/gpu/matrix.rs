@@ -1,5 +1,5 @@
-//! Every GPU with every adapter. The adapter writes to itself, between the GPU and the host, so the figure is
-//! that of the way across PCIe, and needs no other host. A line for host memory alone shows the adapter's limit.
+//! Every GPU with every adapter. The adapter writes to itself, between the GPU and the host, so the figure is that of
+//! the PCIe path, and needs no other host. A line for host memory alone shows the adapter's limit.
 
 use railgauge_transfer::{Gpu, Memory, Result, Transport, Verbs};
 
@@ -28,7 +28,7 @@ pub(super) fn study(node: &mut GpuNode) -> Result<()> {
     node.progress.expect_rows(2 * sizes.len() * ends.len() * adapters.len());
     for (bytes, reads_gpu) in sizes.into_iter().flat_map(|bytes| [(bytes, true), (bytes, false)]) {
         for (&gpu, verbs) in ends.iter().flat_map(|gpu| adapters.iter().map(move |verbs| (gpu, verbs))) {
-            // Host memory is there to be compared with. Alone, it would pass for a result.
+            // Host memory is only a reference, so it is left out if no GPU could be measured.
             if gpu.is_none() && node.rows_measured == 0 {
                 continue;
             }

@@ -140,7 +140,7 @@ impl Benchmark for Flags {
     fn add_rows(&mut self, (): &(), reports: Vec<Report>, leader: &mut Leader) -> Result<()> {
         let Leader { topology, reporter } = leader;
         reporter.add_findings(unmeasured_gpus(&reports, &topology.machines()));
-        for (report, host) in reports.iter().zip(&topology.host_info) {
+        for (report, host) in reports.iter().zip(&topology.hosts) {
             let Some(NodeReport { rows, findings, failure }) = report.node.as_deref().map(from_json) else {
                 continue;
             };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use railgauge_transfer::{Error, Gpu, Job, Result, Watch};
+use railgauge_transfer::{Error, ErrorKind, Gpu, Job, Result, Watch};
 use serde::{Deserialize, Serialize};
 
 use super::{Flags, GpuRow, Study, copy, matrix, reduce};
@@ -14,7 +14,7 @@ use crate::runner::{Reporter, Skipped};
 use crate::topology::pcie::Slot;
 use crate::topology::{HostInfo, pin_to};
 
-/// What rank 0 has yet to hear of a node.
+/// The results of a node that rank 0 has not yet received.
 #[derive(Default, Serialize, Deserialize)]
 pub struct NodeReport {
     pub rows: Vec<GpuRow>,
@@ -103,6 +103,15 @@ impl<'a> GpuNode<'a> {
         }
         let cpu = near.unwrap_or(self.host_info.cpus[0].id);
         pin_to(&[cpu]).map(|()| cpu)
+    }
+
+    /// Returns None, and skips the `row`, if its buffers did not fit in memory.
+    pub fn skip_if_too_large<B>(&mut self, row: &str, buffers: Result<B>) -> Result<Option<B>> {
+        match buffers {
+            Err(error) if error.kind() == ErrorKind::OutOfResources => self.skipped.add(row, error),
+            buffers => return buffers.map(Some),
+        }
+        Ok(None)
     }
 
     pub fn sizes(&self, default: &[usize]) -> Vec<usize> {

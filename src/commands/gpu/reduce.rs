@@ -1,7 +1,7 @@
 //! The kernels with which collectives reduce, against the bandwidth of the GPU's memory.
 
 use railgauge_collectives::{Datatype, GpuReduction, Operator};
-use railgauge_transfer::{ErrorKind, Gpu, Memory, Result, Shm, Transport, Window};
+use railgauge_transfer::{Gpu, Memory, Result, Shm, Transport, Window};
 
 use super::row::{GpuRow, Measure, Route};
 use super::{GpuNode, Study};
@@ -26,13 +26,8 @@ pub(super) fn study(node: &mut GpuNode) -> Result<()> {
     for (gpu, &bytes) in gpus.flat_map(|gpu| sizes.iter().map(move |bytes| (gpu, bytes))) {
         let name = format!("a reduction of {} on {gpu}", human_size(bytes));
         let window = || Shm::new().window(bytes.next_multiple_of(8), Memory::Gpu(gpu.ordinal()));
-        let windows = match window().and_then(|one| Ok([one, window()?, window()?])) {
-            Err(error) if error.kind() == ErrorKind::OutOfResources => {
-                node.skipped.add(name, error);
-                continue;
-            }
-            windows => windows?,
-        };
+        let windows = window().and_then(|one| Ok([one, window()?, window()?]));
+        let Some(windows) = node.skip_if_too_large(&name, windows)? else { continue };
         for &reduction in &reductions {
             node.progress.start_row(&name);
             measure(node, gpu, reduction, &windows, bytes.next_multiple_of(reduction.0.size()))?;

@@ -51,14 +51,14 @@ pub struct GpuRow {
     pub distance: Option<Distance>,
     pub gpu_access: Option<String>,
     pub peer_access: Option<bool>,
-    /// Those of the row's GPUs, with spaces between.
+    /// The PCI addresses of the row's GPUs, with spaces between.
     pub pci_addresses: String,
     pub cpu: usize,
     #[serde(flatten)]
     pub figures: Figures,
-    /// What a reduction reads and writes.
+    /// The rate at which a reduction reads and writes memory.
     pub memory_gbit_per_s: Option<f64>,
-    /// Of the card's nominal bandwidth, where the data is far larger than the cache.
+    /// That rate as a share of the card's nominal bandwidth, where the data is far larger than the cache.
     pub memory_percent: Option<f64>,
 }
 
@@ -100,14 +100,14 @@ impl GpuRow {
     }
 
     pub fn add_to(self, reporter: &mut Reporter, host: &str) -> Result<()> {
-        let findings = reporter.judge([Measured {
+        let findings = reporter.check_thresholds([Measured {
             what: self.node.iter().map(|node| format!("{node}: ")).chain([self.to_string()]).collect(),
             ranks: Vec::new(),
             blames: vec![host.into()],
             gbit_per_s: Some(self.figures.gbit_per_s).filter(|_| self.measure == Measure::Bw),
             p50_us: self.figures.latency_us.map(|latency| latency.p50),
         }]);
-        reporter.add_judged_row(Row::new("gpu", self), findings)
+        reporter.add_checked_row(Row::new("gpu", self), findings)
     }
 }
 

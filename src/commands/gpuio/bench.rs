@@ -25,7 +25,7 @@ pub enum Mode {
 
 /// One configuration of a workload, with its arrays and its reference.
 pub trait GpuWork {
-    /// What is not timed: resetting the results, and warming the cache.
+    /// Does the untimed work: resetting the results, and warming the cache.
     fn prepare(&mut self, device: &mut Device, handle: &Handle) -> Result<()>;
 
     /// Starts the work, which is timed until the GPU has done it.
@@ -72,7 +72,7 @@ impl Bench<'_> {
         self.common.sampling.verifies()
     }
 
-    /// One run. If it `is_warm`, the same has just been done on the same cache.
+    /// Times one run. If it `is_warm`, an untimed run on the same cache comes first.
     pub fn sample(
         &mut self,
         work: &mut impl GpuWork,

@@ -18,14 +18,14 @@ const MULTIPLIER: u32 = 1_664_525;
 #[derive(Debug, Args)]
 #[group(skip)]
 pub struct Flags {
-    /// Times of computing, as multiples of the time of the I/O
+    /// The compute times to sweep, as multiples of the I/O time
     #[arg(long, value_name = "RATIO,...", value_delimiter = ',', value_parser = number::<100>,
         default_value = "0,0.25,0.5,0.75,0.9,1,1.1,1.25,1.5,2")]
     ratios: Vec<f64>,
     /// Threads, each of which reads 512 bytes in a step
     #[arg(long, value_name = "N", default_value = "16384", value_parser = count::<{ 1 << 24 }>)]
     threads: usize,
-    /// Steps, as far as the data lasts
+    /// The number of steps, or fewer if the data runs out
     #[arg(long, value_name = "N", default_value = "128", value_parser = count::<{ 1 << 20 }>)]
     steps: usize,
     #[command(flatten)]
@@ -47,7 +47,7 @@ struct Arguments {
 }
 
 struct Ctc {
-    /// By mode.
+    /// The kernel of each [`Mode`].
     kernels: [Kernel; 3],
     states: Array<u32>,
     records: Array<u8>,

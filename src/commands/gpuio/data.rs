@@ -1,4 +1,4 @@
-//! What the store holds, as the CPU's references see it.
+//! The contents of the store, and the checksums with which the CPU checks the GPU's results.
 
 use railgauge_gpuio::Store;
 use railgauge_transfer::{Result, Watch};
@@ -38,7 +38,7 @@ fn generate(offset: u64, words: &mut [u32]) {
     }
 }
 
-/// Gives a store that may be written its contents. One that may not keeps its own.
+/// Fills a writable store with generated data. A read-only store keeps its own.
 pub fn fill(store: &mut Store, bytes: u64, watch: &Watch) -> Result<()> {
     if !store.is_writable() {
         return Ok(());
@@ -92,7 +92,7 @@ pub fn checksums(store: &mut Store, offsets: &[u64], len: usize) -> Result<Vec<u
     visit(store, offsets, len, |words| sums.push(checksum(words))).map(|()| sums)
 }
 
-/// As the kernels' `weigh`.
+/// Computes the same checksum as the kernels' `weigh`.
 fn checksum(words: &[u32]) -> u32 {
     let weighed = words.iter().enumerate().map(|(nth, word)| word.wrapping_mul(2 * nth as u32 + 1));
     weighed.fold(0, u32::wrapping_add)

@@ -38,7 +38,7 @@ impl<T: Pod> Array<T> {
         self.read(0, self.len)
     }
 
-    /// So that no run is credited with an earlier one's results.
+    /// Zeroes the array, so that no run is credited with an earlier one's results.
     pub fn clear(&self) -> Result<()> {
         self.write(0, &vec![T::zeroed(); self.len])
     }

@@ -84,7 +84,7 @@ struct Embed<'a> {
     model: &'a Model,
     batch: usize,
     batches: usize,
-    /// Those of the batches that warm the cache, then of those that are timed.
+    /// The rows to look up, on the host and on the GPU: first for the batches that warm the cache, then the timed.
     rows: (Vec<u32>, Array<u32>),
     sums: Array<u32>,
     features: Array<f32>,
@@ -182,7 +182,7 @@ impl Model {
         })
     }
 
-    /// The same operations in the same order as on the GPU, so the same bits.
+    /// Runs the layers on the CPU. The operations and their order are the GPU's, so the bits are the same.
     fn infer(&self, features: Vec<f32>) -> Vec<f32> {
         self.weights.iter().fold(features, |inputs, (weights, _)| {
             let mut sums = vec![0f32; self.width];

@@ -63,8 +63,8 @@ pub struct Common {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Store")]
 pub struct StoreFlags {
-    /// Files or block devices to stripe over. For a folder, or a name that is free, a file is made that does
-    /// not outlast the run [default: the current folder]
+    /// Files or block devices to stripe over. For a folder or a name that does not exist, a temporary file is made
+    /// [default: the current folder]
     #[arg(long, value_name = "PATH,...", value_delimiter = ',')]
     pub file: Vec<PathBuf>,
     /// Write to files and devices that exist, which destroys what they hold. Otherwise they are only read
@@ -93,13 +93,13 @@ pub struct CacheFlags {
     /// Sizes of the cache [default: 64M; for embed 64M..512M; for a graph a quarter of its edges]
     #[arg(long, value_name = "SIZES")]
     pub cache: Option<Sizes>,
-    /// The size of a line, and of each request
+    /// The size of a cache line, and of each request
     #[arg(long, value_name = "BYTES", default_value = "4K", value_parser = values::size)]
     pub line: usize,
-    /// The lines that a block can be in
+    /// The associativity: how many cache lines a block can be in
     #[arg(long, value_name = "N", default_value = "16", value_parser = count::<32>)]
     pub ways: usize,
-    /// Which line of a set makes room
+    /// The eviction policy
     #[arg(long, value_enum, ignore_case = true, default_value = "clock")]
     pub policy: Policy,
     /// Pairs of queues, each with a warp of the service kernel

@@ -16,7 +16,7 @@ use crate::runner::Leader;
 pub fn run(plan: &Plan, CommonFlags { job, adapter, .. }: &CommonFlags, leader: &mut Leader) -> Result<()> {
     let gpu = Gpu::open(adapter.gpu.first().copied().unwrap_or(0))?;
     let (store, files) = open(plan, job.timeout)?;
-    let host = &leader.topology.host_info[0];
+    let host = &leader.topology.hosts[0];
     let record = RankRecord { gpu: Some(gpu.info().into()), ..host.record(host.cpus[0].id, None) };
     leader.reporter.describe(vec![record])?;
     let link = match store.medium() {
@@ -58,7 +58,7 @@ fn open(plan: &Plan, timeout: Duration) -> Result<(Store, usize)> {
         }
         return Ok((Store::open(&existing, &options)?, named.len()));
     }
-    // A device's name with a slip in it would become a file in memory, and be measured.
+    // A mistyped device name would otherwise become a file in memory, and be measured.
     let is_in_dev = |path: &PathBuf| path.parent().is_some_and(|folder| folder.as_os_str() == "/dev");
     if let Some(path) = fresh.iter().find(|path| is_in_dev(path) && !path.exists()) {
         return Err(invalid(format!("there is no device {}", path.display())));

@@ -23,7 +23,7 @@ use self::row::{Backing, GpuioRow};
 use crate::model::{Mem, invalid};
 use crate::options::{CommonFlags, TransportChoice};
 use crate::runner::{
-    AnyBenchmark, Benchmark, BenchmarkFlags, Given, Planner, Reporter, RunContext, patiently,
+    AnyBenchmark, Benchmark, BenchmarkFlags, Given, Planner, Reporter, RunContext, with_heartbeat,
 };
 use crate::topology::{AdapterUse, Needs};
 
@@ -94,7 +94,7 @@ impl Benchmark for Flags {
             return if self.is_remote() { remote::lend_memory(job, local) } else { Ok(()) };
         };
         // Each of the workloads' own waits has a timeout.
-        patiently(&job.watch().clone(), || {
+        with_heartbeat(&job.watch().clone(), || {
             let plan = Plan::new(&self.workload, common)?;
             if self.is_remote() {
                 remote::run(job, &plan, local, leader)
@@ -116,7 +116,7 @@ struct Plan<'a> {
     graph: Option<Graph>,
     /// Each combination of cache and depth.
     caches: Vec<SessionOptions>,
-    /// Whole lines.
+    /// The size of the data, in whole cache lines.
     bytes: u64,
     /// Whether a smaller store is an error.
     is_size_fixed: bool,
@@ -131,9 +131,11 @@ impl<'a> Plan<'a> {
             Workload::Ctc(with) => (with.own.size.size, None),
             Workload::Random(with) => (with.own.size.size, None),
             Workload::Embed(with) => (with.own.size.size, None),
-            Workload::Bfs(with) => (None, Some(Graph::load(&with.own, graph::Task::Search, &adapter.sysfs)?)),
+            Workload::Bfs(with) => {
+                (None, Some(Graph::load(&with.own, graph::Computation::Search, &adapter.sysfs)?))
+            }
             Workload::Spmv(with) => {
-                (None, Some(Graph::load(&with.own, graph::Task::Product, &adapter.sysfs)?))
+                (None, Some(Graph::load(&with.own, graph::Computation::Product, &adapter.sysfs)?))
             }
         };
         let size = graph.as_ref().map(Graph::bytes).or(size);

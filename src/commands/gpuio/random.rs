@@ -1,4 +1,4 @@
-//! Random reads and writes of 4 KiB, none to a block that another has had.
+//! Random reads and writes of 4 KiB, each to a different block.
 
 use clap::{Args, ValueEnum};
 use railgauge_gpuio::{Handle, SessionOptions, Store};
@@ -34,7 +34,7 @@ pub struct Flags {
     /// Counts of threads. Each has one request under way, or asynchronously four
     #[arg(long, value_name = "COUNTS", default_value = "128,1024,8192", value_parser = Counts::fixed)]
     threads: Counts,
-    /// The requests of a run, as far as the data has blocks
+    /// The requests of a run, or fewer if the data has fewer blocks
     #[arg(long, value_name = "N", default_value = "65536", value_parser = count::<{ 1 << 28 }>)]
     requests: usize,
     #[command(flatten)]

@@ -6,7 +6,7 @@ use railgauge_transfer::{Address, Gpu, Job, Memory, QueuePairOptions, RemoteWind
 use super::Plan;
 use super::row::Backing;
 use crate::model::{Mem, spelled};
-use crate::runner::{Leader, patiently};
+use crate::runner::{Leader, with_heartbeat};
 use crate::topology::{Allocation, LocalDevices};
 
 pub fn two_ranks(count: usize) -> String {
@@ -66,7 +66,7 @@ pub fn lend_memory(job: &mut Job, local: &LocalDevices) -> Result<()> {
 
 fn hold_window(job: &mut Job, transport: &impl Transport) -> Result<()> {
     let (bytes, proxies): (u64, usize) = job.broadcast(None)?;
-    let window = patiently(job.watch(), || transport.window(bytes as usize, Memory::Host))?;
+    let window = with_heartbeat(job.watch(), || transport.window(bytes as usize, Memory::Host))?;
     job.swap(0, Some(window.remote()))?;
     let connect = |_| {
         let pair = transport.queue_pair(&QueuePairOptions::default())?;

@@ -31,7 +31,7 @@ pub struct Settings {
     pub input: Option<String>,
 }
 
-/// The way that the data really took.
+/// The path that the data really took.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Backing {
     pub transport: String,
@@ -43,10 +43,10 @@ pub struct Backing {
     pub devices: Vec<String>,
 }
 
-/// Of one mode.
+/// The figures of one mode.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Figures {
-    /// The mean of a run.
+    /// The mean time of a run.
     pub seconds: f64,
     pub hit_rate: f64,
     pub requests_per_s: f64,
@@ -63,7 +63,7 @@ pub struct GpuioRow {
     pub settings: Settings,
     #[serde(flatten)]
     pub backing: Backing,
-    /// Of a line, and so of a request.
+    /// The size of a cache line, and so of a request.
     pub bytes: usize,
     pub store_bytes: u64,
     pub cache_bytes: usize,
@@ -78,7 +78,7 @@ pub struct GpuioRow {
     pub speedup: f64,
     pub ideal_speedup: Option<f64>,
     pub compute_seconds: Option<f64>,
-    /// These two are the asynchronous mode's.
+    /// This rate and the next are those of the asynchronous mode.
     pub gbit_per_s: f64,
     pub mmsg_per_s: f64,
     pub sync: Figures,

@@ -25,7 +25,7 @@ pub(super) struct Client<T: Transport> {
     /// Where each answer lands.
     answer: Window,
     words: RemoteWindow,
-    /// To add; or to take the lock, and to release it.
+    /// The batch that adds, or the two that take and release the lock.
     idle: [Option<Batch<T>>; 2],
     /// What the lock holds while this rank has it.
     name: u64,

@@ -12,15 +12,15 @@ pub(super) struct Copy<T: Transport>(Option<Copier<T>>);
 struct Copier<T: Transport> {
     from: Window,
     to: Window,
-    means: Means<T>,
+    method: Method<T>,
     watch: Watch,
     clock: &'static Clock,
     ticks: u64,
     free_ticks: u64,
 }
 
-enum Means<T: Transport> {
-    /// Each with the host's end of the copy.
+enum Method<T: Transport> {
+    /// The CPU's copies hold the buffer at the host's end.
     CpuWrite(Vec<u8>),
     CpuRead(Vec<u8>),
     Rdma(Box<PreparedBatch<T>>),
@@ -34,26 +34,26 @@ impl<T: Transport> Copy<T> {
         let [from, to] = task.case.mem.map(|mem| transport.window(task.case.bytes, mem.memory(None)));
         let (from, to, mut bytes) = (from?, to?, vec![0; task.case.bytes]);
         task.payload().fill(&from, job.watch())?;
-        let means = match (task.case.variant, task.case.mem[0]) {
+        let method = match (task.case.variant, task.case.mem[0]) {
             (Variant::Rdma, _) => {
-                Means::Rdma(PreparedBatch::loopback_write(transport, job.watch(), &from, &to)?.into())
+                Method::Rdma(PreparedBatch::loopback_write(transport, job.watch(), &from, &to)?.into())
             }
-            (_, Mem::Nic) => Means::CpuRead(bytes),
-            _ => from.read(0, &mut bytes).map(|()| Means::CpuWrite(bytes))?,
+            (_, Mem::Nic) => Method::CpuRead(bytes),
+            _ => from.read(0, &mut bytes).map(|()| Method::CpuWrite(bytes))?,
         };
         let watch = job.watch().clone();
-        Ok(Self(Some(Copier { from, to, means, watch, clock: Clock::get(), ticks: 0, free_ticks: 0 })))
+        Ok(Self(Some(Copier { from, to, method, watch, clock: Clock::get(), ticks: 0, free_ticks: 0 })))
     }
 }
 
 impl<T: Transport> Experiment for Copy<T> {
     fn once(&mut self) -> Result<()> {
-        let Copier { from, to, means, watch, clock, ticks, free_ticks } =
+        let Copier { from, to, method, watch, clock, ticks, free_ticks } =
             self.0.as_mut().expect("only rank 0 is busy");
-        let batch = match means {
-            Means::CpuWrite(bytes) => return to.write(0, bytes),
-            Means::CpuRead(bytes) => return from.read(0, bytes),
-            Means::Rdma(batch) => batch,
+        let batch = match method {
+            Method::CpuWrite(bytes) => return to.write(0, bytes),
+            Method::CpuRead(bytes) => return from.read(0, bytes),
+            Method::Rdma(batch) => batch,
         };
         // The CPU is free from the end of the post to the start of the poll that succeeds.
         let start = clock.ticks();
@@ -70,8 +70,8 @@ impl<T: Transport> Experiment for Copy<T> {
     }
 
     fn landing(&mut self) -> Result<Option<&Window>> {
-        let Some(Copier { to, means, .. }) = &mut self.0 else { return Ok(None) };
-        if let Means::CpuRead(bytes) = means {
+        let Some(Copier { to, method, .. }) = &mut self.0 else { return Ok(None) };
+        if let Method::CpuRead(bytes) = method {
             to.write(0, bytes)?;
             bytes.fill(0);
         }

@@ -76,13 +76,13 @@ impl<E: Experiment> Verify for Transfers<'_, E> {
 pub(super) struct Extras {
     pub cpu_free_percent: Option<f64>,
     pub load_gbit_per_s: Option<f64>,
-    /// For each iteration.
+    /// The mean number of failed swaps in an iteration.
     pub failed_swaps: f64,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Report {
-    /// Only rank 0 has it.
+    /// Only rank 0's estimate is valid.
     pub estimate: Estimate,
     pub latency: Option<PackedDistribution>,
     pub extras: Extras,

@@ -12,7 +12,7 @@ use railgauge_transfer::{Result, Watch};
 use crate::model::system_error;
 use crate::topology::pin_to;
 
-/// Of all threads together, and the least of each.
+/// The bytes that all threads copy within together, and the minimum for each thread.
 const FOOTPRINT: [usize; 2] = [256 << 20, 32 << 20];
 const PIECE: usize = 1 << 20;
 

@@ -164,10 +164,9 @@ fn load_cpus(
     flags: &Flags,
     reporter: &mut Reporter,
 ) -> Vec<usize> {
-    let (own, host_info) = (assignment.cpus[&0][0], &topology.host_info[0]);
-    let busy = [0, 1].map(|rank| {
-        (topology.host_info[rank].machine == host_info.machine).then(|| assignment.cpus[&rank][0])
-    });
+    let (own, host_info) = (assignment.cpus[&0][0], &topology.hosts[0]);
+    let busy = [0, 1]
+        .map(|rank| (topology.hosts[rank].machine == host_info.machine).then(|| assignment.cpus[&rank][0]));
     let core_of = |id| host_info.cpus.iter().find(|cpu| cpu.id == id).map(|cpu| cpu.core);
     let spare =
         host_info.cpus.iter().filter(|cpu| !busy.iter().flatten().any(|&id| core_of(id) == Some(cpu.core)));

@@ -59,7 +59,7 @@ pub enum Variant {
 pub struct Case {
     pub study: Study,
     pub variant: Variant,
-    /// What the data leaves, then what it reaches.
+    /// The memory that the data leaves, and the memory that it reaches.
     pub mem: [Mem; 2],
     pub bytes: usize,
     pub block: Option<usize>,
@@ -86,7 +86,7 @@ impl Flags {
         }
     }
 
-    /// The cases that are held against each other. The first of each uses the host's memory alone.
+    /// The groups of cases that are compared with each other. The first of each uses host memory alone.
     pub fn comparisons(&self) -> impl Iterator<Item = Vec<Case>> {
         let against_host = |variant, mem| vec![(variant, [Host, Host]), (variant, mem)];
         let both_ways = |variant| [against_host(variant, [Host, Nic]), vec![(variant, [Nic, Host])]].concat();
@@ -148,7 +148,7 @@ impl Case {
         }
     }
 
-    /// The payload of one iteration that crosses, in either direction. Requests and completions are not counted.
+    /// The payload that crosses PCIe in one iteration, in either direction. Requests and completions are not counted.
     pub fn pcie_bytes(&self, ranks: usize, failed_swaps: f64) -> f64 {
         let has_nic = self.mem.contains(&Nic);
         let crossings = match (self.study, self.variant) {

@@ -7,9 +7,9 @@ use super::experiment::{Experiment, Extras};
 use super::load::Load;
 use crate::measure::{PreparedBatch, connect};
 
-pub(super) struct Relay<T: Transport>(Option<End<T>>);
+pub(super) struct Relay<T: Transport>(Option<Endpoint<T>>);
 
-struct End<T: Transport> {
+struct Endpoint<T: Transport> {
     batch: PreparedBatch<T>,
     landing: Window,
     /// For the receives, which take no bytes.
@@ -37,13 +37,13 @@ impl<T: Transport> Relay<T> {
         let batch = PreparedBatch::new(pair, source, [Request::write(0..bytes, theirs).with_immediate(0)])?;
         let load =
             (!task.load_cpus.is_empty()).then(|| Load::start(&task.load_cpus, job.watch())).transpose()?;
-        Ok(Self(Some(End { batch, landing, empty, forwards, load })))
+        Ok(Self(Some(Endpoint { batch, landing, empty, forwards, load })))
     }
 }
 
 impl<T: Transport> Experiment for Relay<T> {
     fn once(&mut self) -> Result<()> {
-        let End { batch, empty, forwards, .. } = self.0.as_mut().expect("only ranks 0 and 1 are busy");
+        let Endpoint { batch, empty, forwards, .. } = self.0.as_mut().expect("only ranks 0 and 1 are busy");
         if *forwards {
             batch.pair.wait_receive()?;
         }

@@ -51,7 +51,7 @@ impl NicmemRow {
         let (peers, mem) =
             (Vec::from_iter(0..case.ranks(reports.len())), format!("{},{}", case.mem[0], case.mem[1]));
         let corruption = |(rank, fault): (usize, &String)| {
-            let (name, variant) = (name_ranks(&[rank], &topology.host_info), spelled(case.variant));
+            let (name, variant) = (name_ranks(&[rank], &topology.hosts), spelled(case.variant));
             let message = format!("data arrived wrong at {name} in {case} ({variant}, mem {mem}): {fault}");
             let remedy = "check the adapters, and PCIe errors in `dmesg`";
             Finding::error("wrong-data", message).on([rank]).remedy(remedy)
@@ -104,14 +104,9 @@ impl Tabular for NicmemRow {
             Study::Relay => "there and back through the relay".into(),
             Study::Atomics => format!("{others} of {} ranks contending", self.ranks),
         };
-        format!(
-            "nicmem {}: {what} ({}, {}; PCIe bytes are {}){}",
-            spelled(self.study),
-            self.link.name(),
-            spelled(self.path),
-            spelled(self.pcie_bytes_basis),
-            String::from_iter(self.devices.first().map(|device| format!(" on {device}")))
-        )
+        let [study, path, basis] = [spelled(self.study), spelled(self.path), spelled(self.pcie_bytes_basis)];
+        let device = self.devices.first().map(|device| format!(" on {device}")).unwrap_or_default();
+        format!("nicmem {study}: {what} ({}, {path}; PCIe bytes are {basis}){device}", self.link.name())
     }
 
     fn cells(&self) -> Vec<Cell> {

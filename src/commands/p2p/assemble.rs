@@ -7,7 +7,7 @@ use crate::measure::{Distribution, fairness};
 use crate::model::{Finding, Link, Op, Pinning, QpType, Test, TransportName};
 use crate::topology::Topology;
 
-/// A warning for each stream would bury the rest on a broken fabric. The row's `verified` covers them all.
+/// An error for every stream would bury the other findings on a broken fabric. The row's `verified` covers them all.
 const MAX_FAULTS_NAMED: usize = 8;
 
 impl PlannedRow {
@@ -117,7 +117,7 @@ impl PlannedRow {
     }
 }
 
-/// Worded alike for all rows, so that each is said once.
+/// Warnings about a row's method. They name no row, so that each is reported once.
 fn caveats(case: &Case, overlap: Option<f64>) -> impl Iterator<Item = Finding> {
     let ragged = overlap.is_some_and(|share| share < 0.9).then(|| {
         let message =
@@ -132,7 +132,7 @@ fn caveats(case: &Case, overlap: Option<f64>) -> impl Iterator<Item = Finding> {
 }
 
 fn corruption(topology: &Topology, case: &Case, [from, to]: [usize; 2], fault: &str) -> Finding {
-    let name = |rank: usize| format!("rank {rank} ({})", topology.host_info[rank].host);
+    let name = |rank: usize| format!("rank {rank} ({})", topology.hosts[rank].host);
     let message = format!("data arrived wrong from {} at {} in {case}: {fault}", name(from), name(to));
     let remedy = "pair each host with a third to find the faulty one; check its adapter, PCIe errors (`dmesg`) and memory";
     let ranks = [from.min(to), from.max(to)];

@@ -18,7 +18,7 @@ pub struct Case {
     pub qps: usize,
     pub depth: Option<usize>,
     pub bytes: usize,
-    /// The initiator's, then the target's.
+    /// The initiator's memory, then the target's.
     pub mem: [Mem; 2],
     pub srq: bool,
     pub inline: Option<usize>,
@@ -64,7 +64,7 @@ impl Case {
     }
 
     /// A fixed count of round trips is spread over several rounds, to have an uncertainty.
-    pub fn most_in_a_round(&self, is_warm_up: bool, left: u64) -> u64 {
+    pub fn max_iterations(&self, is_warm_up: bool, left: u64) -> u64 {
         let fixed_count = self.stop_rule.iterations.filter(|_| !is_warm_up);
         fixed_count.map_or(left, |count| left.min(count.div_ceil(ROUNDS_OF_A_FIXED_COUNT)))
     }

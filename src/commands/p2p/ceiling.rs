@@ -5,21 +5,21 @@ use std::collections::{BTreeMap, HashMap};
 use super::{Case, PairRow, PlannedRow};
 use crate::analysis::Sets;
 use crate::analysis::ceiling::{
-    self, Bound, Ceiling, IMPOSSIBLE_PERCENT, LEAST_JUDGED_BYTES, LOW_PERCENT_OF_LINK, LOW_PERCENT_OF_PCIE,
+    self, Bound, Ceiling, IMPOSSIBLE_PERCENT, LOW_PERCENT_OF_LINK, LOW_PERCENT_OF_PCIE, MIN_ASSESSED_BYTES,
     Message, crossed,
 };
 use crate::model::{Finding, Mem, Op, Path, Sharing, Test};
 use crate::topology::{CpuAssignment, Topology, name_ranks};
 
-/// Twice what is in flight at 400 Gb/s over a round trip of 10 µs.
+/// This is twice the bandwidth-delay product of 400 Gb/s and a round trip of 10 µs.
 const ENOUGH_IN_FLIGHT: usize = 1 << 20;
 
-fn is_judged(case: &Case) -> bool {
-    case.test == Test::Bw && case.bytes >= LEAST_JUDGED_BYTES
+fn is_assessed(case: &Case) -> bool {
+    case.test == Test::Bw && case.bytes >= MIN_ASSESSED_BYTES
 }
 
-pub fn is_held_to_a_share(case: &Case) -> bool {
-    case.min_share.is_some() && is_judged(case)
+pub fn has_min_share(case: &Case) -> bool {
+    case.min_share.is_some() && is_assessed(case)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,7 +70,7 @@ impl CeilingCheck {
             return Vec::new();
         }
         row.ceiling_by = Some(Bound::Unknown);
-        let threshold = case.min_share.filter(|_| is_judged(case));
+        let threshold = case.min_share.filter(|_| is_assessed(case));
         let mut findings = Vec::new();
         let of_pairs = match hardware.ceilings(row, &mut findings) {
             Ok(ceilings) => ceilings,
@@ -87,7 +87,7 @@ impl CeilingCheck {
         let percent = 100.0 * row.gbit_per_s / ceiling.gbit_per_s;
         (row.ceiling_gbit_per_s, row.ceiling_percent) = (Some(ceiling.gbit_per_s), Some(percent));
         row.ceiling_by = Some(ceiling.by);
-        if !is_judged(case) {
+        if !is_assessed(case) {
             return findings;
         }
         findings.extend(hardware.lowered(ceiling));
@@ -99,7 +99,7 @@ impl CeilingCheck {
             let first =
                 hardware.pairs.iter().find(|pair| peers.contains(&pair[0])).expect("a group has a pair");
             let pair = topology.name_pair(if case.op == Op::Read { [first[1], first[0]] } else { *first });
-            format!(" between {}, from {pair},", name_ranks(&peers, &topology.host_info))
+            format!(" between {}, from {pair},", name_ranks(&peers, &topology.hosts))
         } else {
             String::new()
         };
@@ -115,11 +115,8 @@ impl CeilingCheck {
         } else if percent < low && threshold.is_none() {
             // A rate that the row's own settings explain is no evidence against the hardware.
             let parts = if cause == UNEXPLAINED { topology.parts(&peers) } else { Vec::new() };
-            self.add_shortfall(
-                cause,
-                percent,
-                Finding::warning("below-ceiling", message).on(peers).blaming(parts),
-            );
+            let finding = Finding::warning("below-ceiling", message).on(peers).blaming(parts);
+            self.add_shortfall(cause, percent, finding);
         }
         findings
     }
@@ -135,7 +132,7 @@ impl CeilingCheck {
         }
     }
 
-    /// One warning for each cause. `counted` is what the ports' counters showed meanwhile.
+    /// Returns one warning for each cause. `counted` has the findings of the ports' counters.
     pub fn finish(&mut self, topology: &Topology, counted: &[Finding]) -> Vec<Finding> {
         let warning = |Shortfall { cause, rows, lowest, .. }| {
             let is_counted = |rank: &usize| {
@@ -156,17 +153,12 @@ impl Hardware<'_> {
     /// Each pair's ceiling. A row that is faster than its PCIe allows has shown that link to be made up, as a
     /// virtual machine's is, and so the ports' links alone bound it.
     fn ceilings(&self, row: &PairRow, findings: &mut Vec<Finding>) -> Result<Vec<Ceiling>, &'static str> {
-        let case @ Case { op, qp_type, bytes, mem, .. } = self.planned.case;
+        let Self { topology, planned, pairs } = self;
+        let case @ Case { op, qp_type, bytes, mem, .. } = planned.case;
         let message = Message { op, qp_type, bytes, mtu: row.mtu.unwrap_or_default() };
         for counts_pcie in [true, false] {
-            let ceilings = ceiling::of_pairs(
-                self.topology,
-                &self.pairs,
-                message,
-                mem,
-                case.is_both_ways(),
-                counts_pcie,
-            )?;
+            let ceilings =
+                ceiling::of_pairs(topology, pairs, message, mem, case.is_both_ways(), counts_pcie)?;
             let is_beaten =
                 |(rate, ceiling, _): &Group| 100.0 * rate / ceiling.gbit_per_s > IMPOSSIBLE_PERCENT;
             let Some((_, beaten, _)) = self.groups(row, &ceilings).into_iter().find(is_beaten) else {
@@ -218,18 +210,17 @@ impl Hardware<'_> {
 
     /// A fault that lowers the ceiling itself would otherwise hide behind a high share.
     fn lowered(&self, ceiling: Ceiling) -> Option<Finding> {
-        let (adapter_info, name) = (&self.topology.adapters[ceiling.rank], self.name(ceiling));
+        let (adapter, name) = (&self.topology.adapters[ceiling.rank], self.name(ceiling));
         let (rates, remedy) = if ceiling.by == Bound::Pcie {
             let (_, mem) = self.planned.ends(self.topology).find(|(rank, _)| *rank == ceiling.rank)?;
-            let (hop, missed) =
-                crossed(adapter_info, mem).iter().find_map(|hop| Some((hop, hop.missed()?)))?;
+            let (hop, missed) = crossed(adapter, mem).iter().find_map(|hop| Some((hop, hop.missed()?)))?;
             (
                 format!("{} in place of {missed}", hop.current),
                 "reseat the card and its riser; `railgauge doctor`",
             )
         } else {
             let peer = self.pairs.iter().find(|pair| pair.contains(&ceiling.rank))?;
-            let ours = adapter_info.wire.as_ref()?;
+            let ours = adapter.wire.as_ref()?;
             let mut wires = peer.iter().filter_map(|&rank| self.topology.adapters[rank].wire.as_ref());
             let faster = wires.find(|wire| wire.nominal_gbit_per_s > ours.nominal_gbit_per_s)?;
             (

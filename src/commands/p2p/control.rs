@@ -25,14 +25,14 @@ pub(super) enum ControlMessage {
     Block(Block),
     /// No more blocks follow in this round.
     Over,
-    /// So many more receives are posted on a queue.
+    /// The target has posted `count` more receives on a queue.
     Credit {
         queue: usize,
         count: u64,
     },
-    /// The round is over, and had so many messages.
+    /// The round is over, and this many messages were sent in it.
     Sent(u64),
-    /// So many of them arrived.
+    /// This many of the round's messages arrived.
     Arrived(u64),
 }
 

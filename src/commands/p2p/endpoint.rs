@@ -20,7 +20,7 @@ pub(super) enum Side {
     Target,
 }
 
-/// What an end tells the other.
+/// What an end sends to its peer in order to connect.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct ConnectionInfo {
     pairs: Vec<Address>,
@@ -34,7 +34,7 @@ pub(super) struct Buffers {
     pub case: Case,
     pub config: QueueConfig,
     pub side: Side,
-    /// Makes this end's payload, its immediate and its counters' first value.
+    /// The seed of this end's payload, its immediate and its counters' first value.
     pub seed: u64,
     source: Option<SharedBuffer>,
     /// The slots that messages land in, the counters of atomics, or the source of reads.
@@ -125,7 +125,7 @@ pub(super) struct UnconnectedEndpoint<T: Transport> {
 impl<T: Transport> UnconnectedEndpoint<T> {
     pub(super) fn new(transport: &T, task: &Task, role: &Role, side: Side, watch: &Watch) -> Result<Self> {
         let (case, config) = (&task.case, &task.config);
-        // First, so that it is the payload's buffers that run into a limit on locked memory, and are named.
+        // The control queue comes first, so that a limit on locked memory is hit by the payload, and named so.
         let control = UnconnectedControl::new(transport, case.qps, watch)?;
         let buffers = Buffers::new(transport, task, role, side, watch)?;
         let shared = (case.srq && buffers.receives())
@@ -195,7 +195,7 @@ impl<T: Transport> UnconnectedEndpoint<T> {
 
 pub(super) struct Queue<T: Transport> {
     pub pair: QueuePair<T>,
-    /// Kept in order, so that the slots are used in turn.
+    /// The batches that are not in flight. They stay in order, so that the slots are used in turn.
     pub idle: VecDeque<Batch<T>>,
 }
 
@@ -204,13 +204,13 @@ pub(super) struct Endpoint<T: Transport> {
     /// What is left of a fixed count after the whole chains. It belongs to the first queue.
     pub tail: Option<Batch<T>>,
     shared: Option<SharedReceiveQueue<T>>,
-    /// For each receive queue.
+    /// For each receive queue, how many receives have been posted.
     receives_posted: Vec<usize>,
     pub control: Control<T>,
     pub buffers: Buffers,
     pub peer_seed: u64,
     pub peer_window: Option<RemoteWindow>,
-    /// Requests so far, those of the warm-up too.
+    /// The requests posted so far, including those of the warm-up.
     pub posted: u64,
     /// Messages whose length, immediate or last byte was wrong.
     pub malformed: u64,

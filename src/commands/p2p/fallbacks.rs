@@ -14,13 +14,13 @@ pub struct Fallbacks {
 }
 
 impl Fallbacks {
-    /// Those of any stream.
+    /// The fallbacks that any of the streams took.
     pub fn of<'a>(streams: impl Iterator<Item = &'a StreamReport> + Clone) -> Self {
         let any = |has: fn(&Self) -> bool| streams.clone().any(|report| has(&report.fallbacks));
         Self { immediate: any(|stream| stream.immediate), no_inline: any(|stream| stream.no_inline) }
     }
 
-    /// Worded alike for all rows, so that each is said once.
+    /// The findings name no row, so that each is reported once.
     pub fn findings(self) -> impl Iterator<Item = Finding> {
         let immediate = self.immediate.then(|| {
             let message = "the adapter does not promise that a write's last byte lands last, so the latency of writes \

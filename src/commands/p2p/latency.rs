@@ -12,7 +12,7 @@ use super::{Case, RoundStats, Stream, Task, TimedRound, Worker};
 use crate::measure::{Clock, Distribution, PackedDistribution, host_time};
 use crate::model::Op;
 
-/// Its readings fit the first-level cache.
+/// The clock readings of a block of this size fit the first-level cache.
 const MAX_BLOCK: u64 = 2048;
 const BLOCKS_PER_ROUND: f64 = 16.0;
 /// The share of a round, at either end, in which other streams may not be running.
@@ -139,7 +139,7 @@ impl<T: Transport> LatencyWorker<T> {
 
 impl<T: Transport> Worker<T> for LatencyWorker<T> {
     fn run(&mut self, round: TimedRound, most: u64) -> Result<RoundStats> {
-        let most = self.case.most_in_a_round(round.is_warm_up, most);
+        let most = self.case.max_iterations(round.is_warm_up, most);
         // Untimed trips bring the two ends into step, and keep the pipeline full around every timed one.
         let (lead_in, lead_out) = (self.depth + 1, self.depth - 1);
         let (mut stats, mut all_trips) = (RoundStats { start: host_time(), ..RoundStats::default() }, 0);

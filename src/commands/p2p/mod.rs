@@ -57,7 +57,7 @@ impl PlannedRow {
         Ok(Self { case, config, is_reversed })
     }
 
-    /// Each has the initiator first.
+    /// The row's pairs, each with its initiator first.
     fn pairs(&self, topology: &Topology) -> Vec<[usize; 2]> {
         pairs_of(topology, self.case.pairs, self.is_reversed)
     }
@@ -72,7 +72,7 @@ impl PlannedRow {
         topology.place(&self.pairs(topology), case.threads, case.target_is_busy(), case.pinning)
     }
 
-    /// What makes this row's figures lower than they need be.
+    /// Warns of CPU and GPU assignments that lower this row's figures.
     pub fn warnings(&self, topology: &Topology) -> Vec<Finding> {
         let of_cpus = topology.cpu_warnings(&self.cpus(topology), self.case.pinning).into_iter();
         of_cpus.chain(topology.gpu_warnings(self.ends(topology))).collect()
@@ -84,13 +84,10 @@ impl PlannedRow {
         let machines = topology.machines();
         for [first, second] in self.pairs(topology) {
             for (rank, peer) in [(first, second), (second, first)] {
+                let allowed = topology.hosts[rank].cpus.iter().map(|cpu| cpu.id);
                 let cpus = match case.pinning {
-                    Pinning::None => {
-                        vec![topology.host_info[rank].cpus.iter().map(|cpu| cpu.id).collect(); case.threads]
-                    }
-                    Pinning::Cores | Pinning::Siblings => {
-                        assignment.cpus[&rank].iter().map(|&cpu| vec![cpu]).collect()
-                    }
+                    Pinning::None => vec![allowed.collect(); case.threads],
+                    _ => assignment.cpus[&rank].iter().map(|&cpu| vec![cpu]).collect(),
                 };
                 let gpu = topology.gpu(rank).map(|gpu| gpu.ordinal);
                 tasks[rank].role =
@@ -116,7 +113,7 @@ impl Benchmark for PairBenchmark {
     }
 
     fn plan(&mut self, planner: &mut Planner) -> Result<Vec<PlannedRow>> {
-        let Planner { topology, reporter, skipped, judges_a_share, .. } = planner;
+        let Planner { topology, reporter, skipped, min_share_applies, .. } = planner;
         reporter.describe(topology.records(&topology.place(&topology.pairs, 1, true, Pinning::Cores)))?;
         reporter.add_findings(topology.unpaired_ranks());
         let has_thresholds = skipped.has_thresholds;
@@ -129,13 +126,13 @@ impl Benchmark for PairBenchmark {
         let cases = self.sweep.cases(self.test, topology.pairs.len(), max_threads);
         let mut rows = Vec::from_iter(cases.filter_map(|case| fit(case, false)));
         if self.sweep.has_min_share() {
-            *judges_a_share.get_or_insert(false) |=
-                rows.iter().any(|row| ceiling::is_held_to_a_share(&row.case));
+            *min_share_applies.get_or_insert(false) |=
+                rows.iter().any(|row| ceiling::has_min_share(&row.case));
         }
         // A threshold on one direction alone would pass a node that is slow only in the other.
         let needs_reversing = |case: &Case| {
-            let is_judged = ceiling::is_held_to_a_share(case) || has_thresholds;
-            is_judged && case.test == Test::Bw && !case.is_both_ways() && topology.path == Path::InterNode
+            let is_assessed = ceiling::has_min_share(case) || has_thresholds;
+            is_assessed && case.test == Test::Bw && !case.is_both_ways() && topology.path == Path::InterNode
         };
         let reversed = Vec::from_iter(rows.iter().map(|row| row.case).filter(needs_reversing));
         rows.extend(reversed.into_iter().filter_map(|case| fit(case, true)));
@@ -162,8 +159,8 @@ impl Benchmark for PairBenchmark {
         let Leader { topology, reporter } = leader;
         let (mut row, mut findings) = planned.assemble(topology, &reports);
         findings.extend(self.ceilings.assess(topology, planned, &mut row));
-        findings.extend(reporter.judge(shares::measured(topology, planned, &row)));
-        reporter.add_judged_row(Row::new(&self.test.to_string(), row), findings)
+        findings.extend(reporter.check_thresholds(shares::measured(topology, planned, &row)));
+        reporter.add_checked_row(Row::new(&self.test.to_string(), row), findings)
     }
 
     fn conclude(&mut self, counted: &[Finding], Leader { topology, reporter }: &mut Leader) {

@@ -181,8 +181,8 @@ impl<T: Transport> PingPong<T> {
 
     #[inline(always)]
     fn idle(&self, wait: &mut Wait) -> Result<bool> {
-        // Unbroken polling fights the writing core for the line, and costs a third more. An adapter does not
-        // fight, so there a pause would only be late.
+        // Polling without a pause contends with the writing core for the cache line, and costs a third more. An adapter
+        // does not contend, so there a pause would only add latency.
         if self.is_shared_memory {
             std::hint::spin_loop();
         }

@@ -9,9 +9,9 @@ use crate::model::{Mem, Op, QpType, Test, human_size, unavailable};
 use crate::topology::{Allocation, Capabilities, Topology};
 
 const CACHE_LINE: usize = 64;
-/// Several times any link's bandwidth-delay product, and still quick to drain.
+/// This is several times any link's bandwidth-delay product, and still quick to drain.
 const BYTES_IN_FLIGHT: usize = 16 << 20;
-/// A chain of more saves no time, and leaves the queue emptier.
+/// A chain of more bytes saves no time, and leaves the queue emptier.
 const BYTES_IN_CHAIN: usize = 256 << 10;
 /// Small messages land in turn across this much: PCIe roots serialise writes to one cache line.
 const LANDING_SPREAD: usize = 64 << 10;
@@ -20,8 +20,10 @@ const LANDING_SPREAD: usize = 64 << 10;
 const NIC_LANDING_SPREAD: usize = 2 << 10;
 /// The chunks of a staged flow that may be under way.
 pub const STAGING_SLOTS: usize = 16;
-/// A GPU takes about as long to start a copy as to make one of the least, and gains nothing past the most.
-const STAGED_CHUNK: [usize; 2] = [128 << 10, 1 << 20];
+/// Below this size, starting a GPU's copy takes longer than making it.
+const MIN_STAGED_CHUNK: usize = 128 << 10;
+/// Above this size, a copy gets no faster.
+const MAX_STAGED_CHUNK: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct QueueConfig {
@@ -55,7 +57,7 @@ impl QueueConfig {
         if case.test == Test::Lat {
             (depth, chain, inline) = (case.depth.unwrap_or(1), 1, 220);
             slots = depth.div_ceil(case.qps);
-            // With two for each slot, a post never waits for the completion of the last one.
+            // With two batches for each slot, a post never waits for the completion of the last one.
             batches = 2 * slots;
         } else if case.is_staged() {
             (depth, chain, batches, slots, inline) = (STAGING_SLOTS, 1, STAGING_SLOTS, 1, 0);
@@ -78,7 +80,7 @@ impl QueueConfig {
         if in_flight > most {
             return Err(format!("a shared receive queue holds at most {most} receives"));
         }
-        // A write that is answered needs them too, should it turn out to need an immediate.
+        // An echoed write needs receives too, in case it turns out to need an immediate.
         let receives = if !case.uses_receives() && !case.echoes() {
             1
         } else if case.test == Test::Lat {
@@ -86,19 +88,10 @@ impl QueueConfig {
         } else {
             (4 * in_flight).max(256).min(most) / chain * chain
         };
-        Ok(Self {
-            depth,
-            chain,
-            batches,
-            slots,
-            stride,
-            margin,
-            receives,
-            inline: case.inline.unwrap_or(inline),
-            chunk: case.is_staged().then(|| {
-                (case.bytes / 4).next_power_of_two().clamp(STAGED_CHUNK[0], STAGED_CHUNK[1]).min(case.bytes)
-            }),
-        })
+        let inline = case.inline.unwrap_or(inline);
+        let chunk = (case.bytes / 4).next_power_of_two().clamp(MIN_STAGED_CHUNK, MAX_STAGED_CHUNK);
+        let chunk = case.is_staged().then_some(chunk.min(case.bytes));
+        Ok(Self { depth, chain, batches, slots, stride, margin, receives, inline, chunk })
     }
 
     /// The bytes that a flow's messages land in.

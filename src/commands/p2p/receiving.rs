@@ -16,7 +16,7 @@ pub(super) struct Receiving<'a, T: Transport> {
     pub end: &'a mut Endpoint<T>,
     /// For each receive queue, the receives that are used up and not yet replaced.
     used: Vec<usize>,
-    /// They are replaced, and credited, this many at a time: whole chains, about a quarter of the queue.
+    /// Receives are replaced and credited this many at a time: whole chains, about a quarter of the queue.
     refill: usize,
     arrived: u64,
     sent: Option<u64>,

@@ -65,7 +65,7 @@ pub struct PairRow {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WeakestPair {
     pub peers: [usize; 2],
-    /// Their hosts and devices.
+    /// The hosts and devices of the two ends.
     pub ends: String,
     pub gbit_per_s: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -130,15 +130,10 @@ impl Tabular for PairRow {
         }
         cells.push(Cell::new("iterations", 11, self.iterations));
         match self.latency_us {
-            Some(latency) => cells.extend([
-                Cell::figure("min", latency.min),
-                Cell::figure("p50", latency.p50),
-                Cell::figure("mean", latency.mean),
-                Cell::figure("p99", latency.p99),
-                Cell::figure("p99.9", latency.p999),
-                Cell::figure("max", latency.max),
-                Cell::figure("stdev", latency.stdev),
-            ]),
+            Some(Latency { min, p50, mean, p99, p999, max, stdev }) => {
+                let titles = ["min", "p50", "mean", "p99", "p99.9", "max", "stdev"];
+                cells.extend(Cell::figures(titles, [min, p50, mean, p99, p999, max, stdev]));
+            }
             None => cells.push(Cell::figure("Gb/s", self.gbit_per_s)),
         }
         if self.test == Test::Bw || is_concurrent {

@@ -82,13 +82,13 @@ pub struct TimedRound {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct RoundStats {
     pub iterations: u64,
-    /// Those that were delivered. A round trip counts two.
+    /// The messages that were delivered. A round trip counts as two.
     pub messages: u64,
     pub lost: u64,
     pub seconds: f64,
     /// When it started, by the host's clock.
     pub start: Duration,
-    /// The median latency, once for each iteration.
+    /// The sum of each block's median latency, weighted by its iterations.
     pub sum_of_medians: f64,
 }
 
@@ -104,7 +104,7 @@ impl RoundStats {
 
 #[derive(Serialize, Deserialize)]
 pub struct StreamReport {
-    /// None at a target.
+    /// What the stream initiated in all rounds. It is None at a target.
     pub total: Option<RoundStats>,
     pub latency: Option<PackedDistribution>,
     pub mtu: Option<usize>,
@@ -140,7 +140,7 @@ pub struct Report {
     pub peak_messages_per_s: f64,
 }
 
-/// Collective.
+/// Collective: sets up, times and verifies one row.
 pub fn measure(job: &mut Job, transport: &impl Transport, task: &Task, progress: Progress) -> Result<Report> {
     let mut scheduler = RoundScheduler::new(task, progress);
     let streams = if task.case.is_staged() {
@@ -174,13 +174,8 @@ fn measure_direct<T: Transport>(
     });
     let mut workers: Vec<_> = workers.collect();
     job.barrier()?;
-    let totals = workers::run_rounds(
-        job,
-        task,
-        &mut workers,
-        |worker, round, most| worker.run(round, most),
-        scheduler,
-    )?;
+    let run = |worker: &mut Box<dyn Worker<T>>, round, most| worker.run(round, most);
+    let totals = workers::run_rounds(job, task, &mut workers, run, scheduler)?;
     let faults = verify::check(job, task, &mut workers)?;
 
     let mut reports = Vec::new();
@@ -203,7 +198,7 @@ fn measure_direct<T: Transport>(
     Ok(reports)
 }
 
-/// Collective. Only a connected queue pair can tell, and all pairs of a row have to be timed alike.
+/// Collective: whether every queue pair places data in order. All pairs of a row have to be timed alike.
 fn all_keep_data_in_order<T: Transport>(job: &mut Job, streams: &[Stream<Endpoint<T>>]) -> Result<bool> {
     let ends = streams.iter().flat_map(|stream| stream.outbound.iter().chain(&stream.inbound));
     let own = ends.flat_map(|end| &end.queues).all(|queue| queue.pair.keeps_data_in_order());
@@ -216,7 +211,7 @@ fn connect_streams<T: Transport>(
     transport: &T,
     task: &Task,
 ) -> Result<Vec<Stream<Endpoint<T>>>> {
-    // Latency is told by a message's last byte, which relaxed ordering could let land first.
+    // A latency row polls a message's last byte, which relaxed ordering could let land first.
     let transport =
         if task.case.test == Test::Bw { transport.with_relaxed_ordering() } else { transport.clone() };
     let mut unconnected = Vec::new();
@@ -225,10 +220,8 @@ fn connect_streams<T: Transport>(
             // Memory and queues come to lie near the core that allocates them.
             pin_to(cpus)?;
             let end = |side, exists: bool| {
-                let exists = exists || task.case.is_both_ways();
-                exists
-                    .then(|| UnconnectedEndpoint::new(&transport, task, role, side, job.watch()))
-                    .transpose()
+                let open = || UnconnectedEndpoint::new(&transport, task, role, side, job.watch());
+                (exists || task.case.is_both_ways()).then(open).transpose()
             };
             unconnected.push([end(Side::Initiator, role.is_first)?, end(Side::Target, !role.is_first)?]);
         }

@@ -11,7 +11,7 @@ use super::receiving::LOST_AFTER;
 use crate::measure::host_time;
 use crate::model::QpType;
 
-const LOOKS_PER_ROUND: f64 = 64.0;
+const CLOCK_READS_PER_ROUND: f64 = 64.0;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
@@ -27,9 +27,9 @@ pub(super) struct Sending<'a, T: Transport> {
     posted: u64,
     completed: u64,
     quota: u64,
-    next_look: u64,
-    /// For each of the target's receive queues, the receives that are sure to be there. Never outrunning
-    /// them spares RC its back-off, and leaves only the fabric to lose UC and UD messages.
+    next_clock_read: u64,
+    /// For each of the target's receive queues, the receives that are known to be posted. Staying within them avoids
+    /// RNR retries on RC, and means that only the fabric can lose UC and UD messages.
     credits: Vec<u64>,
     starved_since: Option<Duration>,
     duration: f64,
@@ -49,7 +49,7 @@ impl<'a, T: Transport> Sending<'a, T> {
             posted: 0,
             completed: 0,
             quota: most,
-            next_look: (config.depth * case.qps) as u64,
+            next_clock_read: (config.depth * case.qps) as u64,
             credits: vec![config.receives as u64; receive_queues],
             starved_since: None,
             duration: duration.as_secs_f64(),
@@ -68,7 +68,7 @@ impl<'a, T: Transport> Sending<'a, T> {
     #[inline(always)]
     pub(super) fn step(&mut self) -> Result<bool> {
         if self.phase == Phase::AwaitingCount {
-            return self.listen();
+            return self.poll_control();
         }
         let before = self.posted + self.completed;
         let (mut is_starved, last_credit) = (false, self.credits.len().wrapping_sub(1));
@@ -98,10 +98,10 @@ impl<'a, T: Transport> Sending<'a, T> {
             }
         }
         if is_starved {
-            self.listen()?;
+            self.poll_control()?;
         }
-        if self.posted >= self.next_look && self.completed > 0 {
-            self.look_at_clock();
+        if self.posted >= self.next_clock_read && self.completed > 0 {
+            self.read_clock();
         }
         if self.completed == self.quota {
             self.close()?;
@@ -112,14 +112,14 @@ impl<'a, T: Transport> Sending<'a, T> {
     /// Stops posting when what is in flight will take the rest of the round, so that slow and fast streams
     /// end together.
     #[cold]
-    fn look_at_clock(&mut self) {
+    fn read_clock(&mut self) {
         let share_gone = (host_time() - self.start).as_secs_f64().max(f64::MIN_POSITIVE) / self.duration;
         if share_gone >= 0.5 && share_gone * self.posted as f64 >= self.completed as f64 {
-            (self.quota, self.next_look) = (self.posted, u64::MAX);
+            (self.quota, self.next_clock_read) = (self.posted, u64::MAX);
         } else {
-            self.next_look = self.posted
+            self.next_clock_read = self.posted
                 + 1
-                + self.posted.min((self.completed as f64 / share_gone / LOOKS_PER_ROUND) as u64);
+                + self.posted.min((self.completed as f64 / share_gone / CLOCK_READS_PER_ROUND) as u64);
         }
     }
 
@@ -137,7 +137,7 @@ impl<'a, T: Transport> Sending<'a, T> {
     }
 
     #[inline(never)]
-    fn listen(&mut self) -> Result<bool> {
+    fn poll_control(&mut self) -> Result<bool> {
         let is_reliable = self.end.buffers.case.qp_type == QpType::Rc;
         let message = self.end.control.poll()?;
         match message {
@@ -147,13 +147,13 @@ impl<'a, T: Transport> Sending<'a, T> {
             }
             Some(ControlMessage::Arrived(count)) => {
                 (self.arrived, self.phase) = (count.min(self.posted), Phase::Done);
-                // An unreliable request completes when it leaves, so the target's word marks the end. After a
-                // loss that word comes late.
+                // An unreliable request completes when it leaves, so the target's count marks the end. After a loss,
+                // that count comes only after a timeout.
                 if !is_reliable && self.arrived == self.posted {
                     self.finish = host_time();
                 }
             }
-            // Lost messages earn no credit. Ending the round settles the account.
+            // Lost messages earn no credit, so a starved sender ends the round, which resets the credits.
             _ if !is_reliable && self.completed == self.posted => {
                 let now = host_time();
                 if now - *self.starved_since.get_or_insert(now) > LOST_AFTER {

@@ -10,7 +10,7 @@ use crate::topology::{Topology, name_ranks};
 
 /// The streams of one pair together.
 pub struct PairShare {
-    /// Initiator, then target.
+    /// The initiator, then the target.
     pub peers: [usize; 2],
     pub gbit_per_s: f64,
     /// The highest median of its streams.
@@ -31,7 +31,7 @@ pub fn of_pairs(pairs: &[[usize; 2]], streams: &[StreamRecord]) -> Vec<PairShare
     pairs.iter().map(share).collect()
 }
 
-/// None where there is just one pair.
+/// The pair with the worst figure. It is None where there is only one pair.
 pub fn weakest(topology: &Topology, shares: &[PairShare]) -> Option<WeakestPair> {
     let badness = |share: &PairShare| share.p50_us.unwrap_or(-share.gbit_per_s);
     let worst =
@@ -66,7 +66,7 @@ pub fn measured(topology: &Topology, planned: &PlannedRow, row: &PairRow) -> imp
     let shares = of_pairs(&planned.pairs(topology), &row.streams);
     shares.into_iter().map(|PairShare { peers, gbit_per_s, p50_us }| {
         let device = topology.device_of(peers[0]).map(|device| format!(" on {}", device.short_name()));
-        let ranks = name_ranks(&peers, &topology.host_info);
+        let ranks = name_ranks(&peers, &topology.hosts);
         Measured {
             what: format!("{} between {ranks}{}", planned.case, device.unwrap_or_default()),
             ranks: vec![peers[0].min(peers[1]), peers[0].max(peers[1])],

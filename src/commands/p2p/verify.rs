@@ -21,7 +21,7 @@ pub(super) fn check<T: Transport>(
         workers.iter_mut().filter_map(|worker| worker.ends().outbound).try_for_each(swap_for_real)?;
     }
     let mut transfers = Transfers { task, workers };
-    // Answers and counters already show that data was still moving, and an unreliable repeat might be lost.
+    // Echoes and atomic counters already show that data was still moving, and an unreliable repeat might be lost.
     if !case.verify || case.echoes() || case.op.is_atomic() || case.qp_type != QpType::Rc {
         return transfers.find_faults(job);
     }

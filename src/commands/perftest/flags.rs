@@ -98,7 +98,7 @@ pub struct Flags {
     /// The most requests in one post, and for one completion [default: by size]
     #[arg(short = 'l', long = "post_list", value_parser = clap::value_parser!(u16).range(1..))]
     pub post_list: Option<u16>,
-    /// The same, unless --post_list is given
+    /// The same as --post_list, unless that is given
     #[arg(short = 'Q', long = "cq-mod", value_parser = clap::value_parser!(u16).range(1..))]
     pub cq_mod: Option<u16>,
     /// The largest message to send inside its request
@@ -140,7 +140,7 @@ pub struct Flags {
     /// This end's buffers are on that GPU
     #[arg(long = "use_cuda", value_name = "GPU", value_parser = values::gpu_ordinal)]
     pub use_cuda: Option<usize>,
-    /// Register them only by dma-buf
+    /// Register the GPU's buffers only by dma-buf
     #[arg(long = "use_cuda_dmabuf", requires = "use_cuda")]
     pub use_cuda_dmabuf: bool,
     /// This end's buffers are in huge pages
@@ -167,7 +167,7 @@ pub struct Flags {
     /// No effect: every size has a warm-up
     #[arg(long = "perform_warm_up")]
     perform_warm_up: bool,
-    /// No effect, likewise
+    /// No effect: every size has a warm-up
     #[arg(short = 'f', long)]
     margin: Option<u32>,
 }

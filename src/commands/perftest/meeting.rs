@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use railgauge_transfer::{Error, ErrorKind, Job, JobOptions, Result};
 
 const GREETING: &[u8; 16] = b"railgauge\0\0\0\0\0\0\0";
-/// Scripts start the two ends at nearly the same time.
+/// The client keeps trying for this long, since scripts start the two ends at nearly the same time.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The job, in which the server is rank 0, and the address by which this end was reached or went out.
@@ -28,7 +28,7 @@ pub fn listen(port: u16) -> Result<TcpListener> {
     })
 }
 
-/// Waits for as long as it takes. A probe of the port is no client.
+/// Waits for a client, with no timeout. It ignores connections that do not greet, such as port scans.
 pub fn await_client(listener: TcpListener) -> Result<Met> {
     loop {
         let (stream, client) =

@@ -33,13 +33,13 @@ pub fn linked_words() -> Option<Vec<OsString>> {
 #[derive(Clone, Serialize, Deserialize)]
 enum Control {
     Measure(Box<Task>),
-    /// In JSON, since a row leaves fields out.
+    /// A row and its findings, in JSON because the job's own encoding cannot leave fields out.
     Show(String),
     End,
 }
 
-/// What one end does with the orders.
-struct End<'a> {
+/// The server's or the client's state while it follows the server's commands.
+struct Side<'a> {
     verbs: &'a Verbs,
     printer: Printer<'a>,
     announced: Vec<Finding>,
@@ -47,7 +47,7 @@ struct End<'a> {
 
 pub fn run(flags: &Flags) -> Result<Status> {
     let json = flags.out_json.then(|| Destination::check(&flags.out_json_file)).transpose()?;
-    // Better now than when a client has come.
+    // Fail at once if there is no adapter, and not only when a client has connected.
     Verbs::ports()?;
     let (mut job, address) = match &flags.server {
         Some(host) => meeting::call_server(host, flags.port)?,
@@ -75,7 +75,7 @@ fn take_part(job: &mut Job, flags: &Flags, address: IpAddr, json: Option<Destina
     let (local, topology) = discover(job, &JobFlags::alone(), &adapter, needs, 0)?;
     let verbs = local.verbs.as_ref().expect("the transport is verbs");
     let mut end =
-        End { verbs, printer: Printer::new(flags, verbs.port().into(), json), announced: Vec::new() };
+        Side { verbs, printer: Printer::new(flags, verbs.port().into(), json), announced: Vec::new() };
     let outcome = match topology {
         Some(topology) => lead(job, topology, [flags, &theirs], &mut end),
         None => end.follow(job),
@@ -84,7 +84,7 @@ fn take_part(job: &mut Job, flags: &Flags, address: IpAddr, json: Option<Destina
     outcome.and_then(|()| end.printer.finish()).map(|()| has_errors)
 }
 
-fn lead(job: &mut Job, mut topology: Topology, [server, client]: [&Flags; 2], end: &mut End) -> Result<()> {
+fn lead(job: &mut Job, mut topology: Topology, [server, client]: [&Flags; 2], end: &mut Side) -> Result<()> {
     topology.pairs = vec![if client.reversed { [0, 1] } else { [1, 0] }];
     let mem = topology.pairs[0].map(|rank| [server, client][rank].mem());
     let port_mtus = topology.adapters.iter().map(|adapter| adapter.record.mtu);
@@ -121,7 +121,7 @@ fn lead(job: &mut Job, mut topology: Topology, [server, client]: [&Flags; 2], en
     job.scatter(vec![Control::End; 2]).map(drop)
 }
 
-impl End<'_> {
+impl Side<'_> {
     fn share(&mut self, job: &mut Job, measured: Option<Measured>, findings: Vec<Finding>) -> Result<()> {
         let json = json(&(measured, findings));
         job.scatter(vec![Control::Show(json.clone()); 2])?;

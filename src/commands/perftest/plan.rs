@@ -25,9 +25,10 @@ impl Flags {
 
     /// `address` is this end's on the way to the other. With -R, it picks the port, as it does in perftest.
     pub fn adapter(&self, address: IpAddr) -> Result<AdapterFlags> {
-        let unaided = AdapterFlags::plain(Vec::new());
+        let defaults = AdapterFlags::plain(Vec::new());
         let has_address = |device: &Device| {
-            open_port(&unaided, Some(device.clone())).is_ok_and(|port| port.ip_addresses().contains(&address))
+            open_port(&defaults, Some(device.clone()))
+                .is_ok_and(|port| port.ip_addresses().contains(&address))
         };
         let device = match (&self.ib_dev, self.ib_port) {
             (Some(name), port) => Some(Device { name: name.clone(), port }),
@@ -35,7 +36,7 @@ impl Flags {
                 Verbs::ports()?.iter().map(|port| AdapterRecord::from(port).as_device()).find(has_address)
             }
             (None, Some(port)) => {
-                named_or_rails(&unaided).into_iter().next().map(|it| Device { port: Some(port), ..it })
+                named_or_rails(&defaults).into_iter().next().map(|it| Device { port: Some(port), ..it })
             }
             (None, None) => None,
         };
@@ -48,7 +49,7 @@ impl Flags {
         Ok(flags)
     }
 
-    /// One for each size. `mem` is the initiator's, then the target's, and `mtu` bounds a datagram.
+    /// Returns a case for each size. `mem` is the initiator's, then the target's, and `mtu` bounds a datagram.
     pub fn cases(&self, mem: [Mem; 2], mtu: usize) -> Vec<Case> {
         let (test, op) = (self.tool.test(), self.op());
         let most = if self.connection == QpType::Ud { mtu } else { 8 << 20 };

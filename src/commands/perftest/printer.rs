@@ -16,7 +16,7 @@ pub const WAITING: &str = "\n************************************\n* Waiting for
 #[derive(Serialize, Deserialize)]
 pub struct Measured {
     pub row: PairRow,
-    /// Of the fastest round.
+    /// The rate of the fastest round.
     pub peak_gbit_per_s: f64,
     pub inline: usize,
     pub is_timed: bool,
@@ -78,7 +78,7 @@ impl<'a> Printer<'a> {
         if self.has_header && self.flags.output.is_none() { print(RULE) } else { Ok(()) }
     }
 
-    /// It states what was really used for the first size.
+    /// The header, which states the settings that were really used for the first size.
     fn header(&mut self, Measured { row, inline, .. }: &Measured) -> String {
         let (device, connection) = (&self.adapter.device, row.qp_type.to_string().to_uppercase());
         let (srq, relaxed, cm) =

@@ -50,7 +50,8 @@ pub struct MachineFlags {
     #[arg(long, value_name = "COST,...", value_delimiter = ',', allow_hyphen_values = true)]
     #[arg(requires = "job")]
     pub distances: Vec<f64>,
-    /// The job's hosts in the launcher's order, such as gpu[01-16]. They cut a topology down, or name a shape's nodes
+    /// The job's hosts in the launcher's order, such as gpu[01-16]. They select from a topology, or name the nodes of a
+    /// shape
     #[arg(long, value_name = "LIST", requires = "job")]
     pub hosts: Option<String>,
     /// The GPUs of each host, where the description does not say [default: those of --gpu-links, or 1]

@@ -17,7 +17,7 @@ pub struct Outcome<'a> {
 }
 
 impl Outcome<'_> {
-    /// In the order of [`PerPlacement::NAMES`].
+    /// The slots of the plan and of each baseline, in the order of [`PerPlacement::NAMES`].
     fn placements(&self) -> [Vec<u32>; 4] {
         let [block, round_robin, random] = [Baseline::Block, Baseline::RoundRobin, Baseline::Random]
             .map(|baseline| baseline.slots(self.traffic.ranks(), self.machine, self.seed));
@@ -68,7 +68,7 @@ impl Outcome<'_> {
         }
     }
 
-    /// Symmetric, with half of a pair's bytes on each side, so that the cells add up to all the bytes.
+    /// Bins the traffic into a symmetric matrix. Each side gets half of a pair's bytes, so the cells add up to all.
     fn binned(&self, ranks_per_cell: usize, place: impl Fn(usize) -> usize) -> Vec<Vec<f64>> {
         let size = self.traffic.ranks().div_ceil(ranks_per_cell);
         let mut cells = vec![vec![0.0; size]; size];

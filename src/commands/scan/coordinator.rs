@@ -1,5 +1,5 @@
-//! Rank 0's side of the protocol: flows that are set up, timed and checked together, whoever fails or is lost.
-//! It talks only to the ranks that have work. The benchmark of the control plane includes this file.
+//! Rank 0's side of the protocol. It sets up, times and checks flows together, and goes on when ranks fail or are lost.
+//! It talks only to the ranks that have work. benches/control includes this file.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -46,8 +46,8 @@ pub struct PairTest {
     pub ways: [bool; 2],
 }
 
-/// The first of several troubles of one kind.
-pub struct Trouble<Cause> {
+/// The first of several failures of one kind, and their number.
+pub struct FirstFailure<Cause> {
     pub ends: [usize; 2],
     pub cause: Cause,
     pub count: usize,
@@ -57,7 +57,7 @@ pub struct Coordinator<'a> {
     job: &'a mut Job,
     /// Does rank 0's own share of the work.
     own: Box<dyn FnMut(Work) -> Answers + 'a>,
-    /// For each endpoint.
+    /// The driver of each endpoint.
     drivers: &'a [Driver],
     /// For each of the present connections, whether it has failed.
     is_broken: Vec<bool>,
@@ -65,8 +65,8 @@ pub struct Coordinator<'a> {
     streaks: Vec<usize>,
     has_succeeded: Vec<bool>,
     pub lost: BTreeMap<usize, Error>,
-    pub failures: Option<Trouble<Error>>,
-    pub corruptions: Option<Trouble<String>>,
+    pub failures: Option<FirstFailure<Error>>,
+    pub corruptions: Option<FirstFailure<String>>,
 }
 
 impl<'a> Coordinator<'a> {
@@ -108,7 +108,7 @@ impl<'a> Coordinator<'a> {
         let inward = outward.iter().map(reversed).collect();
         let ways = [outward, inward].into_iter().zip(test.ways).filter(|(_, is_wanted)| *is_wanted);
         let mut ways = Vec::from_iter(ways.map(|(flows, _)| flows));
-        // Small reads do not disturb each other, so those of all rounds need only one order.
+        // Small reads do not disturb each other, so one command covers those of all rounds.
         for flows in &mut ways {
             self.step(flows, |_| Action::Read(test.reads))?;
         }
@@ -142,8 +142,8 @@ impl<'a> Coordinator<'a> {
 
     /// Returns a flow from each connection's first end to its second.
     fn connect(&mut self, ends: &[[usize; 2]], setup: Setup) -> Result<Vec<Flow>> {
-        let is_hopeless = |end: &usize| self.streaks[*end] >= MAX_FAILURES || !self.is_alive(*end);
-        self.is_broken = ends.iter().map(|ends| ends.iter().any(is_hopeless)).collect();
+        let is_given_up = |end: &usize| self.streaks[*end] >= MAX_FAILURES || !self.is_alive(*end);
+        self.is_broken = ends.iter().map(|ends| ends.iter().any(is_given_up)).collect();
         let (mut flows, mut opened) = (Vec::new(), vec![0; self.drivers.len()]);
         for (connection, &ends) in ends.iter().enumerate() {
             let queue_pairs = ends.map(|end| opened[end]);
@@ -199,7 +199,7 @@ impl<'a> Coordinator<'a> {
             flow.verified = answer.as_ref().map(|answer| matches!(answer, Answer::Done));
             flow.has_failed = answer.is_none();
             if let Some(Answer::Wrong(cause)) = answer {
-                self.corruptions.get_or_insert(Trouble { ends: flow.ends, cause, count: 0 }).count += 1;
+                self.corruptions.get_or_insert(FirstFailure { ends: flow.ends, cause, count: 0 }).count += 1;
             }
         }
         flows.retain(|flow| flow.ends.iter().all(|&end| self.is_alive(end)));
@@ -237,7 +237,7 @@ impl<'a> Coordinator<'a> {
             (rank, Item { adapter, queue_pair: flow.queue_pairs[end], peer: peer(flow, end) })
         };
         let answers = self.ask(ends.iter().map(item), action)?;
-        let heed = |(answer, (flow, _)): (Option<Result<Answer>>, &(&Flow, usize))| {
+        let record = |(answer, (flow, _)): (Option<Result<Answer>>, &(&Flow, usize))| {
             let cause = match answer {
                 Some(Ok(answer)) => return Some(answer),
                 Some(Err(cause)) => Some(cause),
@@ -246,11 +246,11 @@ impl<'a> Coordinator<'a> {
             let was_whole = !std::mem::replace(&mut self.is_broken[flow.connection], true);
             let are_both_alive = flow.ends.iter().all(|&end| self.is_alive(end));
             if let Some(cause) = cause.filter(|_| was_whole && are_both_alive) {
-                self.failures.get_or_insert(Trouble { ends: flow.ends, cause, count: 0 }).count += 1;
+                self.failures.get_or_insert(FirstFailure { ends: flow.ends, cause, count: 0 }).count += 1;
             }
             None
         };
-        Ok(answers.into_iter().zip(ends).map(heed).collect())
+        Ok(answers.into_iter().zip(ends).map(record).collect())
     }
 
     /// Sends each rank its `items` in one message, with the action of the first. A lost rank's have no answer.

@@ -13,14 +13,14 @@ use crate::topology::pcie_link::Uplink;
 use crate::topology::rails::RailMap;
 use crate::topology::{AdapterInfo, HostInfo};
 
-pub struct EndpointTable {
-    /// Rail by rail.
+pub struct ScanLayout {
+    /// The endpoints, rail by rail.
     pub endpoints: Vec<Endpoint>,
-    /// For each endpoint.
+    /// The driver of each endpoint.
     pub drivers: Vec<Driver>,
-    /// For each endpoint, where they are known.
+    /// The ceilings of each endpoint, where they are known.
     pub ceilings: Vec<Option<Ceilings>>,
-    /// Each has at most one endpoint of a node.
+    /// The endpoints of each rail, which has at most one of each node.
     pub rails: Vec<Vec<usize>>,
     /// The rails that run together. That is all of them, unless some would share a PCIe link that is too narrow.
     pub rails_at_once: Vec<Vec<usize>>,
@@ -34,7 +34,7 @@ pub struct EndpointTable {
 /// The Gb/s that the hardware allows the scan's writes.
 #[derive(Clone, Copy)]
 pub struct Ceilings {
-    /// Of the link and PCIe.
+    /// The lower of the link's ceiling and PCIe's.
     pub lowest: f64,
     pub link: f64,
 }
@@ -43,77 +43,76 @@ pub struct Ceilings {
 struct Member<'a> {
     node: &'a Node,
     driver: Driver,
-    /// None in shared memory.
-    adapter_info: Option<&'a AdapterInfo>,
+    /// It is None on shared memory.
+    info: Option<&'a AdapterInfo>,
 }
 
-impl EndpointTable {
-    /// `adapter_infos` has, for each rank, what came of opening each of its devices.
+impl ScanLayout {
+    /// `opened` has, for each rank, the result of opening each of its devices.
     pub fn new(
         map: &RailMap,
         nodes: &[Node],
-        adapter_infos: &[Vec<Result<AdapterInfo>>],
+        opened: &[Vec<Result<AdapterInfo>>],
         common: &CommonFlags,
         bytes: usize,
     ) -> Result<Self> {
-        let host_info = map.host_info;
-        let is_one_host = host_info.iter().all(|rank| rank.node() == host_info[0].node());
-        let link =
-            adapter_infos.iter().flatten().flatten().map(|adapter_info| adapter_info.record.link).max();
-        let record = |(host_info, adapter_infos): (&HostInfo, &Vec<Result<AdapterInfo>>)| {
-            host_info.record(host_info.cpus[0].id, adapter_infos.iter().flatten().next())
+        let hosts = map.hosts;
+        let is_one_host = hosts.iter().all(|rank| rank.node() == hosts[0].node());
+        let link = opened.iter().flatten().flatten().map(|info| info.record.link).max();
+        let record = |(host_info, opened): (&HostInfo, &Vec<Result<AdapterInfo>>)| {
+            host_info.record(host_info.cpus[0].id, opened.iter().flatten().next())
         };
         let crosses_nodes = link.is_some() && (!is_one_host || common.job.ranks_per_node.is_some());
-        let mut table = Self {
+        let mut layout = Self {
             endpoints: Vec::new(),
             drivers: Vec::new(),
             ceilings: Vec::new(),
             rails: Vec::new(),
             rails_at_once: Vec::new(),
-            records: host_info.iter().zip(adapter_infos).map(record).collect(),
+            records: hosts.iter().zip(opened).map(record).collect(),
             link: link.unwrap_or(Link::SharedMemory),
             path: if crosses_nodes { Path::InterNode } else { Path::IntraNode },
             findings: Vec::new(),
             bad_hosts: BTreeSet::new(),
         };
         let rails = if link.is_some() {
-            table.findings = [map.left_out(), map.gaps(Severity::Error), map.odd_ports()].concat();
-            table.on_adapters(nodes, adapter_infos)
+            layout.findings = [map.left_out(), map.gaps(Severity::Error), map.odd_ports()].concat();
+            layout.on_adapters(nodes, opened)
         } else {
-            table.findings = do_without_adapters(&host_info[0], &adapter_infos[0], is_one_host, common)?;
+            layout.findings = do_without_adapters(&hosts[0], &opened[0], is_one_host, common)?;
             let driver = |node: &Node| Driver { rank: node.first_rank, adapter: 0 };
-            vec![nodes.iter().map(|node| Member { node, driver: driver(node), adapter_info: None }).collect()]
+            vec![nodes.iter().map(|node| Member { node, driver: driver(node), info: None }).collect()]
         };
-        let rails = Vec::from_iter(rails.into_iter().filter(|rail| table.add_rail(rail, host_info, bytes)));
-        table.rails_at_once = group_by_pcie(&rails, bytes);
-        let errors = table.findings.iter().filter(|finding| finding.severity == Severity::Error);
-        table.bad_hosts = errors.flat_map(|it| &it.ranks).map(|&rank| host_info[rank].host.clone()).collect();
+        let rails = Vec::from_iter(rails.into_iter().filter(|rail| layout.add_rail(rail, hosts, bytes)));
+        layout.rails_at_once = group_by_pcie(&rails, bytes);
+        let errors = layout.findings.iter().filter(|finding| finding.severity == Severity::Error);
+        layout.bad_hosts = errors.flat_map(|it| &it.ranks).map(|&rank| hosts[rank].host.clone()).collect();
         if rails.is_empty() {
-            table.findings.push(Finding::error("no-common-rail", "no two nodes have a rail in common"));
+            layout.findings.push(Finding::error("no-common-rail", "no two nodes have a rail in common"));
         }
-        if table.endpoints.len() > Matrix::MAX_ENDPOINTS {
+        if layout.endpoints.len() > Matrix::MAX_ENDPOINTS {
             let message = format!("could not scan more than {} endpoints", Matrix::MAX_ENDPOINTS);
             return Err(invalid(message).with_remedy("fewer adapters at a time, with --device"));
         }
-        Ok(table)
+        Ok(layout)
     }
 
     /// The members of each rail. An adapter that did not open is an error.
     fn on_adapters<'a>(
         &mut self,
         nodes: &'a [Node],
-        adapter_infos: &'a [Vec<Result<AdapterInfo>>],
+        opened: &'a [Vec<Result<AdapterInfo>>],
     ) -> Vec<Vec<Member<'a>>> {
         let count = nodes.iter().map(|node| node.rails.len()).max().unwrap_or(0);
         let mut rails = Vec::from_iter((0..count).map(|_| Vec::new()));
         for node in nodes {
             for (rail, driven) in rails.iter_mut().zip(&node.rails) {
                 let Some((rank, place)) = *driven else { continue };
-                match &adapter_infos[rank][place] {
-                    Ok(adapter_info) => {
-                        let adapter = adapter_infos[rank][..place].iter().flatten().count();
+                match &opened[rank][place] {
+                    Ok(info) => {
+                        let adapter = opened[rank][..place].iter().flatten().count();
                         let driver = Driver { rank, adapter };
-                        rail.push(Member { node, driver, adapter_info: Some(adapter_info) });
+                        rail.push(Member { node, driver, info: Some(info) });
                     }
                     Err(cause) => {
                         let finding = Finding::error("port-unusable", format!("{} {cause}", node.name));
@@ -129,17 +128,15 @@ impl EndpointTable {
     }
 
     /// Returns whether the rail has a pair to measure.
-    fn add_rail(&mut self, rail: &[Member], host_info: &[HostInfo], bytes: usize) -> bool {
-        let endpoint = |Member { node, driver, adapter_info }: &Member| Endpoint {
+    fn add_rail(&mut self, rail: &[Member], hosts: &[HostInfo], bytes: usize) -> bool {
+        let endpoint = |Member { node, driver, info }: &Member| Endpoint {
             node: node.name.clone(),
-            host: Some(host_info[driver.rank].host.clone()),
-            device: adapter_info.map(|adapter| adapter.record.as_device().short_name()),
+            host: Some(hosts[driver.rank].host.clone()),
+            device: info.map(|adapter| adapter.record.as_device().short_name()),
             rank: driver.rank,
         };
         let is_far = |member: &&Member| {
-            member
-                .adapter_info
-                .is_some_and(|adapter| host_info[member.driver.rank].is_far_from(&adapter.near_cpus))
+            member.info.is_some_and(|adapter| hosts[member.driver.rank].is_far_from(&adapter.near_cpus))
         };
         if let Some(far) = rail.iter().find(is_far).map(endpoint) {
             let message = format!("ranks are bound far from adapters that they drive, such as {far}");
@@ -159,12 +156,10 @@ impl EndpointTable {
         for member in rail {
             self.endpoints.push(endpoint(member));
             self.drivers.push(member.driver);
-            self.ceilings.push(member.adapter_info.and_then(
-                |AdapterInfo { wire, uplink, record, .. }| {
-                    let behind = |uplink| Some(ceiling::of_port(wire.as_ref()?, uplink, record.mtu, bytes).0);
-                    Some(Ceilings { lowest: behind(uplink)?, link: behind(&Uplink::default())? })
-                },
-            ));
+            self.ceilings.push(member.info.and_then(|AdapterInfo { wire, uplink, record, .. }| {
+                let behind = |uplink| Some(ceiling::of_port(wire.as_ref()?, uplink, record.mtu, bytes).0);
+                Some(Ceilings { lowest: behind(uplink)?, link: behind(&Uplink::default())? })
+            }));
         }
         true
     }
@@ -174,9 +169,8 @@ impl EndpointTable {
 fn group_by_pcie(rails: &[Vec<Member>], bytes: usize) -> Vec<Vec<usize>> {
     let mut groups = Vec::<(Vec<usize>, HashMap<_, f64>)>::new();
     for (index, rail) in rails.iter().enumerate() {
-        let shares = Vec::from_iter(rail.iter().flat_map(|Member { node, adapter_info, .. }| {
-            let shares =
-                adapter_info.iter().flat_map(|adapter_info| ceiling::pcie_shares(adapter_info, bytes));
+        let shares = Vec::from_iter(rail.iter().flat_map(|Member { node, info, .. }| {
+            let shares = info.iter().flat_map(|info| ceiling::pcie_shares(info, bytes));
             shares.map(|(address, share)| ((node.first_rank, address), share))
         }));
         let has_room = |(_, used): &(_, HashMap<_, f64>)| {
@@ -195,14 +189,14 @@ fn group_by_pcie(rails: &[Vec<Member>], bytes: usize) -> Vec<Vec<usize>> {
 
 fn do_without_adapters(
     host_info: &HostInfo,
-    adapter_infos: &[Result<AdapterInfo>],
+    opened: &[Result<AdapterInfo>],
     is_one_host: bool,
     common: &CommonFlags,
 ) -> Result<Vec<Finding>> {
     let may = is_one_host
         && common.adapter.transport != TransportChoice::Verbs
         && !common.adapter.configures_adapter();
-    match adapter_infos.first().and_then(|adapter_info| adapter_info.as_ref().err()) {
+    match opened.first().and_then(|info| info.as_ref().err()) {
         Some(cause) if may => {
             let message = format!("the scan uses shared memory, because {} {cause}", host_info.host);
             Ok(vec![Finding::info("shared-memory-used", message).with_remedy_of(cause)])

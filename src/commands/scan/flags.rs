@@ -27,13 +27,13 @@ pub struct Flags {
     /// victim's latency beside the others' traffic), or all
     #[arg(long, value_name = "LIST", default_value = "pairs")]
     pub pattern: Choices<Pattern>,
-    /// So many rounds of random pairs, in place of all pairs [default for bisection and noise: 8]
+    /// Measure this many rounds of random pairs, in place of all pairs [default for bisection and noise: 8]
     #[arg(long, visible_alias = "rounds", value_name = "ROUNDS", value_parser = clap::value_parser!(u16).range(1..))]
     pub sample: Option<u16>,
     /// The size of the writes that measure bandwidth
     #[arg(long, alias = "size", value_name = "BYTES", default_value = "64K", value_parser = message_size)]
     pub sizes: usize,
-    /// A fixed number of writes, and of reads, in each lap [default: those of 10 ms]
+    /// A fixed number of writes, and of reads, in each measurement [default: as many as take 10 ms]
     #[arg(long, value_name = "N", value_parser = values::iterations)]
     pub iters: Option<u64>,
     /// Skip the payload check

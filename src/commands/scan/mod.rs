@@ -31,7 +31,7 @@ use crate::model::{ReadRow, Row, ScanSummary, median};
 use crate::options::CommonFlags;
 use crate::output::Destination;
 use crate::runner::{
-    AnyBenchmark, Backup, Benchmark, BenchmarkFlags, Given, Planner, Reporter, RunContext, patiently,
+    AnyBenchmark, Backup, Benchmark, BenchmarkFlags, Given, Planner, Reporter, RunContext, with_heartbeat,
 };
 use crate::topology::{AdapterUse, Needs};
 
@@ -80,44 +80,45 @@ impl Benchmark for Flags {
 /// Rank 0's part. What was measured before a failure is reported all the same.
 fn lead(job: &mut Job, common: &CommonFlags, flags: &Flags, reporter: &mut Reporter) -> Result<()> {
     let matrix_file = flags.matrix.as_deref().map(Destination::check).transpose()?;
-    let (worker, table) = setup::open(job, common, flags.sizes)?;
-    let (table, watch) = (table.expect("rank 0 has the endpoints"), job.watch().clone());
-    reporter.describe(table.records.clone())?;
-    reporter.add_findings(table.findings.clone());
+    let (worker, layout) = setup::open(job, common, flags.sizes)?;
+    let (layout, watch) = (layout.expect("rank 0 has the endpoints"), job.watch().clone());
+    reporter.describe(layout.records.clone())?;
+    reporter.add_findings(layout.findings.clone());
     let mut scanner =
-        Scanner { coordinator: Coordinator::new(job, &table.drivers, worker), table: &table, flags };
+        Scanner { coordinator: Coordinator::new(job, &layout.drivers, worker), layout: &layout, flags };
     let mut pairs = Pairs::new(&scanner, matrix_file);
     let (before, mut after) = (scanner.counters()?, BTreeMap::new());
     let outcome = flags.pattern.0.iter().try_for_each(|&pattern| match pattern {
         Pattern::Pairs => pairs.measure(&mut scanner, reporter),
         _ => patterns::run(pattern, &mut scanner, reporter).and_then(|()| scanner.update_backup(reporter)),
     });
-    let mut analysis = patiently(&watch, || Analysis::of(&pairs.matrix, flags.tolerance.share()));
+    let mut analysis = with_heartbeat(&watch, || Analysis::of(&pairs.matrix, flags.tolerance.share()));
     let outcome = outcome.and_then(|()| {
         pairs::confirm(&mut analysis, &mut scanner)?;
         after = scanner.counters()?;
         scanner.coordinator.dismiss()
     });
     analysis.is_cut_short = outcome.is_err();
-    let (mut findings, mut bad_hosts) = scanner.troubles(outcome.as_ref().err());
-    bad_hosts.extend(table.bad_hosts.iter().cloned());
-    let (mut summary, blame) = patiently(&watch, || ScanSummary::of(&analysis, Some(table.link), bad_hosts));
-    findings.extend(hardware::counted(&table, &before, &after));
-    findings.extend(hardware::check_ceilings(&mut summary, &table, flags.sizes));
+    let (mut findings, mut bad_hosts) = scanner.failure_findings(outcome.as_ref().err());
+    bad_hosts.extend(layout.bad_hosts.iter().cloned());
+    let (mut summary, blame) =
+        with_heartbeat(&watch, || ScanSummary::of(&analysis, Some(layout.link), bad_hosts));
+    findings.extend(hardware::counted(&layout, &before, &after));
+    findings.extend(hardware::check_ceilings(&mut summary, &layout, flags.sizes));
     for (record, uncertainties) in summary.endpoints.iter_mut().zip(&mut pairs.uncertainties) {
         record.send_uncertainty_percent = median(uncertainties);
     }
-    findings.extend(reporter.judge(summary.endpoints.iter().map(|record| Measured {
+    findings.extend(reporter.check_thresholds(summary.endpoints.iter().map(|record| Measured {
         what: record.endpoint.to_string(),
         ranks: vec![record.endpoint.rank],
         blames: Vec::from_iter(record.endpoint.part()),
         gbit_per_s: record.lower_rate().map(f64::from),
         p50_us: record.latency_us.map(f64::from),
     })));
-    findings.extend(pairs.note().into_iter().chain(blame));
+    findings.extend(pairs.missing_rows().into_iter().chain(blame));
     let summary = (!pairs.matrix.samples.is_empty()).then_some(summary);
     let shown = reporter.add_all(Vec::new(), summary, findings);
-    let written = patiently(&watch, || pairs.write_matrix(outcome.is_err()));
+    let written = with_heartbeat(&watch, || pairs.write_matrix(outcome.is_err()));
     outcome.and(written).and(shown)
 }
 

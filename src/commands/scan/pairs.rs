@@ -1,4 +1,4 @@
-//! Each endpoint with each other on its rail, or a sample of them; and suspects again.
+//! Measuring all pairs of each rail or a sample of them, and measuring the suspects again.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -13,17 +13,17 @@ use crate::analysis::{Analysis, Culprit, Norms};
 use crate::measure::Length;
 use crate::model::{Finding, Matrix, Row, Sample, ScanSummary};
 use crate::output::{Destination, all_pairs_csv};
-use crate::runner::{Pacing, Reporter, patiently};
+use crate::runner::{Pacing, Reporter, with_heartbeat};
 
 const REPEAT_TIME: Duration = Duration::from_millis(10);
-/// The median counts, so that neither the first nor one that the scheduler spoils does.
+/// The median of the repeats counts, so that neither a cold start nor one scheduling delay spoils a pair.
 const REPEATS: usize = 3;
 /// With more suspects than this, the fault is widespread, so the rest are not measured again.
 const MAX_CONFIRMED: usize = 1000;
 
 pub struct Pairs {
     pub matrix: Matrix,
-    /// That of `--matrix`.
+    /// The file of `--matrix`.
     file: Option<Destination>,
     pacing: Pacing,
     /// For each endpoint, the uncertainty of each flow that it sent.
@@ -33,24 +33,24 @@ pub struct Pairs {
 
 impl Pairs {
     pub fn new(scanner: &Scanner, file: Option<Destination>) -> Self {
-        let matrix = Matrix { endpoints: scanner.table.endpoints.clone(), samples: Vec::new() };
+        let matrix = Matrix { endpoints: scanner.layout.endpoints.clone(), samples: Vec::new() };
         let flows = |rail: &Vec<usize>| rounds_of(scanner, rail) * (rail.len() / 2 * 2);
-        let keeps_rows = scanner.table.rails.iter().map(flows).sum::<usize>() <= Matrix::MAX_ROWS;
+        let keeps_rows = scanner.layout.rails.iter().map(flows).sum::<usize>() <= Matrix::MAX_ROWS;
         let uncertainties = vec![Vec::new(); matrix.endpoints.len()];
         Self { matrix, file, pacing: Pacing::new(), uncertainties, keeps_rows }
     }
 
     pub fn measure(&mut self, scanner: &mut Scanner, reporter: &mut Reporter) -> Result<()> {
-        let table = scanner.table;
-        let rails_of = |group: &Vec<usize>| Vec::from_iter(group.iter().map(|&rail| &table.rails[rail]));
+        let layout = scanner.layout;
+        let rails_of = |group: &Vec<usize>| Vec::from_iter(group.iter().map(|&rail| &layout.rails[rail]));
         let most_rounds =
             |rails: Vec<&Vec<usize>>| rails.iter().map(|it| rounds_of(scanner, it)).max().unwrap_or(0);
-        let counts = Vec::from_iter(table.rails_at_once.iter().map(rails_of).map(most_rounds));
+        let counts = Vec::from_iter(layout.rails_at_once.iter().map(rails_of).map(most_rounds));
         let sample = scanner.flags.sample.map_or(usize::MAX, usize::from);
         let is_sampled = |rail: &Vec<usize>| sample < rounds::count(rail.len());
         let progress = reporter.progress.clone();
         progress.expect_rows(counts.iter().sum());
-        for (group, count) in table.rails_at_once.iter().zip(counts) {
+        for (group, count) in layout.rails_at_once.iter().zip(counts) {
             // With one seed, a node meets the same peer on all its rails.
             let in_order =
                 |rail: &Vec<usize>| if is_sampled(rail) { rounds::shuffled(rail, 0) } else { rail.clone() };
@@ -61,13 +61,18 @@ impl Pairs {
                 batch.iter().for_each(|_| progress.finish_row());
             }
         }
-        let mut sampled = table.rails.iter().filter(|rail| is_sampled(rail));
-        sampled.try_for_each(|rail| self.widen(scanner, rail, reporter))
+        let mut sampled = layout.rails.iter().filter(|rail| is_sampled(rail));
+        sampled.try_for_each(|rail| self.probe_suspects(scanner, rail, reporter))
     }
 
     /// A slow pair in a sample does not say which end is slow, or whether a switch is. So each suspect also meets
     /// two healthy endpoints, and the suspects next to it in the job, which are the likeliest to share its switch.
-    fn widen(&mut self, scanner: &mut Scanner, rail: &[usize], reporter: &mut Reporter) -> Result<()> {
+    fn probe_suspects(
+        &mut self,
+        scanner: &mut Scanner,
+        rail: &[usize],
+        reporter: &mut Reporter,
+    ) -> Result<()> {
         reporter.progress.start_row("suspects");
         let norms = Norms::of(&self.matrix, scanner.flags.tolerance.share());
         let mut counts = vec![[0, 0]; self.matrix.endpoints.len()];
@@ -109,14 +114,14 @@ impl Pairs {
         };
         let rows = flows.iter().filter(|flow| self.keeps_rows && !flow.has_failed).map(row).collect();
         let (matrix, pairs) = (&self.matrix, self.matrix.samples.len());
-        reporter.add_scanned(rows, pairs, || ScanSummary::so_far(matrix, scanner.table.link));
+        reporter.add_scanned(rows, pairs, || ScanSummary::so_far(matrix, scanner.layout.link));
         if let Some(file) = self.file.as_ref().filter(|file| file.is_file()) {
             let write = || {
                 let text = all_pairs_csv(matrix, true);
                 file.write(&text).map(|()| text.len())
             };
-            // The last write tells of a failure that lasts.
-            _ = self.pacing.draft(pairs, || patiently(scanner.coordinator.watch(), write));
+            // A failure here is ignored, since the final write reports one that persists.
+            _ = self.pacing.draft(pairs, || with_heartbeat(scanner.coordinator.watch(), write));
         }
         scanner.update_backup(reporter)
     }
@@ -128,7 +133,7 @@ impl Pairs {
         file.write(&all_pairs_csv(&self.matrix, is_partial))
     }
 
-    pub fn note(&self) -> Option<Finding> {
+    pub fn missing_rows(&self) -> Option<Finding> {
         let message =
             format!("the scan has more than {} pairs, so the results have no row for each", Matrix::MAX_ROWS);
         (!self.keeps_rows && !self.matrix.samples.is_empty())
@@ -153,7 +158,7 @@ fn time(scanner: &mut Scanner, rounds: &[Vec<[usize; 2]>], ways: [bool; 2]) -> R
     scanner.coordinator.pairs(rounds, &test)
 }
 
-/// Bytes that arrive wrong have not arrived.
+/// A flow's figures. A flow that failed, or whose data arrived wrong, has a rate of 0.
 fn sample(scanner: &Scanner, flow: &Flow) -> Sample {
     let is_good = !flow.has_failed && flow.verified != Some(false);
     Sample {
@@ -167,14 +172,14 @@ fn sample(scanner: &Scanner, flow: &Flow) -> Sample {
 /// Measures each suspect again, with nothing else running, against the best endpoints that nothing blames.
 pub fn confirm(analysis: &mut Analysis, scanner: &mut Scanner) -> Result<()> {
     let mut doubtful = analysis.blamed();
-    doubtful.extend(analysis.laggards.iter().map(|(endpoint, _)| endpoint));
+    doubtful.extend(analysis.outliers.iter().map(|(endpoint, _)| endpoint));
     let rates = analysis.matrix.medians(|sample| sample.gbit_per_s);
     let mut good = Vec::from_iter((0..rates.len()).filter(|endpoint| !doubtful.contains(endpoint)));
     good.sort_by_key(|&endpoint| {
         std::cmp::Reverse(rates[endpoint].map(|rate| rate.map(f32::to_bits)).into_iter().min())
     });
     let norms = &analysis.norms;
-    // All at once, since an uplink that has lost cables still carries one flow at its full rate.
+    // A group is measured all at once, since an uplink that has lost cables still carries one flow at full rate.
     let with_good_peers = |scanner: &Scanner, suspects: &[usize]| {
         let is_fit = |&&peer: &&usize| {
             norms.rails[peer] == norms.rails[suspects[0]] && scanner.coordinator.is_alive(peer)
@@ -197,12 +202,12 @@ pub fn confirm(analysis: &mut Analysis, scanner: &mut Scanner) -> Result<()> {
         };
         *share = again(scanner, ends, fault.ways)?.iter().map(|sample| norms.share(sample)).reduce(f32::min);
     }
-    let mut laggards = std::mem::take(&mut analysis.laggards);
-    for (endpoint, [latency, _]) in laggards.iter_mut().take(MAX_CONFIRMED) {
+    let mut outliers = std::mem::take(&mut analysis.outliers);
+    for (endpoint, [latency, _]) in outliers.iter_mut().take(MAX_CONFIRMED) {
         let samples = again(scanner, with_good_peers(scanner, &[*endpoint]), [true; 2])?;
         *latency = samples.iter().map(|sample| sample.latency_us).fold(f32::NAN, f32::max).min(*latency);
     }
-    laggards.retain(|&(_, [latency, typical])| analysis.lags(latency, typical));
-    analysis.laggards = laggards;
+    outliers.retain(|&(_, [latency, typical])| analysis.is_latency_high(latency, typical));
+    analysis.outliers = outliers;
     Ok(())
 }

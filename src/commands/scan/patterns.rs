@@ -18,20 +18,20 @@ const DEFAULT_ROUNDS: u16 = 8;
 
 pub fn run(pattern: Pattern, scanner: &mut Scanner, reporter: &mut Reporter) -> Result<()> {
     let rounds = u64::from(scanner.flags.sample.unwrap_or(DEFAULT_ROUNDS));
-    for rail in &scanner.table.rails {
+    for rail in &scanner.layout.rails {
         let alive = |scanner: &Scanner| {
             Vec::from_iter(rail.iter().copied().filter(|&it| scanner.coordinator.is_alive(it)))
         };
         let mut report = |row: Option<ScanRow>| {
             let Some(row) = row else { return Ok(()) };
-            let findings = reporter.judge([Measured {
+            let findings = reporter.check_thresholds([Measured {
                 what: format!("the slowest of {} flows in {}", row.flows, row.heading()),
                 ranks: row.peers.clone(),
                 blames: Vec::new(),
                 gbit_per_s: row.slowest_flow_gbit_per_s,
                 p50_us: row.latency_us.map(|latency| latency.p50),
             }]);
-            reporter.add_judged_row(Row::new("scan", row), findings)
+            reporter.add_checked_row(Row::new("scan", row), findings)
         };
         match pattern {
             Pattern::Bisection => (0..rounds).try_for_each(|seed| {
@@ -71,15 +71,15 @@ fn both_ways(members: &[usize]) -> Vec<[usize; 2]> {
     [pairs, &rounds::reversed(pairs)].concat()
 }
 
-/// The total is over the time from rank 0's order to the last answer, so flows that take turns are not counted
-/// as running together. There is no row if a flow failed.
+/// Runs the flows at once. The total is over the time from rank 0's command to the last answer, so flows that take
+/// turns are not counted as running together. There is no row if a flow failed.
 fn load(
     pattern: Pattern,
     scanner: &mut Scanner,
     ends: &[[usize; 2]],
     victim: Option<[usize; 2]>,
 ) -> Result<Option<ScanRow>> {
-    // A hundred times what giving every sender its order takes.
+    // This is about a hundred times as long as it takes to start all senders.
     let time = Duration::from_millis(200.max(ends.len() as u64));
     let length = scanner.flags.iters.map_or(Length::Time(time), Length::Count);
     let step = |length| {

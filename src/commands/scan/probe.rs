@@ -15,11 +15,11 @@ use crate::topology::adapter::device_of;
 use crate::topology::{AdapterInfo, Counters, HostInfo, pin_to};
 
 const READ_BYTES: usize = 8;
-/// With these, a silent peer costs a pair a quarter of a second. One pair at a time congests nothing.
+/// With these two settings, a silent peer costs a quarter of a second. Single pairs cause no congestion to wait out.
 const PAIRS_ACK_TIMEOUT: u8 = 14;
 const PAIRS_RETRY_COUNT: u8 = 3;
 
-/// What a rank does with each of rank 0's orders.
+/// The function with which a rank carries out each of rank 0's commands.
 pub type Worker<'a> = Box<dyn FnMut(Work) -> Answers + 'a>;
 
 /// `opened` has the rank's adapters that could be opened. With none, it works through shared memory.
@@ -34,8 +34,8 @@ pub fn worker<'a>(
         let memory = Adapter { transport: Shm::new(), device: None, cpus: cpus.clone(), endpoint: None };
         return Probe { adapters: vec![memory], cpus: cpus.len(), flags, watch: watch.clone() }.into_worker();
     }
-    let adapter = |(verbs, adapter_info): (Verbs, &AdapterInfo)| {
-        let near = Vec::from_iter(cpus.iter().copied().filter(|cpu| adapter_info.near_cpus.contains(cpu)));
+    let adapter = |(verbs, info): (Verbs, &AdapterInfo)| {
+        let near = Vec::from_iter(cpus.iter().copied().filter(|cpu| info.near_cpus.contains(cpu)));
         Adapter {
             device: Some(device_of(&verbs)),
             transport: verbs.with_relaxed_ordering(),
@@ -49,7 +49,7 @@ pub fn worker<'a>(
 
 struct Probe<'a, T: Transport> {
     adapters: Vec<Adapter<T>>,
-    /// How many the rank may use.
+    /// How many CPUs the rank may use.
     cpus: usize,
     flags: &'a AdapterFlags,
     watch: Watch,
@@ -66,7 +66,7 @@ struct Adapter<T: Transport> {
 /// An adapter's buffers and queue pairs, for one batch of connections.
 struct Endpoint<T: Transport> {
     unconnected: Vec<Option<Unconnected<T>>>,
-    /// Each with the place where its writes land.
+    /// Each connected queue pair, with the place where its writes land.
     connected: Vec<Option<(QueuePair<T>, RemoteWindow)>>,
     source: Window,
     /// It has room for one message of each queue pair, or for one that all share, and then for reads.

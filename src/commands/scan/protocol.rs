@@ -12,7 +12,7 @@ use crate::model::Latency;
 pub enum Control {
     /// It is answered with [`Answers`].
     Work(Work),
-    /// For the deputy: what the document has gained. It has no answer.
+    /// What the document has gained, for the backup rank. It has no answer.
     Backup(String),
     /// It is answered with a unit, which shows that the rank is still there.
     End,
@@ -58,7 +58,7 @@ pub struct Item {
     /// Which of the rank's adapters. Shared memory counts as one.
     pub adapter: usize,
     pub queue_pair: usize,
-    /// For [`Action::Connect`].
+    /// The other end's address, for [`Action::Connect`].
     pub peer: Option<Box<ConnectionInfo>>,
 }
 
@@ -68,7 +68,7 @@ pub struct ConnectionInfo {
     pub landing: RemoteWindow,
 }
 
-/// One for each item.
+/// The answer to each item of a [`Work`].
 pub type Answers = Vec<Result<Answer>>;
 
 #[derive(Serialize, Deserialize)]

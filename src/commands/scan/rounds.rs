@@ -1,18 +1,19 @@
-//! Who meets whom.
+//! The schedule of pairs: a round-robin tournament on each rail.
 
 /// The rounds in which each of `members` meets each other once.
 pub fn count(members: usize) -> usize {
     if members < 2 { 0 } else { members - 1 + members % 2 }
 }
 
-/// The circle method: one stays, and the others turn. With an odd number, the one that stays is nobody.
+/// One round's pairs, by the circle method: one member is fixed, and the others rotate. With an odd number, one sits
+/// out.
 pub fn pairs(members: &[usize], round: usize) -> Vec<[usize; 2]> {
     let turning = count(members.len());
-    let seats = |step| {
+    let indexes = |step| {
         [(round + step) % turning, if step == 0 { turning } else { (round + turning - step) % turning }]
     };
-    let seats = (0..turning.div_ceil(2)).map(seats);
-    seats.filter_map(|[one, other]| Some([members[one], *members.get(other)?])).collect()
+    let indexes = (0..turning.div_ceil(2)).map(indexes);
+    indexes.filter_map(|[one, other]| Some([members[one], *members.get(other)?])).collect()
 }
 
 /// The first `rounds` rounds, each on all the `rails` at once, in batches that are connected together. Connecting

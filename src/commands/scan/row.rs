@@ -21,17 +21,17 @@ pub struct ScanRow {
     pub device: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub devices: Vec<String>,
-    /// Those that write at once.
+    /// How many flows write at once.
     pub flows: usize,
     pub iterations: u64,
     pub verified: Option<bool>,
-    /// Of all flows together.
+    /// The rate of all flows together.
     pub gbit_per_s: f64,
-    /// Of reads of 8 bytes.
+    /// The latency of reads of 8 bytes.
     pub latency_us: Option<Latency>,
     pub slowest_flow_gbit_per_s: Option<f64>,
     pub fairness: Option<f64>,
-    /// Of a pair's rate, from the spread of its repeats. A pattern's is that of its flows' mean.
+    /// For a pair, it comes from the spread of its repeats. For a pattern, it is that of its flows' mean.
     pub uncertainty_percent: Option<f64>,
 }
 
@@ -56,12 +56,9 @@ impl Tabular for ScanRow {
             Cell::figure("Gb/s", self.gbit_per_s),
         ];
         match self.latency_us {
-            Some(latency) => cells.extend([
-                Cell::figure("p50", latency.p50),
-                Cell::figure("p99", latency.p99),
-                Cell::figure("p99.9", latency.p999),
-                Cell::figure("max", latency.max),
-            ]),
+            Some(Latency { p50, p99, p999, max, .. }) => {
+                cells.extend(Cell::figures(["p50", "p99", "p99.9", "max"], [p50, p99, p999, max]));
+            }
             None => cells.extend([
                 Cell::figure("mean flow", self.gbit_per_s / self.flows as f64),
                 Cell::figure("slowest", self.slowest_flow_gbit_per_s.unwrap_or_default()),

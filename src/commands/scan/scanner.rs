@@ -1,11 +1,11 @@
-//! What rank 0 has at hand during a scan, and the rows and findings that it makes of flows.
+//! Rank 0's state during a scan, and the rows and findings that it makes of flows.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use railgauge_transfer::{Error, ErrorKind, Result};
 
-use super::coordinator::{Coordinator, Flow, Trouble};
-use super::endpoints::EndpointTable;
+use super::coordinator::{Coordinator, FirstFailure, Flow};
+use super::endpoints::ScanLayout;
 use super::flags::{Flags, Pattern};
 use super::protocol::Setup;
 use super::row::ScanRow;
@@ -14,23 +14,23 @@ use crate::model::{Finding, Link, Op, TransportName};
 use crate::runner::{BACKUP_RANK, Reporter};
 use crate::topology::Counters;
 
-/// A job's values are at most 16 MiB, which the summary of the very largest scans exceeds.
+/// A message between ranks is at most 16 MiB, which the summary of the very largest scans exceeds.
 const MAX_DELTA_BYTES: usize = 15 << 20;
 
 pub struct Scanner<'a> {
     pub coordinator: Coordinator<'a>,
-    pub table: &'a EndpointTable,
+    pub layout: &'a ScanLayout,
     pub flags: &'a Flags,
 }
 
 impl Scanner<'_> {
-    /// Each has a new payload, so that nothing that landed earlier passes for it.
+    /// Each set-up has a new payload, so that data that landed earlier cannot pass the check.
     pub fn setup(&self, is_for_pairs: bool) -> Setup {
         let verifies = !self.flags.no_verify;
         Setup { seed: Payload::random_seed(), bytes: self.flags.sizes, verifies, is_for_pairs }
     }
 
-    /// Those of each endpoint that has an adapter and is alive.
+    /// The counters of each endpoint that has an adapter and is alive.
     pub fn counters(&mut self) -> Result<BTreeMap<usize, Counters>> {
         let all = self.coordinator.counters()?.into_iter().enumerate();
         Ok(all.filter_map(|(endpoint, counters)| Some((endpoint, Counters(counters?)))).collect())
@@ -46,46 +46,45 @@ impl Scanner<'_> {
     }
 
     /// What went wrong other than speed, and the hosts to avoid for it. `failure` is what ended the scan early.
-    pub fn troubles(&self, failure: Option<&Error>) -> (Vec<Finding>, BTreeSet<String>) {
+    pub fn failure_findings(&self, failure: Option<&Error>) -> (Vec<Finding>, BTreeSet<String>) {
         // An interruption reaches the ranks one by one, and is no fault of those that it reached first.
         let is_interrupted = failure.is_some_and(|error| error.kind() == ErrorKind::Interrupted);
         let Coordinator { lost, failures, corruptions, .. } = &self.coordinator;
         let lost = lost.iter().filter(|(_, loss)| !is_interrupted || loss.kind() != ErrorKind::Interrupted);
         let loss = |(&rank, loss): (&usize, &Error)| {
-            let sequel =
+            let suffix =
                 if loss.kind() == ErrorKind::RankLost { "; the scan went on without it" } else { "" };
-            let finding = Finding::from(loss).on([rank]).blaming([self.table.records[rank].host.clone()]);
-            Finding { message: format!("{loss}{sequel}"), ..finding }
+            let finding = Finding::from(loss).on([rank]).blaming([self.layout.records[rank].host.clone()]);
+            Finding { message: format!("{loss}{suffix}"), ..finding }
         };
         let mut findings = Vec::from_iter(lost.clone().map(loss));
         // These two blame nothing, since one end is usually healthy. The analysis of all pairs finds the other.
-        if let Some(trouble) = corruptions {
-            let (message, ranks) = self.describe(trouble, "arrived wrong");
+        if let Some(first) = corruptions {
+            let (message, ranks) = self.describe(first, "arrived wrong");
             let finding = Finding::error("wrong-data", message).on(ranks);
             findings.push(finding.remedy("check those hosts' adapters, PCIe errors (`dmesg`) and memory"));
         }
-        if let Some(trouble) = failures.as_ref().filter(|it| it.cause.kind() != ErrorKind::Interrupted) {
-            let (message, ranks) = self.describe(trouble, "failed");
+        if let Some(first) = failures.as_ref().filter(|it| it.cause.kind() != ErrorKind::Interrupted) {
+            let (message, ranks) = self.describe(first, "failed");
             findings
-                .push(Finding::warning("transfer-failed", message).on(ranks).with_remedy_of(&trouble.cause));
+                .push(Finding::warning("transfer-failed", message).on(ranks).with_remedy_of(&first.cause));
         }
-        (findings, lost.map(|(&rank, _)| self.table.records[rank].host.clone()).collect())
+        (findings, lost.map(|(&rank, _)| self.layout.records[rank].host.clone()).collect())
     }
 
     /// A finding's message and its ranks.
-    fn describe(&self, trouble: &Trouble<impl std::fmt::Display>, what: &str) -> (String, [usize; 2]) {
-        let [from, to] = trouble.ends.map(|end| &self.table.endpoints[end]);
-        let more =
-            if trouble.count > 1 { format!("; so did {} more", trouble.count - 1) } else { String::new() };
-        let message = format!("a transfer from {from} to {to} {what}: {}{more}", trouble.cause);
+    fn describe(&self, first: &FirstFailure<impl std::fmt::Display>, what: &str) -> (String, [usize; 2]) {
+        let [from, to] = first.ends.map(|end| &self.layout.endpoints[end]);
+        let more = if first.count > 1 { format!("; so did {} more", first.count - 1) } else { String::new() };
+        let message = format!("a transfer from {from} to {to} {what}: {}{more}", first.cause);
         (message, [from.rank.min(to.rank), from.rank.max(to.rank)])
     }
 
-    /// For `flows` that together took `seconds`.
+    /// The row of `flows` that together took `seconds`.
     pub fn row(&self, pattern: Pattern, device_of: usize, flows: &[Flow], seconds: f64) -> ScanRow {
         let messages = flows.iter().map(|flow| flow.messages).sum();
-        let (link, ends) = (self.table.link, BTreeSet::from_iter(flows.iter().flat_map(|flow| flow.ends)));
-        let device = |end: usize| self.table.endpoints[end].device.clone();
+        let (link, ends) = (self.layout.link, BTreeSet::from_iter(flows.iter().flat_map(|flow| flow.ends)));
+        let device = |end: usize| self.layout.endpoints[end].device.clone();
         let devices = BTreeSet::from_iter(ends.iter().copied().chain([device_of]).filter_map(device));
         ScanRow {
             pattern,
@@ -94,7 +93,7 @@ impl Scanner<'_> {
             bytes: self.flags.sizes,
             ranks: ends.len(),
             peers: Vec::new(),
-            path: self.table.path,
+            path: self.layout.path,
             link,
             device: device(device_of),
             devices: devices.into_iter().collect(),
@@ -114,7 +113,7 @@ impl Scanner<'_> {
     }
 
     pub fn ranks_of(&self, flow: &Flow) -> Vec<usize> {
-        flow.ends.map(|end| self.table.endpoints[end].rank).into()
+        flow.ends.map(|end| self.layout.endpoints[end].rank).into()
     }
 }
 

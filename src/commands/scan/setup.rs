@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use railgauge_transfer::{Error, Job, Result};
 
-use super::endpoints::EndpointTable;
+use super::endpoints::ScanLayout;
 use super::probe::{self, Worker};
 use crate::model::{Device, distinct, invalid};
 use crate::options::{CommonFlags, TransportChoice};
@@ -21,45 +21,45 @@ pub struct Node {
     pub rails: Vec<Option<(usize, usize)>>,
 }
 
-/// Collective, and from then on the job outlives all ranks but 0, which gets the roster.
+/// Collective: opens the adapters, and gives rank 0 the layout. From here on the job survives the loss of other ranks.
 pub fn open<'a>(
     job: &mut Job,
     common: &'a CommonFlags,
     bytes: usize,
-) -> Result<(Worker<'a>, Option<EndpointTable>)> {
+) -> Result<(Worker<'a>, Option<ScanLayout>)> {
     job.outlive_losses();
     let flags = &common.adapter;
     let (own, inventory) = (HostInfo::read(job.host(), &flags.sysfs)?, Inventory::read(flags));
     let everyone = job.gather_each((own.clone(), inventory.clone()))?;
-    let (host_info, inventories): (Vec<_>, Vec<_>) = everyone.into_iter().collect::<Result<_>>()?;
-    let map = RailMap::new(&inventories, &host_info);
-    let plan = (job.rank() == 0).then(|| share_out(&map, common)).transpose()?;
+    let (hosts, inventories): (Vec<_>, Vec<_>) = everyone.into_iter().collect::<Result<_>>()?;
+    let map = RailMap::new(&inventories, &hosts);
+    let plan = (job.rank() == 0).then(|| assign_rails(&map, common)).transpose()?;
     let (nodes, devices) = plan.unwrap_or_default();
 
     let wanted = job.scatter(devices)?.into_iter().filter(|_| flags.transport != TransportChoice::Shm);
     let opened = Vec::from_iter(wanted.map(|device| open_rail(flags, &inventory.node, device)));
-    let adapter_infos =
+    let infos =
         opened.iter().map(|verbs| Ok(AdapterInfo::new(verbs.as_ref().map_err(Error::clone)?, &flags.sysfs)));
-    let adapter_infos = Vec::<Result<AdapterInfo>>::from_iter(adapter_infos);
-    let adapters = opened.into_iter().flatten().zip(adapter_infos.iter().flatten()).collect();
+    let infos = Vec::<Result<AdapterInfo>>::from_iter(infos);
+    let adapters = opened.into_iter().flatten().zip(infos.iter().flatten()).collect();
     let worker = probe::worker(adapters, &own, flags, job.watch());
 
-    let adapter_infos = job.gather_each(adapter_infos)?.into_iter().collect::<Result<Vec<_>>>()?;
-    let table = (job.rank() == 0).then(|| EndpointTable::new(&map, &nodes, &adapter_infos, common, bytes));
-    Ok((worker, table.transpose()?))
+    let infos = job.gather_each(infos)?.into_iter().collect::<Result<Vec<_>>>()?;
+    let layout = (job.rank() == 0).then(|| ScanLayout::new(&map, &nodes, &infos, common, bytes));
+    Ok((worker, layout.transpose()?))
 }
 
 /// For each rank, the devices that it is to open. None stands for the default, whose failure says what is wrong.
 type Devices = Vec<Vec<Option<Device>>>;
 
-/// Each rail goes to the first of the node's ranks that is near it. So few ranks work, which keeps rounds short.
-fn share_out(map: &RailMap, common: &CommonFlags) -> Result<(Vec<Node>, Devices)> {
-    let host_info = map.host_info;
-    let is_one_host = host_info.iter().all(|rank| rank.node() == host_info[0].node());
-    // On one host, each rank plays a node.
+/// Gives each rail to the first of the node's ranks that is near it. Few ranks then work, which keeps rounds short.
+fn assign_rails(map: &RailMap, common: &CommonFlags) -> Result<(Vec<Node>, Devices)> {
+    let hosts = map.hosts;
+    let is_one_host = hosts.iter().all(|rank| rank.node() == hosts[0].node());
+    // On one host, each rank acts as a node.
     let split = common.job.ranks_per_node.map(|ranks| ranks as usize).or(is_one_host.then_some(1));
     let (mut firsts, mut members) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
-    for (rank, host_info) in host_info.iter().enumerate() {
+    for (rank, host_info) in hosts.iter().enumerate() {
         let first = *firsts.entry((host_info.node(), split.map(|size| rank / size))).or_insert(rank);
         members.entry(first).or_default().push(rank);
     }
@@ -67,7 +67,7 @@ fn share_out(map: &RailMap, common: &CommonFlags) -> Result<(Vec<Node>, Devices)
         let error = invalid("could not scan a job of one node");
         return Err(error.with_remedy("a rank on each node: `srun -N 16 --ntasks-per-node=1`"));
     }
-    let (mut nodes, mut devices) = (Vec::new(), vec![Vec::new(); host_info.len()]);
+    let (mut nodes, mut devices) = (Vec::new(), vec![Vec::new(); hosts.len()]);
     for (first_rank, ranks) in members {
         let drive = |device: Option<&Device>| {
             let with_port = |&rank: &usize| {
@@ -82,7 +82,7 @@ fn share_out(map: &RailMap, common: &CommonFlags) -> Result<(Vec<Node>, Devices)
             devices[first_rank].push(None);
             rails = vec![Some((first_rank, 0))];
         }
-        let host = &host_info[first_rank].host;
+        let host = &hosts[first_rank].host;
         let name = if split.is_some() { format!("{host}/{first_rank}") } else { host.clone() };
         nodes.push(Node { name, first_rank, rails });
     }
@@ -92,7 +92,7 @@ fn share_out(map: &RailMap, common: &CommonFlags) -> Result<(Vec<Node>, Devices)
 /// The node's device on each rail. Its ranks may have named different ones, or be allowed to see different ones.
 fn rails_of<'a>(map: &'a RailMap, ranks: &[usize]) -> Vec<Option<&'a Device>> {
     let of_rank = |&rank: &usize| map.ports[rank].iter().map(|port| Some(&port.as_ref()?.device));
-    if ranks.iter().all(|&rank| map.is_unaided(rank)) {
+    if ranks.iter().all(|&rank| map.is_automatic(rank)) {
         let on_rail = |rail| ranks.iter().find_map(|rank| of_rank(rank).nth(rail)?);
         return (0..map.ports[ranks[0]].len()).map(on_rail).collect();
     }

@@ -31,7 +31,7 @@ impl CommandLine {
         Ok(Self { command, subcommand, words: BTreeMap::new() })
     }
 
-    /// One for each subcommand of `kind`, or its only one.
+    /// An empty command line for each subcommand of `kind`, or for `kind` itself if it has none.
     pub fn all_of(kind: &Kind) -> Vec<Self> {
         let command = kind.settings();
         let names = command.get_subcommands().map(|subcommand| Some(subcommand.get_name())).chain([None]);

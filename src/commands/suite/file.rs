@@ -23,7 +23,7 @@ pub struct Setting {
 
 pub struct SuiteFile {
     pub defaults: Vec<Setting>,
-    /// Each with its place in the text.
+    /// Each benchmark's position in the text, and its settings.
     pub benchmarks: Vec<(Range<usize>, Vec<Setting>)>,
 }
 
@@ -39,7 +39,7 @@ pub fn parse(text: &str) -> Result<SuiteFile, Fault> {
     let document =
         DeTable::parse(text).map_err(|cause| (cause.span().unwrap_or(0..0), cause.message().to_owned()))?;
     let mut entries = sorted_entries(document.get_ref())?;
-    // A later version's keys are no use to report on.
+    // The schema is checked first, so that a later version's file is refused for that and not for its keys.
     entries.sort_by_key(|(key, _)| key != "schema");
     let mut defaults = Vec::new();
     let mut tables = Vec::new();

@@ -35,7 +35,7 @@ impl Checker {
         self.stream.wait()
     }
 
-    /// The offset to which `compare` lowers the word at the address that it is given, if it does.
+    /// Runs a kernel that lowers the word at the given address to the first wrong offset, and returns that offset.
     fn first_wrong(&mut self, compare: impl FnOnce(&mut Self, u64) -> Result<()>) -> Result<Option<usize>> {
         let mut answer = u64::MAX.to_ne_bytes();
         self.scratch.write(0, &answer)?;
@@ -51,7 +51,7 @@ impl Checker {
     }
 }
 
-/// Each GPU's is kept, since allocating on a GPU takes longer than most checks.
+/// Runs `work` with the GPU's checker. It is cached, since allocating on a GPU takes longer than most checks.
 fn with_checker<R>(ordinal: usize, work: impl FnOnce(&mut Checker) -> Result<R>) -> Result<R> {
     static CHECKERS: Mutex<Vec<Checker>> = Mutex::new(Vec::new());
     let mut checkers = CHECKERS.lock().expect("a panic ends the rank");

@@ -1,4 +1,4 @@
-//! What messages carry: bytes that differ with the flow and the offset, so that none passes for another.
+//! The payloads of messages. They differ with the flow and the offset, so that misplaced data is detected.
 
 mod gpu;
 mod pattern;
@@ -15,7 +15,7 @@ use crate::measure::report_progress;
 
 /// A latency row alternates between two payloads, the second of which starts this far into the first.
 pub const SHIFT: usize = 64;
-/// The last bytes of those two. Neither is 0, which is what a slot starts with.
+/// The last byte of each of those two payloads. Neither is 0, which is what an empty slot holds.
 pub const FLAGS: [u8; 2] = [0xa5, 0x5a];
 const CHUNK: usize = 32 << 10;
 
@@ -61,7 +61,7 @@ impl Payload {
         RandomState::new().hash_one(0)
     }
 
-    /// The source's bytes from `start`, a multiple of 8, on.
+    /// Generates `len` bytes of the payload from `start`, which is a multiple of 8.
     fn generate(self, start: usize, out: &mut [u8; CHUNK], len: usize) {
         for (word, index) in out[..len.next_multiple_of(8)].chunks_exact_mut(8).zip(start as u64 / 8..) {
             let mixed = self.seed.wrapping_add(index).wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -74,7 +74,7 @@ impl Payload {
         }
     }
 
-    /// Makes all of `source` the payload's source.
+    /// Fills all of `source` with the payload.
     pub fn fill(self, source: &Window, watch: &Watch) -> Result<()> {
         match source.memory() {
             // SAFETY: a window's bytes may change at any moment.
@@ -147,7 +147,7 @@ pub fn is_blank(window: &Window, range: Range<usize>, watch: &Watch) -> Result<b
     Ok(is_blank)
 }
 
-/// In a new window this touches every page, so that it lies near this core and no message faults it in.
+/// Zeroes a window. That also faults in a new window's pages near this core, before any message needs them.
 pub fn wipe(window: &Window, watch: &Watch) -> Result<()> {
     match window.memory() {
         Memory::Gpu(ordinal) => gpu::fill_with(ordinal, window, &(0..window.len()), 0),

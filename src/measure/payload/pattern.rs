@@ -1,5 +1,5 @@
-//! What collectives carry: elements that are drawn from a table of 256 by their place. Reducing the ranks'
-//! tables gives the table of the result, so that a check takes no longer for more ranks.
+//! The payloads of collectives. Each element is one of a table of 256, picked by a hash of its index. Reducing the
+//! ranks' tables gives the table of the result, so that a check takes no longer for more ranks.
 
 use std::ops::Range;
 
@@ -46,9 +46,9 @@ impl Bytes<'_> {
 
 #[derive(Clone)]
 pub struct Pattern {
-    /// Adding to it skips so many elements.
+    /// Adding N to the seed shifts the pattern by N elements.
     pub seed: u64,
-    /// The bytes of an element, which are the low ones of an entry.
+    /// The size of an element, which takes the low bytes of an entry of the table.
     pub size: usize,
     pub table: [u64; 256],
 }

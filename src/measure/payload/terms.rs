@@ -5,14 +5,14 @@ use railgauge_collectives::{Datatype, Operator};
 
 use super::{Pattern, scramble};
 
-/// Whole numbers so small that a sum is exact in any order, and so large that they use all its digits.
+/// The terms are whole numbers: small enough that a sum is exact in any order, and large enough to use all its digits.
 pub struct Terms {
     datatype: Datatype,
     operator: Operator,
     seed: u64,
     ranks: usize,
     largest: u64,
-    /// Where even ones would sum to too much, only every so many ranks add to an entry.
+    /// Where even terms of 1 would sum past the exact range, only one rank in `stride` adds to each entry.
     stride: usize,
 }
 

@@ -1,4 +1,4 @@
-//! From a figure to its place in a chart.
+//! Mapping a figure to its position in a chart.
 
 use crate::model::human_size;
 
@@ -19,7 +19,7 @@ fn extremes(values: impl Iterator<Item = f64>) -> [f64; 2] {
 }
 
 fn labelled(value: f64) -> (f64, String) {
-    // The shorter type drops what a power of ten leaves in the last digits.
+    // Printing as f32 hides the rounding error in a power of ten.
     (value, (value as f32).to_string())
 }
 
@@ -55,7 +55,7 @@ impl Axis {
         Self { is_logarithmic: true, ends, places, ticks }
     }
 
-    /// To a tenth, which keeps the page small.
+    /// The value's position, rounded to a tenth to keep the page small.
     pub fn place(&self, value: f64) -> f64 {
         let [least, most, value] = [self.ends[0], self.ends[1], value.clamp(self.ends[0], self.ends[1])]
             .map(|it| if self.is_logarithmic { it.ln() } else { it });

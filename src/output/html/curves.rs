@@ -13,7 +13,7 @@ const UP: [f64; 2] = [214.0, 10.0];
 
 struct Series<'a> {
     name: String,
-    /// By size.
+    /// The rows with their sizes, in order of size.
     rows: Vec<(f64, &'a View)>,
 }
 

@@ -10,7 +10,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::{grid, table};
 use crate::model::{Document, Finding, Tabular, View, spelled};
 
-/// Okabe and Ito's, which readers who are colour-blind can tell apart.
+/// Okabe and Ito's palette, whose colours readers who are colour-blind can tell apart.
 pub const COLOURS: [&str; 7] = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7f7f7f"];
 /// A longer table starts folded.
 const MAX_OPEN_LINES: usize = 40;

@@ -6,7 +6,7 @@ use super::super::html::COLOURS;
 use super::tables::figure;
 use crate::model::placement::{Matrices, SweepPoint};
 
-/// Both on one logarithmic scale.
+/// Draws the traffic before and after the placement, on one logarithmic scale.
 pub fn matrices(matrices: &Matrices) -> Markup {
     let cells =
         || matrices.before.iter().chain(&matrices.after).flatten().copied().filter(|&bytes| bytes > 0.0);

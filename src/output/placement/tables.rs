@@ -25,7 +25,7 @@ pub fn of(placement: &Placement) -> Vec<Table> {
     tables
 }
 
-/// Whole, while that can still be read.
+/// Prints a whole number in full, until it is too long to read.
 pub fn figure(value: f64) -> String {
     match value {
         1e10.. => format!("{value:.3e}"),
@@ -120,7 +120,7 @@ pub fn text(placement: &Placement) -> String {
     Vec::from_iter(of(placement).into_iter().map(show)).join("\n")
 }
 
-/// Follows the Markdown of the rest of the document.
+/// The tables as Markdown, to be appended to that of the rest of the document.
 pub fn markdown(placement: &Placement) -> String {
     let show = |table: Table| {
         let grid = table.grid(literal).with(Style::markdown()).to_string();

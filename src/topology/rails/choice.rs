@@ -94,7 +94,7 @@ impl<'a> Choices<'a> {
     /// The rails that both ranks have. Where just one of them named its devices, only the names can match them.
     fn same_rails(&self, [initiator, target]: [usize; 2]) -> Vec<[&'a RailPort; 2]> {
         let (ours, theirs) = (&self.map.ports[initiator], &self.map.ports[target]);
-        if self.map.is_unaided(initiator) == self.map.is_unaided(target) {
+        if self.map.is_automatic(initiator) == self.map.is_automatic(target) {
             let both = ours.iter().zip(theirs);
             return both.filter_map(|(ours, theirs)| Some([ours.as_ref()?, theirs.as_ref()?])).collect();
         }
@@ -106,7 +106,7 @@ impl<'a> Choices<'a> {
     /// Whether the user chose each end's device on purpose, so that a pair may join two rails.
     fn is_listed_rank_by_rank(&self, [initiator, target]: [usize; 2]) -> bool {
         let [ours, theirs] = [initiator, target].map(|rank| &self.map.inventories[rank].named);
-        let is_one_host = self.map.host_info[initiator].node() == self.map.host_info[target].node();
+        let is_one_host = self.map.hosts[initiator].node() == self.map.hosts[target].node();
         is_one_host || ours != theirs || ours.names.len() == self.nodes.len()
     }
 
@@ -140,7 +140,7 @@ impl<'a> Choices<'a> {
         for &pair @ [initiator, target] in self.pairs {
             let is_initiators =
                 |ports: &[&RailPort; 2]| Some(&ports[0].device) == devices[initiator].as_ref();
-            if self.map.host_info[initiator].node() != self.map.host_info[target].node()
+            if self.map.hosts[initiator].node() != self.map.hosts[target].node()
                 && let Some(ports) = self.options(pair).into_iter().find(is_initiators)
             {
                 devices[target] = Some(ports[1].device.clone());
@@ -160,7 +160,7 @@ impl<'a> Choices<'a> {
         }
     }
 
-    /// The rails that all ranks have, over which each node's ranks spread. With none, each rank has its best port.
+    /// Spreads each node's ranks over the rails that all ranks have. With no such rail, each takes its best port.
     pub fn for_collectives(&self) -> Vec<CollectiveRails> {
         let common = self.common_rails();
         let mut loads = Loads::new();
@@ -192,16 +192,15 @@ impl<'a> Choices<'a> {
             };
             let is_sound = ports.iter().all(|port| port.fabric == ports[0].fabric)
                 && !ports.iter().all(|port| port.is_slower);
-            (is_sound || !self.map.is_unaided(0)) && seen.insert(&ports[0].device)
+            (is_sound || !self.map.is_automatic(0)) && seen.insert(&ports[0].device)
         };
         (0..ranks.first().map_or(0, Vec::len)).filter(is_common).collect()
     }
 
     /// Says where pairs on different hosts join two rails, or leave some of their rails unmeasured.
     pub fn remarks(&self, devices: &[Option<Device>]) -> Vec<Finding> {
-        let host_info = self.map.host_info;
-        let pairs =
-            self.pairs.iter().filter(|[one, other]| host_info[*one].node() != host_info[*other].node());
+        let hosts = self.map.hosts;
+        let pairs = self.pairs.iter().filter(|[one, other]| hosts[*one].node() != hosts[*other].node());
         let is_crossed = |&&[initiator, target]: &&[usize; 2]| {
             self.map.inventories[initiator].named == self.map.inventories[target].named
                 && !self.same_rails([initiator, target]).iter().any(|ports| {
@@ -212,7 +211,7 @@ impl<'a> Choices<'a> {
         let crossed = pairs.clone().find(is_crossed).and_then(|pair| {
             let [ours, theirs] =
                 [devices[pair[0]].as_ref()?, devices[pair[1]].as_ref()?].map(Device::short_name);
-            let ranks = name_ranks(pair, host_info);
+            let ranks = name_ranks(pair, hosts);
             let message = format!("{ours} is paired with {theirs} between {ranks}, across rails");
             let remedy =
                 "to stay on each rail, `--device all`, or a list in brackets such as `--device mlx5_[0,3]`";
@@ -227,7 +226,7 @@ impl<'a> Choices<'a> {
                 let message = format!("pairs leave out the rails {}", listed(unused.iter(), usize::MAX));
                 let finding = Finding::info("rails-unmeasured", message)
                     .remedy("`--device all`, or a rank for each rail");
-                (self.map.is_unaided(first) && !unused.is_empty()).then_some(finding)
+                (self.map.is_automatic(first) && !unused.is_empty()).then_some(finding)
             });
         crossed.into_iter().chain(unmeasured).collect()
     }

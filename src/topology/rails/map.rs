@@ -11,7 +11,7 @@ use crate::model::{Device, Finding, Severity, distinct, listed};
 use crate::options::{AdapterFlags, DeviceList, TransportChoice};
 use crate::topology::{HostInfo, parse_cpu_list};
 
-/// A job of very mixed nodes would otherwise bury its results under notes.
+/// A job of very mixed nodes would bury its results under notes without this limit.
 const MAX_NOTES: usize = 8;
 const MAX_HOSTS_NAMED: usize = 8;
 
@@ -30,7 +30,7 @@ impl Inventory {
         Self { node: NodePorts::of_verbs(&flags.sysfs), named: flags.devices() }
     }
 
-    fn is_unaided(&self) -> bool {
+    fn is_automatic(&self) -> bool {
         self.named.names.is_empty()
     }
 }
@@ -49,17 +49,17 @@ pub struct RailPort {
 
 pub struct RailMap<'a> {
     pub inventories: &'a [Inventory],
-    pub host_info: &'a [HostInfo],
+    pub hosts: &'a [HostInfo],
     /// For each rank, its port on each rail. A rank that named its devices has those, in their order.
     pub ports: Vec<Vec<Option<RailPort>>>,
-    /// The port that stands for each rail of the ranks that named none.
-    models: Vec<&'a PortInfo>,
+    /// For each rail, the port that the others are matched with. Ranks that named their devices do not use it.
+    references: Vec<&'a PortInfo>,
 }
 
 impl<'a> RailMap<'a> {
-    pub fn new(inventories: &'a [Inventory], host_info: &'a [HostInfo]) -> Self {
-        let models = models(inventories);
-        let ports = inventories.iter().zip(host_info).map(|(inventory, host_info)| {
+    pub fn new(inventories: &'a [Inventory], hosts: &'a [HostInfo]) -> Self {
+        let references = references(inventories);
+        let ports = inventories.iter().zip(hosts).map(|(inventory, host_info)| {
             let node = &inventory.node;
             let best = best_rate(&node.rails());
             let rail_port = |port: &PortInfo| RailPort {
@@ -68,8 +68,10 @@ impl<'a> RailMap<'a> {
                 is_slower: is_slower(port, best),
                 fabric: Some(port.fabric),
             };
-            if inventory.is_unaided() {
-                return Vec::from_iter(matches(&models, node).into_iter().map(|port| port.map(rail_port)));
+            if inventory.is_automatic() {
+                return Vec::from_iter(
+                    matches(&references, node).into_iter().map(|port| port.map(rail_port)),
+                );
             }
             // Opening a device that is missing tells the user what the host has instead.
             let missing = |device| RailPort { device, is_far: false, is_slower: false, fabric: None };
@@ -78,15 +80,15 @@ impl<'a> RailMap<'a> {
                 .map(|device| Some(node.find(device).map_or_else(|| missing(device.clone()), rail_port)))
                 .collect()
         });
-        Self { inventories, host_info, ports: ports.collect(), models }
+        Self { inventories, hosts, ports: ports.collect(), references }
     }
 
-    pub fn is_unaided(&self, rank: usize) -> bool {
-        self.inventories[rank].is_unaided()
+    pub fn is_automatic(&self, rank: usize) -> bool {
+        self.inventories[rank].is_automatic()
     }
 
-    fn unaided_ranks(&self) -> impl Iterator<Item = usize> + Clone {
-        (0..self.ports.len()).filter(|&rank| self.is_unaided(rank))
+    fn automatic_ranks(&self) -> impl Iterator<Item = usize> + Clone {
+        (0..self.ports.len()).filter(|&rank| self.is_automatic(rank))
     }
 
     /// Says which active ports are not used, once for each kind of node.
@@ -94,31 +96,33 @@ impl<'a> RailMap<'a> {
         let mut seen = HashSet::new();
         let of_rank = |rank: usize| {
             let used = Vec::from_iter(self.ports[rank].iter().flatten().map(|port| &port.device));
-            let (node, host) = (&self.inventories[rank].node, &self.host_info[rank].host);
+            let (node, host) = (&self.inventories[rank].node, &self.hosts[rank].host);
             let others = node.describe_left_out(|it| used.contains(&&it.as_device()))?;
             let note = left_out_note(host, &used, &others);
             (!used.is_empty() && seen.insert(others)).then_some(note)
         };
-        self.unaided_ranks().filter_map(of_rank).take(MAX_NOTES).collect()
+        self.automatic_ranks().filter_map(of_rank).take(MAX_NOTES).collect()
     }
 
-    /// One finding of this `severity` for each rail that some nodes lack although at least half have it, and a
-    /// warning for each rail that is down everywhere. A rank with no rail at all is told of when it opens one.
+    /// One finding of this `severity` for each rail that some nodes lack although at least half have it, and a warning
+    /// for each rail that is down everywhere. A rank with no rail at all fails later, when it opens one.
     pub fn gaps(&self, severity: Severity) -> Vec<Finding> {
-        let ranks = self.unaided_ranks().filter(|&rank| self.ports[rank].iter().any(Option::is_some));
+        let ranks = self.automatic_ranks().filter(|&rank| self.ports[rank].iter().any(Option::is_some));
         let remedy = "run `railgauge doctor` there";
         let mut findings = Vec::new();
-        for (rail, model) in self.models.iter().enumerate() {
+        for (rail, reference) in self.references.iter().enumerate() {
             let (having, lacking): (Vec<_>, Vec<_>) =
                 ranks.clone().partition(|&rank| self.ports[rank][rail].is_some());
             let mut by_cause = BTreeMap::<_, Vec<_>>::new();
             for &rank in lacking.iter().filter(|_| having.len() >= lacking.len()) {
-                by_cause.entry(self.cause_of_gap(rank, model)).or_default().push(rank);
+                by_cause.entry(self.cause_of_gap(rank, reference)).or_default().push(rank);
             }
             for (cause, ranks) in by_cause {
-                let message =
-                    format!("{model} is {cause} on {}, and a rail of the other nodes", self.hosts(&ranks));
-                let parts = self.parts(&ranks, model);
+                let message = format!(
+                    "{reference} is {cause} on {}, and a rail of the other nodes",
+                    self.name_hosts(&ranks)
+                );
+                let parts = self.parts(&ranks, reference);
                 let finding = Finding::new("rail-missing", severity, message);
                 findings.push(finding.on(ranks).blaming(parts).remedy(remedy));
             }
@@ -127,16 +131,15 @@ impl<'a> RailMap<'a> {
         for rank in ranks {
             let node = &self.inventories[rank].node;
             for (port, _) in node.ports.iter().zip(node.roles()).filter(|(_, role)| *role == Role::DownRail) {
-                if !self.models.iter().any(|model| is_same_place(model, port)) {
+                if !self.references.iter().any(|reference| is_same_place(reference, port)) {
                     down_everywhere.entry(port.to_string()).or_default().push(rank);
                 }
             }
         }
         findings.extend(down_everywhere.into_iter().map(|(port, ranks)| {
-            let hosts = self.hosts(&ranks);
+            let hosts = self.name_hosts(&ranks);
             let message = format!("{port} is down on {hosts}, and sits beside a GPU as a rail would");
-            let parts =
-                Vec::from_iter(ranks.iter().map(|&rank| format!("{}:{port}", self.host_info[rank].host)));
+            let parts = Vec::from_iter(ranks.iter().map(|&rank| format!("{}:{port}", self.hosts[rank].host)));
             Finding::warning("rail-down", message).on(ranks).blaming(parts).remedy(remedy)
         }));
         findings
@@ -145,29 +148,31 @@ impl<'a> RailMap<'a> {
     /// A warning for each rail on which some ports have a lower rate, or another fabric, than most.
     pub fn odd_ports(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
-        for (rail, model) in self.models.iter().enumerate() {
+        for (rail, reference) in self.references.iter().enumerate() {
             let port_of = |rank: usize| {
                 Some((rank, self.inventories[rank].node.find(&self.ports[rank][rail].as_ref()?.device)?))
             };
-            let ports = Vec::from_iter(self.unaided_ranks().filter_map(port_of));
+            let ports = Vec::from_iter(self.automatic_ranks().filter_map(port_of));
             let best = best_rate(&Vec::from_iter(ports.iter().map(|(_, port)| *port)));
             let fabric = most_common(ports.iter().map(|(_, port)| port.fabric), |_| 0);
             let select = |is_odd: &dyn Fn(&PortInfo) -> bool| -> (Vec<usize>, Vec<String>) {
                 let odd = ports.iter().filter(|(_, port)| is_odd(port));
-                odd.map(|&(rank, port)| (rank, format!("{}:{port}", self.host_info[rank].host))).unzip()
+                odd.map(|&(rank, port)| (rank, format!("{}:{port}", self.hosts[rank].host))).unzip()
             };
             let (slow, parts) = select(&|port| port.gbit_per_s < best);
             if !slow.is_empty() {
-                let hosts = self.hosts(&slow);
-                let message =
-                    format!("{model} of {hosts} has a lower rate than the {best} Gb/s of the other nodes");
+                let hosts = self.name_hosts(&slow);
+                let message = format!(
+                    "{reference} of {hosts} has a lower rate than the {best} Gb/s of the other nodes"
+                );
                 let remedy = "check its cable and its switch port; `railgauge doctor`";
                 findings.push(Finding::warning("link-slow", message).on(slow).blaming(parts).remedy(remedy));
             }
             let (odd, parts) = select(&|port| Some(port.fabric) != fabric);
             if !odd.is_empty() {
-                let hosts = self.hosts(&odd);
-                let message = format!("{model} of {hosts} is on another fabric than that of the other nodes");
+                let hosts = self.name_hosts(&odd);
+                let message =
+                    format!("{reference} of {hosts} is on another fabric than that of the other nodes");
                 // Without a majority, either side may be the one that is cabled wrongly.
                 let parts = if 2 * odd.len() < ports.len() { parts } else { Vec::new() };
                 let remedy = "check where its cable leads, and `sminfo` on that port";
@@ -178,47 +183,47 @@ impl<'a> RailMap<'a> {
         findings
     }
 
-    /// Each rank's port in the place of `model`, as a finding blames it. Where the port is missing, its name may have
+    /// Each rank's port in the place of `reference`, as a finding blames it. Where the port is missing, its name may have
     /// passed to a healthy adapter, so the host is blamed.
-    fn parts(&self, ranks: &[usize], model: &PortInfo) -> Vec<String> {
+    fn parts(&self, ranks: &[usize], reference: &PortInfo) -> Vec<String> {
         let part = |&rank: &usize| {
-            let host = &self.host_info[rank].host;
-            let port = self.inventories[rank].node.ports.iter().find(|port| is_same_place(model, port));
+            let host = &self.hosts[rank].host;
+            let port = self.inventories[rank].node.ports.iter().find(|port| is_same_place(reference, port));
             port.map_or(host.clone(), |port| port.as_device().part_of(host))
         };
         ranks.iter().map(part).collect()
     }
 
-    fn cause_of_gap(&self, rank: usize, model: &PortInfo) -> String {
+    fn cause_of_gap(&self, rank: usize, reference: &PortInfo) -> String {
         let node = &self.inventories[rank].node;
-        let found = node.ports.iter().zip(node.roles()).find(|(port, _)| is_same_place(model, port));
+        let found = node.ports.iter().zip(node.roles()).find(|(port, _)| is_same_place(reference, port));
         found.map_or("missing".into(), |(_, role)| role.to_string())
     }
 
-    fn hosts(&self, ranks: &[usize]) -> String {
-        listed(distinct(ranks.iter().map(|&rank| &self.host_info[rank].host)), MAX_HOSTS_NAMED)
+    fn name_hosts(&self, ranks: &[usize]) -> String {
+        listed(distinct(ranks.iter().map(|&rank| &self.hosts[rank].host)), MAX_HOSTS_NAMED)
     }
 }
 
-/// `others` describes the ports that are not among the `rails`.
+/// The note that lists a host's rails. `others` describes its remaining ports.
 pub fn left_out_note(host: &str, rails: &[&Device], others: &str) -> Finding {
     let rails = listed(rails.iter().map(|device| device.short_name()), usize::MAX);
     Finding::info("ports-left-out", format!("the compute rails of {host} are {rails}. Left out: {others}"))
 }
 
 /// The rails of the most common kind of node, followed by those that only other nodes have.
-fn models(inventories: &[Inventory]) -> Vec<&PortInfo> {
-    let nodes = inventories.iter().filter(|it| it.is_unaided()).map(|inventory| &inventory.node);
+fn references(inventories: &[Inventory]) -> Vec<&PortInfo> {
+    let nodes = inventories.iter().filter(|it| it.is_automatic()).map(|inventory| &inventory.node);
     let names = |node: &NodePorts| Vec::from_iter(node.rails().into_iter().map(PortInfo::as_device));
     let usual = most_common(nodes.clone().map(names).filter(|names| !names.is_empty()), Vec::len);
     let typical = nodes.clone().find(|node| Some(names(node)) == usual);
-    let mut models = typical.map(NodePorts::rails).unwrap_or_default();
+    let mut references = typical.map(NodePorts::rails).unwrap_or_default();
     for node in nodes {
-        let matched = matches(&models, node);
+        let matched = matches(&references, node);
         let is_new = |rail: &&PortInfo| !matched.iter().flatten().any(|port| std::ptr::eq(*port, *rail));
-        models.extend(node.rails().into_iter().filter(is_new));
+        references.extend(node.rails().into_iter().filter(is_new));
     }
-    models
+    references
 }
 
 /// Of equally common values, the one with the greatest `merit` wins, and then the first.
@@ -241,23 +246,27 @@ fn has_the_same_name(one: &PortInfo, other: &PortInfo) -> bool {
     one.device == other.device && one.number == other.number
 }
 
-/// The node's port for each of the `models`. PCI addresses decide first, because the kernel renumbers the other
+/// The node's port for each of the `references`. PCI addresses decide first, because the kernel renumbers the other
 /// adapters when one is missing. Nodes of another design are matched by name, or else in order.
-fn matches<'a>(models: &[&PortInfo], node: &'a NodePorts) -> Vec<Option<&'a PortInfo>> {
+fn matches<'a>(references: &[&PortInfo], node: &'a NodePorts) -> Vec<Option<&'a PortInfo>> {
     let (roles, rails) = (node.roles(), node.rails());
     let by = |is_alike: fn(&PortInfo, &PortInfo) -> bool| {
         let usable = node.ports.iter().zip(&roles).filter(|(_, role)| role.is_usable()).map(|it| it.0);
-        Vec::from_iter(models.iter().map(|model| usable.clone().find(|port| is_alike(model, port))))
+        Vec::from_iter(
+            references.iter().map(|reference| usable.clone().find(|port| is_alike(reference, port))),
+        )
     };
     let rails_in = |found: &[Option<&PortInfo>]| {
         rails.iter().filter(|rail| found.iter().flatten().any(|port| std::ptr::eq(*port, **rail))).count()
     };
     let (by_place, by_name) = (by(is_same_place), by(has_the_same_name));
-    if rails_in(&by_place) >= rails_in(&by_name) && 2 * rails_in(&by_place) > rails.len().min(models.len()) {
+    if rails_in(&by_place) >= rails_in(&by_name)
+        && 2 * rails_in(&by_place) > rails.len().min(references.len())
+    {
         by_place
     } else if rails_in(&by_name) == rails.len() {
         by_name
     } else {
-        (0..models.len()).map(|index| rails.get(index).copied()).collect()
+        (0..references.len()).map(|index| rails.get(index).copied()).collect()
     }
 }

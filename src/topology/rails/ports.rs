@@ -1,4 +1,4 @@
-//! The facts about a node's ports that tell its compute rails from the rest.
+//! The properties of a node's ports that tell its compute rails from the rest.
 
 use std::path::{Path, PathBuf};
 
@@ -50,19 +50,19 @@ pub struct PortInfo {
     pub manages_nvswitches: bool,
     /// Whether all its GIDs belong to another network namespace, as those of a host's other ports do in a pod.
     pub is_hidden: bool,
-    /// In the kernel's form, such as `0-55`. It is empty where that is not known.
+    /// The CPUs on its NUMA node, in the kernel's form such as `0-55`. It is empty if they are not known.
     pub near_cpu_list: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NodePorts {
-    /// In the order of their names, with `mlx5_2` before `mlx5_10`.
+    /// The ports in the order of their names, with `mlx5_2` before `mlx5_10`.
     pub ports: Vec<PortInfo>,
     pub gpus: usize,
 }
 
 impl NodePorts {
-    /// The ports that this process can open. What is wrong with a host that has none is told when one is opened.
+    /// The ports that this process can open. If there are none, the error comes when a port is opened.
     pub fn of_verbs(sysfs: &Path) -> Self {
         Self::located(Verbs::ports().unwrap_or_default().iter().map(PortInfo::of).collect(), sysfs)
     }

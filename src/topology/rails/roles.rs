@@ -62,8 +62,8 @@ impl NodePorts {
         with_roles.filter(|(_, role)| *role == Role::Rail).map(|(port, _)| port).collect()
     }
 
-    /// Such as `mlx5_1, mlx5_7 (on another fabric, such as storage); mlx5_2 (down)`. A port that is down is
-    /// common, so this is None unless an active one was left out.
+    /// Describes the unused ports, as in `mlx5_1, mlx5_7 (on another fabric, such as storage); mlx5_2 (down)`. Ports
+    /// that are down are common, so it returns None unless an active one was left out.
     pub fn describe_left_out(&self, is_used: impl Fn(&PortInfo) -> bool) -> Option<String> {
         let mut by_role = BTreeMap::<_, Vec<_>>::new();
         for (port, role) in self.ports.iter().zip(self.roles()).filter(|(port, _)| !is_used(port)) {

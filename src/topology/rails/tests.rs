@@ -84,9 +84,9 @@ fn passes(nodes: &[NodePorts], ranks: usize, device: &str) -> String {
     let inventory = |&node: &usize| Inventory { node: nodes[node].clone(), named: named.clone() };
     let host_info = |node: &usize| HostInfo::read(&format!("n{node}"), "/none".as_ref()).unwrap();
     let inventories = Vec::from_iter(node_of.iter().map(inventory));
-    let host_info = Vec::from_iter(node_of.iter().map(host_info));
+    let hosts = Vec::from_iter(node_of.iter().map(host_info));
     let choices = Choices {
-        map: &RailMap::new(&inventories, &host_info),
+        map: &RailMap::new(&inventories, &hosts),
         nodes: &node_of,
         turns: &Vec::from_iter(0..node_of.len()),
         pairs: &super::super::pairing::pairs(&node_of),

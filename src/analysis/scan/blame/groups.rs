@@ -2,21 +2,21 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Count, Culprit, Inquiry};
+use super::{Count, Culprit, Search};
 use crate::analysis::Sets;
 
 /// Behind an uplink that serves half of all endpoints, half of the pairs are slow.
 const SUSPECT_PERCENT: usize = 40;
-const GUILTY_PERCENT: usize = 80;
+const FAULTY_PERCENT: usize = 80;
 
-/// The other group, and the pairs with it.
+/// Another group, and the counts of the pairs that cross to it.
 type Crossing = (Option<usize>, Count);
 
-impl Inquiry<'_> {
+impl Search<'_> {
     /// Joins suspects that are healthy with each other, in each direction that was measured.
     pub(super) fn form_groups(&mut self, counts: &[[Count; 2]]) {
         let mut suspects = 0;
-        let seats = Vec::from_iter(counts.iter().map(|counts| {
+        let indexes = Vec::from_iter(counts.iter().map(|counts| {
             counts.iter().any(|count| count.is_at_least(SUSPECT_PERCENT)).then(|| {
                 suspects += 1;
                 suspects - 1
@@ -24,7 +24,7 @@ impl Inquiry<'_> {
         }));
         let among_suspects = self.matrix.samples.iter().filter_map(|sample| {
             let [from, to] = sample.ends();
-            let (one, other): (usize, usize) = (seats[from]?, seats[to]?);
+            let (one, other): (usize, usize) = (indexes[from]?, indexes[to]?);
             Some((sample, one.min(other) * suspects + one.max(other)))
         });
         let mut slow_bits = vec![0u64; (suspects * suspects).div_ceil(64)];
@@ -38,7 +38,7 @@ impl Inquiry<'_> {
         self.groups = groups.labels();
     }
 
-    /// For the first of each group, its members. Otherwise 0.
+    /// The size of each group, at the index of its first member. All other entries are 0.
     pub(super) fn group_sizes(&self) -> Vec<usize> {
         let mut sizes = vec![0; self.groups.len()];
         self.groups.iter().for_each(|&group| sizes[group] += 1);
@@ -51,7 +51,7 @@ impl Inquiry<'_> {
         if sizes.iter().all(|&size| size < 2) {
             return;
         }
-        self.adopt_blamed(counts, &sizes);
+        self.add_blamed_to_groups(counts, &sizes);
         let crossings = self.crossings(&sizes);
         let mut members = BTreeMap::<_, Vec<_>>::new();
         for (endpoint, &group) in self.groups.iter().enumerate().filter(|&(_, &group)| sizes[group] > 1) {
@@ -61,7 +61,7 @@ impl Inquiry<'_> {
         let class = |(group, members): &(usize, Vec<usize>)| (self.norms.rails[*group], members.len());
         members.sort_by_key(class);
         for equals in Vec::from_iter(members.chunk_by(|one, other| class(one) == class(other))) {
-            let guilty = Vec::from_iter(equals.iter().filter_map(|(group, members)| {
+            let faulty = Vec::from_iter(equals.iter().filter_map(|(group, members)| {
                 let ways = [0, 1].map(|way| {
                     let crossings = crossings.get(&(*group, way)).into_iter().flatten();
                     let open = crossings
@@ -70,13 +70,13 @@ impl Inquiry<'_> {
                     open.for_each(|(_, count)| {
                         sum = Count { slow: sum.slow + count.slow, all: sum.all + count.all }
                     });
-                    sum.slow > 1 && sum.is_at_least(GUILTY_PERCENT)
+                    sum.slow > 1 && sum.is_at_least(FAULTY_PERCENT)
                 });
                 ways.contains(&true).then_some((*group, members.clone(), ways))
             }));
-            let spine = (guilty.len() > 1 && self.leave_no_rest(guilty.iter().map(|it| it.0)))
-                .then(|| self.add_fault(Culprit::Spine(guilty.iter().map(|it| it.1.clone()).collect())));
-            for (group, members, ways) in guilty {
+            let spine = (faulty.len() > 1 && self.cover_the_rail(faulty.iter().map(|it| it.0)))
+                .then(|| self.add_fault(Culprit::Spine(faulty.iter().map(|it| it.1.clone()).collect())));
+            for (group, members, ways) in faulty {
                 let fault = spine.unwrap_or_else(|| self.add_fault(Culprit::Uplink(members)));
                 (self.uplinks[group], self.faults[fault].ways) =
                     (ways.map(|is_slow| is_slow.then_some(fault)), ways);
@@ -85,7 +85,7 @@ impl Inquiry<'_> {
     }
 
     /// Whether every endpoint of their rail is in one of these groups, or has been blamed.
-    fn leave_no_rest(&self, groups: impl Iterator<Item = usize>) -> bool {
+    fn cover_the_rail(&self, groups: impl Iterator<Item = usize>) -> bool {
         let groups = std::collections::BTreeSet::from_iter(groups);
         let rail = groups.first().map(|&group| self.norms.rails[group]);
         (0..self.groups.len()).filter(|&endpoint| Some(self.norms.rails[endpoint]) == rail).all(|endpoint| {
@@ -94,8 +94,8 @@ impl Inquiry<'_> {
         })
     }
 
-    /// A slow sender behind a slow uplink still receives well from its neighbours, and the other way round.
-    fn adopt_blamed(&mut self, counts: &[[Count; 2]], sizes: &[usize]) {
+    /// Adds blamed endpoints to their groups. A slow sender still receives well from its own switch, and vice versa.
+    fn add_blamed_to_groups(&mut self, counts: &[[Count; 2]], sizes: &[usize]) {
         for sample in self.matrix.samples.iter().filter(|sample| !self.norms.is_slow(sample)) {
             for way in [0, 1] {
                 let (endpoint, group) = (sample.ends()[way], self.groups[sample.ends()[1 - way]]);

@@ -20,7 +20,7 @@ pub enum Culprit {
     Endpoint(usize),
     /// Endpoints that are healthy among themselves, and slow with the others.
     Uplink(Vec<usize>),
-    /// Several such groups, and no rest to tell which of them is at fault.
+    /// Several such groups, with no healthy remainder to show which of them is at fault.
     Spine(Vec<Vec<usize>>),
     Pair([usize; 2]),
 }
@@ -68,8 +68,8 @@ impl Count {
     }
 }
 
-/// Who has been blamed so far.
-struct Inquiry<'a> {
+/// The state of the search: the faults that have been found so far.
+struct Search<'a> {
     matrix: &'a Matrix,
     norms: &'a Norms,
     faults: Vec<Fault>,
@@ -81,23 +81,23 @@ struct Inquiry<'a> {
     uplinks: Vec<[Option<usize>; 2]>,
 }
 
-/// A `tolerance` of 0.1 finds what is 10% slow.
+/// Finds the faults of a matrix. A `tolerance` of 0.1 finds what is at least 10% slow.
 pub fn find(matrix: &Matrix, norms: &Norms, tolerance: f32) -> Vec<Fault> {
     let unblamed = vec![[None; 2]; matrix.endpoints.len()];
     let groups = (0..unblamed.len()).collect();
-    let mut inquiry =
-        Inquiry { matrix, norms, faults: Vec::new(), own: unblamed.clone(), groups, uplinks: unblamed };
-    let counts = inquiry.unexplained();
-    inquiry.form_groups(&counts);
-    inquiry.blame_endpoints(&counts);
-    inquiry.blame_uplinks(&counts);
-    inquiry.blame_partly_slow();
-    inquiry.measure_faults();
-    let pairs = inquiry.lone_pairs(tolerance);
-    join_spines(inquiry.faults, norms, tolerance).into_iter().chain(pairs).collect()
+    let mut search =
+        Search { matrix, norms, faults: Vec::new(), own: unblamed.clone(), groups, uplinks: unblamed };
+    let counts = search.unexplained();
+    search.form_groups(&counts);
+    search.blame_endpoints(&counts);
+    search.blame_uplinks(&counts);
+    search.blame_partly_slow();
+    search.measure_faults();
+    let pairs = search.lone_pairs(tolerance);
+    join_spines(search.faults, norms, tolerance).into_iter().chain(pairs).collect()
 }
 
-/// A switch with fewer endpoints than the others is no more at fault, if it is just as slow as they are.
+/// Merges an uplink's fault into a spine's that is just as slow. Its switch only has fewer endpoints than the others.
 fn join_spines(faults: Vec<Fault>, norms: &Norms, tolerance: f32) -> Vec<Fault> {
     let (mut spines, mut others): (Vec<_>, Vec<_>) =
         faults.into_iter().partition(|fault| matches!(fault.culprit, Culprit::Spine(_)));
@@ -114,7 +114,7 @@ fn join_spines(faults: Vec<Fault>, norms: &Norms, tolerance: f32) -> Vec<Fault> 
     others.into_iter().chain(spines).collect()
 }
 
-impl Inquiry<'_> {
+impl Search<'_> {
     /// The faults that would make this pair slow.
     #[inline]
     fn causes(&self, sample: &Sample) -> [Option<usize>; 4] {
@@ -150,19 +150,19 @@ impl Inquiry<'_> {
         (self.own[endpoint][way], self.faults[fault].ways[way]) = (Some(fault), true);
     }
 
-    /// Those that are slow with every peer, and have at least two transfers.
+    /// Blames the endpoints that are slow with every peer, in at least two transfers.
     fn blame_endpoints(&mut self, counts: &[[Count; 2]]) {
         let sizes = self.group_sizes();
-        let is_guilty = |&endpoint: &usize| {
+        let is_faulty = |&endpoint: &usize| {
             let [sent, received] =
                 counts[endpoint].map(|count| if count.is_all_slow() { count.all } else { 0 });
             sizes[endpoint] == 1 && sent + received > 1
         };
-        let guilty = Vec::from_iter((0..counts.len()).filter(is_guilty));
-        for way in [0, 1].into_iter().filter(|_| !guilty.is_empty()) {
-            // A receiver whose senders are all slow themselves is not.
+        let faulty = Vec::from_iter((0..counts.len()).filter(is_faulty));
+        for way in [0, 1].into_iter().filter(|_| !faulty.is_empty()) {
+            // A receiver is not at fault if all its senders are slow themselves.
             let open = if way == 0 { counts } else { &self.unexplained() };
-            for &endpoint in &guilty {
+            for &endpoint in &faulty {
                 if counts[endpoint][way].is_all_slow() && open[endpoint][way].slow > 0 {
                     self.blame(endpoint, way);
                 }
@@ -170,7 +170,7 @@ impl Inquiry<'_> {
         }
     }
 
-    /// Those that come and go, or lie right at the limit.
+    /// Blames the endpoints that are slow in many transfers: their fault is intermittent, or right at the limit.
     fn blame_partly_slow(&mut self) {
         for percent in [75, 25] {
             for (endpoint, counts) in self.unexplained().into_iter().enumerate() {

@@ -4,16 +4,16 @@ use crate::analysis::Sets;
 use crate::measure::payload::scramble;
 use crate::model::{Matrix, Sample, median, quantile};
 
-/// As long as this share of the pairs is healthy, the norm is theirs.
-const FEWEST_HEALTHY: f64 = 0.15;
-/// Enough to know a median to a hundredth of the noise.
-const DRAWN: usize = 1 << 18;
+/// The norm is that of the healthy pairs, as long as at least this share of all pairs is healthy.
+const MIN_HEALTHY_SHARE: f64 = 0.15;
+/// A sample of this many pairs gives the median to a hundredth of the noise.
+const SAMPLE_SIZE: usize = 1 << 18;
 /// The median absolute deviation of a normal distribution, in standard deviations.
 const MAD: f32 = 0.6745;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Norm {
-    /// 0 where nearly every transfer failed.
+    /// The rate of a healthy pair. It is 0 where nearly every transfer failed.
     pub gbit_per_s: f32,
     /// The standard deviation of healthy pairs, as a share.
     pub noise: f32,
@@ -25,7 +25,7 @@ pub struct Norm {
 pub struct Norms {
     /// For each endpoint, the first endpoint of its rail.
     pub rails: Vec<usize>,
-    /// For each endpoint.
+    /// For each endpoint, the norm of its rail.
     norms: Vec<Norm>,
 }
 
@@ -34,15 +34,16 @@ impl Norms {
         let mut rails = Sets::new(matrix.endpoints.len());
         matrix.samples.iter().for_each(|sample| rails.join(sample.ends()));
         let rails = rails.labels();
-        let mut drawn = vec![Vec::new(); rails.len()];
+        let mut sampled = vec![Vec::new(); rails.len()];
         for (index, sample) in matrix.samples.iter().enumerate().filter(|(_, it)| !it.gbit_per_s.is_nan()) {
-            let rates: &mut Vec<_> = &mut drawn[rails[usize::from(sample.from)]];
+            let rates: &mut Vec<_> = &mut sampled[rails[usize::from(sample.from)]];
             let random_index = (scramble(index as u64) as u128 * matrix.samples.len() as u128) >> 64;
-            if random_index < DRAWN as u128 || rates.is_empty() {
+            if random_index < SAMPLE_SIZE as u128 || rates.is_empty() {
                 rates.push(sample.gbit_per_s);
             }
         }
-        let norms = Vec::from_iter(drawn.iter_mut().map(|rates| norm(rates, tolerance).unwrap_or_default()));
+        let norms =
+            Vec::from_iter(sampled.iter_mut().map(|rates| norm(rates, tolerance).unwrap_or_default()));
         Self { norms: rails.iter().map(|&rail| norms[rail]).collect(), rails }
     }
 
@@ -51,7 +52,7 @@ impl Norms {
         self.norms[endpoint]
     }
 
-    /// Of what a healthy pair reaches. Where none is healthy, no pair is worse than another.
+    /// The sample's rate as a share of the norm. It is 1 on a rail where no pair is healthy.
     #[inline]
     pub fn share(&self, sample: &Sample) -> f32 {
         let norm = self.at(sample.from.into()).gbit_per_s;
@@ -66,7 +67,7 @@ impl Norms {
 }
 
 fn norm(rates: &mut [f32], tolerance: f32) -> Option<Norm> {
-    let high = quantile(rates, 1.0 - FEWEST_HEALTHY).filter(|&high| high > 0.0)?;
+    let high = quantile(rates, 1.0 - MIN_HEALTHY_SHARE).filter(|&high| high > 0.0)?;
     let near = |centre: f32, width: f32| {
         rates.iter().copied().filter(move |rate| (rate / centre - 1.0).abs() <= width)
     };

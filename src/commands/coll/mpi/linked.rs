@@ -15,7 +15,7 @@ pub struct MpiCall {
     datatype: MPI_Datatype,
     operator: MPI_Op,
     root: c_int,
-    /// For an allgatherv.
+    /// Each rank's count and offset in an allgatherv.
     counts: Vec<c_int>,
     starts: Vec<c_int>,
 }
@@ -27,7 +27,7 @@ fn is_running() -> bool {
     flag != 0
 }
 
-/// The first words of its name and version.
+/// The first words of the MPI library's name and version.
 pub fn library() -> Option<String> {
     let version = mpi::environment::library_version().ok()?;
     Some(Vec::from_iter(version.split([',', '\n', '\0']).next()?.split_whitespace()).join(" "))

@@ -1,4 +1,4 @@
-//! The site's own MPI as a contender, in a build that has one.
+//! The system's MPI as a candidate to compare with, in a build that links one.
 
 #[cfg(feature = "mpi")]
 mod linked;

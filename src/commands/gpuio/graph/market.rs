@@ -10,7 +10,7 @@ use crate::model::human_size;
 const MAX_LINE: u64 = 1 << 20;
 const LINES_BEFORE_BANNER: u64 = 16;
 const MAX_ROWS: u64 = 1 << 31;
-/// So that no sum of a row overflows 32 bits.
+/// Values are limited so that no row's sum overflows an f32.
 const MAX_VALUE: f32 = 1e28;
 
 struct Lines<R> {
@@ -74,7 +74,7 @@ fn shown(field: &str) -> String {
     field.chars().take(40).flat_map(char::escape_debug).collect()
 }
 
-/// Exactly `count` fields, of at most three.
+/// Splits a line into exactly `count` fields, which is at most three.
 fn split(line: &str, count: usize) -> Result<[&str; 3], String> {
     let (mut found, total) = (fields(line), fields(line).count());
     if total != count {
@@ -169,7 +169,7 @@ mod tests {
         "%%MatrixMarket matrix coordinate real general\n% a comment\n2 3 3\n1 1 1.5\n2 3 -2e1\n1 2 4\n";
 
     fn parsed(text: &str) -> Result<Matrix, String> {
-        // Such short reads that lines and their ends straddle them.
+        // The reads are so short that lines and their endings straddle them.
         let pieces = text.as_bytes().chunks(5.max(text.len() / 100));
         let empty: Box<dyn Read> = Box::new(std::io::empty());
         read(pieces.fold(empty, |all, piece| Box::new(all.chain(piece))), 1 << 30)

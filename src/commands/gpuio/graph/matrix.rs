@@ -1,4 +1,4 @@
-//! A sparse matrix in compressed rows, which is also a directed graph; and what the CPU makes of it.
+//! A sparse matrix in CSR form, which is also a directed graph, and the CPU's reference results for it.
 
 use super::super::data::{Random, shuffled};
 
@@ -9,7 +9,7 @@ pub type Entry = (u32, u32, f32);
 
 #[derive(Debug, PartialEq)]
 pub struct Matrix {
-    /// One more than there are rows.
+    /// The offset of each row's first entry, and then the number of entries.
     pub row_starts: Vec<u64>,
     pub columns: Vec<u32>,
     pub values: Vec<f32>,

@@ -20,7 +20,7 @@ use crate::model::{Finding, human_size, invalid};
 use crate::topology::HostInfo;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-enum Shape {
+enum GraphKind {
     /// As in Graph 500: a few vertices have most of the edges
     Kronecker,
     Uniform,
@@ -34,33 +34,33 @@ pub struct Flags {
     matrix: Option<PathBuf>,
     /// The kind of graph to generate
     #[arg(long, value_enum, ignore_case = true, default_value = "kronecker")]
-    graph: Shape,
-    /// It has 2^N vertices
+    graph: GraphKind,
+    /// Generate a graph of 2^N vertices
     #[arg(long, value_name = "N", default_value = "20", value_parser = count::<31>)]
     scale: usize,
-    /// It has N edges for each vertex
+    /// Generate N edges for each vertex
     #[arg(long, value_name = "N", default_value = "32", value_parser = count::<{ 1 << 16 }>)]
     degree: usize,
-    /// Threads, of which each 32 take a row at a time
+    /// The number of threads. Each warp of 32 takes one row at a time
     #[arg(long, value_name = "N", default_value = "65536", value_parser = count::<{ 1 << 24 }>)]
     threads: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Task {
+pub enum Computation {
     Search,
     Product,
 }
 
 pub struct Graph {
-    task: Task,
+    computation: Computation,
     matrix: Matrix,
     name: String,
     threads: usize,
 }
 
 impl Graph {
-    pub fn load(flags: &Flags, task: Task, sysfs: &Path) -> Result<Self> {
+    pub fn load(flags: &Flags, computation: Computation, sysfs: &Path) -> Result<Self> {
         let free_bytes = HostInfo::read("", sysfs)?.free_bytes;
         let (matrix, origin) = match &flags.matrix {
             Some(path) => {
@@ -71,7 +71,7 @@ impl Graph {
                 (matrix, path.file_name().unwrap_or_default().to_string_lossy().into_owned())
             }
             None => {
-                let (vertices, is_skewed) = (1 << flags.scale, flags.graph == Shape::Kronecker);
+                let (vertices, is_skewed) = (1 << flags.scale, flags.graph == GraphKind::Kronecker);
                 let needed = Matrix::footprint(vertices, vertices, vertices * flags.degree as u64);
                 if needed > free_bytes.into() {
                     let (needed, free) = (human_size(needed), human_size(free_bytes));
@@ -83,16 +83,16 @@ impl Graph {
             }
         };
         let (rows, width) = (matrix.rows(), matrix.width);
-        if task == Task::Search && rows != width {
+        if computation == Computation::Search && rows != width {
             return Err(invalid(format!("{origin} is no graph: it has {rows} rows and {width} columns")));
         }
         let name = format!("{origin}, {rows} rows, {} entries", matrix.columns.len());
-        Ok(Self { task, matrix, name, threads: flags.threads.next_multiple_of(128) })
+        Ok(Self { computation, matrix, name, threads: flags.threads.next_multiple_of(128) })
     }
 
     /// A search reads columns alone, and a product each with its value.
     fn words_per_edge(&self) -> usize {
-        if self.task == Task::Search { 1 } else { 2 }
+        if self.computation == Computation::Search { 1 } else { 2 }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -139,7 +139,7 @@ pub fn run(bench: &mut Bench, graph: &Graph, caches: &[SessionOptions]) -> Resul
     drop(words);
 
     for cache in caches {
-        let workload = if graph.task == Task::Search { Name::Bfs } else { Name::Spmv };
+        let workload = if graph.computation == Computation::Search { Name::Bfs } else { Name::Spmv };
         let input = Some(graph.name.clone());
         let settings = Settings { workload, threads: graph.threads, input, ..Settings::default() };
         let mut row = bench.compare(&mut work, cache, settings)?;

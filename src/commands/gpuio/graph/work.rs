@@ -7,7 +7,7 @@ use super::super::bench::{GpuWork, Mode};
 use super::super::data::Random;
 use super::super::device::{Array, Device, WARP};
 use super::matrix::UNSEEN;
-use super::{Graph, Task};
+use super::{Computation, Graph};
 
 const PTX: &str = include_str!("../../../../gpuio/kernels/graph.ptx");
 
@@ -39,7 +39,7 @@ enum Vertices {
 
 pub struct GraphWork<'a> {
     graph: &'a Graph,
-    /// By mode.
+    /// The kernel of each [`Mode`].
     kernels: [Kernel; 3],
     row_starts: Array<u64>,
     vertices: Vertices,
@@ -50,7 +50,7 @@ pub struct GraphWork<'a> {
 impl<'a> GraphWork<'a> {
     pub fn new(device: &Device, graph: &'a Graph) -> Result<Self> {
         let (matrix, rows) = (&graph.matrix, graph.matrix.rows());
-        let (name, vertices) = if graph.task == Task::Search {
+        let (name, vertices) = if graph.computation == Computation::Search {
             let (source, levels, reached) = (matrix.source(), device.zeros(rows)?, device.zeros(rows)?);
             let (count, expected) = (device.zeros(1)?, matrix.levels(source));
             ("bfs", Vertices::Search { source, levels, reached, count, expected })

@@ -63,7 +63,7 @@ impl StagedBuffers {
             let message = transport.window(chunks.message, mem.memory(role.gpu))?;
             return Ok(Self { chunks, message, staging: None });
         };
-        // Not the adapter's, which may be unable to register it.
+        // The GPU's buffer is not registered with the adapter, which may be unable to reach it.
         let message = Shm::new().window(chunks.message, Memory::Gpu(ordinal))?;
         let ring = transport.window(STAGING_SLOTS * longest, Memory::Pinned(ordinal))?;
         Ok(Self { chunks, message, staging: Some((ring, Gpu::open(ordinal)?.stream()?)) })
@@ -75,7 +75,7 @@ impl StagedBuffers {
     }
 }
 
-/// What an end tells the other.
+/// What an end sends to its peer in order to connect.
 #[derive(Clone, Serialize, Deserialize)]
 struct ConnectionInfo {
     address: Address,

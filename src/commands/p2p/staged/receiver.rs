@@ -53,7 +53,7 @@ impl<T: Transport> StagedReceiver<T> {
     pub(super) fn step(&mut self) -> Result<bool> {
         let stages = |receiver: &Self| receiver.arrived + receiver.landed + receiver.credited;
         let (before, StagedBuffers { chunks, message, staging }) = (stages(self), &mut self.buffers);
-        // First, so that the caller hears of a landing before any time goes into its credit.
+        // Credits go first, so that the caller sees a chunk land before any time is spent on its credit.
         if self.credited < self.landed
             && let Some(credit) = self.idle_credits.pop()
         {
@@ -68,12 +68,8 @@ impl<T: Transport> StagedReceiver<T> {
                 self.is_closed = true;
             } else {
                 if let Some((ring, stream)) = staging {
-                    stream.copy(
-                        ring,
-                        chunks.in_ring(self.arrived),
-                        message,
-                        chunks.in_message(self.arrived).start,
-                    )?;
+                    let offset = chunks.in_message(self.arrived).start;
+                    stream.copy(ring, chunks.in_ring(self.arrived), message, offset)?;
                     stream.mark()?;
                 }
                 self.arrived += 1;

@@ -13,7 +13,7 @@ pub(super) struct StagedSender<T: Transport> {
     pub pair: QueuePair<T>,
     pub buffers: StagedBuffers,
     empty: Window,
-    /// One for each chunk, until chunks and slots line up again.
+    /// One batch for each chunk, over as many messages as it takes for chunks and slots to line up again.
     idle: VecDeque<Batch<T>>,
     // How many chunks have reached each stage.
     wanted: u64,
@@ -61,12 +61,8 @@ impl<T: Transport> StagedSender<T> {
         let (before, StagedBuffers { chunks, message, staging }) = (stages(self), &mut self.buffers);
         if self.loading < self.wanted.min(self.completed + SLOTS) {
             if let Some((ring, stream)) = staging {
-                stream.copy(
-                    message,
-                    chunks.in_message(self.loading),
-                    ring,
-                    chunks.in_ring(self.loading).start,
-                )?;
+                let offset = chunks.in_ring(self.loading).start;
+                stream.copy(message, chunks.in_message(self.loading), ring, offset)?;
                 stream.mark()?;
             }
             self.loading += 1;

@@ -58,7 +58,7 @@ impl<T: Transport> StagedWorker<T> {
 
     pub(super) fn run(&mut self, round: TimedRound, most: u64) -> Result<RoundStats> {
         let stats = match (self.initiates, self.case.test) {
-            (true, Test::Lat) => self.ping(round, self.case.most_in_a_round(round.is_warm_up, most))?,
+            (true, Test::Lat) => self.ping(round, self.case.max_iterations(round.is_warm_up, most))?,
             (true, Test::Bw) => self.stream(round, most)?,
             (false, Test::Lat) => self.echo().map(|()| RoundStats::default())?,
             (false, Test::Bw) => RoundStats::default(),

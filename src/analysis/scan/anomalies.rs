@@ -1,11 +1,11 @@
 //! What a comparison with the norm cannot see: a norm that is itself low, and endpoints with no figure.
 
-use super::{Analysis, Verdict};
+use super::{Analysis, Diagnosis};
 use crate::model::{Finding, Sample, significant};
 
 impl Analysis<'_> {
     /// Where too few pairs are healthy to set the norm, they stand out above it.
-    pub(super) fn of_fast_pairs(&self) -> Option<Verdict> {
+    pub(super) fn of_fast_pairs(&self) -> Option<Diagnosis> {
         const DEVIATIONS: f32 = 8.0;
         let is_fast = |sample: &&Sample| {
             let noise = self.norms.at(sample.from.into()).noise;
@@ -25,8 +25,8 @@ impl Analysis<'_> {
         Some((Finding::warning("most-pairs-slow", message).remedy(remedy), Vec::new()))
     }
 
-    /// Those whose rows are all blank, where others have a bandwidth.
-    pub(super) fn of_blank_endpoints(&self) -> Option<Verdict> {
+    /// Reports the endpoints that have no bandwidth in any row, while others have one.
+    pub(super) fn of_blank_endpoints(&self) -> Option<Diagnosis> {
         let mut is_blank = vec![None; self.matrix.endpoints.len()];
         for sample in &self.matrix.samples {
             for end in sample.ends() {
