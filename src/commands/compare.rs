@@ -33,8 +33,8 @@ pub struct Flags {
 pub fn run(flags: &Flags, kinds: &[Kind]) -> Result<Status> {
     let out = report::destination(&flags.output, &[flags.old.clone(), flags.new.clone()])?;
     let mut document = Document::new();
-    let old = load(&flags.old, Severity::Warning, kinds, &mut document.findings)?;
-    let new = load(&flags.new, Severity::Error, kinds, &mut document.findings)?;
+    let old = load(&flags.old, Severity::Warning, kinds, &mut document)?;
+    let new = load(&flags.new, Severity::Error, kinds, &mut document)?;
     let pairs = compare::pair(&old, &new).into_iter();
     let changes = Vec::from_iter(pairs.flat_map(|sides| Change::between(sides, flags.tolerance)));
     let with = |verdict| changes.iter().filter(move |change| change.verdict == verdict);
@@ -67,12 +67,7 @@ pub fn run(flags: &Flags, kinds: &[Kind]) -> Result<Status> {
 }
 
 /// A file's own errors, such as wrong data or an unfinished run, are passed on with `severity`.
-fn load(
-    path: &Path,
-    severity: Severity,
-    kinds: &[Kind],
-    findings: &mut Vec<Finding>,
-) -> Result<Vec<Subject>> {
+fn load(path: &Path, severity: Severity, kinds: &[Kind], document: &mut Document) -> Result<Vec<Subject>> {
     let documents = report::load(path, Default::default(), kinds)?;
     let subjects = compare::subjects(&documents);
     let passed_on = |severity, message: &str| {
@@ -80,8 +75,12 @@ fn load(
     };
     let own = documents.iter().flat_map(|document| &document.findings);
     let faults = own.filter(|finding| finding.severity > Severity::Info);
-    findings.extend(faults.map(|finding| passed_on(finding.severity.min(severity), &finding.message)));
+    document
+        .findings
+        .extend(faults.map(|finding| passed_on(finding.severity.min(severity), &finding.message)));
     let has_wrong_data = subjects.iter().any(Subject::has_wrong_data);
-    findings.extend(has_wrong_data.then(|| passed_on(severity, "it has rows whose data arrived wrong")));
+    document
+        .findings
+        .extend(has_wrong_data.then(|| passed_on(severity, "it has rows whose data arrived wrong")));
     Ok(subjects)
 }

@@ -64,16 +64,18 @@ pub fn loopback<T: Transport>(transport: &T, options: &QueuePairOptions) -> Resu
     pair.connect(&own)
 }
 
-/// Collective: swaps what the two ends of each stream have to know of each other. `own` holds, for each thread, the
-/// end that sends to `peer` and the end that receives from it. Returns each of them with its counterpart's information.
+/// A thread's sending end and its receiving end, where it has them.
+pub type Ends<E> = [Option<E>; 2];
+
+/// Collective: swaps connection information with `peer`, and returns each `own` end with that of its counterpart.
 pub fn pair_up<E, I: Clone + Serialize + DeserializeOwned>(
     job: &mut Job,
     peer: usize,
-    own: Vec<[Option<E>; 2]>,
+    own: Vec<Ends<E>>,
     describe: impl Fn(&E) -> I,
-) -> Result<Vec<[Option<(E, I)>; 2]>> {
+) -> Result<Vec<Ends<(E, I)>>> {
     let infos = own.iter().map(|ends| ends.each_ref().map(|end| end.as_ref().map(&describe)));
-    let theirs: Vec<[Option<I>; 2]> = job.swap(peer, infos.collect())?;
+    let theirs: Vec<Ends<I>> = job.swap(peer, infos.collect())?;
     let crossed = own.into_iter().zip(theirs);
     Ok(Vec::from_iter(crossed.map(|([sender, receiver], [their_sender, their_receiver])| {
         [sender.zip(their_receiver), receiver.zip(their_sender)]

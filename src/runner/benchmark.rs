@@ -150,17 +150,20 @@ impl<B: Benchmark> AnyBenchmark for B {
     fn run_cases(&mut self, cases: Option<Cases>, context: &mut RunContext) -> Result<()> {
         let cases =
             cases.map(|cases| *cases.list.downcast::<Vec<B::Case>>().expect("this benchmark planned them"));
-        let cases = cases.unwrap_or_default();
-        for index in 0..context.job.broadcast(Some(cases.len()))? {
+        let mut cases = cases.unwrap_or_default().into_iter();
+        for _ in 0..context.job.broadcast(Some(cases.len()))? {
             context.backup.update(context.job, context.leader.as_mut())?;
-            let tasks = context.leader.as_mut().map(|leader| self.tasks(&cases[index], leader));
+            // Only rank 0 has the case.
+            let case = cases.next();
+            let tasks =
+                context.leader.as_mut().zip(case.as_ref()).map(|(leader, case)| self.tasks(case, leader));
             let task = context.job.scatter(tasks.unwrap_or_default())?;
             let report = self.run(task, context)?;
             let reports = context.job.gather_each(report)?.into_iter();
             let reports =
                 reports.filter(|report| report.is_ok() || !B::OUTLIVES_LOSSES).collect::<Result<_>>()?;
-            if let Some(leader) = &mut context.leader {
-                self.add_rows(&cases[index], reports, leader)?;
+            if let Some((leader, case)) = context.leader.as_mut().zip(case) {
+                self.add_rows(&case, reports, leader)?;
             }
         }
         Ok(())

@@ -20,7 +20,7 @@ use self::row::NicmemRow;
 use crate::measure::Payload;
 use crate::model::{Finding, Mem, Pinning, Row, human_size, unavailable};
 use crate::options::TransportChoice;
-use crate::runner::{AnyBenchmark, Benchmark, BenchmarkFlags, Given, Leader, Planner, Reporter, RunContext};
+use crate::runner::{AnyBenchmark, Benchmark, BenchmarkFlags, Given, Leader, Planner, RunContext};
 use crate::topology::{AdapterUse, Allocation, CpuAssignment, Needs, Topology, pin_to};
 
 /// A rank's part in one row.
@@ -81,19 +81,18 @@ impl Benchmark for Nicmem {
     }
 
     fn plan(&mut self, planner: &mut Planner) -> Result<Vec<PlannedRow>> {
-        let Planner { topology, reporter, local, skipped, .. } = planner;
+        let topology = planner.topology;
         let first = self.flags.comparisons().next().expect("a list is never empty")[0];
         let assignment = std::rc::Rc::new(topology.place_each(|rank| first.keeps_busy(rank)));
-        reporter.describe(topology.records(&assignment))?;
-        reporter.add_findings(topology.cpu_warnings(&assignment, Pinning::Cores));
+        planner.reporter.describe(topology.records(&assignment))?;
+        planner.reporter.add_findings(topology.cpu_warnings(&assignment, Pinning::Cores));
         let is_relay = self.flags.study == Study::Relay;
-        let load_cpus =
-            if is_relay { load_cpus(topology, &assignment, &self.flags, reporter) } else { Vec::new() };
-        let limits = local.verbs.as_ref().map_or(Shm::new().limits(), Transport::limits);
+        let load_cpus = if is_relay { load_cpus(planner, &assignment, &self.flags) } else { Vec::new() };
+        let limits = planner.local.verbs.as_ref().map_or(Shm::new().limits(), Transport::limits);
         let mut rows = Vec::new();
         for cases in self.flags.comparisons() {
             if let Err(reason) = cases.iter().try_for_each(|case| fit(topology, limits, case)) {
-                cases.iter().for_each(|case| skipped.add(case, reason.clone()));
+                cases.iter().for_each(|case| planner.skipped.add(case, reason.clone()));
                 continue;
             }
             for (index, case) in cases.into_iter().enumerate() {
@@ -103,7 +102,7 @@ impl Benchmark for Nicmem {
                 rows.push(PlannedRow { case, is_baseline, assignment: assignment.clone(), load_cpus });
             }
         }
-        reporter.progress.expect_rows(rows.len());
+        planner.reporter.progress.expect_rows(rows.len());
         Ok(rows)
     }
 
@@ -158,12 +157,8 @@ fn fit(topology: &Topology, limits: railgauge_transfer::Limits, case: &Case) -> 
 }
 
 /// The CPUs of rank 0 that no busy rank of its machine has, nearest to its own number first.
-fn load_cpus(
-    topology: &Topology,
-    assignment: &CpuAssignment,
-    flags: &Flags,
-    reporter: &mut Reporter,
-) -> Vec<usize> {
+fn load_cpus(planner: &mut Planner, assignment: &CpuAssignment, flags: &Flags) -> Vec<usize> {
+    let Planner { topology, reporter, .. } = planner;
     let (own, host_info) = (assignment.cpus[&0][0], &topology.hosts[0]);
     let busy = [0, 1]
         .map(|rank| (topology.hosts[rank].machine == host_info.machine).then(|| assignment.cpus[&rank][0]));

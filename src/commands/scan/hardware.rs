@@ -8,11 +8,7 @@ use crate::model::{Endpoint, Finding, ScanSummary, Severity, median};
 use crate::topology::Counters;
 
 /// The findings of each endpoint's counters. Notes are dropped, since among many ports some always wait.
-pub fn counted(
-    layout: &ScanLayout,
-    before: &BTreeMap<usize, Counters>,
-    after: &BTreeMap<usize, Counters>,
-) -> Vec<Finding> {
+pub fn counted(layout: &ScanLayout, [before, after]: [&BTreeMap<usize, Counters>; 2]) -> Vec<Finding> {
     let of_endpoint = |(index, after): (&usize, &Counters)| {
         let endpoint = &layout.endpoints[*index];
         let findings = after.findings_since(before.get(index)?, &endpoint.to_string());

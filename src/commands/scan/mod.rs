@@ -103,7 +103,7 @@ fn lead(job: &mut Job, common: &CommonFlags, flags: &Flags, reporter: &mut Repor
     bad_hosts.extend(layout.bad_hosts.iter().cloned());
     let (mut summary, blame) =
         with_heartbeat(&watch, || ScanSummary::of(&analysis, Some(layout.link), bad_hosts));
-    findings.extend(hardware::counted(&layout, &before, &after));
+    findings.extend(hardware::counted(&layout, [&before, &after]));
     findings.extend(hardware::check_ceilings(&mut summary, &layout, flags.sizes));
     for (record, uncertainties) in summary.endpoints.iter_mut().zip(&mut pairs.uncertainties) {
         record.send_uncertainty_percent = median(uncertainties);

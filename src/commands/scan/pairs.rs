@@ -7,6 +7,7 @@ use railgauge_transfer::Result;
 
 use super::coordinator::{Flow, PairTest};
 use super::flags::Pattern;
+use super::rounds::Round;
 use super::row::ScanRow;
 use super::{Scanner, rounds};
 use crate::analysis::{Analysis, Culprit, Norms};
@@ -62,12 +63,12 @@ impl Pairs {
             }
         }
         let mut sampled = layout.rails.iter().filter(|rail| is_sampled(rail));
-        sampled.try_for_each(|rail| self.probe_suspects(scanner, rail, reporter))
+        sampled.try_for_each(|rail| self.measure_suspects(scanner, rail, reporter))
     }
 
     /// A slow pair in a sample does not say which end is slow, or whether a switch is. So each suspect also meets
     /// two healthy endpoints, and the suspects next to it in the job, which are the likeliest to share its switch.
-    fn probe_suspects(
+    fn measure_suspects(
         &mut self,
         scanner: &mut Scanner,
         rail: &[usize],
@@ -97,12 +98,7 @@ impl Pairs {
     }
 
     /// Measures the rounds, and keeps what is known so far wherever the results go.
-    fn both_ways(
-        &mut self,
-        scanner: &mut Scanner,
-        rounds: &[Vec<[usize; 2]>],
-        reporter: &mut Reporter,
-    ) -> Result<()> {
+    fn both_ways(&mut self, scanner: &mut Scanner, rounds: &[Round], reporter: &mut Reporter) -> Result<()> {
         let flows = time(scanner, rounds, [true; 2])?;
         self.matrix.samples.extend(flows.iter().map(|flow| sample(scanner, flow)));
         for flow in &flows {
@@ -146,7 +142,7 @@ fn rounds_of(scanner: &Scanner, rail: &[usize]) -> usize {
 }
 
 /// `ways` says whether each pair is measured from its first end, and from its second.
-fn time(scanner: &mut Scanner, rounds: &[Vec<[usize; 2]>], ways: [bool; 2]) -> Result<Vec<Flow>> {
+fn time(scanner: &mut Scanner, rounds: &[Round], ways: [bool; 2]) -> Result<Vec<Flow>> {
     let length = |time| scanner.flags.iters.map_or(Length::Time(time), Length::Count);
     let test = PairTest {
         setup: scanner.setup(true),

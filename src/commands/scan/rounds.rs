@@ -1,13 +1,16 @@
 //! The schedule of pairs: a round-robin tournament on each rail.
 
-/// The rounds in which each of `members` meets each other once.
+/// Pairs of endpoints that are measured at the same time. No endpoint is in two of them.
+pub type Round = Vec<[usize; 2]>;
+
+/// The number of rounds in which each of `members` meets each other once.
 pub fn count(members: usize) -> usize {
     if members < 2 { 0 } else { members - 1 + members % 2 }
 }
 
 /// One round's pairs, by the circle method: one member is fixed, and the others rotate. With an odd number, one sits
 /// out.
-pub fn pairs(members: &[usize], round: usize) -> Vec<[usize; 2]> {
+pub fn pairs(members: &[usize], round: usize) -> Round {
     let turning = count(members.len());
     let indexes = |step| {
         [(round + step) % turning, if step == 0 { turning } else { (round + turning - step) % turning }]
@@ -19,11 +22,7 @@ pub fn pairs(members: &[usize], round: usize) -> Vec<[usize; 2]> {
 /// The first `rounds` rounds, each on all the `rails` at once, in batches that are connected together. Connecting
 /// for many rounds at a time saves a large job most of its messages, and a small one would only lose more to an
 /// interruption.
-pub fn batches(
-    rails: &[Vec<usize>],
-    rounds: usize,
-    bytes: usize,
-) -> impl Iterator<Item = Vec<Vec<[usize; 2]>>> {
+pub fn batches(rails: &[Vec<usize>], rounds: usize, bytes: usize) -> impl Iterator<Item = Vec<Round>> {
     const MAX_ROUNDS: usize = 16;
     const ENDPOINTS_FOR_EACH_ROUND: usize = 128;
     /// Each connection of an endpoint has its own place for a message to land.

@@ -158,11 +158,11 @@ pub fn wipe(window: &Window, watch: &Watch) -> Result<()> {
 fn in_chunks(
     all: Range<usize>,
     watch: &Watch,
-    mut each: impl FnMut(usize, usize) -> Result<()>,
+    mut run: impl FnMut(usize, usize) -> Result<()>,
 ) -> Result<()> {
     for start in all.clone().step_by(CHUNK) {
         report_progress(watch)?;
-        each(start, CHUNK.min(all.end - start))?;
+        run(start, CHUNK.min(all.end - start))?;
     }
     Ok(())
 }
