@@ -22,6 +22,7 @@ fn healthy_servers_are_scanned_on_their_compute_rails_alone() {
         let ended = on_cluster(&format!("--server {server} --isolated-rails --reorder"), SCAN);
         let rows = ended.expect(0, "Left out: ").rows();
         assert!(rows.len() == 8 * 12 && rows.iter().all(|row| row["verified"] == true), "{ended:?}");
+        assert!(messages(&ended, "warning").iter().filter(|it| it.contains("whole rail")).count() <= 1);
         // The first round is on all rails.
         let first = Vec::from_iter(rows[..16].iter().step_by(2).cloned());
         assert_eq!(column(&first, "device"), rails);

@@ -41,5 +41,12 @@ pub fn check_ceilings(summary: &mut ScanSummary, layout: &ScanLayout, bytes: usi
         let part = Endpoint::rail_part(&Vec::from_iter(rail.iter().map(|&it| &layout.endpoints[it])));
         is_low.then(|| Finding::warning("slow-rail", message).blaming(part).remedy(remedy))
     };
-    layout.rails.iter().filter_map(of_rail).collect()
+    let mut findings = Vec::from_iter(layout.rails.iter().filter_map(of_rail));
+    // Where every rail is slow, the cause is one that they share.
+    if findings.len() == layout.rails.len().max(2) {
+        findings[0].blames = findings.iter().flat_map(|finding| finding.blames.clone()).collect();
+        findings[0].message += &format!(". So are the other {} rails", layout.rails.len() - 1);
+        findings.truncate(1);
+    }
+    findings
 }
