@@ -36,7 +36,7 @@ fn a_deep_latency_row_is_timed_with_its_pipeline_full() {
         verified_rows("REFWIRE_GBIT=1 refwire railgauge lat --op read,send --sizes 4K --depth 64 --iters 100")
     {
         let legs = if row["op"] == "send" { 2.0 } else { 1.0 };
-        assert!(row["latency_us"]["mean"].as_f64().unwrap() * legs >= 2000.0, "{row}");
+        assert!(row["latency_us"]["p50"].as_f64().unwrap() * legs >= 2000.0, "{row}");
         assert!(row["gbit_per_s"].as_f64().unwrap() <= 1.05 * legs, "{row}");
     }
 }
