@@ -31,12 +31,13 @@ fn no_bandwidth_is_over_the_link() {
 
 #[test]
 fn a_deep_latency_row_is_timed_with_its_pipeline_full() {
-    // 64 messages of 4 KiB take 2,097 µs at 1 Gb/s, and each waits for those before it.
-    for row in
-        verified_rows("REFWIRE_GBIT=1 refwire railgauge lat --op read,send --sizes 4K --depth 64 --iters 100")
-    {
+    // 64 messages of 4 KiB take 2,097 µs at 1 Gb/s, and each waits for those before it. A stalled core drains the
+    // pipeline, so the row has to be long enough that one stall does not decide its mean.
+    for row in verified_rows(
+        "REFWIRE_GBIT=1 refwire railgauge lat --op read,send --sizes 4K --depth 64 --iters 2000",
+    ) {
         let legs = if row["op"] == "send" { 2.0 } else { 1.0 };
-        assert!(row["latency_us"]["p50"].as_f64().unwrap() * legs >= 2000.0, "{row}");
+        assert!(row["latency_us"]["mean"].as_f64().unwrap() * legs >= 2000.0, "{row}");
         assert!(row["gbit_per_s"].as_f64().unwrap() <= 1.05 * legs, "{row}");
     }
 }
