@@ -51,6 +51,11 @@ pub trait Sender: Send {
 
     fn keeps_data_in_order(&self) -> bool;
 
+    /// Whether the peer's queue pair is known to be gone. An adapter finds that out only by a request that fails.
+    fn has_lost_peer(&self) -> bool {
+        false
+    }
+
     /// Builds a chain from `requests`. Each goes to `check` first, which validates it against `region` and the type
     /// of the queue pair. An empty chain is never posted.
     fn compile(

@@ -22,6 +22,8 @@ impl<T: Transport> fmt::Debug for Batch<T> {
 pub(crate) struct Built<T: Backend> {
     pub chain: <T::Sender as Sender>::Chain,
     pub requests: usize,
+    /// Whether a request uses up one of the peer's receives.
+    pub needs_receive: bool,
     /// The id of the queue pair that built the batch.
     pub pair: u64,
     pub memory: LocalMemory,

@@ -37,6 +37,10 @@ pub enum ErrorKind {
     Interrupted,
     /// Any other failure of the operating system or the driver.
     System,
+    /// A peer of an [`Engine`](crate::engine::Engine) left, ended, stalled or could not be reached.
+    PeerLost,
+    /// One end of a [`Transfer`](crate::engine::Transfer) cancelled it.
+    Cancelled,
 }
 
 /// A failure with its cause and, where one is known, its remedy.
@@ -104,6 +108,12 @@ impl Error {
             self.0.rank = Some(rank);
             self.0.message = format!("rank {rank} ({host}) {}", self.0.message);
         }
+        self
+    }
+
+    /// Puts `context` and a colon before the message.
+    pub(crate) fn within(mut self, context: impl Display) -> Self {
+        self.0.message = format!("{context}: {}", self.0.message);
         self
     }
 

@@ -7,6 +7,8 @@
 //! - A [`QueuePair`] runs [`Batch`]es of [`Request`]s. Posting takes a batch with its memory, and the
 //!   completion gives it back, so memory in flight can be neither freed nor written.
 //! - A [`Job`] lets the ranks of `mpirun`, `srun` or [`LocalRanks`] find each other and swap addresses.
+//! - The [`engine`] moves scattered pages between peers that come and go, over all near adapters. Start there to move
+//!   a KV cache.
 //!
 //! ```
 //! use railgauge_transfer::{Memory, QueuePairOptions, Request, Shm, Transport};
@@ -31,6 +33,7 @@
 mod address;
 mod backend;
 mod batch;
+pub mod engine;
 mod error;
 mod gpu;
 mod job;

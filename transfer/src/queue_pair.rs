@@ -7,9 +7,10 @@ use std::ops::Range;
 use crate::backend::{Sender, unique_id};
 use crate::batch::{Batch, Built};
 use crate::receive::{ReceiveQueue, RetainedMemory};
+use crate::watch::Stall;
 use crate::{
     Address, Destination, Error, ErrorKind, LocalMemory, QueuePairOptions, Received, Request, Result,
-    SharedReceiveQueue, Transport,
+    SharedReceiveQueue, Transport, Watch,
 };
 
 /// A queue pair that has an address, and cannot post until it knows its peer's.
@@ -167,15 +168,17 @@ impl<T: Transport> QueuePair<T> {
         let (memory, depth) = (memory.into(), self.options.send_depth);
         memory.region().check_domain(self.domain)?;
         let mut count = 0;
+        let mut needs_receive = false;
         let chain =
             self.sender.compile(memory.region(), requests.into_iter().take(depth + 1), |request| {
                 count += 1;
+                needs_receive |= request.needs_receive();
                 request.check(&memory, &self.options, self.id)
             })?;
         if count == 0 || count > depth {
             return Err(Error::invalid(format!("could not build a batch: it needs 1 to {depth} requests")));
         }
-        Ok(Batch(Box::new(Built { chain, requests: count, pair: self.id, memory })))
+        Ok(Batch(Box::new(Built { chain, requests: count, needs_receive, pair: self.id, memory })))
     }
 
     /// Posts a send of all of `memory`.
@@ -366,7 +369,20 @@ impl<T: Transport> QueuePair<T> {
                 watch.note_progress();
                 return Ok(found);
             }
-            spinner.spin(awaited)?;
+            spinner.spin(awaited).map_err(|error| self.explain(error, &watch))?;
         }
+    }
+
+    #[cold]
+    fn explain(&self, error: Error, watch: &Watch) -> Error {
+        let stuck = self.in_flight.iter().skip((self.completed - self.returned) as usize);
+        let stall = match stuck.map(|batch| batch.0.needs_receive).max() {
+            _ if watch.check().is_err() => return error,
+            _ if self.sender.has_lost_peer() => Stall::PeerEnded,
+            Some(true) => Stall::NoReceive,
+            Some(false) => return error,
+            None => Stall::NoMessage,
+        };
+        stall.explain(&error)
     }
 }

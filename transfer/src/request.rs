@@ -112,6 +112,10 @@ impl Request {
         !matches!(self.action, Action::Send | Action::Write(_))
     }
 
+    pub(crate) fn needs_receive(&self) -> bool {
+        matches!(self.action, Action::Send) || self.immediate.is_some()
+    }
+
     pub(crate) fn remote(&self) -> Option<&RemoteWindow> {
         match &self.action {
             Action::Send => None,

@@ -99,6 +99,33 @@ impl Default for Watch {
     }
 }
 
+/// Why a queue pair's wait timed out, where the link is not the first suspect.
+pub(crate) enum Stall {
+    PeerEnded,
+    /// An adapter reports a silent peer before the timeout, so a send that is still under way is being turned away.
+    NoReceive,
+    NoMessage,
+}
+
+impl Stall {
+    pub(crate) fn explain(self, timeout: &Error) -> Error {
+        let (cause, remedy) = match self {
+            Self::PeerEnded => {
+                ("the peer has ended, or dropped its queue pair", "look at its log and its exit status")
+            }
+            Self::NoReceive => (
+                "the peer has posted no receive",
+                "post one for each send and each write with an immediate; raise the timeout if one can take this long",
+            ),
+            Self::NoMessage => (
+                "the peer has sent none",
+                "check that it is alive and sends; the watch of a `Job` ends a wait as soon as a rank is lost",
+            ),
+        };
+        Error::new(ErrorKind::Timeout, format!("{timeout}: {cause}")).with_remedy(remedy)
+    }
+}
+
 /// One wait in a polling loop.
 #[derive(Debug)]
 pub struct Spinner<'a> {

@@ -6,15 +6,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// The size limit of a value in a job's calls.
-pub(super) const MAX_VALUE_LEN: usize = 16 << 20;
+pub(crate) const MAX_VALUE_LEN: usize = 16 << 20;
 /// The size limit of a bootstrap or heartbeat message.
-pub(super) const MAX_NOTICE_LEN: usize = 64 << 10;
+pub(crate) const MAX_NOTICE_LEN: usize = 64 << 10;
 
-pub(super) fn write(stream: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+pub(crate) fn write(stream: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
     write_frame(stream, postcard::to_extend(value, vec![0; 4]).map_err(invalid)?)
 }
 
-pub(super) fn write_bytes(stream: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
+pub(crate) fn write_bytes(stream: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
     write_frame(stream, [&[0; 4], bytes].concat())
 }
 
@@ -25,11 +25,11 @@ fn write_frame(stream: &mut impl Write, mut frame: Vec<u8>) -> io::Result<()> {
     stream.write_all(&frame)
 }
 
-pub(super) fn read<V: DeserializeOwned>(stream: &mut impl Read, max_len: usize) -> io::Result<V> {
+pub(crate) fn read<V: DeserializeOwned>(stream: &mut impl Read, max_len: usize) -> io::Result<V> {
     decode(&read_bytes(stream, max_len)?)
 }
 
-pub(super) fn read_bytes(stream: &mut impl Read, max_len: usize) -> io::Result<Vec<u8>> {
+pub(crate) fn read_bytes(stream: &mut impl Read, max_len: usize) -> io::Result<Vec<u8>> {
     let mut len = [0; 4];
     stream.read_exact(&mut len)?;
     let mut bytes = vec![0; bounded(u32::from_le_bytes(len) as usize, max_len)?];
@@ -37,7 +37,19 @@ pub(super) fn read_bytes(stream: &mut impl Read, max_len: usize) -> io::Result<V
     Ok(bytes)
 }
 
-pub(super) fn decode<V: DeserializeOwned>(bytes: &[u8]) -> io::Result<V> {
+/// Takes the first frame off `bytes`, if it is whole.
+pub(crate) fn take<V: DeserializeOwned>(bytes: &mut &[u8], max_len: usize) -> Option<io::Result<V>> {
+    let (len, rest) = bytes.split_first_chunk()?;
+    let len = match bounded(u32::from_le_bytes(*len) as usize, max_len) {
+        Ok(len) => len,
+        Err(cause) => return Some(Err(cause)),
+    };
+    let (frame, rest) = rest.split_at_checked(len)?;
+    *bytes = rest;
+    Some(decode(frame))
+}
+
+pub(crate) fn decode<V: DeserializeOwned>(bytes: &[u8]) -> io::Result<V> {
     match postcard::take_from_bytes(bytes).map_err(invalid)? {
         (value, []) => Ok(value),
         _ => Err(invalid("the value is of another type")),

@@ -13,17 +13,17 @@ use sha2::{Digest, Sha256};
 use crate::Error;
 
 /// The first bytes that a server sends. They end in the protocol's version.
-pub(super) const MAGIC: &[u8; 12] = b"railgauge 2\n";
+pub(crate) const MAGIC: &[u8; 12] = b"railgauge 2\n";
 const NONCE_LEN: usize = 16;
-pub(super) const PROOF_LEN: usize = 32;
+pub(crate) const PROOF_LEN: usize = 32;
 /// The room for a serialised [`Hello`] with the longest host name.
 const HELLO_LEN: usize = 128;
-pub(super) const SIGNED_HELLO_LEN: usize = HELLO_LEN + PROOF_LEN;
+pub(crate) const SIGNED_HELLO_LEN: usize = HELLO_LEN + PROOF_LEN;
 
-pub(super) type Nonce = [u8; NONCE_LEN];
+pub(crate) type Nonce = [u8; NONCE_LEN];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Hello {
+pub(crate) struct Hello {
     /// A random number that lets the server pair up the two connections of one client.
     pub client_id: Nonce,
     pub is_heartbeat: bool,
@@ -33,18 +33,18 @@ pub(super) struct Hello {
 
 /// The messages that rank 0 sends an admitted client until all ranks have arrived.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Admission {
+pub(crate) enum Admission {
     Waiting,
     Welcome { rank: usize, host_of_rank_0: String, timeout: Duration },
     Failed(Error),
 }
 
 #[derive(Clone)]
-pub(super) struct Key([u8; 32]);
+pub(crate) struct Key([u8; 32]);
 
 impl Key {
     /// Ranks share a key only if they agree on all of `parts`.
-    pub(super) fn new(parts: &[&str]) -> Self {
+    pub(crate) fn new(parts: &[&str]) -> Self {
         Self(Sha256::digest(parts.join("\0")).into())
     }
 
@@ -54,7 +54,7 @@ impl Key {
     }
 
     /// Runs the client's side of the handshake. A refusal is [`io::ErrorKind::InvalidData`].
-    pub(super) fn authenticate(&self, stream: &mut (impl Read + Write), hello: &Hello) -> io::Result<()> {
+    pub(crate) fn authenticate(&self, stream: &mut (impl Read + Write), hello: &Hello) -> io::Result<()> {
         let refusal = |cause| io::Error::new(io::ErrorKind::InvalidData, cause);
         let (mut magic, mut challenge, mut answer) = ([0; MAGIC.len()], [0; NONCE_LEN], [0; PROOF_LEN]);
         stream.read_exact(&mut magic)?;
@@ -81,7 +81,7 @@ impl Key {
     }
 
     /// Verifies that the client knows the key. If so, returns its hello and the server's proof to send back.
-    pub(super) fn answer(
+    pub(crate) fn answer(
         &self,
         challenge: &Nonce,
         signed_hello: &[u8; SIGNED_HELLO_LEN],

@@ -15,9 +15,9 @@ use crate::{Result, random};
 
 /// The most connections that may be in the handshake at once. Beyond it the oldest is dropped, and a real client then
 /// tries again.
-pub(super) const MAX_PENDING: usize = 256;
+pub(crate) const MAX_PENDING: usize = 256;
 
-pub(super) struct Listener {
+pub(crate) struct Listener {
     pub socket: TcpListener,
     key: Key,
     pending: VecDeque<PendingConnection>,
@@ -33,7 +33,7 @@ struct PendingConnection {
 }
 
 /// Decides which clients to admit, and takes over their connections.
-pub(super) trait Admitter {
+pub(crate) trait Admitter {
     fn wants(&self, hello: &Hello) -> bool;
     fn admit(&mut self, hello: Hello, stream: TcpStream);
 }

@@ -8,11 +8,11 @@ mod bootstrap;
 mod bootstrap_id;
 mod client;
 mod connection;
-mod framing;
-mod handshake;
+pub(crate) mod framing;
+pub(crate) mod handshake;
 mod heartbeat;
 mod launcher;
-mod listener;
+pub(crate) mod listener;
 mod local;
 #[cfg(feature = "mpi")]
 mod mpi;

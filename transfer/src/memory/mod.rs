@@ -1,6 +1,7 @@
 //! Registered memory, in the three ways that it can be owned.
 
 mod mapping;
+mod owner;
 mod racy;
 mod region;
 mod storage;
@@ -10,9 +11,10 @@ use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 pub(crate) use mapping::Mapping;
+pub(crate) use owner::Owner;
 pub(crate) use racy::racy_copy;
 pub use region::Region;
-pub(crate) use region::{Key, Registration};
+pub(crate) use region::{Key, Registration, Rights};
 pub(crate) use storage::Backing;
 pub use storage::Storage;
 pub use window::{RemoteWindow, Window};

@@ -28,6 +28,22 @@ pub(crate) enum Key {
     None,
 }
 
+/// What an adapter may do with a region, beside reading it for this process's own requests.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Rights {
+    pub local_write: bool,
+    pub remote_read: bool,
+    pub remote_write: bool,
+    pub remote_atomic: bool,
+}
+
+impl Rights {
+    /// A window's rights if it is `exposed`, and otherwise a buffer's.
+    pub(crate) fn of_writable(exposed: bool) -> Self {
+        Self { local_write: true, remote_read: exposed, remote_write: exposed, remote_atomic: exposed }
+    }
+}
+
 #[derive(Debug)]
 pub struct Region {
     // This field drops first, so that no peer can reach the storage while that is freed.

@@ -3,7 +3,7 @@
 use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, OnceLock};
 
-use super::{Mapping, checked_range, racy_copy};
+use super::{Mapping, Owner, checked_range, racy_copy};
 use crate::gpu::{DeviceMemory, Pin};
 use crate::verbs::NicMemory;
 use crate::{Error, Gpu, Memory, Result};
@@ -25,6 +25,8 @@ pub struct Storage {
     start: *mut u8,
     len: usize,
     memory: Memory,
+    /// What keeps a caller's bytes allocated.
+    pub(crate) owner: Option<Owner>,
 }
 
 // SAFETY: storage only hands out its address. The code that uses the address is responsible for its accesses.
@@ -34,7 +36,7 @@ unsafe impl Sync for Storage {}
 
 impl Storage {
     fn new(backing: Backing, start: *mut u8, len: usize, memory: Memory) -> Arc<Self> {
-        Arc::new(Self { pin: OnceLock::new(), backing, start, len, memory })
+        Arc::new(Self { pin: OnceLock::new(), backing, start, len, memory, owner: None })
     }
 
     pub(crate) fn in_pages(mapping: Mapping, len: usize, memory: Memory) -> Result<Arc<Self>> {

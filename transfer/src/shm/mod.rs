@@ -4,6 +4,7 @@ mod chain;
 mod device;
 mod engine;
 mod inbox;
+mod peer_memory;
 mod receiver;
 mod segment;
 mod sender;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::peer_memory::PeerMemory;
 use self::receiver::ShmReceiver;
 use self::segment::Purpose;
 pub(crate) use self::segment::{Segment, SegmentId};

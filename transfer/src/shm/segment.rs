@@ -92,6 +92,11 @@ impl SegmentId {
         if is_ours { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
     }
 
+    /// Whether its owner is alive, and has not freed it.
+    pub(super) fn exists(&self) -> bool {
+        self.is_at(&self.path()).is_ok()
+    }
+
     fn open(&self) -> io::Result<(File, NonZeroUsize)> {
         self.is_at(&self.path())?;
         let file = File::options().read(true).write(true).open(self.path())?;
@@ -145,11 +150,16 @@ impl PeerSegments {
         // A mapping keeps a segment's pages allocated after the peer has freed it. Such mappings are swept whenever
         // the mapped bytes have doubled, which bounds the waste and takes linear time overall.
         if self.bytes_since_sweep > self.bytes_after_sweep {
-            self.mapped.retain(|id, _| id.is_at(&id.path()).is_ok());
-            self.bytes_after_sweep = self.mapped.values().map(|mapping| mapping.len()).sum();
-            self.bytes_since_sweep = 0;
+            self.sweep();
         }
         self.mapped.insert(id, mapping.clone());
         Ok(mapping)
+    }
+
+    /// Unmaps the segments that the peer has freed.
+    pub(super) fn sweep(&mut self) {
+        self.mapped.retain(|id, _| id.exists());
+        self.bytes_after_sweep = self.mapped.values().map(|mapping| mapping.len()).sum();
+        self.bytes_since_sweep = 0;
     }
 }

@@ -269,6 +269,10 @@ impl Sender for ShmSender {
         true
     }
 
+    fn has_lost_peer(&self) -> bool {
+        self.peer.as_ref().is_some_and(|peer| !peer.address.inbox.exists())
+    }
+
     fn compile(
         &self,
         region: &Region,

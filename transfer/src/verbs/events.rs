@@ -51,7 +51,7 @@ impl CompletionEvents {
         self.0.raw.get()
     }
 
-    fn descriptor(&self) -> BorrowedFd<'_> {
+    pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
         // SAFETY: the channel keeps its descriptor open.
         unsafe { BorrowedFd::borrow_raw((*self.channel()).fd) }
     }
@@ -98,7 +98,7 @@ impl CompletionEvents {
     }
 
     /// Returns whether any queue was not armed yet.
-    fn arm(&self) -> Result<bool> {
+    pub(crate) fn arm(&self) -> Result<bool> {
         let notify =
             self.0.domain.context.operations().req_notify_cq.ok_or(Errno::EOPNOTSUPP).map_err(failed)?;
         let mut state = self.state();
@@ -113,7 +113,7 @@ impl CompletionEvents {
         Ok(has_unarmed)
     }
 
-    fn take_event(&self) {
+    pub(crate) fn take_event(&self) {
         let library = self.0.domain.library();
         let mut state = self.state();
         let mut queue = std::ptr::null_mut();

@@ -5,6 +5,7 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::sys::*;
 use crate::error::human;
+use crate::memory::Rights;
 use crate::{Error, ErrorKind};
 
 /// Explains why a verbs object could not be made. Queues are pinned like memory regions, so the limit on locked
@@ -30,6 +31,38 @@ pub(super) fn creation_failed(action: &str, device: &str, cause: Errno) -> Error
         }
         _ => failed(ErrorKind::System, cause.desc()),
     }
+}
+
+pub(super) fn registration_failed(len: usize, rights: Rights, device: &str, cause: Errno) -> Error {
+    let action = format!("register {}", human(len));
+    if cause != Errno::EFAULT || !rights.local_write {
+        return creation_failed(&action, device, cause);
+    }
+    Error::invalid(format!(
+        "could not {action} on {device}: it is read-only, or not all mapped ({})",
+        cause.desc()
+    ))
+    .with_remedy("`Engine::register_read_only` for memory that must not be written")
+    .with_source(cause)
+}
+
+/// The status of a failed work completion, as the source of its error.
+#[derive(Debug)]
+struct Status(ibv_wc_status);
+
+impl std::fmt::Display for Status {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "work completion status {}", self.0)
+    }
+}
+
+impl std::error::Error for Status {}
+
+/// Whether a request that failed with `error` could succeed on another queue pair. It could not if its memory is at
+/// fault.
+pub(crate) fn is_fault_of_path(error: &Error) -> bool {
+    let status = std::error::Error::source(error).and_then(|source| source.downcast_ref());
+    !matches!(status, Some(Status(IBV_WC_LOC_PROT_ERR | IBV_WC_REM_ACCESS_ERR | IBV_WC_REM_OP_ERR)))
 }
 
 /// Why a send queue stopped. It is small, because the data path returns it.
@@ -78,7 +111,7 @@ pub(super) fn request_failed(status: ibv_wc_status, vendor: u32, path: &str) -> 
     };
     let message =
         format!("could not complete a request ({path}): {cause} (status {status}, vendor error {vendor:#x})");
-    Error::new(ErrorKind::Transfer, message).with_remedy(remedy)
+    Error::new(ErrorKind::Transfer, message).with_remedy(remedy).with_source(Status(status))
 }
 
 #[cold]

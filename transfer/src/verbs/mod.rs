@@ -36,7 +36,8 @@ use std::sync::Arc;
 pub(crate) use self::address::VerbsAddress;
 use self::connect::Route;
 pub use self::events::CompletionEvents;
-use self::failure::creation_failed;
+pub(crate) use self::failure::is_fault_of_path;
+use self::failure::registration_failed;
 pub use self::gpu_direct::GpuDirect;
 use self::handles::{Context, Domain};
 pub(crate) use self::memory_region::MemoryRegion;
@@ -46,9 +47,8 @@ pub use self::port::{Link, Port};
 use self::receiver::VerbsReceiver;
 use self::sender::VerbsSender;
 use crate::backend::{Backend, unique_id};
-use crate::error::human;
 use crate::gpu::DeviceMemory;
-use crate::memory::{Backing, Mapping, Region, Registration, Storage};
+use crate::memory::{Backing, Mapping, Region, Registration, Rights, Storage};
 use crate::{Error, ErrorKind, Gpu, Limits, Memory, QueuePairOptions, Result, Transport};
 
 /// Overrides for [`Verbs::open`]. Each one that is left out is chosen automatically.
@@ -192,18 +192,15 @@ impl Verbs {
         NicMemory::largest_free(&self.adapter.domain, self.limits().nic_memory)
     }
 
-    fn region(&self, storage: Arc<Storage>, exposed: bool) -> Result<Region> {
+    pub(crate) fn region(&self, storage: Arc<Storage>, rights: Rights) -> Result<Region> {
         let Adapter { domain, route, options, sysfs, .. } = &*self.adapter;
-        let mut access = sys::IBV_ACCESS_LOCAL_WRITE;
-        if exposed {
-            access |= route.remote_access;
-        }
-        if self.relaxed_ordering {
-            access |= sys::IBV_ACCESS_RELAXED_ORDERING;
-        }
-        let failed = |cause| {
-            creation_failed(&format!("register {}", human(storage.len())), &domain.context.name, cause)
-        };
+        let flag = |is_set, flag| if is_set { flag } else { 0 };
+        let access = flag(rights.local_write, sys::IBV_ACCESS_LOCAL_WRITE)
+            | flag(rights.remote_read, sys::IBV_ACCESS_REMOTE_READ)
+            | flag(rights.remote_write, sys::IBV_ACCESS_REMOTE_WRITE)
+            | flag(rights.remote_atomic, route.remote_access & sys::IBV_ACCESS_REMOTE_ATOMIC)
+            | flag(self.relaxed_ordering, sys::IBV_ACCESS_RELAXED_ORDERING);
+        let failed = |cause| registration_failed(storage.len(), rights, &domain.context.name, cause);
         // SAFETY: the region below keeps the storage until it has been deregistered.
         let (registered, method) = unsafe {
             match &storage.backing {
@@ -279,11 +276,11 @@ impl Backend for Verbs {
                 Storage::in_pages(Mapping::private(len, memory)?, len, memory)?
             }
         };
-        self.region(storage, exposed)
+        self.region(storage, Rights::of_writable(exposed))
     }
 
     fn expose(&self, storage: Arc<Storage>) -> Result<Region> {
-        self.region(storage, true)
+        self.region(storage, Rights::of_writable(true))
     }
 
     fn create_pair(

@@ -179,9 +179,16 @@ pub fn batches_that_completed_come_back_before_the_error(transport: &impl Transp
 pub fn a_wait_ends_at_its_timeout(transport: &impl Transport) {
     let mut options = QueuePairOptions::default();
     options.watch = Watch::new(Duration::from_millis(20));
-    let (mut near, _far) =
+    let (mut near, far) =
         link(transport.queue_pair(&options).unwrap(), transport.queue_pair(&options).unwrap());
     assert_eq!(near.wait_receive().unwrap_err().kind(), ErrorKind::Timeout);
+    assert_refused(near.wait_receive(), "for a message: the peer has sent none");
+    near.send(filled(transport, b"unwanted")).unwrap();
+    assert_refused(near.wait(), "the peer has posted no receive");
+    if near.mtu().is_none() {
+        drop(far);
+        assert_refused(near.wait(), "the peer has ended");
+    }
     options.watch.raise(Error::new(ErrorKind::Interrupted, "stop"));
     assert_eq!(near.wait_receive().unwrap_err().kind(), ErrorKind::Interrupted);
 }
