@@ -56,6 +56,7 @@ pub const FIELDS: &[Field] = &[
     setting("link").column(9),
     setting("qp_type").column(10).stated_by_all_tools(),
     setting("targets").column(179),
+    setting("pages").column(195),
     setting("qps").column(11).stated_by_all_tools(),
     derived("depth").column(12).varies_by_row(),
     derived("mtu").column(13),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cell, Latency};
+use super::{Cell, Latency, significant};
 
 /// What the rounds of a row add up to.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -63,6 +63,24 @@ pub struct RailRecord {
 }
 
 impl RailRecord {
+    /// Adds one pair's figures to the record of its `device`.
+    pub fn add(rails: &mut Vec<Self>, device: String, gbit_per_s: f64, p50_us: Option<f64>) {
+        let Some(rail) = rails.iter_mut().find(|rail| rail.device == device) else {
+            return rails.push(Self { device, pairs: 1, gbit_per_s, p50_us });
+        };
+        rail.pairs += 1;
+        rail.gbit_per_s += gbit_per_s;
+        rail.p50_us = rail.p50_us.into_iter().chain(p50_us).reduce(f64::max);
+    }
+
+    /// The remark that lists the rails' figures, if there are several.
+    pub fn cell(rails: &[Self], unit: &str) -> Option<Cell> {
+        let each = Vec::from_iter(
+            rails.iter().map(|rail| format!("{} {}", rail.device, significant(rail.figure()))),
+        );
+        (rails.len() > 1).then(|| Cell::remark("by rail", format!("{} {unit}", each.join(", "))))
+    }
+
     /// The figure that the row is measured for.
     pub fn figure(&self) -> f64 {
         self.p50_us.unwrap_or(self.gbit_per_s)

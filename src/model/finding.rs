@@ -111,7 +111,7 @@ impl From<&Error> for Finding {
             ErrorKind::Unavailable => "unavailable",
             ErrorKind::InvalidInput => "invalid-input",
             ErrorKind::OutOfResources => "out-of-resources",
-            ErrorKind::Transfer => "transfer-failed",
+            ErrorKind::Transfer | ErrorKind::PeerLost => "transfer-failed",
             ErrorKind::Timeout => "timeout",
             ErrorKind::Bootstrap => "bootstrap-failed",
             ErrorKind::RankLost => "rank-lost",

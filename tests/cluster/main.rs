@@ -6,6 +6,7 @@ mod accept;
 mod harness;
 mod kubernetes;
 mod nccl;
+mod pages;
 mod rails;
 mod scan;
 mod soak;

@@ -9,7 +9,7 @@ pub use self::packets::Message;
 use self::packets::Way;
 use self::sharing::Flow;
 pub use self::sharing::total;
-use crate::model::{Link, Mem, Op, QpType};
+use crate::model::{Cell, Link, Mem, Op, QpType, spelled};
 use crate::topology::pcie_link::{Hop, Uplink};
 use crate::topology::wire::Wire;
 use crate::topology::{AdapterInfo, Topology};
@@ -29,6 +29,14 @@ pub enum Bound {
     Link,
     Pcie,
     Unknown,
+}
+
+impl Bound {
+    /// The cell of a row that has reached this `percent` of its ceiling.
+    pub fn cell(self, percent: Option<f64>) -> Cell {
+        let share = percent.map(|percent| format!("{percent:.1}% "));
+        Cell::new("of ceiling", 11, share.unwrap_or_default() + &spelled(self))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -77,37 +85,65 @@ pub fn of_pairs(
     is_both_ways: bool,
     counts_pcie: bool,
 ) -> Result<Vec<Ceiling>, &'static str> {
-    match topology.link_among(pairs.concat()) {
-        Link::SharedMemory => return Err("shared memory has no link"),
-        Link::SoftRoce => return Err("Soft-RoCE is as fast as its CPU, whatever rate it states"),
-        _ => {}
-    }
+    check_link(topology, pairs)?;
     let mut flows = Vec::new();
-    for &[first, second] in pairs {
-        if topology.port_of(first) == topology.port_of(second) {
-            return Err("both ranks of a pair use one port, so their data never reaches the link");
-        }
-        let (initiator, target) = ((first, mem[0]), (second, mem[1]));
+    for pair in pairs {
+        let [initiator, target] =
+            [0, 1].map(|end| End { rank: pair[end], adapter: &topology.adapters[pair[end]], mem: mem[end] });
         let [from, to] = if message.op == Op::Read { [target, initiator] } else { [initiator, target] };
-        for (from, to) in [(from, to), (to, from)].into_iter().take(1 + usize::from(is_both_ways)) {
-            let mut flow = channels(topology, from, message, Way::Sent)?;
-            flow.extend(channels(topology, to, message, Way::Received)?);
-            flow.retain(|(_, ceiling)| counts_pcie || ceiling.by != Bound::Pcie);
-            flows.push(flow);
-        }
+        flows.extend([[from, to], [to, from]].into_iter().take(1 + usize::from(is_both_ways)));
     }
-    let ceilings = sharing::fill(&flows);
+    let ceilings = of_flows(topology, &flows, message, counts_pcie)?;
     Ok(ceilings.chunks(flows.len() / pairs.len()).map(|ways| total(ways.iter().copied())).collect())
 }
 
+/// Fails if the `pairs` have no link whose rate bounds them.
+pub fn check_link(topology: &Topology, pairs: &[[usize; 2]]) -> Result<(), &'static str> {
+    match topology.link_among(pairs.concat()) {
+        Link::SharedMemory => Err("shared memory has no link"),
+        Link::SoftRoce => Err("Soft-RoCE is as fast as its CPU, whatever rate it states"),
+        _ => Ok(()),
+    }
+}
+
+/// One end of a flow.
+#[derive(Clone, Copy)]
+pub struct End<'a> {
+    pub rank: usize,
+    pub adapter: &'a AdapterInfo,
+    pub mem: Mem,
+}
+
+/// The ceiling of each of the `flows` while all of them run. Each has its sender first.
+pub fn of_flows<'a>(
+    topology: &'a Topology,
+    flows: &[[End<'a>; 2]],
+    message: Message,
+    counts_pcie: bool,
+) -> Result<Vec<Ceiling>, &'static str> {
+    let port = |End { rank, adapter, .. }: End<'a>| {
+        (&topology.hosts[rank].machine, &adapter.record.device, adapter.record.port)
+    };
+    let through_channels = |&[from, to]: &[End<'a>; 2]| {
+        if port(from) == port(to) {
+            return Err("both ranks of a pair use one port, so their data never reaches the link");
+        }
+        let mut flow = channels(topology, from, message, Way::Sent)?;
+        flow.extend(channels(topology, to, message, Way::Received)?);
+        flow.retain(|(_, ceiling)| counts_pcie || ceiling.by != Bound::Pcie);
+        Ok(flow)
+    };
+    Ok(sharing::fill(&flows.iter().map(through_channels).collect::<Result<Vec<_>, _>>()?))
+}
+
 /// What one end of a flow passes through, each with its ceiling for that flow alone.
-fn channels(
-    topology: &Topology,
-    (rank, mem): (usize, Mem),
+fn channels<'a>(
+    topology: &'a Topology,
+    End { rank, adapter, mem }: End<'a>,
     message: Message,
     way: Way,
-) -> Result<Flow<Channel<'_>>, &'static str> {
-    let (adapter, machine) = (&topology.adapters[rank], &*topology.hosts[rank].machine);
+) -> Result<Flow<Channel<'a>>, &'static str> {
+    let machine = &*topology.hosts[rank].machine;
     let wire =
         adapter.wire.as_ref().ok_or("the device is of no known vendor, and sysfs shows no hardware")?;
     let port = Channel { machine, name: &adapter.record.device, port: Some(adapter.record.port), way };

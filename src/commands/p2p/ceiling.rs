@@ -22,6 +22,13 @@ pub fn has_min_share(case: &Case) -> bool {
     case.min_share.is_some() && is_assessed(case)
 }
 
+/// The error of a `--min-share` whose row has no ceiling, for this reason.
+pub fn untested(why: &str) -> Finding {
+    let message = format!("--min-share cannot be met, because no ceiling is known: {why}");
+    let remedy = "ranks on two nodes with real adapters; or leave --min-share out, and use --min-gbit";
+    Finding::error("threshold-untested", message).remedy(remedy)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Cause {
     why: &'static str,
@@ -75,11 +82,7 @@ impl CeilingCheck {
         let of_pairs = match hardware.ceilings(row, &mut findings) {
             Ok(ceilings) => ceilings,
             Err(why) => {
-                let message = format!("--min-share cannot be met, because no ceiling is known: {why}");
-                let remedy =
-                    "ranks on two nodes with real adapters; or leave --min-share out, and use --min-gbit";
-                findings
-                    .extend(threshold.map(|_| Finding::error("threshold-untested", message).remedy(remedy)));
+                findings.extend(threshold.map(|_| untested(why)));
                 return findings;
             }
         };

@@ -1,9 +1,12 @@
 //! The settings of one benchmark. They are the flags of `lat` and `bw`, and the keys of a suite.
 
 use clap::Args;
+use railgauge_transfer::engine::Pages;
+use serde_json::Value;
 
+use super::paged::{self, PagedBenchmark, PagedRow};
 use super::{Case, PairBenchmark};
-use crate::model::{Direction, Mem, Op, PathSettings, Pinning, QpType, Test};
+use crate::model::{Direction, Mem, Op, PathSettings, Pinning, Post, QpType, ReadRow, Row, Test};
 use crate::options::values::{Choices, Counts, Sizes};
 use crate::options::{SamplingFlags, chosen, values};
 use crate::runner::{AnyBenchmark, BenchmarkFlags, Given};
@@ -98,6 +101,11 @@ impl BenchmarkFlags for LatFlags {
 pub struct BwFlags {
     #[command(flatten)]
     sweep: Sweep,
+    /// Move this many scattered pages in each transfer, over all rails at once, as a KV cache is moved. --sizes is
+    /// then the size of a page [default: 32K]
+    #[arg(long, value_name = "LIST", value_parser = Counts::fixed, help_heading = "Benchmark (a LIST is swept)")]
+    #[arg(conflicts_with_all = ["direction", "qp_type", "depth", "qps", "threads", "pairs", "pin", "srq", "inline", "chain", "cq_mod"])]
+    pages: Option<Counts>,
 }
 
 impl BenchmarkFlags for BwFlags {
@@ -105,12 +113,21 @@ impl BenchmarkFlags for BwFlags {
     const ABOUT: &str = "Measure bandwidth and message rate between pairs of ranks";
     const EXAMPLES: &str = "srun -N2 railgauge bw --op write,read --sizes 8..8M
         srun -N2 railgauge bw --device all --sizes 1M --min-share 90
-        srun -N2 -c16 railgauge bw --sizes 8 --threads 1..max";
+        srun -N2 -c16 railgauge bw --sizes 8 --threads 1..max
+        srun -N2 railgauge bw --pages 2000 --sizes 32K";
     const SWEEPS_PATHS: bool = true;
     type Row = super::PairRow;
 
     fn into_benchmark(self, given: &Given) -> Result<Box<dyn AnyBenchmark>, String> {
-        self.sweep.into_benchmark(Test::Bw, given)
+        match &self.pages {
+            Some(pages) => self.sweep.into_paged_benchmark(pages, given),
+            None => self.sweep.into_benchmark(Test::Bw, given),
+        }
+    }
+
+    fn read_row(saved: &Value) -> ReadRow {
+        let read = if saved.get("pages").is_some() { Row::read::<PagedRow> } else { Row::read::<Self::Row> };
+        read(Self::NAME, saved)
     }
 }
 
@@ -136,6 +153,48 @@ impl Sweep {
         self.check(test)?;
         self.check_thresholds(test, given)?;
         Ok(Box::new(PairBenchmark { test, sweep: self, ceilings: Default::default(), held: Vec::new() }))
+    }
+
+    fn into_paged_benchmark(self, pages: &Counts, given: &Given) -> Result<Box<dyn AnyBenchmark>, String> {
+        self.check_thresholds(Test::Bw, given)?;
+        let adapter = &given.common.adapter;
+        let (ops, mem, pages) = (chosen(&self.op, Op::Write), self.mem(), pages.values(1));
+        let sizes = self.sizes.map_or(vec![32 << 10], |sizes| sizes.0);
+        if !ops.iter().all(|op| [Op::Write, Op::Read].contains(op)) {
+            return Err("pages are moved by write or read".into());
+        } else if mem.iter().any(|mem| [Mem::Nic, Mem::GpuStaged].contains(mem)) {
+            return Err("pages lie in host, huge or gpu memory".into());
+        } else if adapter.rdma_cm
+            || adapter.post.is_some_and(|post| post != Post::Verbs)
+            || adapter.refuse_sweeps().is_err()
+        {
+            return Err(
+                "with --pages, leave out --rdma-cm and --post, and give one --mtu, --sl and --tclass".into(),
+            );
+        } else if pages.iter().any(|&pages| pages > Pages::MAX) {
+            return Err(format!("the most pages is {}", Pages::MAX));
+        } else if ops.len() * pages.len() * sizes.len() > MAX_ROWS {
+            return Err(format!("these settings make more than {MAX_ROWS} rows"));
+        }
+        let (stop_rule, verify, min_share) =
+            (self.sampling.stop_rule(), self.sampling.verifies(), self.min_share);
+        let mut cases = Vec::new();
+        for op in ops {
+            for &pages in &pages {
+                let case = |&bytes| paged::Case {
+                    op,
+                    pages,
+                    bytes,
+                    mem,
+                    stop_rule,
+                    verify,
+                    min_share,
+                    is_reversed: false,
+                };
+                cases.extend(sizes.iter().map(case));
+            }
+        }
+        Ok(Box::new(PagedBenchmark(cases)))
     }
 
     /// Refuses a threshold that the rows would never be compared with, since they would seem to pass it.

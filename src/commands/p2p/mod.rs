@@ -11,6 +11,7 @@ mod fallbacks;
 mod flags;
 mod latency;
 mod lowest_rate;
+mod paged;
 mod ping_pong;
 mod queues;
 mod receiving;

@@ -163,10 +163,7 @@ impl Tabular for PairRow {
         if self.test == Test::Bw || is_concurrent {
             cells.push(Cell::new("Mmsg/s", 10, significant(self.mmsg_per_s)));
         }
-        cells.extend(self.ceiling_by.map(|by| {
-            let share = self.ceiling_percent.map(|percent| format!("{percent:.1}% "));
-            Cell::new("of ceiling", 11, share.unwrap_or_default() + &spelled(by))
-        }));
+        cells.extend(self.ceiling_by.map(|by| by.cell(self.ceiling_percent)));
         cells.extend(self.fairness.map(|fairness| Cell::new("fairness", 8, format!("{fairness:.3}"))));
         cells.extend([
             Cell::uncertainty(self.uncertainty_percent, self.steady),
@@ -177,11 +174,7 @@ impl Tabular for PairRow {
             let figure = significant(p50_us.unwrap_or(*gbit_per_s));
             cells.push(Cell::remark("weakest pair", format!("{figure} {unit}, {ends}")));
         }
-        if self.rails.len() > 1 {
-            let each =
-                self.rails.iter().map(|rail| format!("{} {}", rail.device, significant(rail.figure())));
-            cells.push(Cell::remark("by rail", format!("{} {unit}", Vec::from_iter(each).join(", "))));
-        }
+        cells.extend(RailRecord::cell(&self.rails, unit));
         cells
     }
 

@@ -46,17 +46,10 @@ pub fn weakest(topology: &Topology, shares: &[PairShare]) -> Option<WeakestPair>
 
 /// A rail is named for its initiators' device. Shared memory has none.
 pub fn of_rails(topology: &Topology, shares: &[PairShare]) -> Vec<RailRecord> {
-    let mut rails = Vec::<RailRecord>::new();
+    let mut rails = Vec::new();
     for share in shares {
         let Some(device) = topology.device_of(share.peers[0]).map(|it| it.short_name()) else { continue };
-        let index = rails.iter().position(|rail| rail.device == device).unwrap_or_else(|| {
-            rails.push(RailRecord { device, pairs: 0, gbit_per_s: 0.0, p50_us: None });
-            rails.len() - 1
-        });
-        let rail = &mut rails[index];
-        rail.pairs += 1;
-        rail.gbit_per_s += share.gbit_per_s;
-        rail.p50_us = rail.p50_us.into_iter().chain(share.p50_us).reduce(f64::max);
+        RailRecord::add(&mut rails, device, share.gbit_per_s, share.p50_us);
     }
     rails
 }

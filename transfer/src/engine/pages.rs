@@ -10,7 +10,7 @@ use crate::memory::checked_range;
 use crate::{Error, Result};
 
 /// Longer runs of bytes are cut, so that they can be spread over the rails.
-pub(super) const MAX_SEGMENT: usize = 256 << 10;
+const MAX_SEGMENT: usize = 128 << 10;
 
 /// The pages of one end of a transfer, in order. [`Region::pages`] makes those of one region, and
 /// [`collect`](Iterator::collect) joins several lists.

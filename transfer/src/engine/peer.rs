@@ -46,9 +46,11 @@ pub struct PathStats {
     pub ports: Option<(String, String)>,
     /// The payload that this end has written, read or copied on it.
     pub bytes: u64,
+    /// Whether it can carry pages now.
+    pub is_up: bool,
     /// How often it has failed.
     pub failures: u64,
-    /// Why it is not in use now. A failed rail is tried again while there are pages to move.
+    /// Why it is not up, if it has failed. A failed rail is tried again while there are pages to move.
     pub error: Option<Error>,
 }
 

@@ -72,6 +72,11 @@ impl Connection {
         self.stream.peer_addr().map_or(Ipv4Addr::LOCALHOST.into(), |address| address.ip().to_canonical())
     }
 
+    /// As [`address`](Self::address), for this end.
+    pub(super) fn own_address(&self) -> IpAddr {
+        self.stream.local_addr().map_or(Ipv4Addr::LOCALHOST.into(), |address| address.ip().to_canonical())
+    }
+
     pub(super) fn send_bytes(&mut self, bytes: &[u8]) -> Result<()> {
         framing::write_bytes(self, bytes).map_err(|cause| self.explain(&cause))
     }

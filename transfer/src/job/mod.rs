@@ -27,7 +27,7 @@ mod slurm;
 mod torchrun;
 
 use std::fmt;
-use std::net::{SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -59,7 +59,7 @@ pub struct JobOptions {
     /// Only ranks with the same name are admitted. The variable `RAILGAUGE_SECRET` has to match too.
     pub name: String,
     /// The local address from which to connect to rank 0. Default: that of the route to it.
-    pub source_address: Option<std::net::IpAddr>,
+    pub source_address: Option<IpAddr>,
 }
 
 impl Default for JobOptions {
@@ -164,6 +164,12 @@ impl Job {
             watch,
             lost_ranks,
         })
+    }
+
+    /// The address from which this rank reaches rank 0, or at which rank 0 was reached. It suits a listener for other
+    /// ranks, unless it is a loopback address and they are on other hosts.
+    pub fn ip_address(&self) -> IpAddr {
+        self.connections.first().map_or(Ipv4Addr::LOCALHOST.into(), Connection::own_address)
     }
 
     fn establish(role: Role, options: &JobOptions) -> Result<Self> {
@@ -321,7 +327,7 @@ impl Job {
     pub fn fail(&self, error: Error) -> Error {
         const NOTICE_DELAY: Duration = Duration::from_millis(300);
         let since = Instant::now();
-        while error.kind() == ErrorKind::Transfer
+        while matches!(error.kind(), ErrorKind::Transfer | ErrorKind::PeerLost)
             && self.watch.check().is_ok()
             && since.elapsed() < NOTICE_DELAY
         {

@@ -22,6 +22,7 @@ mod partition;
 mod port;
 mod poster;
 mod queues;
+mod rails;
 mod receiver;
 mod retry;
 mod sender;

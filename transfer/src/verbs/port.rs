@@ -80,7 +80,7 @@ impl Port {
         )
     }
 
-    pub(crate) fn check_active(&self) -> Result<()> {
+    pub(super) fn check_active(&self) -> Result<()> {
         let (state, remedy) = match self.state {
             IBV_PORT_ACTIVE => return Ok(()),
             IBV_PORT_INIT | IBV_PORT_ARMED => {

@@ -84,8 +84,8 @@ pub fn read_only_memory_is_a_source_and_never_a_target(path: Path) {
     // The linker puts this in pages that cannot be written.
     static WEIGHTS: [u8; 5000] = [9; 5000];
     let ends = Ends::new(path);
-    assert_fails(ends.sender.register_read_only(&WEIGHTS, Access::Writable), InvalidInput, "read-only");
-    let weights = ends.sender.register_read_only(&WEIGHTS, Access::Readable).unwrap();
+    assert_fails(ends.sender.register_read_only(&WEIGHTS[..], Access::Writable), InvalidInput, "read-only");
+    let weights = ends.sender.register_read_only(&WEIGHTS[..], Access::Readable).unwrap();
     assert_fails(weights.write(0, b"x"), InvalidInput, "read-only");
 
     let copy = ends.receiver.register([0; 5000], Access::Local).unwrap();

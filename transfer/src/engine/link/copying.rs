@@ -79,7 +79,7 @@ impl Copier {
     }
 
     pub fn stats(&self) -> PathStats {
-        PathStats { ports: None, bytes: self.bytes, failures: 0, error: None }
+        PathStats { ports: None, bytes: self.bytes, is_up: true, failures: 0, error: None }
     }
 
     pub fn start(&mut self, end: End, from: Vec<RemoteRegion>, segments: Vec<Segment>) {

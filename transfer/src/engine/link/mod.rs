@@ -165,7 +165,7 @@ impl Link {
     pub fn paths(&self) -> Vec<PathStats> {
         self.rails
             .iter()
-            .map(|rail| rail.stats.clone())
+            .map(|rail| PathStats { is_up: rail.is_up(), ..rail.stats.clone() })
             .chain(self.copier.as_ref().map(Copier::stats))
             .collect()
     }

@@ -5,23 +5,29 @@
 //! adapter has the bytes, and the read waits until they are in memory.
 
 use std::collections::VecDeque;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::time::Instant;
 
 use super::Link;
 use super::rail::{Chunk, MAX_REQUESTS, Rail};
 use super::requester::{Phase, Requester};
 use crate::engine::control::RailNews;
-use crate::engine::pages::{MAX_SEGMENT, Segment};
+use crate::engine::pages::Segment;
 use crate::engine::region::RemoteRegion;
 use crate::engine::ticket::Direction;
 use crate::verbs::is_fault_of_path;
 use crate::{Error, ErrorKind, RemoteWindow, Request};
 
-/// Chunks shrink from this size towards the end of a transfer, so that all rails finish together.
-const MAX_CHUNK: usize = 2 << 20;
+/// Chunks shrink towards the end of a transfer, so that all rails finish together.
+const CHUNK_BYTES: RangeInclusive<usize> = 128 << 10..=2 << 20;
 /// A chunk is this part of a rail's share of what is left.
-const CHUNKS_PER_SHARE: usize = 8;
+const CHUNKS_PER_SHARE: usize = 16;
+/// A rail has this many chunks in flight, and at least this many bytes. That keeps its wire busy while the engine's
+/// thread wakes.
+const CHUNKS_IN_FLIGHT: usize = 4;
+const MIN_IN_FLIGHT: usize = 2 << 20;
+/// A slow rail gets less of both, down to this part.
+const MIN_WEIGHT: f64 = 1.0 / 32.0;
 
 pub(super) struct Posting {
     remote: Vec<RemoteRegion>,
@@ -41,9 +47,24 @@ struct Unflushed {
 }
 
 impl Posting {
-    /// Takes the next segments that lie in one local region.
-    fn take_chunk(&mut self, number: u64, rails: usize) -> Option<Chunk> {
-        let goal = (self.unposted_bytes / (CHUNKS_PER_SHARE * rails)).clamp(MAX_SEGMENT, MAX_CHUNK);
+    /// Chooses the rail that is least loaded for its speed, with the size of its next chunk. None if all are full.
+    fn choose_rail(&self, rails: &[Rail]) -> Option<(usize, usize)> {
+        let share = self.unposted_bytes / rails.len();
+        let chunk = (share / CHUNKS_PER_SHARE).clamp(*CHUNK_BYTES.start(), *CHUNK_BYTES.end());
+        let best = rails.iter().filter(|rail| rail.is_up()).map(|rail| rail.recent_bytes).fold(1.0, f64::max);
+        let candidate = |(index, rail): (usize, &Rail)| {
+            // The factor of 2 lets a rail that is no longer slow win its share back.
+            let weight = (2.0 * rail.recent_bytes / best).clamp(MIN_WEIGHT, 1.0);
+            let load = (rail.load()? as f64 / weight) as usize;
+            // Of idle rails, the one that has carried least is next, so that small transfers use them all.
+            let order = (load, rail.recent_bytes as u64);
+            (load < MIN_IN_FLIGHT.max(CHUNKS_IN_FLIGHT * chunk)).then_some((order, index, (chunk as f64 * weight) as usize))
+        };
+        rails.iter().enumerate().filter_map(candidate).min().map(|(_, index, bytes)| (index, bytes))
+    }
+
+    /// Takes the next segments that lie in one local region, until they have `goal` bytes.
+    fn take_chunk(&mut self, number: u64, goal: usize) -> Option<Chunk> {
         let range = self.unposted.pop_front()?;
         let mut chunk = Chunk { number, segments: range.start..range.start, bytes: 0 };
         let region = self.segments[range.start].local_region;
@@ -142,10 +163,8 @@ impl Link {
             self.unposted.pop_front();
             return true;
         };
-        // Of idle rails, the one that has carried least is next, so that small transfers use them all.
-        let load = |(index, rail): (usize, &Rail)| Some((rail.load()?, rail.stats.bytes, index));
-        let Some((.., index)) = self.rails.iter().enumerate().filter_map(load).min() else { return false };
-        let chunk = posting.take_chunk(number, self.rails.len()).expect("it has bytes to post");
+        let Some((index, goal)) = posting.choose_rail(&self.rails) else { return false };
+        let chunk = posting.take_chunk(number, goal).expect("it has bytes to post");
         let rail = &mut self.rails[index];
         let segments = &posting.segments[chunk.segments.clone()];
         let (memory, remote_adapter) =
@@ -168,6 +187,7 @@ impl Link {
     }
 
     fn note_completed(&mut self, chunk: &Chunk, rail: usize) {
+        self.rails.iter_mut().for_each(|rail| rail.age(chunk.bytes));
         if let Some(Requester { phase: Phase::Posting(posting), direction, .. }) =
             self.requesters.get_mut(&chunk.number)
         {

@@ -14,10 +14,9 @@ use crate::{
 
 /// The most work requests in a chunk, which has one doorbell and one completion.
 pub(super) const MAX_REQUESTS: usize = 128;
-/// A rail takes another chunk while it has fewer than this many, or fewer than this many bytes. That keeps the wire
-/// busy while the engine's thread wakes.
-const CHUNKS_IN_FLIGHT: usize = 8;
-const BYTES_IN_FLIGHT: usize = 2 << 20;
+const SEND_DEPTH: usize = 1024;
+/// What a rail has carried counts for less by a factor of e, each time that all rails have carried this much more.
+const MEMORY_BYTES: f64 = (16 << 20) as f64;
 /// A silent rail fails within this part of the timeout, which leaves time to use the others.
 const FAILURES_PER_TIMEOUT: u32 = 4;
 /// The pause before a failed rail is tried again. It doubles with each failure in a row.
@@ -50,6 +49,8 @@ pub(super) struct Rail {
     pub remote_adapter: usize,
     pub epoch: u64,
     pub stats: PathStats,
+    /// What it has carried lately, which follows its speed while all rails are busy.
+    pub recent_bytes: f64,
     state: State,
     in_flight: VecDeque<Chunk>,
     /// The flushes that wait for room, each with its transfer's number.
@@ -65,7 +66,8 @@ impl Rail {
             adapter,
             remote_adapter,
             epoch: 0,
-            stats: PathStats { ports: Some(ports), bytes: 0, failures: 0, error: None },
+            stats: PathStats { ports: Some(ports), bytes: 0, is_up: false, failures: 0, error: None },
+            recent_bytes: MEMORY_BYTES / 8.0,
             state: State::Down { retry_at: Instant::now() },
             in_flight: VecDeque::new(),
             flushes: VecDeque::new(),
@@ -100,11 +102,14 @@ impl Rail {
             || self.flushes.iter().any(|it| it.0 == number)
     }
 
-    /// The bytes in flight, if it can take another chunk.
+    /// The bytes in flight, if it has room for another chunk.
     pub fn load(&self) -> Option<usize> {
-        let State::Up(pair) = &self.state else { return None };
-        let is_hungry = self.in_flight.len() < CHUNKS_IN_FLIGHT || self.bytes_in_flight < BYTES_IN_FLIGHT;
-        (is_hungry && pair.room() >= MAX_REQUESTS).then_some(self.bytes_in_flight)
+        matches!(&self.state, State::Up(pair) if pair.room() >= MAX_REQUESTS).then_some(self.bytes_in_flight)
+    }
+
+    /// Ages what it has carried, now that some rail has completed `bytes`.
+    pub fn age(&mut self, bytes: usize) {
+        self.recent_bytes /= 1.0 + bytes as f64 / MEMORY_BYTES;
     }
 
     pub fn tell(&self, control: &mut Control, news: RailNews) {
@@ -115,7 +120,7 @@ impl Rail {
     pub fn reconnect(&mut self, resources: &Resources, control: &mut Control) {
         self.epoch += 1;
         let options = QueuePairOptions {
-            send_depth: CHUNKS_IN_FLIGHT * MAX_REQUESTS,
+            send_depth: SEND_DEPTH,
             receive_depth: 1,
             inline: 0,
             lands_outside_host: true,
@@ -217,6 +222,7 @@ impl Rail {
         Ok(self.in_flight.pop_front().inspect(|chunk| {
             self.bytes_in_flight -= chunk.bytes;
             self.stats.bytes += chunk.bytes as u64;
+            self.recent_bytes += chunk.bytes as f64;
         }))
     }
 }
