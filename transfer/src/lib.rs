@@ -51,6 +51,8 @@ pub use address::{Address, PathInfo};
 pub use batch::Batch;
 pub use error::{Error, ErrorKind, Result};
 pub use gpu::{Gpu, GpuInfo, GpuStream, Kernel};
+#[doc(hidden)]
+pub use job::Relay;
 pub use job::{Job, JobOptions, LocalRanks};
 pub use memory::{Buffer, LocalMemory, Memory, RemoteWindow, SharedBuffer, Window};
 pub use options::{QueuePairOptions, QueuePairType};

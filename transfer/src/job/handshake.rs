@@ -48,6 +48,11 @@ impl Key {
         Self(Sha256::digest(parts.join("\0")).into())
     }
 
+    /// The key of a job that is split from this key's.
+    pub(super) fn derive(&self, nonce: &Nonce) -> Self {
+        Self(self.mac(b"split", nonce, &[]).finalize().into_bytes().into())
+    }
+
     fn mac(&self, role: &[u8], challenge: &Nonce, hello: &[u8]) -> Hmac<Sha256> {
         let mac = Hmac::<Sha256>::new_from_slice(&self.0).expect("any length of key will do");
         mac.chain_update(role).chain_update(challenge).chain_update(hello)

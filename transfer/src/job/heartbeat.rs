@@ -1,7 +1,8 @@
-//! The thread that sends heartbeats, names ranks that end or fall silent, and spreads the first failure.
+//! The thread that sends heartbeats, names ranks that end or fall silent, spreads the first failure, and
+//! carries the values of the [`Relay`].
 
 use std::collections::BTreeMap;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::net::{Shutdown, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use serde::{Deserialize, Serialize};
 
+use super::relay::{self, Relay, Relayed};
 use super::{Peer, framing};
 use crate::{Error, ErrorKind, Result, Watch};
 
@@ -24,7 +26,8 @@ const MISSED_BEATS: u32 = 9;
 const LINGER: Duration = Duration::from_secs(5);
 
 const OWNER: u64 = u64::MAX;
-const WAKE: u8 = 0;
+/// Has the thread check the watch for a failure, and send the relay's values.
+pub(super) const WAKE: u8 = 0;
 const GOODBYE: u8 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -32,6 +35,7 @@ enum Notice {
     Beat { progressed: bool },
     Failed(Error),
     Goodbye,
+    Relayed(Relayed),
 }
 
 /// The ranks that were lost, in a job that goes on without them.
@@ -62,7 +66,7 @@ impl LostRanks {
 }
 
 pub(super) struct Heartbeat {
-    commands: UnixStream,
+    pub relay: Relay,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -86,8 +90,11 @@ impl Heartbeat {
                 peers.insert(peer.rank as u64, PeerState { peer, stream, last_heard: Instant::now() });
             }
             let me = Peer { rank, host: host.to_owned() };
+            let (commands, queues) = (Arc::new(commands), Arc::default());
+            let relay = Relay { me: me.clone(), watch: watch.clone(), commands, queues };
             let monitor = Monitor {
                 me,
+                queues: relay.queues.clone(),
                 peers,
                 epoll,
                 from_owner,
@@ -98,24 +105,19 @@ impl Heartbeat {
                 leave_by: None,
             };
             let thread = std::thread::Builder::new().name("heartbeat".into()).spawn(|| monitor.run())?;
-            io::Result::Ok(Self { commands, thread: Some(thread) })
+            io::Result::Ok(Self { relay, thread: Some(thread) })
         };
         start().map_err(|cause| Error::system("watch the other ranks", cause))
     }
 
-    /// Wakes the thread, so that it checks the watch for a failure now.
-    pub(super) fn wake(&self) {
-        let _ = (&self.commands).write(&[WAKE]);
-    }
-
     pub(super) fn say_goodbye(&self) {
-        let _ = (&self.commands).write(&[GOODBYE]);
+        self.relay.command(GOODBYE);
     }
 }
 
 impl Drop for Heartbeat {
     fn drop(&mut self) {
-        let _ = self.commands.shutdown(Shutdown::Write);
+        let _ = self.relay.commands.shutdown(Shutdown::Write);
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }
@@ -128,6 +130,7 @@ struct PeerState {
 
 struct Monitor {
     me: Peer,
+    queues: Arc<Mutex<relay::Queues>>,
     peers: BTreeMap<u64, PeerState>,
     epoll: Epoll,
     from_owner: UnixStream,
@@ -173,7 +176,10 @@ impl Monitor {
                 self.send_to_all(&Notice::Goodbye);
                 self.peers.clear();
             }
-            Ok(1) => {}
+            Ok(1) => {
+                let outgoing = std::mem::take(&mut relay::lock(&self.queues).outgoing);
+                outgoing.into_iter().for_each(|relayed| self.pass_on(relayed));
+            }
             _ => {
                 let _ = self.epoll.delete(&self.from_owner);
                 let lingers = self.me.rank != 0 && self.watch.check().is_err();
@@ -197,12 +203,24 @@ impl Monitor {
                 Err(error) => self.watch.raise(error),
             },
             Ok(Notice::Goodbye) => _ = self.peers.remove(&rank),
+            Ok(Notice::Relayed(relayed)) => self.pass_on(relayed),
             Err(_) => {
                 if let Err(error) = self.lost_ranks.note(&state.peer, state.peer.ended()) {
                     self.watch.raise(error);
                 }
                 self.peers.remove(&rank);
             }
+        }
+    }
+
+    fn pass_on(&mut self, relayed: Relayed) {
+        if relayed.receiver == self.me.rank {
+            return relay::lock(&self.queues).arrived.push_back(relayed);
+        }
+        let next = if self.me.rank == 0 { relayed.receiver as u64 } else { 0 };
+        if let Some(state) = self.peers.get_mut(&next) {
+            // A failed write is ignored, because the next read of a broken connection reports it.
+            let _ = framing::write(&mut state.stream, &Notice::Relayed(relayed));
         }
     }
 

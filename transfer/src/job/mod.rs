@@ -21,16 +21,18 @@ mod overlay;
 mod peer;
 mod pmi;
 mod pmix;
+mod relay;
 mod routing;
 mod server;
 mod slurm;
+mod split;
 mod torchrun;
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -43,6 +45,7 @@ use self::launcher::Launcher;
 pub use self::local::LocalRanks;
 use self::overlay::Hop;
 use self::peer::Peer;
+pub use self::relay::Relay;
 use crate::{Error, ErrorKind, Result, Watch};
 
 /// Settings for [`Job::join`]. Change the fields of the default.
@@ -94,6 +97,9 @@ pub struct Job {
     heartbeat: Heartbeat,
     watch: Watch,
     lost_ranks: Arc<LostRanks>,
+    /// Whether it was [split](Self::split) from another job, which outlasts it.
+    #[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only MPI has to be ended"))]
+    is_part: bool,
 }
 
 // The key is left out, because it is a secret.
@@ -163,6 +169,7 @@ impl Job {
             heartbeat,
             watch,
             lost_ranks,
+            is_part: false,
         })
     }
 
@@ -201,6 +208,7 @@ impl Job {
             heartbeat,
             watch,
             lost_ranks,
+            is_part: false,
         })
     }
 
@@ -325,17 +333,12 @@ impl Job {
     /// Fails the job on every rank. Returns its first failure, with the name of the rank at fault: another
     /// rank's death may be the cause of `error`.
     pub fn fail(&self, error: Error) -> Error {
-        const NOTICE_DELAY: Duration = Duration::from_millis(300);
-        let since = Instant::now();
-        while matches!(error.kind(), ErrorKind::Transfer | ErrorKind::PeerLost)
-            && self.watch.check().is_ok()
-            && since.elapsed() < NOTICE_DELAY
-        {
-            std::thread::sleep(Duration::from_millis(2));
-        }
-        self.watch.raise(error.clone());
-        self.heartbeat.wake();
-        self.watch.check().err().unwrap_or(error).at_rank(self.rank, &self.host)
+        self.relay().fail(error)
+    }
+
+    #[doc(hidden)]
+    pub fn relay(&self) -> &Relay {
+        &self.heartbeat.relay
     }
 
     /// Leaves the job together with all other ranks.
@@ -346,7 +349,9 @@ impl Job {
         self.barrier()?;
         self.heartbeat.say_goodbye();
         #[cfg(feature = "mpi")]
-        mpi::finalize();
+        if !self.is_part {
+            mpi::finalize();
+        }
         Ok(())
     }
 

@@ -31,7 +31,7 @@ pub(super) fn sends_first(rank: usize, distance: usize) -> bool {
 
 /// Where another rank listens.
 #[derive(Serialize, Deserialize)]
-struct Neighbour {
+pub(super) struct Neighbour {
     rank: usize,
     host: String,
     /// `None` means the host of rank 0. Each rank then uses the address at which it reached rank 0.
@@ -73,8 +73,7 @@ impl Job {
     }
 
     fn make_hops(&mut self) -> Result<Vec<Hop>> {
-        let all_local = self
-            .broadcast(Some(self.connections.iter().all(|connection| connection.address().is_loopback())))?;
+        let all_local = self.are_all_local()?;
         let socket = bootstrap_id::listen(all_local, 0).map_err(bootstrap_error)?;
         let ports = self.gather(socket.local_addr().map_err(bootstrap_error)?.port())?;
         let neighbours = self.scatter((0..ports.len()).map(|rank| self.ahead_of(rank, &ports)).collect())?;
@@ -100,31 +99,38 @@ impl Job {
         Ok(hops)
     }
 
-    /// The ranks that `rank` connects to. Only rank 0 can call this, because only it knows every rank's address.
-    fn ahead_of(&self, rank: usize, ports: &[u16]) -> Vec<Neighbour> {
-        let neighbour = |distance| {
-            let rank: usize = (rank + distance) % self.size;
-            let connection = rank.checked_sub(1).map(|index| &self.connections[index]);
-            Neighbour {
-                rank,
-                host: connection.map_or(&self.host, |connection| &connection.peer().host).clone(),
-                address: connection.map(Connection::address).filter(|address| !address.is_loopback()),
-                port: ports[rank],
-            }
-        };
-        self.distances().map(neighbour).collect()
+    /// Whether all ranks reach rank 0 on loopback. All ranks have to call it.
+    pub(super) fn are_all_local(&mut self) -> Result<bool> {
+        self.broadcast(Some(self.connections.iter().all(|connection| connection.address().is_loopback())))
     }
 
-    fn dial(
-        &self,
-        Neighbour { rank, host, address, port }: Neighbour,
-        all_local: bool,
-    ) -> Result<Connection> {
+    /// The ranks that `rank` connects to.
+    fn ahead_of(&self, rank: usize, ports: &[u16]) -> Vec<Neighbour> {
+        let ahead = self.distances().map(|distance| (rank + distance) % self.size);
+        ahead.map(|other| self.neighbour(other, ports[other])).collect()
+    }
+
+    /// Only rank 0 can call this, because only it knows every rank's address.
+    pub(super) fn neighbour(&self, rank: usize, port: u16) -> Neighbour {
+        let connection = rank.checked_sub(1).map(|index| &self.connections[index]);
+        Neighbour {
+            rank,
+            host: connection.map_or(&self.host, |connection| &connection.peer().host).clone(),
+            address: connection.map(Connection::address).filter(|address| !address.is_loopback()),
+            port,
+        }
+    }
+
+    pub(super) fn address_of(&self, neighbour: &Neighbour, all_local: bool) -> SocketAddr {
         let is_on_first_host = all_local || self.rank == 0;
         let first_host =
             if is_on_first_host { Ipv4Addr::LOCALHOST.into() } else { self.connections[0].address() };
-        let address = SocketAddr::new(address.unwrap_or(first_host), port);
-        let peer = Peer { rank, host };
+        SocketAddr::new(neighbour.address.unwrap_or(first_host), neighbour.port)
+    }
+
+    fn dial(&self, neighbour: Neighbour, all_local: bool) -> Result<Connection> {
+        let address = self.address_of(&neighbour, all_local);
+        let peer = Peer { rank: neighbour.rank, host: neighbour.host };
         // This timeout is shorter than the peer's wait for the connection, because this end can give the better
         // error.
         let stream = TcpStream::connect_timeout(&address, self.watch.timeout() / 2)

@@ -218,6 +218,6 @@ impl Job {
     }
 }
 
-fn garbled(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
+pub(super) fn garbled(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
     Error::invalid(format!("could not pass a value between the ranks: {cause}")).with_source(cause)
 }
