@@ -62,6 +62,22 @@ template <Operator op> HELPER Bfloat combine(Bfloat a, Bfloat b) {
   return Bfloat{(u16)((bits + to_nearest_even) >> 16)};
 }
 
+// The last step of an average, as in src/reduce/average.rs.
+HELPER int divide(int sum, u32 ranks) { return sum / (int)ranks; }
+HELPER long long divide(long long sum, u32 ranks) { return sum / (long long)ranks; }
+HELPER float divide(float sum, u32 ranks) { return sum != sum ? same_bits<float>(0x7fc00000u) : sum / (float)ranks; }
+HELPER double divide(double sum, u32 ranks) { return sum != sum ? same_bits<double>(0x7ff8ull << 48) : sum / (double)ranks; }
+
+HELPER Half divide(Half sum, u32 ranks) {
+  float wide = divide(widen(sum), ranks);
+  return wide != wide ? Half{0x7e00} : narrow(wide);
+}
+
+HELPER Bfloat divide(Bfloat sum, u32 ranks) {
+  u32 bits = same_bits<u32>(divide(same_bits<float>((u32)sum.bits << 16), ranks));
+  return Bfloat{(u16)((bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+}
+
 struct alignas(16) Words { u32 x, y, z, w; };
 template <typename T> struct Lanes { T lane[16 / sizeof(T)]; };
 
@@ -70,4 +86,11 @@ template <Operator op, typename T> HELPER Words combine_vectors(Words one, Words
 #pragma unroll
   for (u64 lane = 0; lane < 16 / sizeof(T); lane++) a.lane[lane] = combine<op>(a.lane[lane], b.lane[lane]);
   return same_bits<Words>(a);
+}
+
+template <typename T> HELPER Words divide_vector(Words sums, u32 ranks) {
+  Lanes<T> lanes = same_bits<Lanes<T>>(sums);
+#pragma unroll
+  for (u64 lane = 0; lane < 16 / sizeof(T); lane++) lanes.lane[lane] = divide(lanes.lane[lane], ranks);
+  return same_bits<Words>(lanes);
 }

@@ -30,6 +30,8 @@ struct Phase {
   u64 stamp;
   // The index of the datatype times three, plus that of the operator.
   u64 reduction;
+  // If this is not 0, the phase moves nothing, and divides its targets by it.
+  u64 divisor;
 };
 
 // Combines the operands in their order. A message without bytes is a signal.

@@ -118,3 +118,29 @@ HELPER void move(const Task &task, u64 reduction, Group group) {
     store_piece(task.to + offset, len, piece);
   }
 }
+
+// ---- The last step of an average.
+
+SUBROUTINE Words divide_sums(u64 reduction, Words sums, u32 ranks) {
+  switch (reduction / 3) {
+    case 0: return divide_vector<int>(sums, ranks);
+    case 1: return divide_vector<long long>(sums, ranks);
+    case 2: return divide_vector<float>(sums, ranks);
+    case 3: return divide_vector<double>(sums, ranks);
+    case 4: return divide_vector<Half>(sums, ranks);
+    default: return divide_vector<Bfloat>(sums, ranks);
+  }
+}
+
+HELPER void divide_target(const Task &task, const Phase &phase, Group group) {
+  const u64 vectors = task.to % 16 ? 0 : task.len / 16;
+  auto *to = (Words *)writable(task.to, task.len);
+#pragma unroll 1
+  for (u64 at = group.index; at < vectors; at += group.size) to[at] = divide_sums(phase.reduction, to[at], phase.divisor);
+#pragma unroll 1
+  for (u64 offset = 16 * vectors + 8 * group.index; offset < task.len; offset += 8 * group.size) {
+    const u64 len = piece_len(task, offset), sums = load_piece(task.to + offset, len);
+    const Words means = divide_sums(phase.reduction, Words{(u32)sums, (u32)(sums >> 32), 0, 0}, phase.divisor);
+    store_piece(task.to + offset, len, (u64)means.y << 32 | means.x);
+  }
+}

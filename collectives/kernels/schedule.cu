@@ -33,7 +33,14 @@ template <typename Run> HELPER bool for_own_tasks(const Phase &phase, u32 block,
 }
 
 HELPER void move_share(const Phase &phase, u32 block) {
-  for_own_tasks(phase, block, [&](const Task &task, Group group) { return move(task, phase.reduction, group), true; });
+  for_own_tasks(phase, block, [&](const Task &task, Group group) {
+    if (phase.divisor) {
+      divide_target(task, phase, group);
+    } else {
+      move(task, phase.reduction, group);
+    }
+    return true;
+  });
 }
 
 HELPER void await_assignment(const u64 *assigned, bool is_busy) {

@@ -100,6 +100,17 @@ impl Layout {
         Self { own_rails, ..self }
     }
 
+    /// The layout of some `ranks` by themselves, numbered in that order. They keep their nodes and rails.
+    pub(crate) fn of_ranks(&self, ranks: &[usize]) -> Result<Self> {
+        Ok(Self {
+            paths: self.paths,
+            adapters: self.adapters,
+            own_rails: ranks.iter().map(|&rank| self.own_rail(rank)).collect(),
+            memory: self.memory,
+            ..Self::new(ranks.iter().map(|&rank| self.node_of[rank]))?
+        })
+    }
+
     /// Where the payload lives. Default: the host.
     #[must_use]
     pub fn with_memory(self, memory: Memory) -> Self {

@@ -1,18 +1,17 @@
 //! Multi-core-aware collectives over shared memory and RDMA.
 //!
 //! A [`Communicator`] runs [`Call`]s among the ranks of a [`Job`](railgauge_transfer::Job), on ordinary slices
-//! or, faster, on its own [`Buffer`]s.
+//! or, faster, on its own [`Buffer`]s. An [`AsyncCommunicator`] runs them while its caller computes.
 //!
 //! ```no_run
-//! use railgauge_collectives::{Call, Communicator, Datatype, Operator, Options};
+//! use railgauge_collectives::{Communicator, Operator, Options};
 //! use railgauge_transfer::{Job, JobOptions};
 //!
-//! let mut job = Job::join(&JobOptions::default())?;
-//! let mut communicator = Communicator::new(&mut job, &Options::default())?;
-//! let (mine, mut total) = ([communicator.rank() as f32], [0.0_f32]);
-//! communicator.run(&Call::allreduce(4, Datatype::F32, Operator::Sum), &mine[..], &mut total[..])?;
+//! let job = Job::join(&JobOptions::default())?;
+//! let mut communicator = Communicator::from_job(job, &Options::default())?;
+//! let mut total = [communicator.rank() as f32];
+//! communicator.allreduce(&mut total, Operator::Sum)?;
 //! communicator.finish()?;
-//! job.finish()?;
 //! # Ok::<(), railgauge_transfer::Error>(())
 //! ```
 //!
@@ -48,7 +47,8 @@ pub use algorithms::{Algorithm, Demand};
 pub use call::{Call, Collective};
 pub use check::check;
 pub use communicator::{
-    Buffer, Buffers, Chooser, Communicator, Element, Input, Options, Outcome, Output, Pending,
+    AsyncCommunicator, Buffer, Buffers, CallHandle, Chooser, Communicator, Element, InPlace, Input, Operands,
+    Options, Outcome, Output, Pending,
 };
 #[cfg(feature = "one-grid")]
 #[doc(hidden)]

@@ -68,5 +68,17 @@ pub const MAX_RC_CONNECTIONS: usize = 1024;
 pub const LINKS_OF_A_DC_PAIR: usize = 64;
 /// The most writes that are posted with one doorbell.
 pub const MAX_CHAIN: usize = 16;
-/// The number of compiled calls that a communicator caches.
-pub const KEPT_PLANS: usize = 128;
+
+/// The chunks of a stream that can be under way. A ring has to hold the signals of all.
+pub const STREAM_SLOTS: usize = 4;
+/// The most bytes in one chunk of a stream. All its slots then fit a core's own cache.
+pub const MAX_STREAM_CHUNK: usize = 128 << 10;
+/// The same on a GPU, where each copy takes microseconds to start.
+pub const MAX_GPU_STREAM_CHUNK: usize = 2 << 20;
+/// The fewest bytes in one chunk, however many peers a rank has.
+pub const MIN_STREAM_CHUNK: usize = 8 << 10;
+/// The bytes of the slots in which a rank receives an alltoallv from all its peers.
+pub const ALLTOALLV_SLOT_BYTES: usize = 32 << 20;
+
+/// The memory that a communicator's compiled calls may take. A short call takes about 3 KiB.
+pub const MAX_PLAN_BYTES: usize = 128 << 20;

@@ -1,10 +1,12 @@
 //! The values that flags and suites take.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
 use clap::ValueEnum;
+use railgauge_collectives::Operator;
 use railgauge_transfer::{GpuDirect, Result};
 
 use crate::model::Mem;
@@ -173,6 +175,32 @@ pub fn names<V: FromStr<Err: ToString> + Clone + PartialEq>(
         _ => item.parse().map(|value| vec![value]).map_err(|cause: V::Err| cause.to_string()),
     };
     list(text, expand).map(Choices)
+}
+
+/// As [`names`], where a command runs only some values of a library's type: those of `all`, and those that have to be
+/// `named`. An error calls the type `what`.
+pub fn names_among<V: FromStr + Display + Clone + PartialEq>(
+    text: &str,
+    what: &str,
+    all: &[V],
+    named: &[V],
+) -> Result<Choices<V>, String> {
+    let expand = |item: &str| match item.parse() {
+        _ if item.eq_ignore_ascii_case("all") => Ok(all.to_vec()),
+        Ok(value) if all.contains(&value) || named.contains(&value) => Ok(vec![value]),
+        _ => {
+            let choices = Vec::from_iter(all.iter().chain(named).map(V::to_string));
+            Err(format!("`{item}` is no {what}: choose from {}", choices.join(", ")))
+        }
+    };
+    list(text, expand).map(Choices)
+}
+
+/// The reductions that are benchmarked.
+pub const OPERATORS: &[Operator] = &[Operator::Sum, Operator::Min, Operator::Max];
+
+pub fn operators(text: &str) -> Result<Choices<Operator>, String> {
+    names_among(text, "reduction", OPERATORS, &[])
 }
 
 pub fn memory_kinds(text: &str) -> Result<[Mem; 2], String> {

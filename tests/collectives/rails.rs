@@ -18,6 +18,14 @@ fn every_algorithm_is_right_when_writes_overtake_each_other() {
 }
 
 #[test]
+fn reduce_and_gather_are_right_at_any_root_when_writes_overtake_each_other() {
+    let job = "railgauge coll reduce,gather --root 3 --algo all --sizes 1000,40000 --buffers all --iters 1";
+    let rows = verified_rows(&format!("{CLUSTER} --nodes 3 srun -N3 -n5 {job}"));
+    assert_eq!(rows.len(), 2 * 2 * (4 + 3));
+    assert!(rows.iter().all(|row| row["root"] == 3));
+}
+
+#[test]
 fn a_row_names_the_compute_rails_that_it_used() {
     let job = "railgauge coll allgather --algo ring,striped --sizes 256K --iters 1";
     for (server, rails) in

@@ -36,7 +36,8 @@ impl Algorithm {
         for send in rounds.iter().flat_map(|round| &round.sends) {
             *sent_bytes.entry(send.peer).or_default() += send.message.len();
         }
-        let Program { extent, links, .. } = Program::lower(&rounds, layout, rank);
+        let Program { extent, links, .. } =
+            self.program(&call.as_made_by(rank, layout.ranks()), layout, rank);
         Ok(Demand {
             sent_bytes,
             scratch_bytes: extent[Space::Scratch as usize],

@@ -9,14 +9,16 @@ mod gather;
 mod lanes;
 mod pipelined_allreduce;
 mod reductions;
+mod rooted;
 mod scatter;
+mod streamed;
 mod team;
 
 use railgauge_transfer::{Error, ErrorKind, Result};
 
 pub use self::demand::Demand;
 use crate::names::named_enum;
-use crate::schedule::{Builder, Detail, Program, Round};
+use crate::schedule::{Builder, Detail, Program, Round, Space, Step};
 use crate::thresholds::MAX_NIC_BYTES;
 use crate::{Call, Collective, Layout, Paths, invalid};
 
@@ -115,6 +117,9 @@ impl Collective {
             Self::Broadcast => &[Binomial, DirectRead, ScatterRing, Leader],
             Self::Alltoall => &[Direct, DirectRead, Pairwise, Bruck, Leader],
             Self::Barrier => &[Dissemination, Direct, Leader],
+            Self::Reduce => &[Direct, Binomial, Split, Leader],
+            Self::Gather => &[Direct, Binomial, Leader],
+            Self::Alltoallv | Self::SendReceive => &[Direct],
         }
     }
 
@@ -160,7 +165,10 @@ impl Algorithm {
         let mut builder = Builder::new(layout, rank, detail);
         builder.is_on_slices = call.is_on_slices;
         let others = layout.ranks() - 1;
+        let is_to_root = matches!(call.collective, Collective::Reduce | Collective::Gather);
         match self {
+            // These keep partial results in scratch memory.
+            Self::Split | Self::Binomial if is_to_root => {}
             Self::Direct => builder.bounce_slices(call.longest_block(), others),
             Self::Split => {
                 let longest_share = call.bytes.div_ceil(layout.ranks()).next_multiple_of(64);
@@ -177,12 +185,28 @@ impl Algorithm {
             Collective::Broadcast => broadcast::build,
             Collective::Alltoall => alltoall::build,
             Collective::Barrier => barrier::build,
+            Collective::Reduce => rooted::reduce,
+            Collective::Gather => rooted::gather,
+            Collective::Alltoallv | Collective::SendReceive => streamed::build,
         };
         build(&mut builder, call, self);
         builder.finish()
     }
 
     pub(crate) fn program(self, call: &Call, layout: &Layout, rank: usize) -> Program {
-        Program::lower(&self.rounds(call, layout, rank, Detail::Exact), layout, rank)
+        if call.is_streamed() {
+            return Program::of_streams(call, layout, rank);
+        }
+        let mut program = Program::lower(&self.rounds(call, layout, rank, Detail::Exact), layout, rank);
+        let len = call.result_len(rank, layout.ranks());
+        // This comes last, when no peer reads the sums any more.
+        if call.is_average() && len > 0 {
+            program.steps.push(Step::Divide {
+                place: Space::Output.at(0),
+                len,
+                divisor: layout.ranks() as u32,
+            });
+        }
+        program
     }
 }

@@ -3,7 +3,8 @@
 use fastrand::Rng;
 use railgauge_transfer::Memory;
 
-use super::tests::{every_algorithm, random_call, random_layout};
+use super::tests::{random_call, random_layout};
+use super::trainer_tests::{compiled_algorithms, program_in_place};
 use super::*;
 use crate::schedule::{Location, Phase, Task, TaskKind, phases};
 use crate::{Datatype, Operator};
@@ -21,6 +22,9 @@ fn steps_of(task: &Task, rank: usize) -> Vec<Step> {
         }
         (None, &[Location::Message(peer)]) => {
             return vec![Step::Take { link: link(peer), to: Vec::new(), with: None }];
+        }
+        (Some(Location::Memory(to)), []) => {
+            return vec![Step::Divide { place: to.place, len, divisor: task.divisor.unwrap() }];
         }
         (Some(Location::Memory(to)), _) => to,
         _ => panic!("the kernel cannot run {task:?}"),
@@ -61,20 +65,16 @@ fn through_phases(program: Program, layout: &Layout, rank: usize, random: &mut R
 #[test]
 fn any_calls_are_right_in_the_phases_of_a_kernel() {
     let mut random = Rng::with_seed(5);
-    let all = Vec::from_iter(every_algorithm().into_iter().filter(|(_, it)| *it != Algorithm::NicForward));
+    let all = Vec::from_iter(compiled_algorithms().filter(|(_, it)| *it != Algorithm::NicForward));
     for (turn, ranks) in (2..=11).cycle().take(12 * all.len()).enumerate() {
         let layout = random_layout(&mut random, ranks).with_memory(Memory::Gpu(0));
         let [call, other] = [turn % all.len(), random.usize(..all.len())]
             .map(|index| random_call(&mut random, all[index].0, all[index].1, ranks));
         let calls = [call.clone(), call, other];
         let programs = calls.each_ref().map(|call| {
+            let is_in_place = random.u8(..3) == 0;
             let program = |rank| {
-                through_phases(
-                    call.algorithm.unwrap().program(call, &layout, rank),
-                    &layout,
-                    rank,
-                    &mut random,
-                )
+                through_phases(program_in_place(call, &layout, rank, is_in_place), &layout, rank, &mut random)
             };
             Vec::from_iter((0..ranks).map(program))
         });

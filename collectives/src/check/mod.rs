@@ -8,11 +8,14 @@
 //! The checker assumes no order between RDMA writes. Only a message that is [ordered](Opcode::is_ordered) tells its
 //! receiver that the earlier writes of its link have landed. Between GPUs a message with payload orders nothing.
 
+mod caller;
 #[cfg(test)]
 mod gpu_tests;
 mod memory;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod trainer_tests;
 mod value;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -20,7 +23,7 @@ use std::collections::{BTreeMap, VecDeque};
 use railgauge_transfer::{Error, ErrorKind, Result};
 
 use self::memory::{Clock, Moment, ShadowMemory};
-use self::value::{Data, Value};
+use self::value::Data;
 use crate::schedule::{Address, Link, Opcode, Place, Program, Space, Span, Step, is_fenced};
 use crate::thresholds::{CREDIT_EVERY, MAX_EAGER_LEN, SLOTS};
 use crate::{Algorithm, Call, Collective, Layout, invalid};
@@ -42,16 +45,32 @@ pub fn check(layout: &Layout, calls: &[Call]) -> Result<()> {
             .algorithm
             .ok_or_else(|| invalid(format!("could not check {call}: it names no algorithm")))?;
         algorithm.fits(call, layout)?;
-        Ok((0..layout.ranks()).map(|rank| algorithm.program(call, layout, rank)).collect())
+        let program = |rank| algorithm.program(&call.as_made_by(rank, layout.ranks()), layout, rank);
+        Ok((0..layout.ranks()).map(program).collect())
     };
     let programs = calls.iter().map(programs).collect::<Result<Vec<_>>>()?;
-    prove(layout, calls, &programs, Opcode::MESSAGE).map_err(|fault| Error::new(ErrorKind::Transfer, fault))
+    // Alltoallv and messages each have links and slots of their own, so neither can disturb any other kind of call.
+    for kind in [None, Some(Collective::Alltoallv), Some(Collective::SendReceive)] {
+        let is_of_kind = |(call, _): &(Call, _)| call.is_streamed().then_some(call.collective) == kind;
+        let (calls, programs): (Vec<_>, Vec<_>) =
+            calls.iter().cloned().zip(programs.iter().cloned()).filter(is_of_kind).unzip();
+        prove(layout, &calls, &programs, Opcode::MESSAGE)
+            .map_err(|fault| Error::new(ErrorKind::Transfer, fault))?;
+    }
+    Ok(())
 }
 
 type Proof<T = ()> = Result<T, String>;
 
 /// Runs the proof. `programs` has a program for each call and rank. `signal` is the opcode of messages between nodes.
 fn prove(layout: &Layout, calls: &[Call], programs: &[Vec<Program>], signal: Opcode) -> Proof {
+    let of_each_rank =
+        |call: &Call| (0..layout.ranks()).map(|rank| call.as_made_by(rank, layout.ranks())).collect();
+    prove_each(layout, &Vec::from_iter(calls.iter().map(of_each_rank)), programs, signal)
+}
+
+/// As [`prove`], where each rank makes its own version of each call.
+fn prove_each(layout: &Layout, calls: &[Vec<Call>], programs: &[Vec<Program>], signal: Opcode) -> Proof {
     let ranks = layout.ranks();
     let mut world = World {
         layout,
@@ -69,7 +88,7 @@ fn prove(layout: &Layout, calls: &[Call], programs: &[Vec<Program>], signal: Opc
     if let Some(rank) = (0..ranks).find(|&rank| world.progress[rank].0 < calls.len()) {
         let (call, turn) = world.progress[rank];
         let step = &programs[call][rank].steps[turn - 1];
-        return Err(format!("deadlock: rank {rank} waits in {} at {step:?}", calls[call]));
+        return Err(format!("deadlock: rank {rank} waits in {} at {step:?}", calls[call][rank]));
     }
     match world.link_states.iter().find(|(_, link_state)| !link_state.ring.is_empty()) {
         Some(((rank, link), _)) => Err(format!("rank {} never takes a message of rank {rank}", link.peer)),
@@ -95,7 +114,7 @@ struct SentMessage {
 
 struct World<'a> {
     layout: &'a Layout,
-    calls: &'a [Call],
+    calls: &'a [Vec<Call>],
     programs: &'a [Vec<Program>],
     signal: Opcode,
     /// Each rank's current call, and its turn in that call. Turn 0 enters the call, one turn runs each step, and the
@@ -126,7 +145,7 @@ impl World<'_> {
                 }
                 Some(None) => self.leave(rank, call).map(|()| true),
             };
-            if !has_passed.map_err(|fault| format!("rank {rank} in {}: {fault}", self.calls[call]))? {
+            if !has_passed.map_err(|fault| format!("rank {rank} in {}: {fault}", self.calls[call][rank]))? {
                 break;
             }
             self.progress[rank] = if turn > steps.len() { (call + 1, 0) } else { (call, turn + 1) };
@@ -134,56 +153,10 @@ impl World<'_> {
         Ok(self.progress[rank] != start)
     }
 
-    fn enter(&mut self, rank: usize, number: usize) -> Proof {
-        let call = &self.calls[number];
-        self.entries.insert((number, rank), self.clocks[rank].now(rank));
-        let (space, len) = match call.collective {
-            Collective::Broadcast if rank == call.root => (Space::Output, call.bytes),
-            _ => (Space::Input, call.input_len(rank, self.layout.ranks())),
-        };
-        self.clobber(rank, number)?;
-        self.write(
-            rank,
-            Address { rank, place: space.at(0) },
-            Data::of(len, Value::input(number, rank, 0)),
-            None,
-        )
-    }
-
-    /// Overwrites the rank's input and output with garbage, as a caller may between calls.
-    fn clobber(&mut self, rank: usize, number: usize) -> Proof {
-        let (call, ranks) = (&self.calls[number], self.layout.ranks());
-        for (space, len) in
-            [(Space::Input, call.input_len(rank, ranks)), (Space::Output, call.output_len(ranks))]
-        {
-            self.write(rank, Address { rank, place: space.at(0) }, Data::of(len, Value::default()), None)?;
-        }
-        Ok(())
-    }
-
-    fn leave(&mut self, rank: usize, number: usize) -> Proof {
-        let (call, ranks) = (&self.calls[number], self.layout.ranks());
-        let output =
-            self.read(rank, Address { rank, place: Space::Output.at(0) }, call.output_len(ranks), None)?;
-        output.compare(&Data::expected(call, number, rank, ranks), Value::has_terms_of)?;
-        if call.collective == Collective::Allreduce {
-            let first = self.results.entry(number).or_insert_with(|| output.clone());
-            output
-                .compare(first, Value::eq)
-                .map_err(|_| "its result is reduced in another order than a peer's")?;
-        }
-        let has_seen =
-            |other| self.entries.get(&(number, other)).is_some_and(|&it| self.clocks[rank].has_seen(it));
-        if call.collective == Collective::Barrier && !(0..ranks).all(has_seen) {
-            return Err("it leaves before all have entered".into());
-        }
-        self.clobber(rank, number)
-    }
-
     /// Runs one step. Returns false if the rank has to wait.
     fn step(&mut self, rank: usize, call: usize, step: &Step) -> Proof<bool> {
         let own = |place| Address { rank, place };
-        let (element_len, port_0) = (self.calls[call].element_len(), |peer| Link { peer, port: 0 });
+        let (element_len, port_0) = (self.calls[call][rank].element_len(), |peer| Link { peer, port: 0 });
         match *step {
             Step::Post { link, ref from } => return self.post(rank, call, link, from),
             Step::Take { link, ref to, with } => return self.take(rank, call, link, to, with),
@@ -202,6 +175,11 @@ impl World<'_> {
                     .read(rank, from, len, None)?
                     .reduce(self.read(rank, own(with), len, None)?, element_len)?;
                 self.write(rank, own(to), data, None)?;
+            }
+            Step::Divide { place, len, divisor } => {
+                self.check_access(rank, call, port_0(rank), own(place), len)?;
+                let averages = self.read(rank, own(place), len, None)?.divide(divisor);
+                self.write(rank, own(place), averages, None)?;
             }
             Step::Write { link, from, to, len } => {
                 let to = Address { rank: link.peer, place: to };
@@ -273,7 +251,7 @@ impl World<'_> {
             let mut data = message.data.take_front(len);
             if let Some(with) = with {
                 let operand = self.read(rank, Address { rank, place: with }, len, None)?;
-                data = data.reduce(operand, self.calls[call].element_len())?;
+                data = data.reduce(operand, self.calls[call][rank].element_len())?;
             }
             self.write(rank, Address { rank, place }, data, None)?;
         }
@@ -283,11 +261,9 @@ impl World<'_> {
     /// Checks that the bytes are in bounds, and that a peer has exported them if they are its own.
     fn check_access(&self, rank: usize, number: usize, link: Link, address: Address, len: usize) -> Proof {
         let Address { rank: owner, place } = address;
-        let call = &self.calls[number];
         let program = &self.programs[number][owner];
         let end = match place.space {
-            Space::Input => call.input_len(owner, self.layout.ranks()),
-            Space::Output => call.output_len(self.layout.ranks()),
+            Space::Input | Space::Output => self.operand_len(owner, number, place.space),
             space => program.extent[space as usize],
         };
         if place.offset + len > end {
@@ -316,7 +292,10 @@ impl World<'_> {
     }
 
     fn write(&mut self, rank: usize, to: Address, data: Data, later: Option<Moment>) -> Proof {
-        if to.place.space == Space::Input && self.progress[rank].1 > 0 && !self.is_leaving(rank) {
+        let (call, turn) = self.progress[rank];
+        // The input space of an in-place call is the rank's own copy.
+        let is_callers = self.programs[call][rank].input_in_output.is_none();
+        if to.place.space == Space::Input && is_callers && turn > 0 && !self.is_leaving(rank) {
             return Err("it writes to an input".into());
         }
         let (clock, shadow) = (&self.clocks[rank], to.rank * Space::COUNT + to.place.space as usize);

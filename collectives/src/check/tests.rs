@@ -20,7 +20,7 @@ pub(super) fn random_layout(random: &mut Rng, ranks: usize) -> Layout {
     layout.with_own_rails((0..ranks).map(|_| random.usize(..3)).collect())
 }
 
-fn random_size(random: &mut Rng) -> usize {
+pub(super) fn random_size(random: &mut Rng) -> usize {
     let edges =
         [0, 1, 64, 1000, MAX_EAGER_LEN / 2, MAX_EAGER_LEN, PACK_BELOW, STRIPE_FROM, 3 * PIPELINE_SLICE];
     (edges[random.usize(..edges.len())] + random.usize(..3)).saturating_sub(1)
@@ -34,14 +34,21 @@ pub(super) fn random_call(
 ) -> Call {
     let (bytes, datatype) = (random_size(random), Datatype::ALL[random.usize(..Datatype::ALL.len())]);
     let elements = bytes.next_multiple_of(datatype.size());
+    let (operator, root) = ([Operator::Sum, Operator::Avg][random.usize(..2)], random.usize(..ranks));
+    let mut uneven = || Vec::from_iter((0..ranks).map(|_| random_size(random).min(4 * bytes)));
     let call = match collective {
         Collective::Allgather => Call::allgather(bytes),
-        Collective::Allgatherv => {
-            Call::allgatherv(&Vec::from_iter((0..ranks).map(|_| random_size(random).min(4 * bytes))))
+        Collective::Allgatherv => Call::allgatherv(&uneven()),
+        Collective::Allreduce => Call::allreduce(elements, datatype, operator),
+        Collective::ReduceScatter => Call::reduce_scatter(elements, datatype, operator),
+        Collective::Broadcast => Call::broadcast(bytes, root),
+        Collective::Reduce => Call::reduce(elements, datatype, operator, root),
+        Collective::Gather => Call::gather(bytes, root),
+        Collective::Alltoallv => Call::alltoallv(&uneven(), &uneven()),
+        Collective::SendReceive if ranks == 1 => Call::barrier(),
+        Collective::SendReceive => {
+            Call::send_receive(3 * bytes, root, (root + random.usize(1..ranks)) % ranks)
         }
-        Collective::Allreduce => Call::allreduce(elements, datatype, Operator::Sum),
-        Collective::ReduceScatter => Call::reduce_scatter(elements, datatype, Operator::Sum),
-        Collective::Broadcast => Call::broadcast(bytes, random.usize(..ranks)),
         Collective::Alltoall => Call::alltoall(bytes),
         Collective::Barrier => Call::barrier(),
     };
@@ -97,6 +104,9 @@ fn slices_within_a_node_are_bounced_and_never_exposed() {
     let mut random = Rng::with_seed(3);
     let bounced = [Algorithm::Direct, Algorithm::Split, Algorithm::Pairwise, Algorithm::Binomial];
     for (collective, algorithm) in every_algorithm().into_iter().filter(|(_, it)| bounced.contains(it)) {
+        if matches!(collective, Collective::Reduce | Collective::Gather) && algorithm != Algorithm::Direct {
+            continue;
+        }
         for ranks in (1..=7).cycle().take(28) {
             let layout = Layout::regular(1, ranks).unwrap();
             let call = random_call(&mut random, collective, algorithm, ranks).on_slices(true);
@@ -141,7 +151,11 @@ fn a_root_may_run_further_ahead_than_a_ring_is_long() {
 }
 
 /// What the checker says of two calls after `damage` to each rank's steps.
-fn fault_after(layout: &Layout, call: Call, damage: impl Fn(usize, &mut Vec<Step>)) -> Option<String> {
+pub(super) fn fault_after(
+    layout: &Layout,
+    call: Call,
+    damage: impl Fn(usize, &mut Vec<Step>),
+) -> Option<String> {
     let program = |rank| {
         let mut program = call.algorithm.unwrap().program(&call, layout, rank);
         damage(rank, &mut program.steps);

@@ -15,11 +15,13 @@ pub(super) struct Value {
     ranks: Rc<[usize]>,
     /// A digest of the order of the reduction, up to swapping the two operands of a step.
     tree: u64,
+    /// What the sum has been divided by, if anything.
+    divisor: Option<u32>,
 }
 
 impl Value {
     pub fn input(call: usize, rank: usize, offset: usize) -> Self {
-        Self { call, offset, ranks: [rank].into(), tree: rank as u64 }
+        Self { call, offset, ranks: [rank].into(), tree: rank as u64, divisor: None }
     }
 
     pub fn skip(&self, bytes: usize) -> Self {
@@ -27,7 +29,8 @@ impl Value {
     }
 
     pub fn has_terms_of(&self, other: &Self) -> bool {
-        (self.call, self.offset, &self.ranks) == (other.call, other.offset, &other.ranks)
+        (self.call, self.offset, &self.ranks, self.divisor)
+            == (other.call, other.offset, &other.ranks, other.divisor)
     }
 
     /// Reduces two values. Terms of different elements or calls give garbage. A term that is included twice is listed
@@ -36,6 +39,7 @@ impl Value {
         if (self.call, self.offset) != (other.call, other.offset)
             || self.ranks.is_empty()
             || other.ranks.is_empty()
+            || self.divisor.or(other.divisor).is_some()
         {
             return Self::default();
         }
@@ -64,19 +68,25 @@ impl Data {
         Self::from_iter([(len, value)])
     }
 
-    /// The definition of each collective: what `rank` is to end up with.
-    pub fn expected(call: &Call, number: usize, rank: usize, ranks: usize) -> Self {
-        let of_all = |offset| Value { call: number, offset, ranks: (0..ranks).collect(), tree: 0 };
-        let from_each = |offset| {
+    /// The definition of each collective: what `rank` is to end up with. `calls` has the call of each rank.
+    pub fn expected(calls: &[Call], number: usize, rank: usize) -> Self {
+        let (call, ranks) = (&calls[rank], calls.len());
+        let divisor = call.is_average().then_some(ranks as u32);
+        let of_all = |offset| Value { call: number, offset, ranks: (0..ranks).collect(), tree: 0, divisor };
+        let from_each = |offset: &dyn Fn(usize) -> usize| {
             let len = |other| call.offset(other + 1) - call.offset(other);
-            (0..ranks).map(|other| (len(other), Value::input(number, other, offset))).collect()
+            (0..ranks).map(|other| (len(other), Value::input(number, other, offset(other)))).collect()
         };
         match call.collective {
-            Collective::Allgather | Collective::Allgatherv => from_each(0),
-            Collective::Alltoall => from_each(rank * call.bytes),
-            Collective::Allreduce => Self::of(call.bytes, of_all(0)),
+            _ if !call.has_output(rank) => Self::default(),
+            Collective::Allgather | Collective::Allgatherv | Collective::Gather => from_each(&|_| 0),
+            Collective::Alltoall => from_each(&|_| rank * call.bytes),
+            Collective::Alltoallv => from_each(&|other| calls[other].sent_offset(rank)),
+            Collective::Allreduce | Collective::Reduce => Self::of(call.bytes, of_all(0)),
             Collective::ReduceScatter => Self::of(call.bytes, of_all(rank * call.bytes)),
-            Collective::Broadcast => Self::of(call.bytes, Value::input(number, call.root, 0)),
+            Collective::Broadcast | Collective::SendReceive => {
+                Self::of(call.bytes, Value::input(number, call.root, 0))
+            }
             Collective::Barrier => Self::default(),
         }
     }
@@ -117,6 +127,11 @@ impl Data {
             return Err("it reduces a part of an element".into());
         }
         Ok(self.zip_runs(other).map(|(len, one, other)| (len, one.reduce(&other))).collect())
+    }
+
+    pub fn divide(self, by: u32) -> Self {
+        let divided = |value: Value| Value { divisor: Some(value.divisor.unwrap_or(1) * by), ..value };
+        self.runs.into_iter().map(|(len, value)| (len, divided(value))).collect()
     }
 
     pub fn compare(&self, expected: &Self, is_alike: fn(&Value, &Value) -> bool) -> Proof {

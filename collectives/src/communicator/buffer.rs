@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::marker::PhantomData;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use railgauge_transfer::{Result, Transport, Verbs, Window};
 
-use crate::Datatype;
+use super::Communicator;
 use crate::names::named_enum;
+use crate::{Datatype, invalid};
 
 named_enum! {
     /// The kind of memory that a call ran on.
@@ -45,15 +45,69 @@ impl ExportedWindow {
     }
 }
 
-/// Memory from [`Communicator::buffer`](crate::Communicator::buffer). Peers read and write it during calls, so
-/// it is never seen as a slice.
+/// Memory from [`Communicator::buffer`] or [`Communicator::register`]. Peers read and write it during calls, so it is
+/// never seen as a slice.
 #[doc(alias("registered buffer", "memory region"))]
 pub struct Buffer {
     pub(super) exported: Arc<ExportedWindow>,
     pub(super) communicator: u64,
     /// The buffer's number within its communicator, counted from 1.
     pub(super) number: u64,
+    pub(super) address: usize,
     pub(super) len: usize,
+    /// Whether the node's other ranks cannot map it.
+    pub(super) is_private: bool,
+}
+
+impl Communicator<'_> {
+    /// Allocates `len` zero bytes that peers can reach without a copy. A call uses as much of it as it needs, from
+    /// the start. Once any rank has dropped it, no rank may use its buffer of that number. The memory is freed when
+    /// the next new call is compiled.
+    ///
+    /// # Errors
+    /// The memory has run out.
+    pub fn buffer(&mut self, len: usize) -> Result<Buffer> {
+        let window = self.network.endpoint.shm.window(len.max(1), self.member.memory)?;
+        Ok(self.next_buffer(window, len, false))
+    }
+
+    /// Makes the next [buffer](Self::buffer) of a window that the caller has, on any transport. The communicator keeps
+    /// clones of it for as long as it would keep the memory of its own.
+    ///
+    /// Adapters reach it without a copy. So do the node's other ranks, if it is on a GPU or [`Shm`] has allocated it.
+    /// Otherwise a call that they take part in copies it, as it would a slice.
+    ///
+    /// # Errors
+    /// The window is on a GPU and the communicator in the host, or the reverse, or their GPUs differ.
+    ///
+    /// [`Shm`]: railgauge_transfer::Shm
+    #[doc(alias = "ncclCommRegister")]
+    pub fn register(&mut self, window: &Window) -> Result<Buffer> {
+        let (memory, own) = (window.memory(), self.member.memory);
+        if memory != own && !(memory.is_in_host() && own.is_in_host()) {
+            return Err(invalid(format!(
+                "could not register {memory:?} memory with a communicator in {own:?}"
+            ))
+            .with_remedy("set Options::memory to where the window is"));
+        }
+        // Only an attempt to map it shows whether a peer could.
+        let shm = &self.network.endpoint.shm;
+        let shared = shm.attach(window).ok().filter(|shared| shm.map(&shared.remote()).is_ok());
+        let is_private = shared.is_none();
+        Ok(self.next_buffer(shared.unwrap_or_else(|| window.clone()), window.len(), is_private))
+    }
+
+    fn next_buffer(&mut self, window: Window, len: usize, is_private: bool) -> Buffer {
+        self.buffers_made += 1;
+        Buffer {
+            address: window.as_ptr().expose_provenance(),
+            exported: ExportedWindow::new(window),
+            communicator: self.member.communicator,
+            number: self.buffers_made,
+            len,
+            is_private,
+        }
+    }
 }
 
 impl fmt::Debug for Buffer {
@@ -126,82 +180,3 @@ macro_rules! elements {
 }
 elements!(u8: None, i32: Some(Datatype::I32), i64: Some(Datatype::I64), f32: Some(Datatype::F32));
 elements!(f64: Some(Datatype::F64), half::f16: Some(Datatype::F16), half::bf16: Some(Datatype::Bf16));
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Operand<'a> {
-    pub buffer: Option<&'a Buffer>,
-    /// The address of the slice, if the operand is one.
-    pub start: *mut u8,
-    pub len: usize,
-    pub datatype: Option<Datatype>,
-}
-
-impl<'a> Operand<'a> {
-    const NONE: Self = Self { buffer: None, start: std::ptr::null_mut(), len: 0, datatype: None };
-
-    #[inline(always)]
-    fn own(buffer: &'a Buffer) -> Self {
-        Self { buffer: Some(buffer), len: buffer.len, ..Self::NONE }
-    }
-
-    #[inline(always)]
-    fn slice<T: Element>(start: *mut T, count: usize) -> Self {
-        Self { buffer: None, start: start.cast(), len: count * size_of::<T>(), datatype: T::DATATYPE }
-    }
-
-    /// Whether the operand's element type differs from the one that the call reduces.
-    #[inline(always)]
-    pub fn holds_other_than(&self, call: &crate::Call) -> bool {
-        matches!((self.datatype, call.reduction), (Some(held), Some((reduced, _))) if held != reduced)
-    }
-
-    /// The buffer's number, or 0 for a slice.
-    #[inline(always)]
-    pub fn number(&self) -> u64 {
-        self.buffer.map_or(0, |buffer| buffer.number)
-    }
-}
-
-/// A call's input: `&Buffer`, `&[T]`, or `()` for nothing.
-#[derive(Debug)]
-pub struct Input<'a>(pub(super) Operand<'a>);
-
-/// A call's output: `&mut Buffer`, `&mut [T]`, or `()` for nothing.
-#[derive(Debug)]
-pub struct Output<'a>(pub(super) Operand<'a>, PhantomData<&'a mut [u8]>);
-
-impl From<()> for Input<'_> {
-    fn from((): ()) -> Self {
-        Self(Operand::NONE)
-    }
-}
-
-impl From<()> for Output<'_> {
-    fn from((): ()) -> Self {
-        Self(Operand::NONE, PhantomData)
-    }
-}
-
-impl<'a> From<&'a Buffer> for Input<'a> {
-    fn from(buffer: &'a Buffer) -> Self {
-        Self(Operand::own(buffer))
-    }
-}
-
-impl<'a> From<&'a mut Buffer> for Output<'a> {
-    fn from(buffer: &'a mut Buffer) -> Self {
-        Self(Operand::own(buffer), PhantomData)
-    }
-}
-
-impl<'a, T: Element> From<&'a [T]> for Input<'a> {
-    fn from(slice: &'a [T]) -> Self {
-        Self(Operand::slice(slice.as_ptr().cast_mut(), slice.len()))
-    }
-}
-
-impl<'a, T: Element> From<&'a mut [T]> for Output<'a> {
-    fn from(slice: &'a mut [T]) -> Self {
-        Self(Operand::slice(slice.as_mut_ptr(), slice.len()), PhantomData)
-    }
-}

@@ -17,7 +17,8 @@ impl Communicator<'_> {
     /// waits for all of this process's work on the GPU.
     ///
     /// # Errors
-    /// As for [`run`](Self::run). It has no effect if an operand is a slice, or if a call is new during a capture.
+    /// As for [`run`](Self::run). It has no effect if an operand is a slice, if a call is new during a capture, or
+    /// if it is an alltoallv or a send-receive.
     ///
     /// # Safety
     /// The stream is of the communicator's GPU, or null for the default one. The communicator's calls run one after the
@@ -43,17 +44,26 @@ impl Communicator<'_> {
             return Err(refusal("a slice cannot be borrowed until a stream has finished")
                 .with_remedy("buffers from Communicator::buffer"));
         }
+        if [input, output].iter().flat_map(|operand| operand.buffer).any(|buffer| buffer.is_private) {
+            return Err(refusal("a window that was registered cannot be shared by CUDA IPC")
+                .with_remedy("memory from cudaMalloc, or from Communicator::buffer"));
+        }
+        if call.is_streamed() {
+            return Err(refusal("the host drives its copies").with_remedy("`run`, or an AsyncCommunicator"));
+        }
         // SAFETY: the caller's promise.
         let is_captured = unsafe { executor.gpu().is_capturing(stream) }?;
-        if is_captured && self.find_plan(call, &input, &output).is_none() {
+        if is_captured && !self.plans.select(call, input.number, output.number) {
             return Err(refusal("it has to be compiled, which a capture does not allow")
                 .with_remedy("make the call once on the same buffers before the capture"));
         }
         self.fetch_plan(call, &input, &output)?;
         self.calls_made = self.calls_made.wrapping_add(1);
         self.network.gpu.iter_mut().for_each(|executor| executor.note_enqueued(is_captured));
-        let compiled = &mut self.plans[0];
-        compiled.is_captured |= is_captured;
+        if is_captured {
+            self.plans.note_captured();
+        }
+        let compiled = self.plans.current();
         let kernel = compiled.plan.kernel().expect("every call in GPU memory has one");
         // SAFETY: the caller's promise, and a plan is dropped only after a wait for the GPU.
         unsafe { kernel.enqueue(stream) }.map_err(|error| self.job.fail(error))?;

@@ -3,18 +3,37 @@
 use std::collections::BTreeMap;
 
 use railgauge_transfer::{
-    Address, Error, ErrorKind, Job, Memory, QueuePairOptions, QueuePairType, RemoteWindow, Result, Transport,
+    Address, Error, ErrorKind, Gpu, Memory, QueuePairOptions, RemoteWindow, Result, Shm, Transport,
     Unconnected, Verbs, Watch, Window,
 };
 use serde::{Deserialize, Serialize};
 
-use super::connect::{Network, report_progress};
+use super::buffer::ExportedWindow;
+use super::connect::report_progress;
 use crate::executor::{
     Channel, Connection, RING_LEN, RdmaChannel, Ring, RingPair, Share, StockedPair, receive_depth,
     rings_per_link,
 };
-use crate::schedule::{Link, Program};
+use crate::schedule::Link;
 use crate::thresholds::{LINKS_OF_A_DC_PAIR, MANY_CONNECTIONS, SEND_DEPTH, SMALL_SEND_DEPTH};
+use crate::{Layout, invalid};
+
+/// What a rank makes its links with.
+#[derive(Clone)]
+pub(super) struct Endpoint {
+    pub rank: usize,
+    pub layout: Layout,
+    pub shm: Shm,
+    /// One for each rail.
+    pub adapters: Vec<Verbs>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct LinkOptions {
+    /// The number of links that share the call's traffic, old and new.
+    pub count: usize,
+    pub uses_dc: bool,
+}
 
 /// What the peer needs to know of a new link.
 #[derive(Serialize, Deserialize)]
@@ -91,45 +110,49 @@ impl HalfPair {
     }
 }
 
-impl Network {
-    /// Whether the new links of `program` go over DC. They do if any rank would otherwise have too many connections,
-    /// and all adapters have DC and the same MTU. All ranks have to call it, and all get the same answer.
-    pub(super) fn agree_on_dc(&self, job: &mut Job, program: &Program) -> Result<bool> {
-        if self.layout.ranks().saturating_mul(self.layout.adapters()) <= self.max_connections {
-            return Ok(false);
-        }
-        let mut options = QueuePairOptions::default();
-        (options.kind, options.send_depth, options.receive_depth) = (QueuePairType::Dc, 1, 1);
-        let connections = program.links.iter().filter(|&&link| self.rail_if_far(link).is_some()).count();
-        let most = job.gather(connections)?.into_iter().max();
-        if job.broadcast(most)? <= self.max_connections {
-            return Ok(false);
-        }
-        let dc_mtu = |adapter: &Verbs| adapter.queue_pair(&options).ok().map(|_| adapter.limits().datagram);
-        let mtus = job.gather(Vec::from_iter(self.adapters.iter().map(dc_mtu)))?;
-        job.broadcast(mtus.first().map(|first| !first.contains(&None) && mtus.iter().all(|it| it == first)))
+impl Endpoint {
+    pub fn new(rank: usize, layout: Layout, adapters: Vec<Verbs>) -> Result<Self> {
+        let shm = match layout.memory() {
+            Memory::Gpu(ordinal) => Shm::new().with_gpu(Gpu::open(ordinal)?),
+            memory if memory.is_in_host() => Shm::new(),
+            _ => {
+                return Err(invalid("could not keep a communicator's buffers on an adapter")
+                    .with_remedy("buffers on the host, and the algorithm nic-forward"));
+            }
+        };
+        Ok(Self { rank, layout, shm, adapters })
     }
 
-    /// Makes the local half of each new link, and hands what its peer has to know to `tell`. Each rail's rings share
+    pub fn rail(&self, link: Link) -> usize {
+        self.layout.rail(self.rank, link.peer, link.port)
+    }
+
+    /// The rail of `link`, or `None` if it goes through shared memory.
+    pub fn rail_if_far(&self, link: Link) -> Option<usize> {
+        (!self.layout.are_near(self.rank, link.peer)).then(|| self.rail(link))
+    }
+
+    /// The window as the peer of `link` reaches it.
+    pub fn as_exported(&self, exported: &ExportedWindow, link: Link) -> Result<Window> {
+        match self.rail_if_far(link) {
+            Some(rail) => exported.on(&self.adapters, rail),
+            None => Ok(Window::clone(&exported.window)),
+        }
+    }
+
+    /// Makes the local half of each of the `links`, and hands what its peer has to know to `tell`. Each rail's rings share
     /// one window, so that no ring is registered with several adapters.
-    pub(super) fn begin_links(
+    pub fn begin_links(
         &self,
         watch: &Watch,
-        program: &Program,
-        uses_dc: bool,
+        links: impl Iterator<Item = Link>,
+        LinkOptions { count, uses_dc }: LinkOptions,
         mut tell: impl FnMut(usize, LinkInfo),
     ) -> Result<BTreeMap<Link, HalfLink>> {
         let mut by_rail = BTreeMap::<_, Vec<Link>>::new();
-        for &link in program.links.iter().filter(|link| !self.index.contains_key(link)) {
-            let rail = self.rail_if_far(link);
-            // The GPUs of a node have had their links from the start.
-            if rail.is_some() || self.gpu.is_none() {
-                by_rail.entry(rail).or_default().push(link);
-            }
-        }
+        links.for_each(|link| by_rail.entry(self.rail_if_far(link)).or_default().push(link));
         let mut options = QueuePairOptions::default();
-        options.send_depth =
-            if program.links.len() > MANY_CONNECTIONS { SMALL_SEND_DEPTH } else { SEND_DEPTH };
+        options.send_depth = if count > MANY_CONNECTIONS { SMALL_SEND_DEPTH } else { SEND_DEPTH };
         options.receive_depth = receive_depth(1);
         options.watch = watch.clone();
         let mut halves = BTreeMap::new();
@@ -160,7 +183,7 @@ impl Network {
         Ok(halves)
     }
 
-    pub(super) fn finish_link(&mut self, link: Link, half: HalfLink, theirs: LinkInfo) -> Result<()> {
+    pub fn finish_link(&self, link: Link, half: HalfLink, theirs: LinkInfo) -> Result<Channel> {
         let LinkInfo { pair: address, window, ring, .. } = theirs;
         let (outbox, rdma) = match half.rdma.zip(address) {
             Some((RdmaHalf { pair, outbox, source }, address)) => {
@@ -169,11 +192,8 @@ impl Network {
             }
             None => (Ring::new(&self.shm.map(&window)?, ring).ok_or_else(|| unmatched(link))?, None),
         };
-        self.index.insert(link, self.channels.len());
-        self.dc_links += usize::from(rdma.as_ref().is_some_and(|rdma| rdma.uses_dc()));
         let rings = RingPair::new(half.inbox, outbox, rdma.is_none());
-        self.channels.push(Channel { link, rail: self.rail(link), rings, rdma });
-        Ok(())
+        Ok(Channel { link, rail: self.rail(link), rings, rdma })
     }
 }
 

@@ -1,26 +1,40 @@
 //! The ranks of a job, as a group that makes calls.
 
+mod background;
 mod buffer;
+mod cache;
 mod connect;
 mod enqueue;
 mod links;
+mod membership;
+mod operand;
+mod pending;
 mod plans;
 mod probe;
 mod setup;
+mod spaces;
+mod streams;
+mod typed;
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use railgauge_transfer::{Job, Result, Transport, Verbs};
+use railgauge_transfer::{Job, Result, Verbs, Watch};
 
-use self::buffer::ExportedWindow;
-pub use self::buffer::{Buffer, Buffers, Element, Input, Output};
+pub use self::background::{AsyncCommunicator, CallHandle, Operands};
+pub use self::buffer::{Buffer, Buffers, Element};
+use self::cache::PlanCache;
 use self::connect::Network;
+use self::membership::HeldJob;
+use self::operand::Member;
+pub use self::operand::{InPlace, Input, Output};
+pub use self::pending::Pending;
 pub use self::plans::Chooser;
-use self::plans::Compiled;
 pub use self::setup::Options;
+use self::streams::{Alltoallv, Messages};
 use crate::executor::{Cursor, Plan, Progress, Resources};
-use crate::{Algorithm, Call, Layout, Machine, Paths, Tuning, invalid};
+use crate::{Algorithm, Call, Layout, Machine, Tuning, invalid};
 
 /// How a call ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,27 +55,30 @@ pub struct Outcome {
 /// After such an error the job has failed.
 ///
 /// The first call of each size on each pair of buffers compiles a schedule and connects to the peers that it uses,
-/// which takes a few of the job's own calls. The 128 most recently used schedules are cached.
+/// which takes a few of the job's own calls. The schedules are [cached](Options::max_plan_bytes).
 ///
 /// In GPU memory one kernel runs a rank's whole part of a call, and can go on the caller's stream by
 /// [`enqueue`](Self::enqueue). A thread of the communicator's drives the adapters for it, on the CPUs that the caller had
 /// in [`new`](Self::new). Ranks that are threads of one process need a GPU each, since their kernels wait for each other.
 #[doc(alias("MPI_Comm", "ncclComm_t"))]
 pub struct Communicator<'job> {
-    job: &'job mut Job,
-    id: u64,
+    member: Member,
+    /// The job's watch.
+    watch: Watch,
     /// This field drops before the plans, because a GPU may still be working on their memory.
     network: Network,
+    messages: Arc<Messages>,
+    /// Its links are made by the first such call.
+    alltoallv: Option<Alltoallv>,
     tuning: Tuning,
     machine: Machine,
     is_oversubscribed: bool,
-    /// The compiled calls, with the most recently used first.
-    #[expect(clippy::vec_box, reason = "they change places on the path of every call")]
-    plans: Vec<Box<Compiled>>,
+    plans: PlanCache,
     buffers_made: u64,
     calls_made: u32,
     /// Whether a call has begun and not ended.
     is_busy: bool,
+    job: HeldJob<'job>,
 }
 
 impl fmt::Debug for Communicator<'_> {
@@ -72,51 +89,22 @@ impl fmt::Debug for Communicator<'_> {
             .field("nodes", &self.layout().nodes())
             .field("connections", &self.connections())
             .field("over_dc", &self.network.dc_links)
+            .field("plans", &self.plans.len())
+            .field("compilations", &self.plans.compilations())
             .field("is_busy", &self.is_busy)
             .finish_non_exhaustive()
     }
 }
 
 impl<'job> Communicator<'job> {
-    /// Makes a communicator. All ranks have to call it. If you pin the calling thread, do so first: the CPU affinity
-    /// decides whether a rank spins or yields as it waits.
-    ///
-    /// # Errors
-    /// The ranks' options differ, an adapter or the memory is missing, or the tuning file is wrong. That fails
-    /// the job.
-    pub fn new(job: &'job mut Job, options: &Options) -> Result<Self> {
-        let open = |job: &mut Job| {
-            let setup::Setup { layout, adapters, tuning, machine, is_oversubscribed, max_connections } =
-                setup::negotiate(job, options)?;
-            let network = Network::new(job, layout, adapters, max_connections)?;
-            // A rank that waits for its GPU may share its core with the proxy.
-            let has_proxy = network.gpu.is_some() && network.layout.paths() != Paths::SharedMemory;
-            Ok((network, tuning, machine, is_oversubscribed || has_proxy))
-        };
-        let (network, tuning, machine, is_oversubscribed) = open(job).map_err(|error| job.fail(error))?;
-
-        Ok(Self {
-            job,
-            id: unique_id(),
-            network,
-            tuning,
-            machine,
-            is_oversubscribed,
-            plans: Vec::new(),
-            buffers_made: 0,
-            calls_made: 0,
-            is_busy: false,
-        })
-    }
-
     /// This process's rank, counted from 0.
     pub fn rank(&self) -> usize {
-        self.network.rank
+        self.member.rank
     }
 
     /// The ranks and their nodes.
     pub fn layout(&self) -> &Layout {
-        &self.network.layout
+        &self.network.endpoint.layout
     }
 
     /// What the cost model assumes when it chooses an algorithm. It is the same on all ranks.
@@ -126,30 +114,21 @@ impl<'job> Communicator<'job> {
 
     /// The job, for its own calls between two collectives.
     pub fn job(&mut self) -> &mut Job {
-        self.job
+        &mut self.job
     }
 
     /// The number of links that this rank has made: queue pairs or shares of them, and pairs of rings in shared
     /// memory.
     pub fn connections(&self) -> usize {
-        self.network.index.len() + self.network.gpu.as_ref().map_or(0, |gpu| gpu.connections())
+        let of_streams =
+            self.messages.connections() + self.alltoallv.as_ref().map_or(0, Alltoallv::connections);
+        self.network.index.len() + self.network.gpu.as_ref().map_or(0, |gpu| gpu.connections()) + of_streams
     }
 
-    /// The adapters on which this rank sent or received in its last call, in the order of the rails.
+    /// The adapters on which this rank sent or received in its last compiled call, in the order of the rails.
     pub fn adapters_used(&self) -> impl Iterator<Item = &Verbs> {
-        self.plans.first().into_iter().flat_map(|plan| &plan.rails).map(|&rail| &self.network.adapters[rail])
-    }
-
-    /// Allocates `len` zero bytes that peers can reach without a copy. A call uses as much of it as it needs, from
-    /// the start. Once any rank has dropped it, no rank may use its buffer of that number. The memory is freed when
-    /// the next new call is compiled.
-    ///
-    /// # Errors
-    /// The memory has run out.
-    pub fn buffer(&mut self, len: usize) -> Result<Buffer> {
-        let exported = ExportedWindow::new(self.network.shm.window(len.max(1), self.layout().memory())?);
-        self.buffers_made += 1;
-        Ok(Buffer { exported, communicator: self.id, number: self.buffers_made, len })
+        let rails = self.plans.try_current().into_iter().flat_map(|plan| &plan.rails);
+        rails.map(|&rail| &self.network.endpoint.adapters[rail])
     }
 
     /// Makes a call, and returns when `output` holds the result and `input` is free again.
@@ -168,10 +147,13 @@ impl<'job> Communicator<'job> {
     }
 
     fn run_whole(&mut self, call: &Call, input: &Input, output: &Output) -> Result<Outcome> {
+        if call.is_streamed() {
+            return self.begin_pending(call, input, output)?.wait();
+        }
         let mut progress = self.begin(call, input, output)?;
         // SAFETY: the operands are borrowed until this returns.
         unsafe { self.advance(&mut progress, true) }?;
-        Ok(self.plans[0].outcome)
+        Ok(self.plans.current().outcome)
     }
 
     /// Returns once every rank has called it.
@@ -182,53 +164,48 @@ impl<'job> Communicator<'job> {
         self.run(&Call::barrier(), (), ()).map(drop)
     }
 
-    /// Begins a call, and does as much of it as needs no waiting. Only a call that has to be compiled blocks.
-    ///
-    /// # Errors
-    /// As for [`run`](Self::run).
-    pub fn start<'a>(
-        &'a mut self,
-        call: &Call,
-        input: impl Into<Input<'a>>,
-        output: impl Into<Output<'a>>,
-    ) -> Result<Pending<'a, 'job>> {
-        let progress = self.begin(call, &input.into(), &output.into())?;
-        let mut pending = Pending { communicator: self, progress };
-        pending.poll()?;
-        Ok(pending)
-    }
-
-    /// Leaves together with all other ranks. Dropping a communicator instead may cut off its last messages.
+    /// Leaves together with all other ranks. Dropping a communicator instead may cut off its last messages. If it
+    /// owns its job, that finishes too.
     ///
     /// # Errors
     /// The job has failed.
     pub fn finish(mut self) -> Result<()> {
         self.check_idle()?;
-        let left = self
-            .agree(0, "finish".into())
-            .and_then(|_| self.run_control_plan(&Plan::flushes(&self.network.channels)));
-        left.map_err(|error| self.job.fail(error))?;
-        let _still_mapped = self.forget_plans(|_| true);
-        self.job.barrier()
+        let mut leave = || {
+            let mut windows = self.agree(&"finish", "finish".into())?;
+            self.flush_streams()?;
+            self.run_control_plan(&Plan::flushes(&self.network.channels))?;
+            windows.extend(self.forget_plans((0..self.plans.len()).collect()));
+            Ok(windows)
+        };
+        let _still_mapped = leave().map_err(|error| self.job.fail(error))?;
+        match self.job {
+            HeldJob::Borrowed(job) => job.barrier(),
+            HeldJob::Owned(job) => job.finish(),
+        }
     }
 
     #[inline(always)]
     fn check_idle(&self) -> Result<()> {
-        match self.job.watch().check() {
+        match self.watch.check() {
             Ok(()) if self.is_busy => Err(self.job.fail(invalid("left a call unfinished, and made another"))),
             checked => checked.map_err(|error| self.job.fail(error)),
         }
     }
 
     #[inline(always)]
+    fn await_enqueued(&mut self) -> Result<()> {
+        let Some(gpu) = &mut self.network.gpu else { return Ok(()) };
+        gpu.await_enqueued().map_err(|error| self.job.fail(error))
+    }
+
+    #[inline(always)]
     fn begin(&mut self, call: &Call, input: &Input, output: &Output) -> Result<Progress> {
         self.check_idle()?;
-        if let Some(gpu) = &mut self.network.gpu {
-            gpu.await_enqueued().map_err(|error| self.job.fail(error))?;
-        }
+        self.await_enqueued()?;
         self.fetch_plan(call, &input.0, &output.0)?;
         (self.is_busy, self.calls_made) = (true, self.calls_made.wrapping_add(1));
-        Ok(Progress::new(Cursor::new(self.stamp(self.plans[0].digest), input.0.start, output.0.start)))
+        Ok(Progress::new(Cursor::new(self.stamp(self.plans.current().digest), input.0.start, output.0.start)))
     }
 
     /// The stamp that a call's messages carry. It differs between calls, and between repeats of one call.
@@ -242,66 +219,15 @@ impl<'job> Communicator<'job> {
     #[inline(always)]
     unsafe fn advance(&mut self, progress: &mut Progress, blocks: bool) -> Result<bool> {
         let resources = Resources {
-            plan: &self.plans[0].plan,
+            plan: &self.plans.current().plan,
             channels: &mut self.network.channels,
-            watch: self.job.watch(),
+            watch: &self.watch,
             is_oversubscribed: self.is_oversubscribed,
         };
         // SAFETY: the plan is the one whose lengths the operands were checked against.
         let is_over = unsafe { progress.run(resources, blocks) }.map_err(|error| self.job.fail(error))?;
         self.is_busy = !is_over;
         Ok(is_over)
-    }
-}
-
-/// A call that is under way. Adapters and peers work on meanwhile, but this rank does its own part only within
-/// [`poll`](Self::poll) and [`wait`](Self::wait). Dropping it waits.
-#[must_use = "dropping it waits for the call, and hides its error until the next"]
-#[doc(alias = "MPI_Request")]
-pub struct Pending<'a, 'job> {
-    communicator: &'a mut Communicator<'job>,
-    progress: Progress,
-}
-
-impl fmt::Debug for Pending<'_, '_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pending").field("communicator", &self.communicator).finish_non_exhaustive()
-    }
-}
-
-impl Pending<'_, '_> {
-    /// Does what needs no waiting, and says whether the call is over.
-    ///
-    /// # Errors
-    /// As for [`Communicator::run`].
-    pub fn poll(&mut self) -> Result<bool> {
-        self.advance(false)
-    }
-
-    /// Runs the call to its end.
-    ///
-    /// # Errors
-    /// As for [`Communicator::run`].
-    pub fn wait(mut self) -> Result<Outcome> {
-        self.advance(true)?;
-        Ok(self.communicator.plans[0].outcome)
-    }
-
-    fn advance(&mut self, blocks: bool) -> Result<bool> {
-        if !self.communicator.is_busy {
-            return Ok(true);
-        }
-        self.communicator.job.watch().check().map_err(|error| self.communicator.job.fail(error))?;
-        // SAFETY: this borrows the operands. If it is forgotten, nothing else can advance the call, and neither
-        // peers nor adapters ever reach a slice.
-        unsafe { self.communicator.advance(&mut self.progress, blocks) }
-    }
-}
-
-impl Drop for Pending<'_, '_> {
-    fn drop(&mut self) {
-        // The job keeps the failure, so the next call reports it.
-        let _ = self.advance(true);
     }
 }
 

@@ -8,7 +8,7 @@ use railgauge_transfer::{Error, ErrorKind, Job, Memory, Result, Verbs, VerbsOpti
 use serde::{Deserialize, Serialize};
 
 use super::probe;
-use crate::thresholds::MAX_RC_CONNECTIONS;
+use crate::thresholds::{MAX_PLAN_BYTES, MAX_RC_CONNECTIONS};
 use crate::{Layout, Machine, Paths, Tuning, invalid};
 
 /// Settings for [`Communicator::new`](crate::Communicator::new). Change the fields of the default.
@@ -37,6 +37,9 @@ pub struct Options {
     /// A call in which any rank has more links between nodes than this makes its new ones over DC, where all adapters
     /// have that. Several links then share one queue pair. All ranks use rank 0's. Default: 1,024.
     pub max_connections: usize,
+    /// About the most memory for compiled calls. Beyond it, a random one makes room for a new one. Default: 128 MiB,
+    /// which holds tens of thousands of short calls.
+    pub max_plan_bytes: usize,
 }
 
 impl Default for Options {
@@ -50,6 +53,7 @@ impl Default for Options {
             tuning: None,
             machine: Machine::of_this_host(),
             max_connections: MAX_RC_CONNECTIONS,
+            max_plan_bytes: MAX_PLAN_BYTES,
         }
     }
 }
@@ -89,6 +93,7 @@ pub(super) struct Setup {
     /// Whether this rank's machine has more ranks than CPUs for them.
     pub is_oversubscribed: bool,
     pub max_connections: usize,
+    pub max_plan_bytes: usize,
 }
 
 pub(super) fn negotiate(job: &mut Job, options: &Options) -> Result<Setup> {
@@ -117,7 +122,8 @@ pub(super) fn negotiate(job: &mut Job, options: &Options) -> Result<Setup> {
     if measures_machine {
         machine = probe::measure_network(job, &layout, &adapters, machine)?;
     }
-    Ok(Setup { layout, adapters, tuning, machine, is_oversubscribed, max_connections })
+    let max_plan_bytes = options.max_plan_bytes;
+    Ok(Setup { layout, adapters, tuning, machine, is_oversubscribed, max_connections, max_plan_bytes })
 }
 
 fn rank_info(job: &Job, options: &Options) -> RankInfo {

@@ -1,6 +1,5 @@
-//! Copies between the host and a window in GPU or NIC memory, which can only be read and written through slices.
-
-use std::slice;
+//! Copies between the host and NIC memory, which can only be read and written through slices. The host's bytes may
+//! change at any moment, so they cannot be viewed as a slice, and go through a bounce buffer.
 
 use railgauge_transfer::{Result, Window};
 
@@ -8,43 +7,27 @@ use crate::racy;
 
 const BOUNCE_LEN: usize = 1024;
 
-pub(super) struct HostBytes {
-    pub start: *mut u8,
-    pub len: usize,
-    /// Whether the bytes are the caller's slice. A window's bytes may change at any moment, so they cannot be viewed
-    /// as a slice, and go through a bounce buffer.
-    pub is_slice: bool,
-}
-
 /// # Safety
-/// The bytes are mapped, and nothing writes a slice meanwhile.
-pub(super) unsafe fn load(from: HostBytes, window: &Window, offset: usize) -> Result<()> {
-    if from.is_slice {
-        // SAFETY: the caller's promise.
-        return window.write(offset, unsafe { slice::from_raw_parts(from.start, from.len) });
-    }
+/// The `len` bytes at `from` are mapped.
+pub(super) unsafe fn load(from: *const u8, len: usize, window: &Window, offset: usize) -> Result<()> {
     let mut bounce = [0; BOUNCE_LEN];
-    (0..from.len).step_by(BOUNCE_LEN).try_for_each(|done| {
-        let part = &mut bounce[..BOUNCE_LEN.min(from.len - done)];
+    (0..len).step_by(BOUNCE_LEN).try_for_each(|done| {
+        let part = &mut bounce[..BOUNCE_LEN.min(len - done)];
         // SAFETY: the part lies within the bytes.
-        unsafe { racy::copy(from.start.add(done), part.as_mut_ptr(), part.len()) };
+        unsafe { racy::copy(from.add(done), part.as_mut_ptr(), part.len()) };
         window.write(offset + done, part)
     })
 }
 
 /// # Safety
-/// The bytes are mapped, and nothing else uses a slice meanwhile.
-pub(super) unsafe fn store(window: &Window, offset: usize, to: HostBytes) -> Result<()> {
-    if to.is_slice {
-        // SAFETY: the caller's promise.
-        return window.read(offset, unsafe { slice::from_raw_parts_mut(to.start, to.len) });
-    }
+/// The `len` bytes at `to` are mapped, and any reference to them is atomic.
+pub(super) unsafe fn store(window: &Window, offset: usize, to: *mut u8, len: usize) -> Result<()> {
     let mut bounce = [0; BOUNCE_LEN];
-    (0..to.len).step_by(BOUNCE_LEN).try_for_each(|done| {
-        let part = &mut bounce[..BOUNCE_LEN.min(to.len - done)];
+    (0..len).step_by(BOUNCE_LEN).try_for_each(|done| {
+        let part = &mut bounce[..BOUNCE_LEN.min(len - done)];
         window.read(offset + done, part)?;
         // SAFETY: the part lies within the bytes.
-        unsafe { racy::copy(part.as_ptr(), to.start.add(done), part.len()) };
+        unsafe { racy::copy(part.as_ptr(), to.add(done), part.len()) };
         Ok(())
     })
 }

@@ -19,7 +19,7 @@ pub(crate) struct SpaceMemory {
     pub window: Option<Arc<Window>>,
     /// The window's registration with each adapter that writes from it.
     pub attached: HashMap<usize, Window>,
-    /// The length of the caller's slice, if it gave one.
+    /// The bytes that the call reaches through the caller's pointer. If there is a window too, they are staged.
     pub slice_len: usize,
 }
 
@@ -28,6 +28,8 @@ pub(crate) struct SpaceMemory {
 pub(crate) struct AddressMap {
     pub rank: usize,
     pub spaces: [SpaceMemory; Space::COUNT],
+    /// If the input is staged from the caller's output, where it starts there.
+    pub input_in_output: Option<usize>,
     pub mapped: HashMap<(usize, Space), Arc<Window>>,
     /// The windows that peers have been given keys to.
     pub exports: Vec<Window>,
@@ -101,6 +103,7 @@ impl Plan {
     fn holding(call: &Call, address_map: &AddressMap) -> Self {
         Self {
             reduction: call.reduction.map(|(datatype, operator)| kernel(datatype, operator)),
+            datatype: call.reduction.map(|(datatype, _)| datatype),
             _mapped: address_map.mapped.values().cloned().collect(),
             own: address_map
                 .spaces
@@ -111,41 +114,6 @@ impl Plan {
                 .collect(),
             ..Self::default()
         }
-    }
-
-    /// A plan that sends an empty message on every channel or, with `takes`, receives one.
-    pub fn signals(channels: &mut [Channel], takes: bool) -> Result<Self> {
-        let op = |(channel, Channel { rdma, .. }): (usize, &mut Channel)| {
-            let batch_ids = rdma.as_mut().map(|rdma| rdma.for_messages_of(0).map(Box::new)).transpose()?;
-            let (spans, len) = (0..0, 0);
-            Ok(if takes {
-                Op::Take { channel, spans, len, with: None }
-            } else {
-                Op::Post { channel, spans, len, batch_ids }
-            })
-        };
-        Ok(Self { ops: channels.iter_mut().enumerate().map(op).collect::<Result<_>>()?, ..Self::default() })
-    }
-
-    /// A plan that swaps an empty message with the peer of channel 0, so many times. The channel is in shared memory.
-    pub fn exchanges(count: usize) -> Self {
-        let exchange = |_| {
-            let take = Op::Take { channel: 0, spans: 0..0, len: 0, with: None };
-            [Op::Post { channel: 0, spans: 0..0, len: 0, batch_ids: None }, take]
-        };
-        Self { ops: (0..count).flat_map(exchange).collect(), ..Self::default() }
-    }
-
-    /// A plan that copies `len` bytes of host memory from the caller's input to its output.
-    pub fn copy(len: usize) -> Self {
-        let work = Work { from: slice_start(Space::Input), with: None, to: slice_start(Space::Output), len };
-        let op = if len > MAX_CACHED_LEN { Op::Fused(vec![work]) } else { Op::Work(work) };
-        Self { ops: vec![op], ..Self::default() }
-    }
-
-    /// A plan that waits until no write is in flight.
-    pub fn flushes(channels: &[Channel]) -> Self {
-        Self { ops: (0..channels.len()).map(|channel| Op::Flush { channel }).collect(), ..Self::default() }
     }
 }
 
@@ -182,13 +150,17 @@ impl Compiler<'_> {
         if let SpaceMemory { window: Some(window), slice_len: len @ 1.., .. } =
             &self.address_map.spaces[space as usize]
         {
-            let (window, slice, len) = (Window::clone(window), slice_start(space), *len);
-            let staged = window_start(&window);
-            match (self.address_map.memory.is_in_host(), is_inward) {
-                (true, true) => self.push_work(Work { from: slice, with: None, to: staged, len }),
-                (true, false) => self.push_work(Work { from: staged, with: None, to: slice, len }),
-                (false, true) => self.plan.ops.push(Op::Load { from: slice, window, offset: 0, len }),
-                (false, false) => self.plan.ops.push(Op::Store { window, offset: 0, to: slice, len }),
+            let slice = match self.address_map.input_in_output {
+                Some(offset) if space == Space::Input => Pointer { offset, ..slice_start(Space::Output) },
+                _ => slice_start(space),
+            };
+            let (from, to) =
+                if is_inward { (slice, window_start(window)) } else { (window_start(window), slice) };
+            let work = Work { from, with: None, to, len: *len };
+            if self.address_map.memory.is_in_host() {
+                self.push_work(work);
+            } else {
+                self.plan.ops.push(Op::Stage(work));
             }
         }
     }
@@ -230,6 +202,10 @@ impl Compiler<'_> {
             Step::Copy { from, to, len } => return self.add_work(from, None, to, len),
             Step::Reduce { from, with, to, len } => {
                 return self.add_work(from, Some(own(with)), own(to), len);
+            }
+            Step::Divide { place, len, divisor } => {
+                let datatype = self.plan.datatype.expect("only a reduction divides");
+                Op::Divide { datatype, start: self.address_map.pointer(own(place), len)?, len, divisor }
             }
             Step::Write { link, from, .. } => return self.add_writes(link, from.space, steps),
             Step::Flush { link } => Op::Flush { channel: self.index[&link] },
@@ -308,7 +284,7 @@ fn window_start(window: &Window) -> Pointer {
     Pointer { base: 0, offset: window.as_ptr().expose_provenance() }
 }
 
-fn slice_start(space: Space) -> Pointer {
+pub(super) fn slice_start(space: Space) -> Pointer {
     Pointer { base: if space == Space::Input { 1 } else { 2 }, offset: 0 }
 }
 

@@ -4,12 +4,14 @@ mod bounce;
 mod channel;
 mod compile;
 mod connection;
+mod control;
 mod flush;
 mod gpu;
 mod prefetch;
 mod progress;
 mod rdma_channel;
 mod ring;
+mod stream;
 
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -17,7 +19,6 @@ use std::sync::Arc;
 
 use railgauge_transfer::{Result, Window};
 
-use self::bounce::HostBytes;
 pub(crate) use self::channel::Channel;
 pub(crate) use self::compile::AddressMap;
 pub(crate) use self::connection::{Connection, Share, StockedPair, receive_depth};
@@ -29,9 +30,10 @@ pub(crate) use self::progress::{Progress, Resources, SAME_CALLS};
 pub(crate) use self::rdma_channel::RdmaChannel;
 use self::rdma_channel::{BatchId, SlotBatchIds};
 pub(crate) use self::ring::{LINE_PAYLOAD, RING_LEN, Ring, RingPair, rings_per_link};
-use crate::racy;
-use crate::reduce::Kernel;
+pub(crate) use self::stream::{Advance, Copier, Slots, StreamCursor, StreamLink};
+use crate::reduce::{Kernel, divide};
 use crate::thresholds::{CHUNK, MAX_CACHED_LEN, PREFETCH_AHEAD};
+use crate::{Datatype, racy};
 
 /// An address. With `base` 0 the offset is absolute. With 1 or 2 it is relative to the caller's input or output
 /// slice.
@@ -69,6 +71,14 @@ enum Op {
     /// Copies and reductions that run interleaved, a chunk at a time. They have the same length, and
     /// their ranges are identical or disjoint.
     Fused(Vec<Work>),
+    Divide {
+        datatype: Datatype,
+        start: Pointer,
+        len: usize,
+        divisor: u32,
+    },
+    /// A copy by the GPU, between the caller's memory and the window that stands in for it.
+    Stage(Work),
     /// Starts the plan's kernel on the communicator's own stream.
     Launch,
     AwaitKernel,
@@ -79,7 +89,7 @@ enum Op {
     Flush {
         channel: usize,
     },
-    /// A copy from host memory into a window of any kind. `Store` is the reverse.
+    /// A copy from host memory into NIC memory. `Store` is the reverse.
     Load {
         from: Pointer,
         window: Window,
@@ -99,6 +109,7 @@ pub(crate) struct Plan {
     ops: Vec<Op>,
     spans: Vec<(Pointer, usize)>,
     reduction: Option<Kernel>,
+    datatype: Option<Datatype>,
     /// In GPU memory this runs all the steps, and the ops only stage the caller's slices around it.
     kernel: Option<Box<KernelCall>>,
     /// The peers' windows that the plan's pointers lead into.
@@ -126,10 +137,6 @@ impl Cursor {
     #[inline(always)]
     fn at(&self, pointer: Pointer) -> *mut u8 {
         std::ptr::with_exposed_provenance_mut(self.bases[usize::from(pointer.base) % 4] + pointer.offset)
-    }
-
-    fn host_bytes(&self, pointer: Pointer, len: usize) -> HostBytes {
-        HostBytes { start: self.at(pointer), len, is_slice: pointer.base != 0 }
     }
 }
 
@@ -252,6 +259,15 @@ impl Plan {
             Op::Work(work) => unsafe { self.work(work, 0..work.len, cursor) },
             // SAFETY: the caller's promise.
             Op::Fused(works) => unsafe { self.interleave(works, cursor) },
+            // SAFETY: the caller's promise.
+            Op::Divide { datatype, start, len, divisor } => unsafe {
+                divide(*datatype, cursor.at(*start), *len, *divisor);
+            },
+            Op::Stage(Work { from, to, len, .. }) => {
+                let kernel = self.kernel().expect("the plan was built around it");
+                // SAFETY: the caller's promise, and the kernel runs only between the stagings.
+                unsafe { kernel.copy(cursor.at(*from), cursor.at(*to), *len) }?;
+            }
             // SAFETY: a communicator has one call under way, and waits for its stream before it drops its plans.
             Op::Launch => unsafe { self.kernel().expect("the plan was built around it").start() }?,
             Op::AwaitKernel => return self.kernel().expect("it was launched").has_ended(),
@@ -267,11 +283,11 @@ impl Plan {
             }
             Op::Load { from, window, offset, len } => {
                 // SAFETY: the bytes are in the host, and a slice is borrowed.
-                unsafe { bounce::load(cursor.host_bytes(*from, *len), window, *offset) }?;
+                unsafe { bounce::load(cursor.at(*from), *len, window, *offset) }?;
             }
             Op::Store { window, offset, to, len } => {
                 // SAFETY: the bytes are in the host, and a slice is borrowed mutably.
-                unsafe { bounce::store(window, *offset, cursor.host_bytes(*to, *len)) }?;
+                unsafe { bounce::store(window, *offset, cursor.at(*to), *len) }?;
             }
         }
         Ok(true)

@@ -31,7 +31,13 @@ impl Machine {
     /// The algorithm does not [fit](Algorithm::fits).
     pub fn price(&self, layout: &Layout, call: &Call, algorithm: Algorithm) -> Result<f64> {
         algorithm.fits(call, layout)?;
-        let ends = [0, layout.nodes() / 2, layout.nodes() - 1, layout.node_of(call.root)];
+        let ends = [
+            0,
+            layout.nodes() / 2,
+            layout.nodes() - 1,
+            layout.node_of(call.root),
+            layout.node_of(call.receiver),
+        ];
         let widest = (0..layout.nodes()).find(|&node| layout.members(node).len() == layout.ranks_per_node());
         Ok(self.price_on(ends.into_iter().chain(widest).collect(), layout, call, algorithm, Detail::Sampled))
     }
@@ -85,7 +91,7 @@ impl Machine {
             let is_exposed = Program::lower(&rounds, layout, rank).is_exposed;
             let operands = [
                 (Space::Input, call.input_len(rank, ranks) as f64 * plain.max(self.push_factor)),
-                (Space::Output, call.output_len(ranks) as f64 * plain.max(self.pull_factor)),
+                (Space::Output, call.result_len(rank, ranks) as f64 * plain.max(self.pull_factor)),
             ];
             let is_staged = |space: Space| are_slices[space as usize] && is_exposed[space as usize];
             operands.iter().filter(|(space, _)| is_staged(*space)).map(|(_, bytes)| bytes).sum::<f64>()
@@ -120,7 +126,19 @@ impl Machine {
         let (clear, flush) =
             (self.far_handshake(slowest.values()), self.far_handshake(slowest.values().rev()));
         let call_us = if layout.is_on_host() { self.call_us } else { self.gpu.launch_us + self.gpu.wait_us };
-        call_us + self.total_us(slowest.values()) + near_handshakes.max(clear + flush)
+        call_us
+            + self.total_us(slowest.values())
+            + near_handshakes.max(clear + flush)
+            + self.division_us(layout, call)
+    }
+
+    /// The pass over the output that turns sums into averages.
+    fn division_us(&self, layout: &Layout, call: &Call) -> f64 {
+        match (call.is_average(), layout.is_on_host()) {
+            (false, _) => 0.0,
+            (true, true) => microseconds(call.bytes as f64, self.core_gbit_per_s),
+            (true, false) => self.gpu.phase_us + microseconds(call.bytes as f64, self.gpu.copy_gbit_per_s),
+        }
     }
 
     /// The time of all `rounds`. They follow each other, unless they are the stages of a pipeline.

@@ -180,3 +180,28 @@ fn the_rings_of_thousands_of_connections_count_in_the_choice() {
         }
     }
 }
+
+#[test]
+fn reduce_and_gather_take_a_tree_or_leaders_when_short_and_spread_a_long_reduction() {
+    let (machine, layout) = (Machine::preset("ndr").unwrap(), Layout::regular(1024, 8).unwrap());
+    let reduce = |bytes| Call::reduce(bytes, Datatype::F32, Operator::Sum, 16);
+    for call in [reduce(8), Call::gather(8, 16)] {
+        assert!([Algorithm::Binomial, Algorithm::Leader].contains(&machine.choose(&layout, &call).unwrap()));
+    }
+    assert_eq!(
+        machine.choose(&Layout::regular(16, 1).unwrap(), &reduce(64 << 20)).unwrap(),
+        Algorithm::Split
+    );
+}
+
+#[test]
+fn streams_cost_the_time_of_their_bytes_on_the_wire() {
+    let (machine, layout) = (Machine::preset("ddr").unwrap(), Layout::regular(4, 1).unwrap());
+    let price = |call: Call| machine.price(&layout, &call, Algorithm::Direct).unwrap();
+    let wire_us = microseconds((64 << 20) as f64, machine.adapter_gbit_per_s);
+    let message_us = price(Call::send_receive(64 << 20, 1, 2));
+    assert!(wire_us <= message_us && message_us < 2.0 * wire_us, "{message_us} for {wire_us}");
+    assert!(price(Call::send_receive(8, 1, 2)) < 3.0 * machine.latency_us + 1.0);
+    // All three others send to rank 2, whose adapter then sets the time.
+    assert!(price(Call::alltoallv(&[0, 0, 64 << 20, 0], &[0; 4])) >= 3.0 * wire_us);
+}

@@ -14,8 +14,14 @@ pub struct GpuReduction(Kernel);
 
 impl GpuReduction {
     /// # Errors
-    /// The driver cannot load the kernel.
+    /// The driver cannot load the kernel, or the operator is the average, which needs a number of ranks.
     pub fn load(gpu: Gpu, datatype: Datatype, operator: Operator) -> Result<Self> {
+        if operator == Operator::Avg {
+            return Err(crate::invalid(
+                "could not load a kernel for avg: only a collective takes an average",
+            )
+            .with_remedy("sum, min or max"));
+        }
         gpu.kernel(PTX, &format!("{operator}_{datatype}")).map(Self)
     }
 
@@ -54,9 +60,9 @@ mod tests {
     fn any_gpu_gives_the_bits_of_the_host_aligned_or_not() {
         let (gpu, mut random) = (Gpu::open(0).unwrap(), fastrand::Rng::with_seed(6));
         let mut stream = gpu.stream().unwrap();
-        for (&datatype, &operator) in
-            Datatype::ALL.iter().flat_map(|it| Operator::ALL.iter().map(move |op| (it, op)))
-        {
+        assert!(GpuReduction::load(gpu, Datatype::F32, Operator::Avg).is_err());
+        let operators = [Operator::Sum, Operator::Min, Operator::Max];
+        for (&datatype, operator) in Datatype::ALL.iter().flat_map(|it| operators.map(|op| (it, op))) {
             for (start, len) in [(0, 1), (0, 20_011), (1, 20_011)]
                 .map(|(at, count)| (at * datatype.size(), count * datatype.size()))
             {

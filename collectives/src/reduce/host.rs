@@ -17,7 +17,7 @@ const MIN: u8 = 1;
 const MAX: u8 = 2;
 /// This many elements are loaded before any is stored, so the loop vectorises even if the result overwrites an
 /// operand.
-const BLOCK: usize = 16;
+pub(super) const BLOCK: usize = 16;
 
 /// The fastest kernel that this CPU can run.
 pub(crate) fn kernel(datatype: Datatype, operator: Operator) -> Kernel {
@@ -26,7 +26,7 @@ pub(crate) fn kernel(datatype: Datatype, operator: Operator) -> Kernel {
 
 fn choose(datatype: Datatype, operator: Operator, may_be_wide: bool) -> Kernel {
     match operator {
-        Operator::Sum => for_operator::<SUM>(datatype, may_be_wide),
+        Operator::Sum | Operator::Avg => for_operator::<SUM>(datatype, may_be_wide),
         Operator::Min => for_operator::<MIN>(datatype, may_be_wide),
         Operator::Max => for_operator::<MAX>(datatype, may_be_wide),
     }
@@ -210,10 +210,11 @@ mod tests {
                 [one, other].map(|bytes| <$kind>::from_ne_bytes(bytes.try_into().unwrap()))
             };
         }
-        let integer = |[a, b]: [i64; 2]| [a.wrapping_add(b), a.min(b), a.max(b)][operator as usize];
+        let integer =
+            |[a, b]: [i64; 2]| [a.wrapping_add(b), a.min(b), a.max(b)][operator.pairwise() as usize];
         let float = |[a, b]: [f64; 2]| {
             let (lesser, greater) = if a.total_cmp(&b).is_le() { (a, b) } else { (b, a) };
-            let result = [a + b, lesser, greater][operator as usize];
+            let result = [a + b, lesser, greater][operator.pairwise() as usize];
             if a.is_nan() || b.is_nan() || result.is_nan() { f64::from_bits(0x7ff8 << 48) } else { result }
         };
         match datatype {

@@ -1,8 +1,10 @@
 //! What a reduction computes.
 
+mod average;
 mod gpu;
 mod host;
 
+pub(crate) use self::average::divide;
 pub use self::gpu::GpuReduction;
 pub(crate) use self::host::{Kernel, kernel};
 use crate::names::named_enum;
@@ -46,6 +48,15 @@ named_enum! {
         Min = "min",
         /// The greater.
         Max = "max",
+        /// The sum, divided by the number of ranks. Integers are rounded towards zero, as in NCCL.
+        Avg = "avg" | "average" | "mean",
+    }
+}
+
+impl Operator {
+    /// What combines two elements. An average is a sum until its last step.
+    pub(crate) fn pairwise(self) -> Self {
+        if self == Self::Avg { Self::Sum } else { self }
     }
 }
 

@@ -64,6 +64,12 @@ pub(crate) enum Step {
         to: Place,
         len: usize,
     },
+    /// Turns sums into averages.
+    Divide {
+        place: Place,
+        len: usize,
+        divisor: u32,
+    },
     /// Starts an RDMA write.
     Write {
         link: Link,
@@ -88,6 +94,8 @@ pub(crate) struct Program {
     pub is_exposed: [bool; Space::COUNT],
     /// For each space, the end of the last byte that is used.
     pub extent: [usize; Space::COUNT],
+    /// For a program that runs [in place](Self::make_in_place), where the caller's input starts in its output.
+    pub input_in_output: Option<usize>,
 }
 
 impl Program {

@@ -7,13 +7,16 @@
 //! - Bytes that were sent are not written again.
 //! - In one round, a peer's port gets at most one message.
 //!
-//! The [bounce buffers](bounce) of calls on slices are used again and again, and have a protocol of their own.
+//! The [bounce buffers](bounce) of calls on slices are used again and again, and have a protocol of their own. So
+//! have the slots of [streams](stream).
 
 mod bounce;
 mod builder;
+mod in_place;
 mod lower;
 mod opcode;
 mod phases;
+mod stream;
 
 use std::ops::Range;
 
@@ -24,6 +27,7 @@ pub(crate) use self::builder::{Builder, Detail};
 pub(crate) use self::lower::{Address, Link, Program, Span, Step, is_fenced};
 pub(crate) use self::opcode::Opcode;
 pub(crate) use self::phases::{Location, Phase, Task, TaskKind, phases};
+pub(crate) use self::stream::{Chunk, Stream, StreamStep, chunk_len};
 use crate::Layout;
 use crate::thresholds::{EAGER_BEFORE_SINGLE_COPY, MAX_EAGER_LEN};
 

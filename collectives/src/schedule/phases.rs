@@ -20,6 +20,8 @@ pub(crate) struct Task {
     pub from: Vec<Location>,
     pub to: Option<Location>,
     pub len: usize,
+    /// If this is set, the task has no operands, and divides its target.
+    pub divisor: Option<u32>,
 }
 
 /// Signals order all that is before them, so they never share a phase with payload.
@@ -30,6 +32,7 @@ pub(crate) enum TaskKind {
     Send,
     Receive,
     Move,
+    Divide,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,6 +88,10 @@ fn can_join(tasks: &[Task], next: &Task) -> bool {
 }
 
 impl Task {
+    fn new(from: Vec<Location>, to: Option<Location>, len: usize) -> Self {
+        Self { from, to, len, divisor: None }
+    }
+
     /// The task of a step, or `None` if the step is the proxy's.
     fn of(step: &Step, layout: &Layout, rank: usize) -> Option<Self> {
         let own = |place| Location::Memory(Address { rank, place });
@@ -98,18 +105,21 @@ impl Task {
             Step::Post { link, ref from } => {
                 let to = near(link)?;
                 let (from, len) = payload(from);
-                Self { from: Vec::from_iter(from), to: Some(to), len }
+                Self::new(Vec::from_iter(from), Some(to), len)
             }
             Step::Take { link, ref to, with } => {
                 let from = [near(link)?].into_iter().chain(with.map(own)).collect();
                 let (to, len) = payload(to);
-                Self { from, to, len }
+                Self::new(from, to, len)
             }
             Step::Copy { from, to, len } => {
-                Self { from: vec![Location::Memory(from)], to: Some(Location::Memory(to)), len }
+                Self::new(vec![Location::Memory(from)], Some(Location::Memory(to)), len)
             }
             Step::Reduce { from, with, to, len } => {
-                Self { from: vec![Location::Memory(from), own(with)], to: Some(own(to)), len }
+                Self::new(vec![Location::Memory(from), own(with)], Some(own(to)), len)
+            }
+            Step::Divide { place, len, divisor } => {
+                Self { divisor: Some(divisor), ..Self::new(Vec::new(), Some(own(place)), len) }
             }
             Step::Acquire { .. } | Step::Write { .. } | Step::Flush { .. } => return None,
         })
@@ -118,6 +128,7 @@ impl Task {
     pub fn kind(&self) -> TaskKind {
         let has_message = self.from.iter().any(|operand| matches!(operand, Location::Message(_)));
         match self.to {
+            _ if self.divisor.is_some() => TaskKind::Divide,
             Some(Location::Message(_)) if self.from.is_empty() => TaskKind::Signal,
             Some(Location::Message(_)) => TaskKind::Send,
             None => TaskKind::Wait,

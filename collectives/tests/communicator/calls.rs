@@ -6,79 +6,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use railgauge_collectives::*;
-use railgauge_transfer::{Verbs, VerbsOptions};
 
-use crate::{on_ranks, untuned};
-
-/// One call, with what a rank gives and what it should get.
-struct Trial {
-    call: Call,
-    input: Vec<u8>,
-    expected: Vec<u8>,
-}
-
-fn trial(collective: Collective, bytes: usize, seed: usize, rank: usize, ranks: usize) -> Trial {
-    let (sizes, root) = (Vec::from_iter((0..ranks).map(|rank| bytes * ((rank + 1) % 3) / 2)), bytes % ranks);
-    let whole = bytes.next_multiple_of(4);
-    let call = match collective {
-        Collective::Allgather => Call::allgather(bytes),
-        Collective::Allgatherv => Call::allgatherv(&sizes),
-        Collective::Allreduce => Call::allreduce(whole, Datatype::I32, Operator::Sum),
-        Collective::ReduceScatter => Call::reduce_scatter(whole, Datatype::I32, Operator::Sum),
-        Collective::Broadcast => Call::broadcast(bytes, root),
-        Collective::Alltoall => Call::alltoall(bytes),
-        _ => Call::barrier(),
-    };
-    let input_of = |rank| {
-        let mut data =
-            vec![0; if collective == Collective::Broadcast { bytes } else { call.input_len(rank, ranks) }];
-        Rng::with_seed((seed * ranks + rank) as u64).fill(&mut data);
-        data
-    };
-    let inputs: Vec<_> = (0..ranks).map(input_of).collect();
-    let sum = |start: usize| {
-        let word = |at: usize| {
-            let terms = inputs.iter().map(|input| i32::from_ne_bytes(input[at..at + 4].try_into().unwrap()));
-            terms.fold(0, i32::wrapping_add).to_ne_bytes()
-        };
-        (start..start + whole).step_by(4).flat_map(word).collect()
-    };
-    let expected = match collective {
-        Collective::Allreduce => sum(0),
-        Collective::ReduceScatter => sum(rank * whole),
-        Collective::Broadcast => inputs[root].clone(),
-        Collective::Alltoall => {
-            inputs.iter().flat_map(|input| &input[rank * bytes..][..bytes]).copied().collect()
-        }
-        _ => inputs.concat(),
-    };
-    Trial { input: inputs[rank].clone(), call, expected }
-}
-
-/// On `buffers` if there are any, else on slices.
-fn run(communicator: &mut Communicator, trial: &Trial, buffers: Option<&mut [Buffer; 2]>) {
-    let Trial { call, input, expected } = trial;
-    let (given, mut output) = match call.collective() {
-        Collective::Broadcast => (&[][..], input.clone()),
-        _ => (&input[..], vec![0xee; expected.len()]),
-    };
-    let kind = if buffers.is_some() || call.collective() == Collective::Barrier {
-        Buffers::Own
-    } else {
-        Buffers::Slices
-    };
-    let outcome = match buffers {
-        Some([from, to]) => {
-            from.write(0, given).and(to.write(0, &output)).unwrap();
-            let outcome = communicator.run(call, &*from, &mut *to);
-            to.read(0, &mut output).unwrap();
-            outcome
-        }
-        None => communicator.run(call, given, &mut output[..]),
-    };
-    assert_eq!(outcome.unwrap().buffers, kind);
-    assert!(output == *expected, "rank {} got wrong data from {call} on {kind}", communicator.rank());
-}
+use crate::trials::{run, run_in_place, trial};
+use crate::{in_shared_memory, on_ranks, on_two_adapters, untuned};
 
 fn every_algorithm(ranks: usize, options: impl Fn() -> Options + Sync, sizes: &[usize]) {
     on_ranks(ranks, |mut job| {
@@ -93,17 +23,15 @@ fn every_algorithm(ranks: usize, options: impl Fn() -> Options + Sync, sizes: &[
             Collective::ALL.iter().flat_map(|it| sizes.iter().map(move |bytes| (it, bytes)))
         {
             // Each run has other data than the one before, so that none can pass on what that left behind.
-            let trials = [0, 1].map(|seed| trial(collective, bytes, seed, rank, ranks));
-            for &algorithm in Algorithm::ALL.iter().filter(|it| it.fits(&trials[0].call, &layout).is_ok()) {
-                for (Trial { call, input, expected }, buffers) in
-                    trials.iter().zip([Some(&mut buffers), None])
-                {
-                    let call = call.clone().with_algorithm(algorithm);
-                    run(
-                        &mut communicator,
-                        &Trial { call, input: input.clone(), expected: expected.clone() },
-                        buffers,
-                    );
+            let mut trials = [0, 1, 2, 3].map(|seed| trial(collective, bytes, seed, rank, ranks));
+            let call = trials[0].call.clone();
+            for &algorithm in Algorithm::ALL.iter().filter(|it| it.fits(&call, &layout).is_ok()) {
+                trials.iter_mut().for_each(|trial| trial.call = trial.call.clone().with_algorithm(algorithm));
+                run(&mut communicator, &trials[0], Some(&mut buffers));
+                run(&mut communicator, &trials[1], None);
+                if collective != Collective::Alltoallv {
+                    run_in_place(&mut communicator, &trials[2], Some(&mut buffers[0]));
+                    run_in_place(&mut communicator, &trials[3], None);
                 }
             }
         }
@@ -145,24 +73,6 @@ fn with_a_lagging_rank(options: impl Fn() -> Options + Sync) {
     });
 }
 
-fn in_shared_memory(ranks_per_node: usize) -> Options {
-    let mut options = untuned();
-    (options.paths, options.ranks_per_node) = (Paths::SharedMemory, Some(ranks_per_node));
-    options
-}
-
-fn on_two_adapters(paths: Paths, ranks_per_node: usize) -> Options {
-    let open = |name: &str| {
-        let mut options = VerbsOptions::default();
-        options.device = Some(name.into());
-        Verbs::open(&options).unwrap()
-    };
-    let mut options = untuned();
-    (options.paths, options.ranks_per_node, options.adapters) =
-        (paths, Some(ranks_per_node), ["mlx5_0", "mlx5_1"].map(open).into());
-    options
-}
-
 #[test]
 fn every_algorithm_is_right_in_shared_memory() {
     every_algorithm(1, untuned, &[0, 5, 9000]);
@@ -189,23 +99,6 @@ fn copies_past_the_cache_are_right() {
 fn every_algorithm_is_right_between_nodes() {
     every_algorithm(7, || on_two_adapters(Paths::Mixed, 3), &[3, 1000, 40_001]);
     every_algorithm(3, || on_two_adapters(Paths::Adapters, 2), &[0, 4096, 300_001]);
-}
-
-#[test]
-#[ignore = "needs two adapters; `on_the_software_connectx` runs it"]
-fn a_call_runs_again_after_larger_ones_and_after_it_was_forgotten() {
-    on_ranks(3, |mut job| {
-        let mut communicator = Communicator::new(&mut job, &on_two_adapters(Paths::Mixed, 2)).unwrap();
-        let more_than_are_kept = (0..140).map(|step| 5000 + 4 * step);
-        for (seed, bytes) in
-            [9000, 90_000, 9000].into_iter().chain(more_than_are_kept).chain([9000]).enumerate()
-        {
-            let mut trial = trial(Collective::Allreduce, bytes, seed, communicator.rank(), 3);
-            trial.call = trial.call.with_algorithm(Algorithm::Direct);
-            run(&mut communicator, &trial, None);
-        }
-        communicator.finish().and_then(|()| job.finish()).unwrap();
-    });
 }
 
 #[test]

@@ -29,6 +29,8 @@ impl<'job> Rank<'job> {
     fn new(job: &'job mut Job, ranks_per_node: usize) -> Self {
         let (mut options, stream) = (untuned(), Gpu::open(job.rank()).unwrap().stream().unwrap());
         (options.memory, options.ranks_per_node) = (Memory::Gpu(job.rank()), Some(ranks_per_node));
+        // The cache then holds only a few calls, so that others replace them.
+        options.max_plan_bytes = 16 << 10;
         let mut communicator = Communicator::new(job, &options).unwrap();
         let buffers = [(); 2].map(|()| communicator.buffer(1 << 20).unwrap());
         Self { communicator, stream, buffers }
@@ -104,7 +106,7 @@ fn a_graph_repeats_its_calls_on_new_data_and_outlasts_the_cache() {
                 assert!(refusal.remedy().unwrap().contains("before the capture"), "{refusal}");
             });
             for value in 1..=3 {
-                let other_sizes = if value == 3 { 10..140 } else { 0..0 };
+                let other_sizes = if value == 3 { 10..40 } else { 0..0 };
                 other_sizes.for_each(|bytes| rank.enqueue(&Call::broadcast(bytes, 0), 0).unwrap());
                 rank.wait().unwrap();
                 rank.buffers[0].write(0, &vec![value; 9000]).unwrap();
@@ -208,10 +210,10 @@ fn on_stand_in_gpus() {
     let output = Command::new(format!("{yardsticks}/refmlx5/run"))
         .arg(format!("{yardsticks}/refgpu"))
         .arg(std::env::current_exe().unwrap())
-        .args(["--ignored", "--test-threads=1", "gpu::"])
+        .args(["--ignored", "--test-threads=1", "gpu::", "gpu_trainer::"])
         .env("REFGPU_COUNT", RANKS.to_string())
         .output()
         .unwrap();
     let log = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    assert!(log.contains("ok. 6 passed"), "{log}");
+    assert!(log.contains("ok. 9 passed"), "{log}");
 }

@@ -1,17 +1,23 @@
 //! Ranks, as threads that meet on loopback, on shared memory, on the software ConnectX and on stand-in GPUs.
 
+mod background;
+mod cache;
 mod calls;
 mod diagnostics;
 mod faults;
 mod gpu;
+mod gpu_trainer;
+mod messages;
+mod trainer;
+mod trials;
 
 use std::net::TcpListener;
 use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
-use railgauge_collectives::{Options, Tuning};
-use railgauge_transfer::{Job, JobOptions};
+use railgauge_collectives::{Communicator, Options, Paths, Tuning};
+use railgauge_transfer::{Job, JobOptions, Verbs, VerbsOptions};
 
 /// What each rank returned, in the order of the ranks.
 fn on_ranks<R: Send>(ranks: usize, work: impl Fn(Job) -> R + Sync) -> Vec<R> {
@@ -46,13 +52,50 @@ fn untuned() -> Options {
     options
 }
 
+fn in_shared_memory(ranks_per_node: usize) -> Options {
+    let mut options = untuned();
+    (options.paths, options.ranks_per_node) = (Paths::SharedMemory, Some(ranks_per_node));
+    options
+}
+
+fn on_two_adapters(paths: Paths, ranks_per_node: usize) -> Options {
+    let open = |name: &str| {
+        let mut options = VerbsOptions::default();
+        options.device = Some(name.into());
+        Verbs::open(&options).unwrap()
+    };
+    let mut options = untuned();
+    (options.paths, options.ranks_per_node, options.adapters) =
+        (paths, Some(ranks_per_node), ["mlx5_0", "mlx5_1"].map(open).into());
+    options
+}
+
+/// Nodes of two ranks, so that calls take both shared memory and the adapters.
+fn in_nodes_of_two() -> Options {
+    on_two_adapters(Paths::Mixed, 2)
+}
+
+/// What `work` returned on each rank, with a communicator that is finished afterwards.
+fn on_communicators<R: Send>(
+    ranks: usize,
+    options: impl Fn() -> Options + Sync,
+    work: impl Fn(&mut Communicator<'static>) -> R + Sync,
+) -> Vec<R> {
+    on_ranks(ranks, |job| {
+        let mut communicator = Communicator::from_job(job, &options()).unwrap();
+        let result = work(&mut communicator);
+        communicator.finish().unwrap();
+        result
+    })
+}
+
 #[test]
 fn on_the_software_connectx() {
     // Only `trap` checks each doorbell, and only `poll` moves data after the post has returned.
     for doorbell in ["trap", "poll"] {
         let output = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../yardsticks/refmlx5/run"))
             .arg(std::env::current_exe().unwrap())
-            .args(["--ignored", "--test-threads=1", "--skip", "gpu::"])
+            .args(["--ignored", "--test-threads=1", "--skip", "gpu"])
             .env("REFMLX5_DOORBELL", doorbell)
             .output()
             .unwrap();
@@ -62,11 +105,31 @@ fn on_the_software_connectx() {
 }
 
 #[test]
-fn the_example_runs() {
-    let mut run = Command::new(env!("CARGO"));
-    let output = run.args(["run", "--quiet", "--example", "allgather"]).output().unwrap();
+fn on_a_fabric_that_reorders_writes() {
+    let output = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../yardsticks/refmlx5/cluster"))
+        .args(["--nodes", "1", "--reorder"])
+        .arg(std::env::current_exe().unwrap())
+        .args(["--ignored", "--test-threads=1", "--skip", "gpu", "background::", "messages::", "trainer::"])
+        .output()
+        .unwrap();
+    let log = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && log.contains("ok. 5 passed"), "{log}");
+}
+
+fn printed_by_example(name: &str) -> String {
+    let output = Command::new(env!("CARGO")).args(["run", "--quiet", "--example", name]).output().unwrap();
     assert!(output.status.success(), "{output:?}");
-    let printed = String::from_utf8_lossy(&output.stdout);
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn the_trainer_learns() {
+    assert_eq!(printed_by_example("trainer"), "the two layers multiply by 6.00\n");
+}
+
+#[test]
+fn the_example_runs() {
+    let printed = printed_by_example("allgather");
     assert!(
         printed.starts_with("squares [0, 1, 4, 9] on slices, by direct\nsum 6 on own buffers, by "),
         "{printed}"

@@ -76,10 +76,20 @@ impl Case {
     pub fn check_root(&self, ranks: usize) -> railgauge_transfer::Result<()> {
         match self.root.filter(|&root| root >= ranks) {
             Some(root) => {
-                Err(invalid(format!("could not broadcast from rank {root}: the last is {}", ranks - 1)))
+                let way = if self.broadcaster().is_some() { "from" } else { "to" };
+                Err(invalid(format!(
+                    "could not {} {way} rank {root}: the last is {}",
+                    self.collective,
+                    ranks - 1
+                )))
             }
             None => Ok(()),
         }
+    }
+
+    /// The root of a broadcast, which gives its output where others give an input.
+    pub fn broadcaster(&self) -> Option<usize> {
+        self.root.filter(|_| self.collective == Collective::Broadcast)
     }
 
     /// The sizes of the largest input of any rank, and of the output.
@@ -110,6 +120,10 @@ impl Case {
                 Call::reduce_scatter(self.bytes, datatype, operator)
             }
             (Collective::Broadcast, _) => Call::broadcast(self.bytes, self.root.unwrap_or(0)),
+            (Collective::Reduce, Some((datatype, operator))) => {
+                Call::reduce(self.bytes, datatype, operator, self.root.unwrap_or(0))
+            }
+            (Collective::Gather, _) => Call::gather(self.bytes, self.root.unwrap_or(0)),
             (Collective::Alltoall, _) => Call::alltoall(self.bytes),
             (Collective::Barrier, _) => Call::barrier(),
             _ => unreachable!("{self} has no call"),
@@ -121,7 +135,7 @@ impl Case {
         let (call, others) = (self.call(ranks), (ranks - 1) as f64 / ranks as f64);
         let factor = match self.collective {
             Collective::Allreduce => 2.0 * others,
-            Collective::Broadcast => 1.0,
+            Collective::Broadcast | Collective::Reduce => 1.0,
             _ => others,
         };
         (call.output_len(ranks).max(call.input_len(0, ranks)), factor)

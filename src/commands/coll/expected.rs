@@ -76,7 +76,7 @@ impl ExpectedData {
     fn given(&self) -> impl Iterator<Item = Block> {
         let blocks = match self.case.collective {
             Collective::Alltoall | Collective::ReduceScatter => self.ranks,
-            _ => usize::from(self.case.root.is_none_or(|root| root == self.rank)),
+            _ => usize::from(self.case.broadcaster().is_none_or(|root| root == self.rank)),
         };
         let terms = self.terms().map(|terms| terms.of_rank(self.rank));
         (0..blocks).map(move |to| {
@@ -86,9 +86,12 @@ impl ExpectedData {
 
     fn expected(&self) -> impl Iterator<Item = Block> {
         let (first, count) = match self.case.collective {
-            Collective::Allgather | Collective::Allgatherv | Collective::Alltoall => (0, self.ranks),
+            Collective::Reduce | Collective::Gather if self.case.root != Some(self.rank) => (0, 0),
+            Collective::Allgather | Collective::Allgatherv | Collective::Alltoall | Collective::Gather => {
+                (0, self.ranks)
+            }
             Collective::ReduceScatter => (self.rank, 1),
-            _ => (self.case.root.unwrap_or(0), 1),
+            _ => (self.case.broadcaster().unwrap_or(0), 1),
         };
         let result = self.terms().map(|terms| terms.reduced());
         (first..first + count).map(move |from| {

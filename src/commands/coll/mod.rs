@@ -36,7 +36,8 @@ use crate::runner::{AnyBenchmark, BenchmarkFlags, Given};
 
 #[derive(Args)]
 pub struct Flags {
-    /// allgather, allgatherv, allreduce, reduce-scatter, broadcast, alltoall, barrier, a list of them, or all
+    /// allgather, allgatherv, allreduce, reduce-scatter, broadcast, alltoall, barrier, or all of those; reduce or
+    /// gather; or a list
     #[arg(value_name = "NAME", value_parser = collectives)]
     op: Choices<Collective>,
     #[command(flatten)]

@@ -117,7 +117,9 @@ pub fn describe_call(
     [ranks, nodes]: [usize; 2],
 ) -> String {
     let reduction = reduction.map(|(datatype, operator)| format!(" ({operator} of {datatype})"));
-    let detail = reduction.or(root.map(|root| format!(" from rank {root}"))).unwrap_or_default();
+    let way = if op == Collective::Broadcast { "from" } else { "to" };
+    let root = root.map(|root| format!(" {way} rank {root}"));
+    let detail = reduction.unwrap_or_default() + &root.unwrap_or_default();
     format!("{op}{detail}: {ranks} ranks on {}", plural(nodes, "node"))
 }
 

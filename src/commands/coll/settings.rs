@@ -31,9 +31,9 @@ pub struct Settings {
     #[arg(long, aliases = ["type", "dtype"], value_name = "LIST", value_parser = |text: &str| values::names(text, Datatype::ALL))]
     datatype: Option<Choices<Datatype>>,
     /// sum, min, max or all [default: sum]
-    #[arg(long, value_name = "LIST", value_parser = |text: &str| values::names(text, Operator::ALL))]
+    #[arg(long, value_name = "LIST", value_parser = values::operators)]
     reduce: Option<Choices<Operator>>,
-    /// The rank that broadcasts [default: 0]
+    /// The root of a broadcast, a reduce or a gather [default: 0]
     #[arg(long, value_name = "RANK")]
     root: Option<usize>,
     /// The connections that multiport-bruck and multiport-exchange drive at once [default: 3]
@@ -79,8 +79,11 @@ impl FromStr for Choice {
     }
 }
 
+/// Scripts count on the rows of `all`, so it stays the collectives of the first release.
 pub fn collectives(text: &str) -> Result<Choices<Collective>, String> {
-    values::names(text, Collective::ALL)
+    use Collective::*;
+    let all = [Allgather, Allgatherv, Allreduce, ReduceScatter, Broadcast, Alltoall, Barrier];
+    values::names_among(text, "collective", &all, &[Reduce, Gather])
 }
 
 impl Settings {
@@ -112,7 +115,11 @@ pub struct Collectives {
 }
 
 fn is_reduction(collective: Collective) -> bool {
-    matches!(collective, Collective::Allreduce | Collective::ReduceScatter)
+    matches!(collective, Collective::Allreduce | Collective::ReduceScatter | Collective::Reduce)
+}
+
+fn has_root(collective: Collective) -> bool {
+    matches!(collective, Collective::Broadcast | Collective::Reduce | Collective::Gather)
 }
 
 impl Collectives {
@@ -220,6 +227,9 @@ impl Collectives {
         if self.is_by_nccl() && chosen(&self.settings.algo, Choice::Auto).len() > 1 {
             return Err("--algo nccl stands alone. Our own rows of --mem gpu have NCCL beside them".into());
         }
+        if let Some(collective) = self.op.iter().find(|&&it| self.is_by_nccl() && !nccl::runs(it)) {
+            return Err(format!("--algo nccl has no {collective}"));
+        }
         for choice in chosen(&self.settings.algo, Choice::Auto) {
             if let Choice::Named(algorithm) = choice
                 && !self.op.iter().any(|collective| collective.has(algorithm))
@@ -252,9 +262,9 @@ impl Collectives {
         };
         let refusal =
             if (datatype.is_some() || reduce.is_some()) && !self.op.iter().any(|&it| is_reduction(it)) {
-                "--datatype and --reduce are for allreduce and reduce-scatter"
-            } else if root.is_some() && !self.op.contains(&Collective::Broadcast) {
-                "--root is for broadcast"
+                "--datatype and --reduce are for allreduce, reduce-scatter and reduce"
+            } else if root.is_some() && !self.op.iter().any(|&it| has_root(it)) {
+                "--root is for broadcast, reduce and gather"
             } else if ports.is_some() && !has(|entry| entry.ports.is_some()) {
                 "--ports is for --algo multiport-bruck and multiport-exchange"
             } else if leaders.is_some() && !has(|entry| entry.leaders.is_some()) {
@@ -283,7 +293,7 @@ impl Collectives {
                 Collective::Barrier => vec![Buffers::Own],
                 _ => chosen(buffers, Buffers::Own),
             };
-            let root = (collective == Collective::Broadcast).then_some(root.unwrap_or(0));
+            let root = has_root(collective).then_some(root.unwrap_or(0));
             for reduction in reductions {
                 let case = |&buffers| Case { collective, bytes: 0, reduction, root, buffers };
                 tables.extend(kinds.iter().map(case));

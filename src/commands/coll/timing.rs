@@ -62,6 +62,7 @@ pub fn run(
         candidates.push(Candidate::Ours(call));
     }
     candidates.extend(MpiCall::new(&case, communicator.layout()).map(Candidate::Mpi));
+    let nccl = nccl.filter(|_| super::nccl::runs(case.collective));
     let nccl =
         nccl.zip(operands.windows()).map(|(worker, both)| (worker, NcclCall::new(case, rank, ranks, both)));
     let (has_nccl, count) = (nccl.is_some(), candidates.len() + usize::from(nccl.is_some()));
@@ -143,7 +144,7 @@ impl Timer<'_, '_> {
         // in its writer's. Either way nothing would have to move.
         self.operands.bytes(self.lens)[1].consume();
         self.calls_made += 1;
-        let given = usize::from(self.case.root == Some(self.communicator.rank()));
+        let given = usize::from(self.case.broadcaster() == Some(self.communicator.rank()));
         self.operands.bytes(self.lens)[given].fill_with(1 + (self.calls_made % 60) as u8)?;
         match candidate {
             Candidate::Ours(_) => self.communicator.barrier()?,
@@ -165,7 +166,7 @@ impl Timer<'_, '_> {
         let watch = self.communicator.job().watch().clone();
         let [input, mut output] = self.operands.bytes(self.lens);
         output.fill_with(0)?;
-        data.fill(if self.case.root.is_some() { output } else { input }, &watch)?;
+        data.fill(if self.case.broadcaster().is_some() { output } else { input }, &watch)?;
         self.call(candidate, 1)?;
         let [_, output] = self.operands.bytes(self.lens);
         data.fault_in(output, &watch)

@@ -45,7 +45,7 @@ pub struct Flags {
     #[arg(long, aliases = ["type", "dtype"], value_name = "LIST", value_parser = |text: &str| crate::options::values::names(text, Datatype::ALL))]
     datatype: Option<Choices<Datatype>>,
     /// For reduce: sum, min or max [default: all]
-    #[arg(long, value_name = "LIST", value_parser = |text: &str| crate::options::values::names(text, Operator::ALL))]
+    #[arg(long, value_name = "LIST", value_parser = crate::options::values::operators)]
     reduce: Option<Choices<Operator>>,
     #[command(flatten)]
     sampling: SamplingFlags,

@@ -8,6 +8,7 @@ use super::{GpuNode, Study};
 use crate::measure::payload::{Bytes, Terms};
 use crate::measure::{Payload, time_rounds};
 use crate::model::{Figures, human_size};
+use crate::options::values::OPERATORS;
 
 const SIZES: [usize; 2] = [1 << 20, 256 << 20];
 /// Two operands are read, and the result is written.
@@ -17,7 +18,7 @@ const PAST_THE_CACHE: usize = 4;
 
 pub(super) fn study(node: &mut GpuNode) -> Result<()> {
     let datatypes = node.flags.datatype.clone().map_or(Datatype::ALL.into(), |names| names.0);
-    let operators = node.flags.reduce.clone().map_or(Operator::ALL.into(), |names| names.0);
+    let operators = node.flags.reduce.clone().map_or(OPERATORS.into(), |names| names.0);
     let reductions = datatypes.iter().flat_map(|&it| operators.iter().map(move |&operator| (it, operator)));
     let reductions = Vec::from_iter(reductions);
     let sizes = node.sizes(&SIZES);

@@ -52,6 +52,17 @@ impl KernelCall {
         self.mailbox.check().map(|()| has_ended)
     }
 
+    /// Copies between the caller's memory and the GPU's, and waits for that.
+    ///
+    /// # Safety
+    /// Both addresses have `len` bytes, in the host or on a GPU. No kernel of the communicator is under way.
+    #[inline(never)]
+    pub(in crate::executor) unsafe fn copy(&self, from: *const u8, to: *mut u8, len: usize) -> Result<()> {
+        let mut stream = self.own_stream();
+        // SAFETY: the caller's promise, and the copy has ended on return.
+        unsafe { stream.copy_unchecked(from, to, len) }.and_then(|()| stream.wait())
+    }
+
     pub(in crate::executor) fn segments(&self) -> &[Plan] {
         &self.segments.plans
     }

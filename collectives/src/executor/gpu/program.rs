@@ -6,12 +6,14 @@ use railgauge_transfer::{Gpu, Kernel, Result};
 
 use super::links::Links;
 use super::mailbox::Mailbox;
+use crate::Call;
 use crate::schedule::{Address, Location, Phase, Task, TaskKind};
 use crate::thresholds::{BYTES_PER_BLOCK, MAX_OPERANDS};
-use crate::{Call, Operator};
 
 const PTX: &str = include_str!("../../../kernels/schedule.ptx");
 const MAX_BLOCKS: usize = 64;
+/// The kernel has the sum, the minimum and the maximum of each datatype.
+const OPERATORS: usize = 3;
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -92,7 +94,7 @@ impl<'a> ProgramWriter<'a> {
     ) -> Result<()> {
         let reduction = call
             .reduction
-            .map_or(0, |(datatype, operator)| datatype as usize * Operator::ALL.len() + operator as usize);
+            .map_or(0, |(datatype, operator)| datatype as usize * OPERATORS + operator.pairwise() as usize);
         for phase in phases {
             let (kind, tasks) = match phase {
                 Phase::Proxy { is_awaited: false, .. } => (Kind::FeedProxy, &[][..]),
@@ -100,31 +102,32 @@ impl<'a> ProgramWriter<'a> {
                 Phase::Tasks(tasks) => match tasks[0].kind() {
                     TaskKind::Signal | TaskKind::Send => (Kind::Send, &tasks[..]),
                     TaskKind::Wait | TaskKind::Receive => (Kind::Receive, &tasks[..]),
-                    TaskKind::Move => (Kind::Move, &tasks[..]),
+                    TaskKind::Move | TaskKind::Divide => (Kind::Move, &tasks[..]),
                 },
             };
             let blocks = match kind {
                 Kind::Move => tasks.iter().map(|task| task.len).sum::<usize>().div_ceil(BYTES_PER_BLOCK),
                 _ => 1,
             };
-            self.add_phase(kind, tasks.len(), blocks, id, reduction);
+            self.add_phase(kind, tasks, blocks, id, reduction);
             tasks.iter().try_for_each(|task| self.add_task(task, &locate))?;
         }
         Ok(())
     }
 
-    fn add_phase(&mut self, kind: Kind, tasks: usize, blocks: usize, id: CallId, reduction: usize) {
+    fn add_phase(&mut self, kind: Kind, tasks: &[Task], blocks: usize, id: CallId, reduction: usize) {
         let blocks = blocks.clamp(1, self.max_blocks);
         self.blocks = self.blocks.max(blocks);
         // A word of 0 is an empty slot, so no stamp is 0.
         let stamp = id.digest.max(1);
         self.words.extend([
             kind as u64,
-            tasks as u64,
+            tasks.len() as u64,
             blocks as u64,
             id.number.into(),
             stamp.into(),
             reduction as u64,
+            tasks.first().and_then(|task| task.divisor).unwrap_or(0).into(),
         ]);
     }
 
@@ -145,7 +148,7 @@ impl<'a> ProgramWriter<'a> {
 
     /// The program, and the number of blocks that it needs.
     pub fn finish(mut self) -> (Vec<u8>, usize) {
-        self.add_phase(Kind::End, 0, 1, CallId::default(), 0);
+        self.add_phase(Kind::End, &[], 1, CallId::default(), 0);
         (self.words.into_iter().flat_map(u64::to_le_bytes).collect(), self.blocks)
     }
 }

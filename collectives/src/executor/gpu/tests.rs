@@ -5,7 +5,7 @@ use std::process::{Command, Output};
 use railgauge_transfer::Gpu;
 
 use super::OneGrid;
-use crate::reduce::{awkward_bytes, kernel};
+use crate::reduce::{awkward_bytes, divide, kernel};
 use crate::{Algorithm, Call, Collective, Datatype, Operator};
 
 const RANKS: usize = 8;
@@ -21,15 +21,21 @@ fn expected(call: &Call, inputs: &[Vec<u8>], rank: usize) -> Vec<u8> {
         inputs[1..]
             .iter()
             .for_each(|input| unsafe { kernel(datatype, operator)(input.as_ptr(), to, to, len) });
+        if call.is_average() {
+            // SAFETY: the result has that length.
+            unsafe { divide(datatype, to, len, inputs.len() as u32) };
+        }
         result
     };
     match call.collective {
-        Collective::Allgather | Collective::Allgatherv => inputs.concat(),
-        Collective::Allreduce => reduced(),
+        _ if !call.has_output(rank) => Vec::new(),
+        Collective::Allgather | Collective::Allgatherv | Collective::Gather => inputs.concat(),
+        Collective::Allreduce | Collective::Reduce => reduced(),
         Collective::ReduceScatter => reduced()[block].to_vec(),
         Collective::Broadcast => inputs[call.root].clone(),
         Collective::Alltoall => inputs.iter().flat_map(|input| &input[block.clone()]).copied().collect(),
         Collective::Barrier => Vec::new(),
+        Collective::Alltoallv | Collective::SendReceive => unreachable!("no kernel runs a stream"),
     }
 }
 
@@ -49,7 +55,7 @@ fn assert_right(ranks: usize, calls: &[Call]) {
         grid.run(&mut stream, 1).unwrap();
         for (number, (call, inputs)) in calls.iter().zip(&all_inputs).enumerate() {
             for rank in 0..ranks {
-                let mut output = vec![0; call.output_len(ranks)];
+                let mut output = vec![0; call.result_len(rank, ranks)];
                 grid.get(number, rank, &mut output).unwrap();
                 assert!(output == expected(call, inputs, rank), "{call} on rank {rank}");
             }
@@ -75,6 +81,9 @@ fn any_gpu_runs_every_algorithm_in_one_grid() {
                     Collective::Broadcast => Call::broadcast(bytes, 3),
                     Collective::Alltoall => Call::alltoall(bytes),
                     Collective::Barrier => Call::barrier(),
+                    Collective::Reduce => Call::reduce(RANKS * bytes, Datatype::I32, Operator::Avg, 5),
+                    Collective::Gather => Call::gather(bytes + 1, 6),
+                    Collective::Alltoallv | Collective::SendReceive => continue,
                 };
                 calls.push(call.with_algorithm(algorithm));
             }
@@ -95,6 +104,9 @@ fn any_gpu_reduces_to_the_bits_of_the_host_in_one_shot_and_in_two() {
         }
     }
     assert_right(RANKS, &calls);
+    // A division by three has to round, unlike one by eight.
+    calls.retain(Call::is_average);
+    assert_right(3, &calls);
 }
 
 #[test]

@@ -265,9 +265,14 @@ impl RingPair {
 
     /// Whether the next message is there, and belongs to another call.
     pub fn holds_other_call(&self, stamp: u32) -> bool {
+        self.next_stamp().is_some_and(|found| found != stamp)
+    }
+
+    /// The stamp of the next message, if that is there.
+    pub fn next_stamp(&self) -> Option<u32> {
         let flag = self.inbox.word(flag_offset(self.taken as usize % SLOTS, 0)).load(Relaxed);
-        let difference = (flag >> ACKNOWLEDGED_BITS) ^ Self::mark(self.taken, stamp);
-        (1..=u32::MAX.into()).contains(&difference)
+        let mark = flag >> ACKNOWLEDGED_BITS;
+        (mark == Self::mark(self.taken, mark as u32)).then_some(mark as u32)
     }
 
     /// Whether taking the next message has to be reported at once.

@@ -112,6 +112,10 @@ impl MpiCall {
                 }
                 Collective::Broadcast => ffi::MPI_Bcast(to, count, datatype, root, world),
                 Collective::Alltoall => ffi::MPI_Alltoall(from, count, datatype, to, count, datatype, world),
+                Collective::Reduce => ffi::MPI_Reduce(from, to, count, datatype, operator, root, world),
+                Collective::Gather => {
+                    ffi::MPI_Gather(from, count, datatype, to, count, datatype, root, world)
+                }
                 _ => ffi::MPI_Barrier(world),
             }
         };

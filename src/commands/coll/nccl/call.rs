@@ -10,6 +10,11 @@ use super::library::{BYTES, Comm, Library, SUCCESS, Status, Stream, element_type
 use crate::commands::coll::case::Case;
 use crate::measure::payload::Bytes;
 
+/// Whether a collective is timed by NCCL too.
+pub fn runs(collective: Collective) -> bool {
+    !matches!(collective, Collective::Reduce | Collective::Gather)
+}
+
 /// Some bytes of a window in GPU memory.
 #[derive(Clone)]
 pub struct Operand {

@@ -13,7 +13,7 @@ mod worker;
 use railgauge_transfer::{Gpu, Job, Result};
 
 pub use self::benchmark::NcclBenchmark;
-pub use self::call::NcclCall;
+pub use self::call::{NcclCall, runs};
 pub use self::library::{Library, UniqueId};
 pub use self::member::{Member, Membership};
 pub use self::row::NcclRow;
