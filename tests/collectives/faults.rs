@@ -25,11 +25,14 @@ fn a_path_that_moves_no_data_is_found() {
 #[test]
 fn wrong_flags_are_refused_by_name() {
     for (flags, cause) in [
-        ("gather", "`gather` is no collective: choose from allgather,"),
+        ("scatter", "`scatter` is no collective: choose from allgather,"),
+        ("alltoallv", "`alltoallv` is no collective: choose from allgather,"),
+        ("allreduce --reduce avg", "`avg` is no reduction: choose from sum, min, max"),
+        ("gather --algo nccl", "--algo nccl has no gather"),
         ("allgather --algo split", "allgather has no algorithm split: choose from direct,"),
         ("allgather --algo rung", "`rung` is no algorithm"),
         ("allreduce --sizes 6", "a whole number of f32 elements"),
-        ("allgather --reduce max", "are for allreduce and reduce-scatter"),
+        ("allgather --reduce max", "are for allreduce, reduce-scatter and reduce"),
         ("barrier --min-gbit 1", "a barrier has no bandwidth"),
         ("allgather --ports 2", "--ports is for --algo multiport-bruck"),
         ("allgather --algo all --ports 65", "the most ports is 64"),

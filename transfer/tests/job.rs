@@ -242,3 +242,22 @@ fn a_lost_rank_is_the_inner_error_of_a_receive() {
     });
     assert_eq!(Vec::from_iter(lost.into_iter().flatten()), [(ErrorKind::RankLost, Some(2))]);
 }
+
+#[test]
+fn a_split_orders_its_ranks_by_key_and_each_part_finishes_by_itself() {
+    let mut parts = on_all_ranks(&options(21, 5, PATIENT), |mut job| {
+        let rank = job.rank();
+        let part = job.split((rank != 2).then_some(rank as u32 % 2), -(rank as i64)).unwrap();
+        job.finish().unwrap();
+        let members = part.map(|mut part| {
+            let gathered = part.gather(rank).unwrap();
+            let members = part.broadcast(Some(gathered)).unwrap();
+            assert_eq!((members[part.rank()], members.len()), (rank, part.size()));
+            part.finish().map(|()| members).unwrap()
+        });
+        (rank, members)
+    });
+    parts.sort();
+    let (even, odd) = (Some(vec![4, 0]), Some(vec![3, 1]));
+    assert_eq!(parts, [(0, even.clone()), (1, odd.clone()), (2, None), (3, odd), (4, even)]);
+}

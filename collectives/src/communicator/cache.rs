@@ -18,6 +18,8 @@ use crate::executor::Plan;
 
 /// About the memory that one step takes once it is compiled, with its work requests.
 const BYTES_PER_STEP: usize = 256;
+/// Comparing a call with so many plans is faster than hashing it.
+const MAX_SEARCHED: usize = 16;
 
 pub(super) struct Compiled {
     pub call: Call,
@@ -122,9 +124,12 @@ impl PlanCache {
 
     #[inline(never)]
     fn look_up(&mut self, call: &Call, numbers: [u64; 2]) -> bool {
-        let Some(&index) = self.indexes.get(&(call.clone(), numbers)) else { return false };
-        self.move_to(index);
-        true
+        let found = if self.entries.len() <= MAX_SEARCHED {
+            self.entries.iter().position(|it| it.compiled.numbers == numbers && it.compiled.call == *call)
+        } else {
+            self.indexes.get(&(call.clone(), numbers)).copied()
+        };
+        found.inspect(|&index| self.move_to(index)).is_some()
     }
 
     fn move_to(&mut self, index: usize) {

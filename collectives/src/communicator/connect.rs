@@ -72,7 +72,8 @@ impl Network {
         let (own, mut address_map) = self.spares.memory_for(&self.endpoint, call, program, operands)?;
         let mut infos = BTreeMap::<usize, ConnectionInfo>::new();
         let is_far = |link: &Link| self.endpoint.rail_if_far(*link).is_some();
-        let uses_dc = self.agree_on_dc(job, program.links.iter().copied().filter(is_far).count())?;
+        let far_links = program.links.iter().copied().filter(is_far).count();
+        let uses_dc = self.agree_on_dc(job, far_links, self.endpoint.layout.adapters())?;
         // The GPUs of a node have had their links from the start.
         let is_new = |link: &Link| !self.index.contains_key(link) && (is_far(link) || self.gpu.is_none());
         let new_links = program.links.iter().copied().filter(is_new);
@@ -127,10 +128,9 @@ impl Network {
 
     /// Whether the new links of a call with so many `connections` between nodes go over DC. They do if any rank
     /// has too many, and all adapters have DC and the same MTU. All ranks have to call it, and all get the same answer.
-    pub fn agree_on_dc(&self, job: &mut Job, connections: usize) -> Result<bool> {
+    pub fn agree_on_dc(&self, job: &mut Job, connections: usize, most_per_peer: usize) -> Result<bool> {
         let Endpoint { layout, adapters, .. } = &self.endpoint;
-        // An alltoallv has two links to each peer.
-        if layout.ranks().saturating_mul(layout.adapters().max(2)) <= self.max_connections {
+        if layout.ranks().saturating_mul(most_per_peer) <= self.max_connections {
             return Ok(false);
         }
         let mut options = QueuePairOptions::default();

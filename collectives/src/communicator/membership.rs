@@ -13,6 +13,7 @@ use super::setup::{self, Setup};
 use super::streams::Messages;
 use super::{Communicator, Options, unique_id};
 use crate::Paths;
+use crate::executor::Waiting;
 
 pub(super) enum HeldJob<'job> {
     Borrowed(&'job mut Job),
@@ -84,7 +85,7 @@ impl<'job> Communicator<'job> {
                 adapters: self.network.endpoint.adapters.clone(),
                 tuning: self.tuning.clone(),
                 machine: self.machine,
-                is_oversubscribed: self.is_oversubscribed,
+                is_oversubscribed: self.waiting != Waiting::Spin,
                 max_connections: self.network.max_connections,
                 max_plan_bytes: self.plans.max_bytes(),
             })
@@ -114,7 +115,7 @@ impl<'job> Communicator<'job> {
             alltoallv: None,
             tuning,
             machine,
-            is_oversubscribed: is_oversubscribed || has_proxy,
+            waiting: if is_oversubscribed || has_proxy { Waiting::Yield } else { Waiting::Spin },
             plans: PlanCache::new(max_plan_bytes),
             buffers_made: 0,
             calls_made: 0,

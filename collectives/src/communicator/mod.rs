@@ -33,7 +33,7 @@ pub use self::pending::Pending;
 pub use self::plans::Chooser;
 pub use self::setup::Options;
 use self::streams::{Alltoallv, Messages};
-use crate::executor::{Cursor, Plan, Progress, Resources};
+use crate::executor::{Cursor, Plan, Progress, Resources, Waiting};
 use crate::{Algorithm, Call, Layout, Machine, Tuning, invalid};
 
 /// How a call ran.
@@ -72,7 +72,7 @@ pub struct Communicator<'job> {
     alltoallv: Option<Alltoallv>,
     tuning: Tuning,
     machine: Machine,
-    is_oversubscribed: bool,
+    waiting: Waiting,
     plans: PlanCache,
     buffers_made: u64,
     calls_made: u32,
@@ -222,7 +222,7 @@ impl<'job> Communicator<'job> {
             plan: &self.plans.current().plan,
             channels: &mut self.network.channels,
             watch: &self.watch,
-            is_oversubscribed: self.is_oversubscribed,
+            waiting: self.waiting,
         };
         // SAFETY: the plan is the one whose lengths the operands were checked against.
         let is_over = unsafe { progress.run(resources, blocks) }.map_err(|error| self.job.fail(error))?;

@@ -106,7 +106,7 @@ impl Communicator<'_> {
             plan,
             channels: &mut self.network.channels,
             watch: &self.watch,
-            is_oversubscribed: self.is_oversubscribed,
+            waiting: self.waiting,
         };
         // SAFETY: the plan has no pointers.
         unsafe { progress.run(resources, true) }.map(drop)

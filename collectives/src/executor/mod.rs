@@ -26,7 +26,7 @@ use self::flush::Flush;
 #[cfg(feature = "one-grid")]
 pub use self::gpu::OneGrid;
 pub(crate) use self::gpu::{GpuExecutor, KernelCall};
-pub(crate) use self::progress::{Progress, Resources, SAME_CALLS};
+pub(crate) use self::progress::{Progress, Resources, SAME_CALLS, Waiting};
 pub(crate) use self::rdma_channel::RdmaChannel;
 use self::rdma_channel::{BatchId, SlotBatchIds};
 pub(crate) use self::ring::{LINE_PAYLOAD, RING_LEN, Ring, RingPair, rings_per_link};

@@ -14,6 +14,33 @@ const YIELD_AFTER: u32 = 128;
 /// The rounds of polls between two checks for a failure.
 const CHECK_EVERY: u32 = 64;
 
+/// A wait that may sleep yields for this long first.
+const SLEEP_AFTER: Duration = Duration::from_millis(2);
+/// It then sleeps so long between two polls.
+const NAP: Duration = Duration::from_micros(50);
+
+/// What a thread does with its core while a call waits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Waiting {
+    /// It has the core to itself.
+    Spin,
+    Yield,
+    /// It yields, and sleeps once the wait is long, because its caller is computing.
+    Sleep,
+}
+
+impl Waiting {
+    /// Gives the core away for a moment, in a wait that began at `since`.
+    #[cold]
+    pub fn give_way(self, since: Option<Instant>) {
+        if self == Self::Sleep && since.is_some_and(|since| since.elapsed() > SLEEP_AFTER) {
+            std::thread::sleep(NAP);
+        } else {
+            std::thread::yield_now();
+        }
+    }
+}
+
 pub(crate) const SAME_CALLS: &str =
     "make the same calls in the same order on all ranks, on buffers of the same number";
 
@@ -32,7 +59,7 @@ pub(crate) struct Resources<'a> {
     pub plan: &'a Plan,
     pub channels: &'a mut [Channel],
     pub watch: &'a Watch,
-    pub is_oversubscribed: bool,
+    pub waiting: Waiting,
 }
 
 impl Progress {
@@ -48,7 +75,7 @@ impl Progress {
     /// As for [`Plan::advance`].
     #[inline(always)]
     pub unsafe fn run(&mut self, mut resources: Resources, blocks: bool) -> Result<bool> {
-        let polls = if blocks && !resources.is_oversubscribed { POLLS } else { 1 };
+        let polls = if blocks && resources.waiting == Waiting::Spin { POLLS } else { 1 };
         loop {
             let before = self.cursor.next;
             // SAFETY: the caller's promise.
@@ -64,10 +91,10 @@ impl Progress {
             if !blocks || self.stalls.is_multiple_of(CHECK_EVERY) {
                 self.check_stall(&mut resources)?;
             }
-            if resources.is_oversubscribed
+            if resources.waiting != Waiting::Spin
                 || (blocks && self.stalls > YIELD_AFTER && self.stalls.is_multiple_of(8))
             {
-                std::thread::yield_now();
+                resources.waiting.give_way(self.stalled_since);
             }
             if !blocks {
                 return Ok(false);

@@ -19,6 +19,8 @@ use std::time::Duration;
 use railgauge_collectives::{Communicator, Options, Paths, Tuning};
 use railgauge_transfer::{Job, JobOptions, Verbs, VerbsOptions};
 
+const CLUSTER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../yardsticks/refmlx5/cluster");
+
 /// What each rank returned, in the order of the ranks.
 fn on_ranks<R: Send>(ranks: usize, work: impl Fn(Job) -> R + Sync) -> Vec<R> {
     on_ranks_with_timeout(ranks, Duration::from_secs(60), work)
@@ -106,7 +108,7 @@ fn on_the_software_connectx() {
 
 #[test]
 fn on_a_fabric_that_reorders_writes() {
-    let output = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../yardsticks/refmlx5/cluster"))
+    let output = Command::new(CLUSTER)
         .args(["--nodes", "1", "--reorder"])
         .arg(std::env::current_exe().unwrap())
         .args(["--ignored", "--test-threads=1", "--skip", "gpu", "background::", "messages::", "trainer::"])
@@ -116,20 +118,26 @@ fn on_a_fabric_that_reorders_writes() {
     assert!(output.status.success() && log.contains("ok. 5 passed"), "{log}");
 }
 
-fn printed_by_example(name: &str) -> String {
-    let output = Command::new(env!("CARGO")).args(["run", "--quiet", "--example", name]).output().unwrap();
+/// `launcher` is the command that runs the example.
+fn printed_by_example(name: &str, launcher: &[&str]) -> String {
+    let runner = format!("target.'cfg(unix)'.runner={launcher:?}");
+    let mut cargo = Command::new(env!("CARGO"));
+    let output = cargo.args(["run", "--quiet", "--example", name, "--config", &runner]).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
 }
 
 #[test]
-fn the_trainer_learns() {
-    assert_eq!(printed_by_example("trainer"), "the two layers multiply by 6.00\n");
+fn the_trainer_learns_on_one_host_and_on_two() {
+    let on_two_nodes = [CLUSTER, "--nodes", "2", "--reorder", "srun", "-N2", "-n4", "--distribution=cyclic"];
+    for launcher in [&["env"][..], &on_two_nodes] {
+        assert_eq!(printed_by_example("trainer", launcher), "the two layers multiply by 6.00\n");
+    }
 }
 
 #[test]
 fn the_example_runs() {
-    let printed = printed_by_example("allgather");
+    let printed = printed_by_example("allgather", &["env"]);
     assert!(
         printed.starts_with("squares [0, 1, 4, 9] on slices, by direct\nsum 6 on own buffers, by "),
         "{printed}"

@@ -16,7 +16,7 @@ pub use self::operands::Operands;
 use self::worker::Worker;
 use super::Communicator;
 use super::streams::{Backoff, Message, Messages};
-use crate::executor::Advance;
+use crate::executor::{Advance, Waiting};
 use crate::{Call, Collective, Layout};
 
 type Task = Box<dyn FnOnce(&mut Communicator<'static>) + Send>;
@@ -71,8 +71,7 @@ impl AsyncCommunicator {
     /// # Errors
     /// The system has no thread to spare.
     pub fn new(mut communicator: Communicator<'static>) -> Result<Self> {
-        // The caller may be computing on the same core.
-        communicator.is_oversubscribed = true;
+        communicator.waiting = Waiting::Sleep;
         let messages = communicator.messages.clone();
         let of_worker = messages.clone();
         Ok(Self {

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use railgauge_transfer::{Job, Memory, Result, Shm, Transport, Watch, Window};
 
-use crate::executor::{Channel, Cursor, Plan, Progress, RING_LEN, Resources, Ring, RingPair};
+use crate::executor::{Channel, Cursor, Plan, Progress, RING_LEN, Resources, Ring, RingPair, Waiting};
 use crate::schedule::Link;
 use crate::thresholds::UNCACHED_LEN;
 use crate::{Layout, Machine, racy};
@@ -120,7 +120,7 @@ impl<'a> Probe<'a> {
 
     fn run(&mut self, plan: &Plan, Buffers { source, target }: Buffers) -> Result<()> {
         let resources =
-            Resources { plan, channels: &mut self.channels, watch: self.watch, is_oversubscribed: false };
+            Resources { plan, channels: &mut self.channels, watch: self.watch, waiting: Waiting::Spin };
         // SAFETY: no plan copies more than a buffer holds.
         unsafe { Progress::new(Cursor::new(0, source, target)).run(resources, true) }.map(drop)
     }

@@ -34,7 +34,7 @@ impl Alltoallv {
         let peers = Vec::from_iter((0..ranks).filter(|&peer| peer != endpoint.rank));
         let far_peers = peers.iter().filter(|&&peer| !endpoint.layout.are_near(endpoint.rank, peer)).count();
         let options =
-            LinkOptions { count: 2 * peers.len(), uses_dc: network.agree_on_dc(job, 2 * far_peers)? };
+            LinkOptions { count: 2 * peers.len(), uses_dc: network.agree_on_dc(job, 2 * far_peers, 2)? };
         let (mut halves, mut infos) = (HashMap::new(), Vec::new());
         for is_send in [false, true] {
             for (route, half, info) in

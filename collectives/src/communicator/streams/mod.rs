@@ -4,7 +4,7 @@ mod alltoallv;
 mod connect;
 mod messages;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use railgauge_transfer::Result;
 
@@ -12,13 +12,8 @@ pub(super) use self::alltoallv::Alltoallv;
 pub(super) use self::messages::{Message, Messages};
 use super::operand::{Operand, are_slices, kind_of_buffers};
 use super::{Chooser, Communicator, Outcome};
-use crate::executor::{Advance, StreamCursor};
+use crate::executor::{Advance, StreamCursor, Waiting};
 use crate::{Algorithm, Call, Collective};
-
-/// A wait for a stream yields for this long, and then sleeps between its polls. A receive is often posted long before
-/// its send.
-const YIELD_FOR: Duration = Duration::from_millis(2);
-const NAP: Duration = Duration::from_micros(50);
 
 /// A streamed call that is under way. It has its operands' addresses.
 pub(super) enum StreamedCall {
@@ -26,7 +21,7 @@ pub(super) enum StreamedCall {
     Message { message: Message, operand: usize },
 }
 
-/// The pauses between the polls of streams.
+/// The pauses between the polls of streams. They may sleep, because a receive is often posted long before its send.
 #[derive(Default)]
 pub(super) struct Backoff {
     stalled_since: Option<Instant>,
@@ -36,10 +31,8 @@ impl Backoff {
     pub fn after(&mut self, advance: Advance) {
         if advance != Advance::Stalled {
             self.stalled_since = None;
-        } else if self.stalled_since.get_or_insert_with(Instant::now).elapsed() < YIELD_FOR {
-            std::thread::yield_now();
         } else {
-            std::thread::sleep(NAP);
+            Waiting::Sleep.give_way(Some(*self.stalled_since.get_or_insert_with(Instant::now)));
         }
     }
 }

@@ -15,7 +15,7 @@ use nix::unistd::Pid;
 use railgauge_transfer::{Error, ErrorKind, Result, Watch};
 
 use super::mailbox::Mailbox;
-use crate::executor::{Channel, Cursor, Plan, Progress, Resources};
+use crate::executor::{Channel, Cursor, Plan, Progress, Resources, Waiting};
 
 /// A proxy polls without a pause for this long after its last work.
 const SPIN_FOR: Duration = Duration::from_millis(50);
@@ -123,7 +123,7 @@ impl Server {
         let mut progress = Progress::new(Cursor::new(stamp, null(), null_mut()));
         loop {
             let resources =
-                Resources { plan, channels: &mut self.channels, watch: &self.watch, is_oversubscribed: true };
+                Resources { plan, channels: &mut self.channels, watch: &self.watch, waiting: Waiting::Yield };
             // SAFETY: the plan was compiled with these channels, and has no pointers.
             if unsafe { progress.run(resources, false) }? {
                 return Ok(());
