@@ -58,7 +58,11 @@ impl Posting {
             let load = (rail.load()? as f64 / weight) as usize;
             // Of idle rails, the one that has carried least is next, so that small transfers use them all.
             let order = (load, rail.recent_bytes as u64);
-            (load < MIN_IN_FLIGHT.max(CHUNKS_IN_FLIGHT * chunk)).then_some((order, index, (chunk as f64 * weight) as usize))
+            (load < MIN_IN_FLIGHT.max(CHUNKS_IN_FLIGHT * chunk)).then_some((
+                order,
+                index,
+                (chunk as f64 * weight) as usize,
+            ))
         };
         rails.iter().enumerate().filter_map(candidate).min().map(|(_, index, bytes)| (index, bytes))
     }
