@@ -189,7 +189,7 @@ fn reduce_and_gather_take_a_tree_or_leaders_when_short_and_spread_a_long_reducti
         assert!([Algorithm::Binomial, Algorithm::Leader].contains(&machine.choose(&layout, &call).unwrap()));
     }
     assert_eq!(
-        machine.choose(&Layout::regular(16, 1).unwrap(), &reduce(64 << 20)).unwrap(),
+        machine.choose(&Layout::regular(32, 1).unwrap(), &reduce(64 << 20)).unwrap(),
         Algorithm::Split
     );
 }

@@ -1,5 +1,6 @@
 //! Calls that progress threads run.
 
+use std::path::Path;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Barrier, mpsc};
@@ -7,7 +8,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use railgauge_collectives::*;
-use railgauge_transfer::{ErrorKind, Job, Result, Watch};
+use railgauge_transfer::{Error, ErrorKind, Job, Result, Watch};
 
 use crate::trials::{random_bytes, trial};
 use crate::{in_nodes_of_two, on_ranks, untuned};
@@ -154,16 +155,20 @@ impl Drop for Tracked {
     }
 }
 
-#[test]
-fn a_lost_rank_fails_every_call_in_flight_and_only_then_is_their_memory_dropped() {
+/// The errors of the calls that two ranks have in flight when the third is lost, and of their `finish`.
+fn errors_after_a_loss(options: impl Fn() -> Options + Sync) -> Vec<Error> {
     let are_in_flight = Barrier::new(3);
-    on_ranks(3, |job| {
-        let communicator = open(job, &untuned());
+    let errors = on_ranks(3, |job| {
+        let communicator = open(job, &options());
         let rank = communicator.rank();
         communicator.start(&sum(9000), vec![0; 9000]).wait().unwrap();
+        // Rank 0 has its link to the lost rank, and rank 1 has not.
+        if rank != 1 {
+            communicator.start(&Call::send_receive(36_000, 0, 2), vec![0; 9000]).wait().unwrap();
+        }
         if rank == 2 {
             are_in_flight.wait();
-            return;
+            return Vec::new();
         }
         let is_dropped = Arc::new(AtomicBool::new(false));
         let calls =
@@ -171,12 +176,30 @@ fn a_lost_rank_fails_every_call_in_flight_and_only_then_is_their_memory_dropped(
         let handles = calls.map(|call| communicator.start(&call, Tracked(vec![0; 9000], is_dropped.clone())));
         assert!(!is_dropped.load(SeqCst));
         are_in_flight.wait();
-        let errors = handles.map(|handle| handle.wait().err().unwrap());
-        for error in errors.into_iter().chain(communicator.finish().err()) {
-            assert_eq!((error.kind(), error.rank()), (ErrorKind::RankLost, Some(2)), "{error}");
-        }
-        assert_eq!(Arc::strong_count(&is_dropped), 1);
+        let mut errors = Vec::from(handles.map(|handle| handle.wait().err().unwrap()));
+        assert_eq!(Arc::strong_count(&is_dropped), 1, "a failed call drops its memory");
+        errors.push(communicator.finish().unwrap_err());
+        errors
     });
+    errors.concat()
+}
+
+#[test]
+fn a_lost_rank_fails_every_call_in_flight_in_shared_memory() {
+    let errors =
+        Vec::from_iter(errors_after_a_loss(untuned).iter().map(|error| (error.kind(), error.rank())));
+    assert_eq!(errors, [(ErrorKind::RankLost, Some(2)); 10]);
+}
+
+#[test]
+#[ignore = "needs two adapters; `on_the_software_connectx` runs it"]
+fn a_lost_rank_fails_every_call_in_flight_between_nodes() {
+    // On a busy machine, a write may fail long before the loss is known.
+    let errors = errors_after_a_loss(in_nodes_of_two);
+    assert!(
+        errors.len() == 10 && errors.iter().all(|error| error.kind() != ErrorKind::Timeout),
+        "{errors:?}"
+    );
 }
 
 #[test]
@@ -208,23 +231,33 @@ fn a_refused_call_has_no_effect_and_a_panic_fails_the_job() {
     }
 }
 
+/// Whether the thread is asleep, and how often it has gone to sleep. A yield does not count.
+fn sleep_of(status_file: &Path) -> (bool, u64) {
+    std::thread::sleep(Duration::from_millis(20));
+    let status = std::fs::read_to_string(status_file).unwrap();
+    let count = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:")).unwrap();
+    (status.contains("(sleeping)"), count.trim().parse().unwrap())
+}
+
 #[test]
-fn idle_progress_threads_sleep() {
-    let communicator = open(Job::alone(&Watch::default()).unwrap(), &untuned());
-    let own_status = |_: &mut Communicator| Ok(std::fs::canonicalize("/proc/thread-self/status").unwrap());
-    let path = communicator.submit(own_status).wait().unwrap();
-    // A thread that spins is never asleep, and one that naps keeps adding to its context switches.
-    let status = || {
-        std::thread::sleep(Duration::from_millis(20));
-        let text = std::fs::read_to_string(&path).unwrap();
-        String::from_iter(
-            text.lines().filter(|line| line.starts_with("State") || line.contains("ctxt_switches")),
-        )
-    };
-    let is_asleep = |_| {
-        let before = status();
-        before.contains("sleeping") && before == status()
-    };
-    assert!((0..500).any(is_asleep));
-    communicator.finish().unwrap();
+fn a_progress_thread_sleeps_when_idle_and_naps_while_a_peer_is_late() {
+    let has_looked = Barrier::new(2);
+    on_ranks(2, |job| {
+        let communicator = open(job, &untuned());
+        let status_file = |it: &mut Communicator| {
+            it.barrier().map(|()| std::fs::canonicalize("/proc/thread-self/status").unwrap())
+        };
+        let file = communicator.submit(status_file).wait().unwrap();
+        assert!((0..500).map(|_| sleep_of(&file)).any(|before| before.0 && before == sleep_of(&file)));
+        if communicator.rank() == 1 {
+            has_looked.wait();
+        }
+        let (before, barrier) = (sleep_of(&file).1, communicator.start(&Call::barrier(), ()));
+        if communicator.rank() == 0 {
+            let has_napped = (0..1000).any(|_| sleep_of(&file).1 > before + 20);
+            has_looked.wait();
+            assert!(has_napped);
+        }
+        barrier.wait().and_then(|()| communicator.finish()).unwrap();
+    });
 }

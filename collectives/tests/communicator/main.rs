@@ -115,7 +115,7 @@ fn on_a_fabric_that_reorders_writes() {
         .output()
         .unwrap();
     let log = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && log.contains("ok. 5 passed"), "{log}");
+    assert!(output.status.success() && log.contains("ok. 6 passed"), "{log}");
 }
 
 /// `launcher` is the command that runs the example.

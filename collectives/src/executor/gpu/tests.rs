@@ -89,7 +89,8 @@ fn any_gpu_runs_every_algorithm_in_one_grid() {
             }
         }
     }
-    assert_right(RANKS, &calls);
+    // The operands of all would not fit the stand-in's memory at once.
+    calls.chunks(calls.len().div_ceil(2)).for_each(|half| assert_right(RANKS, half));
 }
 
 #[test]
