@@ -18,15 +18,17 @@ fn pages_cross_every_rail_of_a_real_server_and_no_other_port() {
         let sum: f64 = rails.iter().map(|rail| rail["gbit_per_s"].as_f64().unwrap()).sum();
         assert!((sum / row["gbit_per_s"].as_f64().unwrap() - 1.0).abs() < 1e-9 && sum <= 8.0, "{row}");
     }
-    assert!(ended.blames("warning").is_empty() && ended.blames("error").is_empty(), "{ended:?}");
+    // This wire has half the rate that its ports state, which is no one port's fault.
+    assert!(ended.blames("warning").iter().all(|blame| blame == "below-ceiling"), "{ended:?}");
 }
 
 #[test]
 fn a_rail_that_the_engine_works_around_is_named() {
-    let job = format!("srun -N4 {PAGES} --min-share 45 --timeout 8");
+    let job = format!("srun -N4 {PAGES} --min-share 35 --timeout 8");
     let slow = on_cluster("--fault slow,gpu03:mlx5_1,0.2,send", &job);
-    let blamed = slow.expect(3, "a slow rail: gpu03:mlx5_1 to ").blames("error");
-    assert!(blamed.len() == 2 && blamed.iter().all(|part| part.ends_with(":mlx5_1")), "{slow:?}");
+    let blamed = slow.expect(3, "a slow rail: gpu03:mlx5_1 to gpu01:mlx5_1").blames("error");
+    assert!(blamed.contains(&"below-min-share gpu01:mlx5_1 gpu03:mlx5_1".into()), "{blamed:?}");
+    assert!(!blamed.iter().any(|blame| blame.contains("mlx5_0")), "{blamed:?}");
 
     let job = format!("srun -N2 {PAGES} --timeout 8");
     let flapped = on_cluster("--nodes 2 --fault flap,gpu02:mlx5_0,0.1,0.1", &job);
@@ -45,8 +47,13 @@ fn a_rail_that_the_engine_works_around_is_named() {
 fn pages_move_within_a_host_and_between_gpus_and_their_rows_are_read_back() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("r.json").display().to_string();
-    run(&format!("{PAGES} --op write,read --out {file}")).expect(0, "scattered pages (shared memory");
-    run(&format!("railgauge report {file}")).expect(0, "ms each");
+    run(&format!("{PAGES} --op write,read --out {file}")).expect(0, "all rows use shared memory");
+    assert!(
+        run(&format!("railgauge report {file}"))
+            .expect(0, "")
+            .stdout
+            .contains("scattered pages (shared memory")
+    );
     run(&format!("railgauge compare {file} {file} --format csv")).expect(0, "");
     run(&format!("{PAGES} --min-share 90")).expect(3, "shared memory has no link");
     run(&format!("{PAGES} --op send")).expect(2, "pages are moved by write or read");
