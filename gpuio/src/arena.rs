@@ -1,16 +1,21 @@
 //! A session's memory, and the kernel arguments that point into it.
 
-use railgauge_transfer::{Gpu, Memory, Result, Shm, Transport, Window};
+use railgauge_transfer::{Gpu, Memory, Result, Window};
 
-use crate::layout::{CONTROL_LEN, Handle, QUEUE_STATE_LEN, Rings, VERSION};
+use crate::layout::{
+    CONTROL_LEN, Failure, Handle, QUEUE_STATE_LEN, READ_FAILURE_OFFSET, Service, VERSION,
+    WRITE_FAILURE_OFFSET,
+};
 use crate::options::ticks;
-use crate::proxy::RingMemory;
+use crate::shared::{ServiceControl, allocate};
+use crate::store::Op;
 use crate::{SessionOptions, Store};
 
 pub struct Arena {
     pub handle: Handle,
-    pub service: Rings,
-    pub rings: RingMemory,
+    /// The service kernel's argument, without its queues and its serial.
+    pub service: Service,
+    pub service_control: ServiceControl,
     /// The memory that the back end reads and writes: the cache's lines, or the staging buffers if the store is
     /// staged.
     pub landing: Window,
@@ -20,14 +25,14 @@ pub struct Arena {
 }
 
 impl Arena {
-    /// Allocates the memory. `options` has to come from [`SessionOptions::settled`].
+    /// Allocates the memory. `options` has to come from [`Store::settle`].
     pub fn new(gpu: Gpu, store: &Store, options: &SessionOptions) -> Result<Self> {
         let (on_gpu, pinned) = (Memory::Gpu(gpu.ordinal()), Memory::Pinned(gpu.ordinal()));
-        let lines = Shm::new().unshared().window(options.capacity, on_gpu)?;
-        let staging = store.is_staged().then(|| Shm::new().window(options.slots() * options.line, pinned));
-        let staging = staging.transpose()?;
-        let landing = store.attach(staging.as_ref().unwrap_or(&lines))?;
-        let rings = RingMemory::new(options.queues, options.depth, pinned)?;
+        let lines = allocate(options.capacity, on_gpu)?;
+        let staging =
+            store.is_staged().then(|| allocate(options.slots() * options.line, pinned)).transpose()?;
+        let landing = staging.as_ref().unwrap_or(&lines).clone();
+        let service_control = ServiceControl::new(gpu, options.queues)?;
 
         let lens = [
             CONTROL_LEN,
@@ -41,7 +46,7 @@ impl Arena {
             options.slots() * 4,
         ]
         .map(|len| len.next_multiple_of(128));
-        let state = Shm::new().unshared().window(lens.iter().sum(), on_gpu)?;
+        let state = allocate(lens.iter().sum(), on_gpu)?;
         let mut next = state.as_ptr() as u64;
         let [control, queues, words, marks, landed_at, sets, backlogs, slot_lines, free_slots] =
             lens.map(|len| {
@@ -67,12 +72,11 @@ impl Arena {
             backlog_len: options.backlog_len() as u32,
             timeout: ticks(options.timeout),
         };
-        let [submissions, completions, doorbells, mode] = rings.addresses(gpu)?;
-        let service = Rings {
-            submissions,
-            completions,
-            doorbells,
+        let [mode, residents] = service_control.addresses(gpu)?;
+        let service = Service {
+            queues: 0,
             mode,
+            residents,
             staging: staging.map_or(Ok(0), |staging| gpu.address_of_pinned(&staging))?,
             slot_lines,
             free_slots,
@@ -81,13 +85,21 @@ impl Arena {
             idle_timeout: ticks(options.idle_timeout),
             reserved: 0,
         };
-        Ok(Self { handle, service, rings, landing, state, _lines: lines })
+        Ok(Self { handle, service, service_control, landing, state, _lines: lines })
     }
 
     pub fn fault(&self) -> Result<u32> {
         let mut bytes = [0; 4];
         self.state.read(0, &mut bytes)?;
         Ok(u32::from_le_bytes(bytes))
+    }
+
+    /// The last read that failed if `op` is a read, and otherwise the last write or flush.
+    pub fn failure(&self, op: Op) -> Result<Option<Failure>> {
+        let mut bytes = [0; 8];
+        self.state
+            .read(if op == Op::Read { READ_FAILURE_OFFSET } else { WRITE_FAILURE_OFFSET }, &mut bytes)?;
+        Ok(Failure::decode(op, u64::from_le_bytes(bytes)))
     }
 
     /// Accesses, reads, writes and doorbells, of all queues together.

@@ -1,9 +1,9 @@
 //! Asynchronous I/O from inside GPU kernels: the host's side of `include/railgauge/gpuio.cuh`.
 //!
-//! - A [`Store`] is the data: files, block devices, or another process's memory.
+//! - A [`Store`] is the data: files, block devices, NVMe drives that the GPU drives itself, or another process's memory.
 //! - A [`Session`] is a cache of it in GPU memory, with the queues that fill it.
-//! - [`Session::serve`] runs the service kernel and the host's proxy threads while the caller's kernels use
-//!   the session's [`Handle`].
+//! - [`Session::serve`] runs the service kernel, and the host's proxy threads if the store needs any, while the
+//!   caller's kernels use the session's [`Handle`].
 //!
 //! ```no_run
 //! use railgauge_gpuio::{FileOptions, Session, SessionOptions, Store};
@@ -25,13 +25,17 @@
 mod arena;
 mod concurrency;
 mod layout;
+mod nvme;
 mod options;
 mod proxy;
+mod queues;
 mod session;
+mod shared;
 mod status;
 mod store;
 
 pub use layout::Handle;
+pub use nvme::{DriveInfo, NvmeOptions};
 pub use options::SessionOptions;
 pub use session::{Counters, Session};
 pub use status::Status;

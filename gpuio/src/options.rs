@@ -6,6 +6,8 @@ use railgauge_transfer::{Result, Watch};
 
 use crate::store::invalid;
 
+pub const MAX_QUEUES: usize = 256;
+
 /// Settings for [`Session::new`](crate::Session::new). Change the fields of the default.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -46,6 +48,7 @@ impl Default for SessionOptions {
 
 impl SessionOptions {
     /// The settings as a session would use them, with the rounding and the limits that the fields describe.
+    /// [`Store::settle`](crate::Store::settle) adds the limits of a store.
     ///
     /// # Errors
     /// A setting is out of range.
@@ -58,8 +61,8 @@ impl SessionOptions {
             format!("it holds 1 to {MAX_LINES} lines, and {capacity} bytes are {} of {line}", capacity / line)
         } else if !(1..=32).contains(&ways) {
             format!("a set has 1 to 32 ways, not {ways}")
-        } else if !(1..=256).contains(&queues) {
-            format!("it has 1 to 256 queues, not {queues}")
+        } else if !(1..=MAX_QUEUES).contains(&queues) {
+            format!("it has 1 to {MAX_QUEUES} queues, not {queues}")
         } else if !(1..=0xffff).contains(&depth) {
             format!("a queue is 1 to 65535 deep, not {depth}")
         } else {

@@ -9,9 +9,9 @@ use std::time::Duration;
 use railgauge_transfer::{Error, ErrorKind, Gpu, GpuStream, Kernel, Result, Watch};
 
 use crate::arena::Arena;
-use crate::layout::ServiceMode;
-use crate::proxy::{Proxy, Queue};
-use crate::store::invalid;
+use crate::layout::{Service, ServiceMode};
+use crate::queues::Queues;
+use crate::store::{Op, invalid};
 use crate::{Handle, SessionOptions, Status, Store, concurrency};
 
 const SERVICE: &str = include_str!("../kernels/service.ptx");
@@ -40,8 +40,8 @@ pub struct Session<'s> {
     // This field drops first, and so waits for the service kernel while its memory is still allocated.
     stream: GpuStream,
     service: Kernel,
+    queues: Queues,
     arena: Arena,
-    queues: Vec<Queue>,
     store: &'s mut Store,
     options: SessionOptions,
     failure: Option<Error>,
@@ -58,21 +58,23 @@ impl fmt::Debug for Session<'_> {
 }
 
 impl<'s> Session<'s> {
-    /// Allocates the cache and the queues. If the store ends within a line, kernels cannot reach that last part.
+    /// Allocates the cache and the queues, with the settings of [`Store::settle`]. If the store ends within a line,
+    /// kernels cannot reach that last part.
     ///
     /// # Errors
     /// A setting is out of range or does not suit the store, memory ran out, kernels cannot run side by side, or
     /// the adapter cannot reach the GPU's memory and the store is not [staged](crate::RemoteOptions::staged).
     pub fn new(gpu: Gpu, store: &'s mut Store, options: &SessionOptions) -> Result<Self> {
-        let options = options.settled()?;
+        let options = store.settle(options)?;
         store.check_line(options.line)?;
         let arena = Arena::new(gpu, store, &options)?;
+        let queues = Queues::new(gpu, store, &arena.landing, &options)?;
         let mut stream = gpu.stream()?;
         concurrency::check(&mut stream, gpu.kernel(SERVICE, "railgauge_gpuio_meet")?, &arena.handle)?;
         Ok(Self {
             stream,
-            service: gpu.kernel(SERVICE, "railgauge_gpuio_service")?,
-            queues: arena.rings.queues(),
+            service: gpu.kernel(SERVICE, queues.kernel())?,
+            queues,
             arena,
             store,
             options,
@@ -110,33 +112,23 @@ impl<'s> Session<'s> {
         let Self { stream, service, arena, queues, store, options, .. } = self;
         let (bounds, backends) = store.idle_backends()?;
         let is_over = AtomicBool::new(false);
-        let mut shares: Vec<Vec<&mut Queue>> = backends.iter().map(|_| Vec::new()).collect();
-        for (nth, queue) in queues.iter_mut().enumerate() {
-            shares[nth % backends.len()].push(queue);
-        }
+        let argument = Service { queues: queues.description().as_ptr() as u64, ..arena.service };
         std::thread::scope(|scope| {
             // `work` may be blocked in the driver, waiting for the service kernel, so another thread has to stop that.
-            let ((_serving, is_serving), rings, watch) = (channel::<()>(), &arena.rings, &options.watch);
+            let (_serving, is_serving) = channel::<()>();
+            let (control, watch) = (&arena.service_control, &options.watch);
             scope.spawn(move || {
                 while is_serving.recv_timeout(WATCH_EVERY) == Err(RecvTimeoutError::Timeout) {
                     if watch.check().is_err() {
-                        rings.set_mode(ServiceMode::Abort as u32);
+                        control.set_mode(ServiceMode::Abort);
                     }
                 }
             });
             let mut running = Running { stream, arena, is_over: &is_over };
-            for (backend, queues) in backends.iter_mut().zip(shares).filter(|(_, queues)| !queues.is_empty())
-            {
-                let (proxy, is_over) = (Proxy::new(queues, &mut **backend, &arena.landing, bounds), &is_over);
-                std::thread::Builder::new()
-                    .name("gpuio-proxy".into())
-                    .spawn_scoped(scope, move || proxy.run(is_over))
-                    .map_err(|cause| {
-                        Error::new(ErrorKind::System, format!("could not start a proxy: {cause}"))
-                            .with_source(cause)
-                    })?;
+            if let Queues::Proxy(queues) = queues {
+                queues.start_proxies(scope, backends, bounds, &is_over)?;
             }
-            running.start(*service, options)?;
+            running.start(*service, argument, options)?;
             let outcome = work(&arena.handle);
             running.end(ServiceMode::Close).map(|()| outcome)
         })
@@ -149,15 +141,17 @@ impl<'s> Session<'s> {
     /// An error for a status that a kernel got, with what the back end said.
     pub fn explain(&self, status: Status) -> Error {
         let message = format!("could not finish a kernel's I/O: {status}");
-        match (status, self.store.last_failure()) {
+        let op = if status == Status::ReadFailed { Op::Read } else { Op::Write };
+        // A GPU that has failed cannot add anything to the status.
+        let recorded = self.arena.failure(op).unwrap_or(None);
+        match (status, self.queues.cause(self.store, recorded)) {
             (Status::ReadFailed | Status::WriteFailed, Some(cause)) => {
                 let error = Error::new(ErrorKind::Transfer, format!("{message}: {cause}")).with_source(cause.clone());
                 match cause.remedy() { Some(remedy) => error.with_remedy(remedy), None => error }
             }
             (Status::ReadFailed | Status::WriteFailed, None) => Error::new(ErrorKind::Transfer, message),
             (Status::OutOfRange | Status::ReadOnly, _) => invalid(message),
-            (Status::TimedOut, _) => Error::new(ErrorKind::Timeout, message)
-                .with_remedy("check the drive or the link; raise the timeout if a request can take this long"),
+            (Status::TimedOut, _) => Error::new(ErrorKind::Timeout, message).with_remedy(self.queues.timeout_remedy()),
             (Status::Stopped, _) => Error::new(ErrorKind::Timeout, message).with_remedy(
                 "load kernels and free memory outside `serve`; raise the timeout if no I/O for so long is right",
             ),
@@ -190,16 +184,16 @@ struct Running<'a> {
 }
 
 impl Running<'_> {
-    fn start(&mut self, service: Kernel, options: &SessionOptions) -> Result<()> {
-        let Arena { handle, service: rings, .. } = self.arena;
-        self.arena.rings.set_mode(ServiceMode::Serve as u32);
+    fn start(&mut self, kernel: Kernel, mut service: Service, options: &SessionOptions) -> Result<()> {
+        let Arena { handle, service_control, .. } = self.arena;
+        service_control.set_mode(ServiceMode::Serve);
         let blocks = (options.queues * 32).div_ceil(SERVICE_BLOCK) as u32;
-        let mut arguments = [handle.as_argument(), std::ptr::from_ref(rings).cast_mut().cast()];
-        // SAFETY: these are the kernel's arguments, and `end` waits for it while the arena is borrowed.
-        unsafe { self.stream.launch_with(service, blocks, SERVICE_BLOCK as u32, &mut arguments)? };
+        let mut arguments = [handle.as_argument(), (&raw mut service).cast()];
+        // SAFETY: these are the kernel's arguments, and `end` waits for it while the session is borrowed.
+        unsafe { self.stream.launch_with(kernel, blocks, SERVICE_BLOCK as u32, &mut arguments)? };
         let watch = Watch::new(options.timeout);
         let mut spinner = watch.spinner();
-        while !self.arena.rings.are_all_resident(rings.serial) {
+        while !service_control.are_all_resident(service.serial) {
             options.watch.check()?;
             spinner.spin("all warps of the service kernel to be resident").map_err(|error| {
                 error.with_remedy("fewer queues, and no other kernel that fills the GPU for so long")
@@ -209,7 +203,7 @@ impl Running<'_> {
     }
 
     fn end(&mut self, mode: ServiceMode) -> Result<()> {
-        self.arena.rings.set_mode(mode as u32);
+        self.arena.service_control.set_mode(mode);
         // The driver's own wait would spin, perhaps on the core of the proxy that the kernel is waiting for.
         while !self.stream.is_idle()? {
             std::thread::sleep(Duration::from_micros(20));

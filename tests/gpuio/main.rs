@@ -1,8 +1,10 @@
-//! `railgauge gpuio`, with its kernels on CPU threads, against the real proxy, real files and the software ConnectX.
+//! `railgauge gpuio`, with its kernels on CPU threads, against the real proxy, real files, the software ConnectX
+//! and QEMU's NVMe controller.
 
 #[path = "../cli/harness.rs"]
 #[expect(dead_code, reason = "it serves other tests too")]
 mod harness;
+mod nvme;
 mod stores;
 mod workloads;
 

@@ -50,7 +50,7 @@ mod watch;
 pub use address::{Address, PathInfo};
 pub use batch::Batch;
 pub use error::{Error, ErrorKind, Result};
-pub use gpu::{Gpu, GpuInfo, GpuStream, Kernel};
+pub use gpu::{Gpu, GpuInfo, GpuStream, IoMemory, Kernel};
 #[doc(hidden)]
 pub use job::Relay;
 pub use job::{Job, JobOptions, LocalRanks};

@@ -4,19 +4,63 @@ mod rings;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread::Scope;
 use std::time::{Duration, Instant};
 
-use railgauge_transfer::Window;
+use railgauge_transfer::{Error, ErrorKind, Gpu, Memory, Result, Window};
 
-use self::rings::Code;
-pub use self::rings::{Queue, RingMemory};
+use self::rings::{Code, Queue, RingMemory};
+use crate::SessionOptions;
+use crate::layout::NvmePair;
+use crate::shared::upload;
 use crate::store::{Backend, Bounds, Done, Op, Transfer};
 
 /// The most commands in one batch: enough to spread the cost of a system call or a doorbell, and few enough that the
 /// first waits little.
 const BATCH: usize = 64;
 
-pub struct Proxy<'a> {
+/// A session's queues to the proxies.
+pub struct ProxyQueues {
+    /// An `NvmePair` of nvme.cuh for each queue.
+    pub description: Window,
+    queues: Vec<Queue>,
+    landing: Window,
+}
+
+impl ProxyQueues {
+    /// `landing` has to be attached to the store.
+    pub fn new(gpu: Gpu, landing: Window, options: &SessionOptions) -> Result<Self> {
+        let rings = RingMemory::new(options.queues, options.depth, Memory::Pinned(gpu.ordinal()))?;
+        let description = upload(gpu, rings.pairs(gpu)?.iter().flat_map(NvmePair::words))?;
+        Ok(Self { description, queues: rings.queues(), landing })
+    }
+
+    /// Shares the queues out among the back ends, each of which gets a thread until `is_over`.
+    pub fn start_proxies<'scope>(
+        &'scope mut self,
+        scope: &'scope Scope<'scope, '_>,
+        backends: &'scope mut [Box<dyn Backend>],
+        bounds: Bounds,
+        is_over: &'scope AtomicBool,
+    ) -> Result<()> {
+        let mut shares: Vec<Vec<&mut Queue>> = backends.iter().map(|_| Vec::new()).collect();
+        for (nth, queue) in self.queues.iter_mut().enumerate() {
+            shares[nth % backends.len()].push(queue);
+        }
+        for (backend, queues) in backends.iter_mut().zip(shares).filter(|(_, queues)| !queues.is_empty()) {
+            // Registering takes time, so it is done before the caller's kernels start.
+            backend.register(&self.landing);
+            let proxy = Proxy::new(queues, &mut **backend, &self.landing, bounds);
+            let thread = std::thread::Builder::new().name("gpuio-proxy".into());
+            thread.spawn_scoped(scope, move || proxy.run(is_over)).map_err(|cause| {
+                Error::new(ErrorKind::System, format!("could not start a proxy: {cause}")).with_source(cause)
+            })?;
+        }
+        Ok(())
+    }
+}
+
+struct Proxy<'a> {
     queues: Vec<&'a mut Queue>,
     backend: &'a mut dyn Backend,
     memory: &'a Window,
@@ -28,7 +72,7 @@ pub struct Proxy<'a> {
 }
 
 impl<'a> Proxy<'a> {
-    pub fn new(
+    fn new(
         queues: Vec<&'a mut Queue>,
         backend: &'a mut dyn Backend,
         memory: &'a Window,
@@ -38,7 +82,7 @@ impl<'a> Proxy<'a> {
         Self { queues, backend, memory, bounds, next: 0, batch: Vec::with_capacity(BATCH), done }
     }
 
-    pub fn run(mut self, is_over: &AtomicBool) {
+    fn run(mut self, is_over: &AtomicBool) {
         const TURNS_PER_YIELD: u32 = 8;
         const SLEEP_AFTER: Duration = Duration::from_millis(250);
         let (mut idle_turns, mut idle_since) = (0u32, None);
@@ -56,6 +100,7 @@ impl<'a> Proxy<'a> {
                 std::thread::sleep(Duration::from_micros(50));
             }
         }
+        self.backend.unregister();
     }
 
     /// Passes on one batch of commands and all completions. Returns whether there were any.

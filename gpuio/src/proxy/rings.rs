@@ -1,17 +1,18 @@
-//! The controller's end of the queues of `kernels/rings.cuh`: NVMe's entries, phase bits and doorbells.
+//! The controller's end of the queues of `kernels/proxy_queues.cuh`: NVMe's entries, phase bits and doorbells.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use railgauge_transfer::{Gpu, Memory, Result, Shm, Transport, Window};
+use railgauge_transfer::{Gpu, Memory, Result, Window};
 
+use crate::layout::NvmePair;
+use crate::shared::allocate;
 use crate::store::{Op, Transfer};
 
 // These sizes and offsets are in 32-bit words.
 pub const COMMAND: usize = 16;
 pub const COMPLETION: usize = 4;
 const DOORBELLS: usize = COMMAND;
-const RESIDENT: usize = 2;
 const SECTOR: u64 = 512;
 
 /// NVMe's status codes, with the status code type in the upper byte.
@@ -40,8 +41,8 @@ pub struct RingMemory {
 impl RingMemory {
     pub fn new(queues: usize, depth: usize, memory: Memory) -> Result<Self> {
         let entries = depth + 1;
-        let words = (queues + 1) * DOORBELLS + queues * entries * (COMMAND + COMPLETION);
-        let window = Shm::new().window(words * 4, memory)?;
+        let words = queues * DOORBELLS + queues * entries * (COMMAND + COMPLETION);
+        let window = allocate(words * 4, memory)?;
         Ok(Self { start: window.as_ptr().expose_provenance(), window, words, queues, entries })
     }
 
@@ -53,33 +54,31 @@ impl RingMemory {
 
     #[inline]
     pub fn doorbells(&self, queue: usize) -> &[AtomicU32] {
-        &self.words()[(queue + 1) * DOORBELLS..][..DOORBELLS]
+        &self.words()[queue * DOORBELLS..][..DOORBELLS]
     }
 
     #[inline]
     pub fn command(&self, queue: usize, entry: usize) -> &[AtomicU32] {
-        &self.words().as_chunks::<COMMAND>().0[self.queues + 1 + queue * self.entries + entry]
+        &self.words().as_chunks::<COMMAND>().0[self.queues + queue * self.entries + entry]
     }
 
     #[inline]
     pub fn completion(&self, queue: usize, entry: usize) -> &[AtomicU32] {
-        let first = (self.queues + 1 + self.queues * self.entries) * (COMMAND / COMPLETION);
+        let first = (self.queues + self.queues * self.entries) * (COMMAND / COMPLETION);
         &self.words().as_chunks::<COMPLETION>().0[first + queue * self.entries + entry]
     }
 
-    /// The addresses of the submissions, the completions, the doorbells and the mode, as `gpu` sees them.
-    pub fn addresses(&self, gpu: Gpu) -> Result<[u64; 4]> {
-        let on_gpu = gpu.address_of_pinned(&self.window)?;
-        let parts = [self.command(0, 0), self.completion(0, 0), self.doorbells(0), self.words()];
-        Ok(parts.map(|at| on_gpu + (at.as_ptr().addr() - self.start) as u64))
-    }
-
-    pub fn set_mode(&self, mode: u32) {
-        self.words()[0].store(mode, Release);
-    }
-
-    pub fn are_all_resident(&self, serial: u32) -> bool {
-        (0..self.queues).all(|queue| self.doorbells(queue)[RESIDENT].load(Acquire) == serial)
+    /// Each pair of queues as `gpu` sees it.
+    pub fn pairs(&self, gpu: Gpu) -> Result<Vec<NvmePair>> {
+        let start = gpu.address_of_pinned(&self.window)?;
+        let on_gpu = |words: &[AtomicU32]| start + (words.as_ptr().addr() - self.start) as u64;
+        let pair = |queue| NvmePair {
+            submissions: on_gpu(self.command(queue, 0)),
+            completions: on_gpu(self.completion(queue, 0)),
+            doorbells: [0, 1].map(|nth| on_gpu(&self.doorbells(queue)[nth..])),
+            entries: self.entries,
+        };
+        Ok((0..self.queues).map(pair).collect())
     }
 
     pub fn queues(&self) -> Vec<Queue> {

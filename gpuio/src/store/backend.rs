@@ -1,4 +1,4 @@
-//! What a proxy needs of files and of remote memory. It is called once for a batch, not for a request.
+//! What a proxy and the host's own reads and writes need of a store. It is called once for a batch, not for a request.
 
 use railgauge_transfer::{Error, Window};
 
@@ -49,6 +49,11 @@ pub trait Backend: Send {
     fn room(&self) -> usize;
 
     fn is_idle(&self) -> bool;
+
+    /// Prepares for many transfers with `memory`, until [`unregister`](Self::unregister). It only makes them faster.
+    fn register(&mut self, _memory: &Window) {}
+
+    fn unregister(&mut self) {}
 
     /// Starts `transfers`. All transfers that are in flight together have to use the same `memory`.
     fn start(&mut self, memory: &Window, transfers: &[Transfer], done: &mut Vec<Done>);

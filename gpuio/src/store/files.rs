@@ -15,7 +15,7 @@ use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 use railgauge_transfer::{Error, ErrorKind, Result};
 
 use super::uring::Uring;
-use super::{Backend, Bounds, Medium, Store, check_proxies, invalid};
+use super::{Backend, Bounds, Medium, Store, Stripes, check_proxies, invalid};
 
 /// Settings for [`Store::open`] and [`Store::create`]. Change the fields of the default.
 #[derive(Clone, Debug)]
@@ -41,22 +41,9 @@ impl Default for FileOptions {
 }
 
 impl FileOptions {
-    fn check(&self, files: usize) -> Result<()> {
-        if files == 0 {
-            return Err(invalid("could not make a store of no files"));
-        }
-        if !self.stripe.is_power_of_two() || !(4096..=1 << 30).contains(&self.stripe) {
-            let stripe = self.stripe;
-            return Err(invalid(format!(
-                "could not stripe by {stripe} bytes: take a power of two from 4 KiB to 1 GiB"
-            )));
-        }
-        check_proxies(self.proxies, self.depth)
-    }
-
-    /// The unit to which each file's length is rounded: a stripe, or a sector if there is only one file.
-    fn unit(&self, files: usize) -> u64 {
-        if files == 1 { 512 } else { self.stripe }
+    fn stripes(&self, files: usize) -> Result<Stripes> {
+        let stripes = Stripes::new(files, self.stripe, "files")?;
+        check_proxies(self.proxies, self.depth).map(|()| stripes)
     }
 }
 
@@ -72,7 +59,7 @@ impl Store {
     /// One is missing, empty, named twice or of another kind; its file system has no `O_DIRECT`; a device to
     /// overwrite is mounted; or io_uring is turned off.
     pub fn open(paths: &[impl AsRef<Path>], options: &FileOptions) -> Result<Self> {
-        options.check(paths.len())?;
+        let stripes = options.stripes(paths.len())?;
         let mut members = Vec::new();
         let mut seen = HashSet::new();
         let mut shortest = u64::MAX;
@@ -95,7 +82,7 @@ impl Store {
                 .open(path)
                 .map_err(|cause| refused("open", path, cause))?;
             let len = file.seek(SeekFrom::End(0)).map_err(|cause| refused("measure", path, cause))?;
-            let unit = options.unit(paths.len());
+            let unit = stripes.unit();
             if len < unit {
                 return Err(refuse(&format!("it has {len} bytes, and needs at least {unit}")));
             }
@@ -111,9 +98,8 @@ impl Store {
     /// # Errors
     /// A path exists, or there is no room; otherwise as for [`open`](Self::open).
     pub fn create(paths: &[impl AsRef<Path>], len: u64, options: &FileOptions) -> Result<Self> {
-        options.check(paths.len())?;
-        let each =
-            len.div_ceil(paths.len() as u64).checked_next_multiple_of(options.unit(paths.len()).max(4096));
+        let stripes = options.stripes(paths.len())?;
+        let each = len.div_ceil(paths.len() as u64).checked_next_multiple_of(stripes.unit().max(4096));
         let each = each.and_then(|each| i64::try_from(each).ok()).filter(|&each| each > 0);
         let each = each.ok_or_else(|| invalid(format!("could not make a store of {len} bytes")))?;
         let mut made = Vec::new();
@@ -154,11 +140,12 @@ impl Store {
             (false, true) => Medium::Files,
             (false, false) => Medium::Devices,
         };
-        let stripe = if members.len() == 1 { 1 << 63 } else { options.stripe };
-        let bounds = Bounds { len: each.saturating_mul(members.len() as u64), stripe, is_writable };
+        let stripes = options.stripes(members.len())?;
+        let bounds =
+            Bounds { len: each.saturating_mul(members.len() as u64), stripe: stripes.len(), is_writable };
         let members: Arc<[Member]> = members.into();
         let backend =
-            |_| Ok(Box::new(Uring::new(members.clone(), stripe, options.depth)?) as Box<dyn Backend>);
+            |_| Ok(Box::new(Uring::new(members.clone(), stripes, options.depth)?) as Box<dyn Backend>);
         let backends = (0..options.proxies).map(backend).collect::<Result<_>>()?;
         Self::new(backends, Box::new(|window| Ok(window.clone())), bounds, medium, options.timeout)
     }

@@ -2,7 +2,10 @@
 
 mod backend;
 mod files;
+mod in_flight;
+mod limits;
 mod remote;
+mod stripes;
 mod uring;
 
 use std::fmt;
@@ -12,7 +15,12 @@ use railgauge_transfer::{Error, ErrorKind, Memory, Result, Shm, Transport, Watch
 
 pub use self::backend::{Backend, Bounds, Done, Op, Transfer};
 pub use self::files::FileOptions;
+pub use self::in_flight::{InFlight, describe};
+pub use self::limits::Limits;
 pub use self::remote::RemoteOptions;
+pub use self::stripes::Stripes;
+use crate::nvme::SharedDrives;
+use crate::{DriveInfo, SessionOptions};
 
 /// What a store's bytes are kept in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,18 +34,23 @@ pub enum Medium {
     MemoryFiles,
     /// Another process's window.
     Remote,
+    /// NVMe drives whose queues the GPU drives itself.
+    Nvme,
 }
 
 type Attach = Box<dyn Fn(&Window) -> Result<Window> + Send>;
 
-/// Bytes that a [`Session`](crate::Session) caches: striped files and devices, or remote memory.
+/// Bytes that a [`Session`](crate::Session) caches: striped files, devices or NVMe drives, or remote memory.
 pub struct Store {
-    /// One for each proxy thread.
+    /// One for each proxy thread. The first also carries the host's own reads and writes.
     backends: Vec<Box<dyn Backend>>,
     attach: Attach,
     bounds: Bounds,
     medium: Medium,
+    limits: Limits,
+    drives: Option<SharedDrives>,
     is_staged: bool,
+    staging_cause: Option<Error>,
     timeout: Duration,
     /// The bounce buffer for the host's own reads and writes.
     bounce: Window,
@@ -54,11 +67,12 @@ impl fmt::Debug for Store {
     }
 }
 
-/// The bounce buffer is small, because it counts as locked memory once an adapter has registered it.
+/// The bounce buffer is small, because it counts as locked memory once an adapter has registered it. The
+/// PRP lists for this much also fit in one page.
 const BOUNCE_LEN: usize = 2 << 20;
 
 impl Store {
-    fn new(
+    pub(crate) fn new(
         backends: Vec<Box<dyn Backend>>,
         attach: Attach,
         bounds: Bounds,
@@ -66,7 +80,29 @@ impl Store {
         timeout: Duration,
     ) -> Result<Self> {
         let bounce = attach(&Shm::new().window(BOUNCE_LEN, Memory::Host)?)?;
-        Ok(Self { backends, attach, bounds, medium, is_staged: true, timeout, bounce })
+        Ok(Self {
+            backends,
+            attach,
+            bounds,
+            medium,
+            limits: Limits::NONE,
+            drives: None,
+            is_staged: true,
+            staging_cause: None,
+            timeout,
+            bounce,
+        })
+    }
+
+    /// The same store, whose sessions write the queues of `drives` and need no proxy.
+    pub(crate) fn on_drives(
+        self,
+        drives: SharedDrives,
+        is_staged: bool,
+        staging_cause: Option<Error>,
+    ) -> Self {
+        let limits = drives.lock().limits();
+        Self { limits, drives: Some(drives), is_staged, staging_cause, ..self }
     }
 
     /// The size in bytes.
@@ -88,6 +124,27 @@ impl Store {
     /// Whether lines pass through pinned host memory. Those of files always do.
     pub fn is_staged(&self) -> bool {
         self.is_staged
+    }
+
+    /// Why the lines of NVMe drives are staged, if that was not asked for.
+    pub fn staging_cause(&self) -> Option<&Error> {
+        self.staging_cause.as_ref()
+    }
+
+    /// The drives of [`nvme`](Self::nvme), in their order. Other stores have none.
+    pub fn drives(&self) -> Vec<DriveInfo> {
+        let describe =
+            |drives: &SharedDrives| drives.lock().members.iter().map(|it| it.info.clone()).collect();
+        self.drives.as_ref().map(describe).unwrap_or_default()
+    }
+
+    /// The settings as a session of this store would use them: [settled](SessionOptions::settled), with no more queues
+    /// and no deeper ones than its drives have.
+    ///
+    /// # Errors
+    /// A setting is out of range, or a line is smaller than a drive's block or larger than one of its commands.
+    pub fn settle(&self, options: &SessionOptions) -> Result<SessionOptions> {
+        self.limits.apply(options.settled()?)
     }
 
     /// Fills `out` from `offset`. Both are multiples of the drive's sector, for which 4 KiB is always enough.
@@ -146,7 +203,8 @@ impl Store {
 
     /// Splits `total` bytes, in equal parts at `offsets`, into transfers that cross no stripe boundary.
     fn pieces(&self, op: Op, offsets: &[u64], total: usize) -> Result<Vec<Transfer>> {
-        let (each, longest) = ((total / offsets.len().max(1)) as u64, self.bounds.stripe.min(256 << 10));
+        let each = (total / offsets.len().max(1)) as u64;
+        let longest = self.bounds.stripe.min(self.limits.max_transfer.min(256 << 10) as u64);
         let mut pieces = Vec::new();
         for &start in offsets {
             let (mut offset, end) = (start, start.saturating_add(each));
@@ -209,6 +267,10 @@ impl Store {
     /// Registers `window` with the back ends, if they need that.
     pub(crate) fn attach(&self, window: &Window) -> Result<Window> {
         (self.attach)(window)
+    }
+
+    pub(crate) fn nvme_drives(&self) -> Option<&SharedDrives> {
+        self.drives.as_ref()
     }
 
     pub(crate) fn idle_backends(&mut self) -> Result<(Bounds, &mut [Box<dyn Backend>])> {

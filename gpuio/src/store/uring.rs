@@ -7,34 +7,30 @@ use std::sync::Arc;
 use io_uring::types::{Fixed, FsyncFlags};
 use io_uring::{IoUring, opcode, squeue};
 use nix::errno::Errno;
+use nix::libc::iovec;
 use railgauge_transfer::{Error, ErrorKind, Result, Window};
-use slab::Slab;
 
 use super::files::Member;
-use super::{Backend, Done, Op, Transfer};
+use super::{Backend, Done, InFlight, Op, Stripes, Transfer, describe};
 
-struct Started {
-    transfer: Transfer,
-    /// The operations that have yet to complete. A flush has one for every member.
-    parts_left: usize,
-    is_ok: bool,
-}
+/// The most that io_uring takes in one registered buffer. A line is aligned to its size, so none lies in two.
+const MAX_BUFFER: usize = 1 << 30;
 
 pub struct Uring {
     ring: IoUring,
     members: Arc<[Member]>,
-    stripe_shift: u32,
-    depth: usize,
-    started: Slab<Started>,
+    stripes: Stripes,
+    in_flight: InFlight,
     /// Entries that the kernel has not been given yet.
     waiting: VecDeque<squeue::Entry>,
     /// The memory that the kernel may be reading or writing.
     memory: Option<Window>,
-    failure: Option<(Op, Error)>,
+    /// The memory whose pages the kernel keeps pinned, so that it need not look them up for each request.
+    registered: Option<Window>,
 }
 
 impl Uring {
-    pub fn new(members: Arc<[Member]>, stripe: u64, depth: usize) -> Result<Self> {
+    pub fn new(members: Arc<[Member]>, stripes: Stripes, depth: usize) -> Result<Self> {
         let descriptors: Vec<_> = members.iter().map(|member| member.file.as_raw_fd()).collect();
         let entries = depth.next_power_of_two() as u32;
         // The proxy polls, so a completion need not interrupt it. Linux before 5.19 always does.
@@ -48,29 +44,21 @@ impl Uring {
             })?;
         Ok(Self {
             ring,
+            stripes,
+            in_flight: InFlight::new(depth),
+            // Every transfer could be a flush, which has an entry for each member.
+            waiting: VecDeque::with_capacity(depth * members.len()),
             members,
-            stripe_shift: stripe.ilog2(),
-            depth,
-            started: Slab::with_capacity(depth),
-            waiting: VecDeque::with_capacity(depth),
             memory: None,
-            failure: None,
+            registered: None,
         })
-    }
-
-    /// The member that has the byte at `offset`, and where.
-    #[inline]
-    fn locate(&self, offset: u64) -> (u32, u64) {
-        let (stripe, members) = (offset >> self.stripe_shift, self.members.len() as u64);
-        let within = offset & ((1 << self.stripe_shift) - 1);
-        ((stripe % members) as u32, ((stripe / members) << self.stripe_shift) + within)
     }
 
     fn submit(&mut self) {
         const ENOUGH_WORK: usize = 32;
         // The drive sees nothing of a batch until all of it is prepared, so a drive that is short of work gets small
         // batches.
-        let most = if self.started.len() < self.waiting.len() + ENOUGH_WORK { 2 } else { usize::MAX };
+        let most = if self.in_flight.len() < self.waiting.len() + ENOUGH_WORK { 2 } else { usize::MAX };
         let mut queue = self.ring.submission();
         let fitting = self.waiting.len().min(queue.capacity() - queue.len()).min(most);
         for entry in self.waiting.drain(..fitting) {
@@ -88,12 +76,7 @@ impl Uring {
     #[cold]
     fn note_failure(&mut self, transfer: Transfer, member: usize, result: i32) {
         let Transfer { op, len, .. } = transfer;
-        let at = self.locate(transfer.offset).1;
-        let action = match op {
-            Op::Read => format!("read {len} bytes at {at} of"),
-            Op::Write => format!("write {len} bytes at {at} of"),
-            Op::Flush => "flush".into(),
-        };
+        let action = describe(op, len, self.stripes.locate(transfer.offset).1);
         let errno = Errno::from_raw(-result);
         let cause = if result < 0 { errno.desc().into() } else { format!("it ended after {result}") };
         let message = format!("could not {action} {}: {cause}", self.members[member].path.display());
@@ -102,40 +85,64 @@ impl Uring {
                 .with_remedy("lines and offsets that are multiples of the drive's sector, such as 4 KiB"),
             _ => Error::new(ErrorKind::Transfer, message),
         };
-        let error = if result < 0 { error.with_source(errno) } else { error };
-        if self.failure.as_ref().is_none_or(|(earlier, _)| *earlier == Op::Read) {
-            self.failure = Some((op, error));
-        }
+        self.in_flight.note_failure(op, if result < 0 { error.with_source(errno) } else { error });
     }
 }
 
 impl Backend for Uring {
     fn room(&self) -> usize {
-        self.depth - self.started.len()
+        self.in_flight.room()
     }
 
     fn is_idle(&self) -> bool {
-        self.started.is_empty()
+        self.in_flight.len() == 0
+    }
+
+    fn register(&mut self, memory: &Window) {
+        self.unregister();
+        let buffer = |start: usize| iovec {
+            iov_base: memory.as_ptr().wrapping_add(start).cast(),
+            iov_len: (memory.len() - start).min(MAX_BUFFER),
+        };
+        let buffers = Vec::from_iter((0..memory.len()).step_by(MAX_BUFFER).map(buffer));
+        // SAFETY: `registered` keeps the memory until it is unregistered, or the ring is closed.
+        let outcome = unsafe { self.ring.submitter().register_buffers(&buffers) };
+        // Linux refuses more than `ulimit -l`, and requests then pin their own pages.
+        self.registered = outcome.is_ok().then(|| memory.clone());
+    }
+
+    fn unregister(&mut self) {
+        // Before Linux 5.13 the call would wait for requests that have been given up on.
+        if self.registered.take().is_some() && self.is_idle() {
+            // After a failure the next registration is refused, which costs only speed.
+            let _ = self.ring.submitter().unregister_buffers();
+        }
     }
 
     fn start(&mut self, memory: &Window, transfers: &[Transfer], _: &mut Vec<Done>) {
         let kept = self.memory.get_or_insert_with(|| memory.clone());
         assert!(kept.as_ptr() == memory.as_ptr() && memory.memory().is_in_host());
+        let is_registered = self.registered.as_ref().is_some_and(|it| it.as_ptr() == memory.as_ptr());
         for &transfer in transfers {
             let Transfer { op, offset, address, len, .. } = transfer;
-            let parts_left = if op == Op::Flush { self.members.len() } else { 1 };
-            let key = self.started.insert(Started { transfer, parts_left, is_ok: true }) as u64;
-            let named = |entry: squeue::Entry, member: u32| entry.user_data(key | u64::from(member) << 32);
+            let parts = if op == Op::Flush { self.members.len() } else { 1 };
+            let key = self.in_flight.insert(transfer, parts);
+            let named = |entry: squeue::Entry, member: usize| entry.user_data((key | member << 32) as u64);
             if op == Op::Flush {
-                let sync = |member| opcode::Fsync::new(Fixed(member)).flags(FsyncFlags::DATASYNC).build();
-                self.waiting.extend((0..parts_left as u32).map(|member| named(sync(member), member)));
+                let sync =
+                    |member| opcode::Fsync::new(Fixed(member as u32)).flags(FsyncFlags::DATASYNC).build();
+                self.waiting.extend((0..parts).map(|member| named(sync(member), member)));
                 continue;
             }
             assert!(address.saturating_add(len as usize) <= memory.len());
-            let ((member, at), bytes) = (self.locate(offset), memory.as_ptr().wrapping_add(address));
-            let entry = match op {
-                Op::Read => opcode::Read::new(Fixed(member), bytes, len).offset(at).build(),
-                _ => opcode::Write::new(Fixed(member), bytes, len).offset(at).build(),
+            let (member, at) = self.stripes.locate(offset);
+            let (file, bytes) = (Fixed(member as u32), memory.as_ptr().wrapping_add(address));
+            let buffer = (address / MAX_BUFFER) as u16;
+            let entry = match (op, is_registered) {
+                (Op::Read, true) => opcode::ReadFixed::new(file, bytes, len, buffer).offset(at).build(),
+                (Op::Read, false) => opcode::Read::new(file, bytes, len).offset(at).build(),
+                (_, true) => opcode::WriteFixed::new(file, bytes, len, buffer).offset(at).build(),
+                (_, false) => opcode::Write::new(file, bytes, len).offset(at).build(),
             };
             self.waiting.push_back(named(entry, member));
         }
@@ -146,13 +153,9 @@ impl Backend for Uring {
         while let Some(completion) = { self.ring.completion().next() } {
             let (key, member) =
                 (completion.user_data() as u32 as usize, (completion.user_data() >> 32) as usize);
-            let started = &mut self.started[key];
-            let transfer = started.transfer;
+            let transfer = self.in_flight.transfer(key);
             let is_ok = completion.result() == if transfer.op == Op::Flush { 0 } else { transfer.len as i32 };
-            (started.parts_left, started.is_ok) = (started.parts_left - 1, started.is_ok && is_ok);
-            if started.parts_left == 0 {
-                done.push(transfer.done(self.started.remove(key).is_ok));
-            }
+            self.in_flight.finish_part(key, is_ok, done);
             if !is_ok {
                 self.note_failure(transfer, member, completion.result());
             }
@@ -163,7 +166,7 @@ impl Backend for Uring {
     }
 
     fn last_failure(&self) -> Option<&Error> {
-        self.failure.as_ref().map(|(_, error)| error)
+        self.in_flight.last_failure()
     }
 }
 

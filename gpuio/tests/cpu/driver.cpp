@@ -1,5 +1,5 @@
 // As much of the CUDA driver as a session calls, with kernels that really run side by side. Device memory is a
-// memfd, which an adapter registers as a dma-buf. While a kernel runs, the calls that would wait for it abort.
+// memfd, which an adapter or VFIO takes as a dma-buf. While a kernel runs, the calls that would wait for it abort.
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -18,7 +18,7 @@
 
 namespace {
 
-enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_FOUND = 500, NOT_READY = 600 };
+enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_FOUND = 500, NOT_READY = 600, NOT_PERMITTED = 800 };
 constexpr size_t kMemory = 1 << 30;
 
 // Every kernel takes two structures. Those of over 16 bytes are passed in memory, so one signature calls them all.
@@ -60,7 +60,8 @@ Status cuDeviceGetName(char* name, int length, int) { return snprintf(name, leng
 Status cuDeviceGetPCIBusId(char* address, int length, int) { return snprintf(address, length, "0000:13:00.0"), OK; }
 Status cuDeviceGetUuid_v2(char* uuid, int) { return memset(uuid, 1, 16), OK; }
 Status cuDeviceGetAttribute(int* value, int attribute, int) {
-  enum { DMA_BUF = 124 };
+  enum { WRITES_ORDERING = 118, ORDERED_FOR_OWNER = 100, DMA_BUF = 124 };
+  if (attribute == WRITES_ORDERING) return *value = getenv("CPU_GPU_UNORDERED") ? 0 : ORDERED_FOR_OWNER, OK;
   return *value = attribute != DMA_BUF || has_dma_buf(), OK;
 }
 Status cuDevicePrimaryCtxRetain(intptr_t* retained, int) { return *retained = 1, OK; }
@@ -104,7 +105,8 @@ Status cuMemGetHandleForAddressRange(int* file, uint64_t address, size_t, int, u
 Status cuIpcGetMemHandle(void*, uint64_t) { return INVALID_VALUE; }
 Status cuPointerSetAttribute(const void*, int, uint64_t) { return OK; }
 Status cuMemHostRegister_v2(void*, size_t, unsigned flags) {
-  enum { DEVICE_MAP = 2 };
+  enum { DEVICE_MAP = 2, IO_MEMORY = 4 };
+  if (flags & IO_MEMORY && getenv("CPU_GPU_NO_PEER_MAPPING")) return NOT_PERMITTED;
   return need_idle("cuMemHostRegister"), flags & DEVICE_MAP ? OK : INVALID_VALUE;
 }
 Status cuMemHostGetDevicePointer_v2(void** on_device, void* on_host, unsigned) { return *on_device = on_host, OK; }

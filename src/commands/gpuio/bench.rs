@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use railgauge_gpuio::{Counters, Handle, Session, SessionOptions, Store};
+use railgauge_gpuio::{Counters, Handle, Medium, Session, SessionOptions, Store};
 use railgauge_transfer::{Kernel, Result, Watch};
 
 use super::device::Device;
@@ -158,6 +158,7 @@ impl Bench<'_> {
             })
         };
         let (sync, asynchronous) = (figures(Mode::Sync)?, figures(Mode::Async)?);
+        let has_proxies = self.store.medium() != Medium::Nvme;
         Ok(GpuioRow {
             settings,
             backing: self.backing.clone(),
@@ -168,8 +169,8 @@ impl Bench<'_> {
             policy: self.common.cache.policy,
             queues: cache.queues,
             depth: cache.depth,
-            proxies: self.common.store.proxies.min(cache.queues),
-            proxy_depth: self.common.store.proxy_depth,
+            proxies: if has_proxies { self.common.store.proxies.min(cache.queues) } else { 0 },
+            proxy_depth: if has_proxies { self.common.store.proxy_depth } else { 0 },
             iterations: estimate.iterations,
             verified: None,
             speedup: sync.seconds / asynchronous.seconds,

@@ -60,6 +60,13 @@ pub struct Common {
     pub cache: CacheFlags,
 }
 
+impl Common {
+    /// The size of a stripe, for a kind of store whose own is `default`.
+    pub fn stripe(&self, default: u64) -> u64 {
+        self.store.stripe.map_or(default.max(self.cache.line as u64), |stripe| stripe as u64)
+    }
+}
+
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Store")]
 pub struct StoreFlags {
@@ -67,16 +74,20 @@ pub struct StoreFlags {
     /// [default: the current folder]
     #[arg(long, value_name = "PATH,...", value_delimiter = ',')]
     pub file: Vec<PathBuf>,
-    /// Write to files and devices that exist, which destroys what they hold. Otherwise they are only read
+    /// NVMe drives that are bound to vfio-pci, to stripe over. The GPU drives their queues itself (experimental)
+    // Clap does not require a flag that conflicts with one that is given, so this also allows --overwrite and --staged.
+    #[arg(long, value_name = "PCI_ADDRESS,...", value_delimiter = ',', conflicts_with_all = ["file", "remote", "proxies", "proxy_depth"])]
+    pub nvme: Vec<String>,
+    /// Write to files, devices and drives that exist, which destroys what they hold. Otherwise they are only read
     #[arg(long, requires = "file")]
     pub overwrite: bool,
     /// Keep the data in the memory of rank 1, in place of files
     #[arg(long, conflicts_with_all = ["file", "stripe"])]
     pub remote: bool,
-    /// Take remote data through host memory, for where GPUDirect does not work
+    /// Take the data of --remote or --nvme through host memory, for where GPUDirect does not work
     #[arg(long, requires = "remote")]
     pub staged: bool,
-    /// The bytes that go to one file before the next has its turn [default: 64K, or a line if that is more]
+    /// The bytes that go to one file or drive before the next has its turn [default: 64K, or a line if that is more]
     #[arg(long, value_name = "BYTES", value_parser = values::size)]
     pub stripe: Option<usize>,
     /// Host threads that carry the requests. Each keeps a core busy

@@ -1,4 +1,4 @@
-//! A run on files and devices, in one process.
+//! A run on files, devices or NVMe drives, in one process.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,40 +6,48 @@ use std::time::Duration;
 use railgauge_gpuio::{FileOptions, Medium, Store};
 use railgauge_transfer::{Gpu, Result};
 
-use super::Plan;
 use super::flags::Common;
 use super::row::Backing;
+use super::{Plan, nvme};
 use crate::model::{RankRecord, invalid, system_error};
 use crate::options::CommonFlags;
 use crate::runner::Leader;
 
 pub fn run(plan: &Plan, CommonFlags { job, adapter, .. }: &CommonFlags, leader: &mut Leader) -> Result<()> {
     let gpu = Gpu::open(adapter.gpu.first().copied().unwrap_or(0))?;
-    let (store, files) = open(plan, job.timeout)?;
+    let (store, backing) = if plan.workload.common().store.nvme.is_empty() {
+        let (store, files) = open_files(plan, job.timeout)?;
+        let backing = backing_of_files(&store, files);
+        (store, backing)
+    } else {
+        nvme::open(gpu, plan, job.timeout, leader.reporter)?
+    };
     let host = &leader.topology.hosts[0];
     let record = RankRecord { gpu: Some(gpu.info().into()), ..host.record(host.cpus[0].id, None) };
     leader.reporter.describe(vec![record])?;
+    plan.measure(gpu, store, backing, leader.reporter)
+}
+
+fn backing_of_files(store: &Store, files: usize) -> Backing {
     let link = match store.medium() {
         Medium::Devices => "block-device",
         Medium::MemoryFiles => "tmpfs",
         _ => "file",
     };
-    let backing = Backing {
+    Backing {
         transport: "io-uring".into(),
         link: link.into(),
-        path: None,
         gpu_access: "staging".into(),
         files: Some(files),
-        devices: Vec::new(),
-    };
-    plan.measure(gpu, store, backing, leader.reporter)
+        ..Backing::default()
+    }
 }
 
 /// The store, and how many files it has.
-fn open(plan: &Plan, timeout: Duration) -> Result<(Store, usize)> {
-    let Common { store: flags, cache, .. } = plan.workload.common();
+fn open_files(plan: &Plan, timeout: Duration) -> Result<(Store, usize)> {
+    let common @ Common { store: flags, .. } = plan.workload.common();
     let mut options = FileOptions::default();
-    options.stripe = flags.stripe.map_or(options.stripe.max(cache.line as u64), |stripe| stripe as u64);
+    options.stripe = common.stripe(options.stripe);
     (options.overwrite, options.timeout) = (flags.overwrite, timeout);
     (options.proxies, options.depth) = (flags.proxies, flags.proxy_depth);
 

@@ -8,6 +8,7 @@ mod embed;
 mod flags;
 mod graph;
 mod local;
+mod nvme;
 mod random;
 mod remote;
 mod row;
@@ -20,7 +21,7 @@ pub use self::flags::Flags;
 use self::flags::{Common, Workload};
 use self::graph::Graph;
 use self::row::{Backing, GpuioRow};
-use crate::model::{Mem, invalid};
+use crate::model::{Finding, Mem, invalid};
 use crate::options::{CommonFlags, TransportChoice};
 use crate::runner::{
     AnyBenchmark, Benchmark, BenchmarkFlags, Given, Planner, Reporter, RunContext, with_heartbeat,
@@ -31,6 +32,7 @@ impl BenchmarkFlags for Flags {
     const NAME: &str = "gpuio";
     const ABOUT: &str = "Measure I/O that GPU kernels issue themselves, synchronously and asynchronously";
     const EXAMPLES: &str = "railgauge gpuio random --file /mnt/nvme
+        railgauge gpuio random --nvme 0000:5e:00.0
         srun -N2 railgauge gpuio ctc --remote";
     type Row = GpuioRow;
 
@@ -170,6 +172,30 @@ impl<'a> Plan<'a> {
         })
     }
 
+    /// The caches with the queues that the store allows. Those that have become the same are measured once.
+    fn caches_within_limits(&self, store: &Store, reporter: &mut Reporter) -> Result<Vec<SessionOptions>> {
+        let shape = |cache: &SessionOptions| (cache.capacity, cache.queues, cache.depth);
+        let mut caches = Vec::new();
+        let mut lowered = None;
+        for wanted in &self.caches {
+            let cache = store.settle(wanted)?;
+            if shape(&cache) != shape(wanted) {
+                lowered = Some(format!(
+                    "{} queues of depth {} are used, since the drives cannot have {} of depth {}",
+                    cache.queues, cache.depth, wanted.queues, wanted.depth
+                ));
+                if caches.iter().any(|earlier| shape(earlier) == shape(&cache)) {
+                    continue;
+                }
+            }
+            caches.push(cache);
+        }
+        if let Some(message) = lowered {
+            reporter.add_finding(Finding::info("queues-lowered", message));
+        }
+        Ok(caches)
+    }
+
     fn measure(&self, gpu: Gpu, store: Store, backing: Backing, reporter: &mut Reporter) -> Result<()> {
         let watch = &reporter.watch().clone();
         let common = self.workload.common();
@@ -177,6 +203,7 @@ impl<'a> Plan<'a> {
         if bytes < self.bytes && self.is_size_fixed || bytes == 0 {
             return Err(invalid(format!("could not use {} bytes of a store of {}", self.bytes, store.len())));
         }
+        let caches = &self.caches_within_limits(&store, reporter)?;
         let device = device::Device::new(gpu, common.cache.policy, watch)?;
         let mut bench = Bench {
             device,
@@ -190,12 +217,10 @@ impl<'a> Plan<'a> {
             is_wrong: false,
         };
         match (self.workload, &self.graph) {
-            (Workload::Ctc(with), _) => ctc::run(&mut bench, &with.own, &self.caches),
-            (Workload::Random(with), _) => random::run(&mut bench, &with.own, &self.caches),
-            (Workload::Embed(with), _) => embed::run(&mut bench, &with.own, &self.caches),
-            (_, graph) => {
-                graph::run(&mut bench, graph.as_ref().expect("the others have a graph"), &self.caches)
-            }
+            (Workload::Ctc(with), _) => ctc::run(&mut bench, &with.own, caches),
+            (Workload::Random(with), _) => random::run(&mut bench, &with.own, caches),
+            (Workload::Embed(with), _) => embed::run(&mut bench, &with.own, caches),
+            (_, graph) => graph::run(&mut bench, graph.as_ref().expect("the others have a graph"), caches),
         }
     }
 }

@@ -41,8 +41,8 @@ pub fn run(job: &mut Job, plan: &Plan, local: &LocalDevices, leader: &mut Leader
         link: spelled(topology.link_among([0, 1])),
         path: Some(topology.path),
         gpu_access,
-        files: None,
         devices: topology.name_devices([0, 1]),
+        ..Backing::default()
     };
 
     job.broadcast(Some((plan.bytes, options.proxies)))?;

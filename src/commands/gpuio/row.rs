@@ -32,7 +32,7 @@ pub struct Settings {
 }
 
 /// The path that the data really took.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Backing {
     pub transport: String,
     pub link: String,
@@ -41,6 +41,12 @@ pub struct Backing {
     pub files: Option<usize>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub devices: Vec<String>,
+    /// The PCI address and the model of each NVMe drive.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drives: Vec<String>,
+    /// Whether this path has yet to be tried on real devices.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub experimental: bool,
 }
 
 /// The figures of one mode.
@@ -136,6 +142,7 @@ impl Tabular for GpuioRow {
         parts.extend(backing.path.map(spelled));
         parts.push(format!("GPU by {}", backing.gpu_access));
         parts.push(format!("lines of {}, {}", human_size(self.bytes), spelled(self.policy)));
+        parts.extend(backing.experimental.then(|| "experimental".into()));
         let op = if *workload == Name::Random { format!(" {}", spelled(op)) } else { String::new() };
         format!("{}{op}, in ms; a/b is synchronous/asynchronous ({})", spelled(workload), parts.join(", "))
     }

@@ -2,6 +2,7 @@
 
 mod driver;
 mod memory;
+mod peers;
 mod sharing;
 mod stream;
 
@@ -16,6 +17,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
 
 use self::driver::check;
 pub(crate) use self::memory::{DeviceMemory, DmaBufPath, Export, Pin};
+pub use self::peers::IoMemory;
 pub use self::stream::{GpuStream, Kernel};
 use crate::{Error, ErrorKind, Result};
 

@@ -57,8 +57,8 @@ struct alignas(128) QueueState {
   u32 backlog_tail;
   // The number of the last flush that is durable.
   u32 flushed;
-  // The service kernel's positions in the queues, saved here between its launches.
-  u32 backlog_head, submission_tail, completion_head, phase;
+  // The service kernel's position in the backlog, saved here between its launches.
+  u32 backlog_head;
 };
 
 struct alignas(128) Control {
@@ -69,6 +69,10 @@ struct alignas(128) Control {
   u32 closing;
   // When the service last started, took a request or reaped a completion.
   u32 progress_at;
+  // The last read that failed, and the last write or flush: its block in the upper half, then its queue's error code.
+  u64 read_failure, write_failure;
+
+  static constexpr u64 kFlushFailed = 1u << 31;
 };
 
 // What a kernel needs to use a session. The host makes it, and passes it by value.

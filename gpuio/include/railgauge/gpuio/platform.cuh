@@ -39,7 +39,7 @@ RAILGAUGE_DEVICE float shuffle(u32 lanes, float value, u32 from) { return __shfl
 // This is the only warp operation that orders the lanes' memory accesses.
 RAILGAUGE_DEVICE void sync_lanes(u32 lanes) { __syncwarp(lanes); }
 
-// ---- Atomics. Those named `host` are for memory that the CPU shares, where only loads and stores are used.
+// ---- Atomics. Those named `host` are for memory that the CPU or a device shares, where only loads and stores are used.
 //
 // An acquire empties the multiprocessor's L1, which the application shares. Those named `consume` do not. They order
 // only accesses that bypass L1 and that are made because of the value that was read, since a GPU does not speculate.
@@ -72,6 +72,7 @@ RAILGAUGE_LOAD(load_acquire, u64, "l", "ld.acquire.gpu.global.u64")
 RAILGAUGE_LOAD(load_host_acquire, u32, "r", "ld.acquire.sys.global.u32")
 RAILGAUGE_LOAD(load_host_consume, u32, "r", "ld.relaxed.sys.global.u32")
 RAILGAUGE_STORE(store_relaxed, u32, "r", "st.relaxed.gpu.global.u32")
+RAILGAUGE_STORE(store_relaxed, u64, "l", "st.relaxed.gpu.global.u64")
 RAILGAUGE_STORE(store_release, u32, "r", "st.release.gpu.global.u32")
 RAILGAUGE_STORE(store_host_relaxed, u32, "r", "st.relaxed.sys.global.u32")
 RAILGAUGE_STORE(store_host_release, u32, "r", "st.release.sys.global.u32")
