@@ -5,63 +5,55 @@
 #include <cstdlib>
 #include <vector>
 
-#include "rings.cuh"
+#include "proxy_queues.cuh"
 
 using namespace railgauge::gpuio;
 
 void warps::run_grid(unsigned, const std::function<void()>& kernel) { kernel(); }
 
-namespace {
-
-// As many as a warp handles in a turn.
-constexpr u32 kBatch = 32;
-
-struct Ends {
-  u32 tail = 0, head = 0, stale_phase = 0, in_flight = 0;
-};
-
-}  // namespace
-
-extern "C" void railgauge_gpuio_service(const Handle io, const Rings rings) {
-  const u32 entries = rings.depth + 1, shift = io.line_shift - kSectorShift;
-  std::vector<Ends> queues(io.queue_count);
+extern "C" void railgauge_gpuio_serve_proxy(const Handle io, const Service service) {
+  // As many as a warp handles in a turn.
+  constexpr u32 kBatch = 32;
+  const NvmePair* saved = static_cast<NvmePair*>(service.queues);
+  std::vector<NvmePair> pairs(saved, saved + io.queue_count);
   u64 random = 1, completed = 0;
   auto submit = [&](u32 queue, u32 slot) {
-    Ends& ends = queues[queue];
+    NvmePair& pair = pairs[queue];
     random = random * 6364136223846793005ull + 1442695040888963407ull;
-    u64 block = (random >> 32) * (io.bytes >> io.line_shift) >> 32;
-    u64 address = u64(queue * rings.depth + slot) << io.line_shift;
-    rings.submissions[queue * entries + ends.tail] = Command::make(Opcode::Read, slot, address, block << shift, 1 << shift);
-    ends.tail = ends.tail + 1 == entries ? 0 : ends.tail + 1;
-    ends.in_flight++;
+    u32 block = (random >> 32) * (io.bytes >> io.line_shift) >> 32;
+    u64 address = u64(queue * service.depth + slot) << io.line_shift;
+    pair.put(0, ProxyQueues::command(io, {Opcode::Read, slot, block, address}));
+    pair.tail = pair.wrap(pair.tail + 1);
   };
-  auto ring = [&](u32 queue) { __atomic_store_n(&rings.doorbells[queue].submission_tail, queues[queue].tail, __ATOMIC_RELEASE); };
+  auto ring = [&](u32 queue) { __atomic_store_n(pairs[queue].tail_doorbell, pairs[queue].tail, __ATOMIC_RELEASE); };
 
   for (u32 queue = 0; queue < io.queue_count; queue++) {
-    for (u32 slot = 0; slot < rings.depth; slot++) submit(queue, slot);
+    for (u32 slot = 0; slot < service.depth; slot++) submit(queue, slot);
     ring(queue);
-    __atomic_store_n(&rings.doorbells[queue].resident, rings.serial, __ATOMIC_RELEASE);
+    __atomic_store_n(service.residents + queue, service.serial, __ATOMIC_RELEASE);
   }
   for (bool is_busy = true; is_busy;) {
-    bool goes_on = Order(__atomic_load_n(rings.order, __ATOMIC_ACQUIRE)) == Order::Serve;
+    bool goes_on = ServiceMode(__atomic_load_n(service.mode, __ATOMIC_ACQUIRE)) == ServiceMode::Serve;
     u64 before = completed;
     is_busy = false;
     for (u32 queue = 0; queue < io.queue_count; queue++) {
-      Ends& ends = queues[queue];
+      NvmePair& pair = pairs[queue];
       u32 reaped = 0;
       for (; reaped < kBatch; reaped++) {
-        u32 last = __atomic_load_n(&rings.completions[queue * entries + ends.head].last, __ATOMIC_ACQUIRE);
-        if ((last >> 16 & 1) == ends.stale_phase) break;
+        u32 last = __atomic_load_n(&pair.completions[pair.head].last, __ATOMIC_ACQUIRE);
+        if ((last >> 16 & 1) == pair.stale_phase) break;
         if (last >> 17) abort();
-        if (++ends.head == entries) ends.head = 0, ends.stale_phase ^= 1;
-        ends.in_flight--;
+        if (++pair.head == pair.entries) pair.head = 0, pair.stale_phase ^= 1;
         if (goes_on) submit(queue, last & 0xffff);
       }
       if (reaped) ring(queue);
-      completed += reaped, is_busy |= ends.in_flight > 0;
+      completed += reaped, is_busy |= !pair.is_idle();
     }
     // A GPU would leave this core to the kernel's own threads.
     if (completed == before) sched_yield();
   }
   io.queues[0].reads = completed;
 }
+
+// This stand-in runs its kernels side by side, so there is nothing to check.
+extern "C" void railgauge_gpuio_meet(const Handle, const Service) {}

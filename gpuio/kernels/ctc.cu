@@ -19,18 +19,22 @@ RAILGAUGE_DEVICE void compute(const CtcArgs& args, u32 input) {
   args.states[thread_index()] = state * args.multiplier + 1;
 }
 
+// This is worked out at each use, so that no register holds it during the read.
+RAILGAUGE_DEVICE u64 offset_of(const CtcArgs& args, u32 step) {
+  return (u64(step) * args.threads + thread_index()) * kRecordBytes;
+}
+
 template <bool kAsync, class Policy>
 RAILGAUGE_DEVICE void ctc(Io<Policy>& io, const CtcArgs& args) {
   u32 lanes = ballot(kWholeWarp, thread_index() < args.threads);
   if (thread_index() >= args.threads) return;
-  u64 stride = u64(args.threads) * kRecordBytes, offset = args.step * stride + u64(thread_index()) * kRecordBytes;
   Quad* record = args.records + u64(thread_index()) * kRecordQuads;
-  io.read(offset, record, kRecordBytes);
-  if (kAsync && args.step + 1 < args.steps) io.prefetch(offset + stride, kRecordBytes);
+  io.read(offset_of(args, args.step), record, kRecordBytes);
+  if (kAsync && args.step + 1 < args.steps) io.prefetch(offset_of(args, args.step + 1), kRecordBytes);
   // Lanes whose lines came at different times would otherwise compute one group after another, which takes longer.
   sync_lanes(lanes);
   u32 sum = 0;
-#pragma unroll 8
+#pragma unroll 4
   for (u32 i = 0; i < kRecordQuads; i++) sum += weigh(record[i], i);
   compute(args, sum);
 }

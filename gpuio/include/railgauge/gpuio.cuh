@@ -93,9 +93,11 @@ class Io {
   RAILGAUGE_DEVICE void prefetch(u64 offset, u64 bytes = 1) {
     if (offset >= io_.bytes || bytes == 0) return;
     u64 end = bytes < io_.bytes - offset ? offset + bytes : io_.bytes;
+    u32 last = u32((end - 1) >> io_.line_shift);
 #pragma unroll 1
-    for (u64 block = offset >> io_.line_shift; block << io_.line_shift < end; block++) {
-      access(u32(block), detail::Need::Prefetch, false, [](u8*) {});
+    for (u32 block = u32(offset >> io_.line_shift);; block++) {
+      access(block, detail::Need::Prefetch, false, [](u8*) {});
+      if (block == last) return;
     }
   }
 
@@ -188,7 +190,7 @@ class Io {
         }
       });
       if (status != Status::Ok) {
-        return ticket.status_ = note(status == Status::Pending ? detail::wait_status(io_, ticket.since_) : status);
+        return ticket.status_ = note(!is_blocked && status == Status::Pending ? detail::wait_status(io_, ticket.since_) : status);
       }
       ticket.offset_ += bytes, ticket.buffer_ += bytes, ticket.left_ -= bytes;
       if (ticket.left_ == 0) ticket.status_ = Status::Ok;
@@ -201,21 +203,20 @@ class Io {
   template <class Use>
   RAILGAUGE_DEVICE Status access(u32 block, detail::Need need, bool is_blocked, Use use) {
     using namespace detail;
-    Cache<Policy> cache(io_, block);
     Waiter waiter;
 #pragma unroll 1
     for (;;) {
       u32 lanes = lanes_sharing(u64(block) << 32 | u32(need) << 1 | is_blocked), leader = lowest_bit(lanes);
       Attempt attempt = {};
-      if (lane_index() == leader) attempt = cache.acquire(need, is_blocked);
+      if (lane_index() == leader) attempt = Cache<Policy>(io_, block).acquire(need, is_blocked);
       u64 packed = shuffle(lanes, u64(attempt.line) << 32 | u32(attempt.outcome), leader);
       attempt = {Outcome(u32(packed)), u32(packed >> 32)};
 
-      if (need != Need::Prefetch && (attempt.outcome == Outcome::Pinned || attempt.outcome == Outcome::Blank)) {
+      if (need != Need::Prefetch && attempt.is_granted()) {
         sync_lanes(lanes);
         use(bytes_of(io_, attempt.line));
         sync_lanes(lanes);
-        if (lane_index() == leader) cache.release(attempt);
+        if (lane_index() == leader) Cache<Policy>::release(io_, attempt);
         // A lane's flush must come after the release, which is what makes a blank line dirty.
         if (need == Need::Overwrite) sync_lanes(lanes);
         return Status::Ok;

@@ -182,7 +182,8 @@ impl Registers {
         let page = host_page();
         let start = DOORBELLS - DOORBELLS % page;
         let end = (self.capabilities().doorbells(last_pair)[1] + 4).next_multiple_of(page);
-        // VFIO maps a page at its first access, and the GPU's driver finds only pages that are mapped.
+        // VFIO maps a page at its first access, and the GPU's driver finds only pages that are mapped. Reading a
+        // doorbell has no effect.
         for offset in (start..end).step_by(page) {
             self.read(offset);
         }

@@ -57,7 +57,7 @@ fn every_workload_is_verified_on_two_drives() {
     let written =
         |nth: u32| (nth / 1024).wrapping_mul(0x9e37_79b9).wrapping_add(salt).wrapping_add(nth % 1024);
     assert!(words.iter().copied().eq((0..words.len() as u32).map(written)));
-    assert_eq!(traced("ub_"), 0, "QEMU saw behaviour that the specification leaves undefined");
+    assert_eq!(traced("ub_"), 0, "a register was written in a way that the specification leaves undefined");
 }
 
 #[test]

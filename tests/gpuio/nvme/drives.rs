@@ -59,8 +59,8 @@ pub fn qemu_options(folder: &Path) -> Vec<String> {
         (ONE_PAIR, ",max_ioqpairs=1", Some((zeros(0), ""))),
     ];
     let mut options = vec!["-D".into(), folder.join("trace").display().to_string()];
-    for event in ["pci_nvme_write", "pci_nvme_mmio_shutdown_set", "pci_nvme_create_sq", "pci_nvme_ub_*"] {
-        options.extend(["-trace".into(), event.into()]);
+    for event in ["write", "mmio_shutdown_set", "create_sq", "ub_db_*", "ub_mmiowr_*"] {
+        options.extend(["-trace".into(), format!("pci_nvme_{event}")]);
     }
     for (nth, (address, controller, namespace)) in drives.into_iter().enumerate() {
         let slot = address.rsplit(':').next().unwrap();

@@ -22,6 +22,8 @@ enum class Outcome : u32 {
 struct Attempt {
   Outcome outcome;
   u32 line;
+
+  RAILGAUGE_DEVICE bool is_granted() const { return outcome == Outcome::Pinned || outcome == Outcome::Blank; }
 };
 
 constexpr u32 kNoLine = ~0u;
@@ -44,7 +46,7 @@ RAILGAUGE_DEVICE u32 queue_of(const Handle& io, u32 set) { return set % io.queue
 // Hands a line that is loading or storing to the service.
 RAILGAUGE_DEVICE void enqueue(const Handle& io, u32 queue, u32 line) {
   u32 place = add_relaxed(&io.queues[queue].backlog_tail, 1u) & (io.backlog_len - 1);
-  store_release(io.backlogs + u64(queue) * io.backlog_len + place, line + 1);
+  store_release(io.backlogs + (queue * io.backlog_len + place), line + 1);
 }
 
 template <class Policy>
@@ -56,20 +58,20 @@ class Cache {
   RAILGAUGE_DEVICE Attempt acquire(Need need, bool is_blocked) const {
     u32 found = kNoLine;
     u64 word = 0;
-#pragma unroll 4
-    for (u32 way = 0; way < io_.ways; way++) {
-      u64 seen = load_relaxed(io_.words + first() + way);
+    for_each_word<4>([&](u32 way, u64 seen) {
       if (holds(seen, block_)) found = first() + way, word = seen;
-    }
-    return found == kNoLine ? replace(need, is_blocked) : join(found, word, need, is_blocked);
+    });
+    Attempt attempt = found == kNoLine ? replace(need, is_blocked) : join(found, word, need, is_blocked);
+    if (attempt.is_granted()) tally(&io_.queues[queue_of(io_, set_)].accesses, 1);
+    return attempt;
   }
 
-  RAILGAUGE_DEVICE void release(Attempt granted) const {
-    tally(&io_.queues[queue_of(io_, set_)].accesses, 1);
+  // This needs nothing of the set, so no register holds that while the bytes are copied.
+  static RAILGAUGE_DEVICE void release(const Handle& io, Attempt granted) {
     if (granted.outcome == Outcome::Blank) {
-      xor_release(io_.words + granted.line, line::kLoading | line::kDirty);
+      xor_release(io.words + granted.line, line::kLoading | line::kDirty);
     } else {
-      add_release(io_.words + granted.line, 0 - line::kPin);
+      add_release(io.words + granted.line, 0 - line::kPin);
     }
   }
 
@@ -79,6 +81,19 @@ class Cache {
   static constexpr u32 kGraceUs = 200;
 
   RAILGAUGE_DEVICE u32 first() const { return set_ * io_.ways; }
+
+  // Calls `visit` with each way and its state word, of which `kTogether` are loaded at once. A way past the last looks
+  // pinned and holds no block. The compiler's own unrolling would keep the bounds of a remainder loop in registers.
+  template <u32 kTogether, class Visit>
+  RAILGAUGE_DEVICE void for_each_word(Visit visit) const {
+#pragma unroll 1
+    for (u32 way = 0; way < io_.ways; way += kTogether) {
+      const u64* at = io_.words + (first() + way);
+      u64 words[kTogether];
+      for (u32 i = 0; i < kTogether; i++) words[i] = way + i < io_.ways ? load_relaxed(at + i) : line::kPin;
+      for (u32 i = 0; i < kTogether; i++) visit(way + i, words[i]);
+    }
+  }
 
   // Handles a block that already has a line. This is where the requests of different warps merge.
   RAILGAUGE_DEVICE Attempt join(u32 found, u64 word, Need need, bool is_blocked) const {
@@ -118,9 +133,8 @@ class Cache {
     u32 version = load_acquire(lock), empty = 0, unused = 0, clean = 0, dirty = 0, storing = 0;
     if (version & 1) return {Outcome::Contended, kNoLine};
     bool has_arrived = false;
-#pragma unroll 4
-    for (u32 way = 0; way < io_.ways; way++) {
-      u64 word = load_relaxed(io_.words + first() + way);
+    // A kernel needs the most registers here, so fewer words are loaded at once than for a hit.
+    for_each_word<2>([&](u32 way, u64 word) {
       bool is_idle = is_idle_line(word);
       has_arrived |= holds(word, block_);
       storing += (word & line::kStoring) != 0;
@@ -128,12 +142,12 @@ class Cache {
       unused |= u32(is_idle && word & line::kUnused) << way;
       dirty |= u32(is_idle && word & line::kDirty) << way;
       clean |= u32(is_idle && !(word & line::kDirty)) << way;
-    }
+    });
     if (has_arrived) return {Outcome::Contended, kNoLine};
 #pragma unroll 1
     for (; unused && !empty; unused &= unused - 1) {
       u32 way = lowest_bit(unused);
-      if (now_us() - load_relaxed(io_.landed_at + first() + way) < kGraceUs) clean &= ~(1u << way);
+      if (now_us() - load_relaxed(io_.landed_at + (first() + way)) < kGraceUs) clean &= ~(1u << way);
     }
     // At most about a quarter of a set is written back at once. Otherwise a thread that keeps retrying would write
     // back all of it.
@@ -147,7 +161,7 @@ class Cache {
 #pragma unroll 1
     for (u32 candidates = clean | dirty; candidates; candidates = clean) {
       u32 way = empty ? lowest_bit(empty) : Policy::victim(Set(io_, set_), candidates);
-      u64* at = io_.words + first() + way;
+      u64* at = io_.words + (first() + way);
       u64 word = load_relaxed(at);
       if (dirty >> way & 1) {
         // A dirty victim is written back, so that a later attempt can evict it. This attempt goes on with a clean
