@@ -67,6 +67,9 @@ struct Proxy<'a> {
     bounds: Bounds,
     /// The queue whose turn it is.
     next: usize,
+    /// The commands that the back end has, and the most that the queues can have sent.
+    in_flight: usize,
+    slots: usize,
     batch: Vec<Transfer>,
     done: Vec<Done>,
 }
@@ -79,7 +82,8 @@ impl<'a> Proxy<'a> {
         bounds: Bounds,
     ) -> Self {
         let done = Vec::with_capacity(backend.room());
-        Self { queues, backend, memory, bounds, next: 0, batch: Vec::with_capacity(BATCH), done }
+        let slots = queues.iter().map(|queue| queue.depth()).sum();
+        Self { queues, backend, memory, bounds, next: 0, in_flight: 0, slots, batch: Vec::with_capacity(BATCH), done }
     }
 
     fn run(mut self, is_over: &AtomicBool) {
@@ -89,6 +93,10 @@ impl<'a> Proxy<'a> {
         while !is_over.load(Relaxed) {
             if self.turn() {
                 (idle_turns, idle_since) = (0, None);
+                // The next command is a round trip to the GPU away, so this is the cheapest moment to yield.
+                if self.in_flight == 0 {
+                    std::thread::yield_now();
+                }
                 continue;
             }
             idle_turns = idle_turns.wrapping_add(1);
@@ -109,7 +117,13 @@ impl<'a> Proxy<'a> {
         if !self.batch.is_empty() {
             self.backend.start(self.memory, &self.batch, &mut self.done);
         }
+        self.in_flight += self.batch.len();
+        // No command can come before one has completed, so polling would only take the core from the drive's driver.
+        if self.in_flight == self.slots {
+            self.backend.wait();
+        }
         self.backend.poll(&mut self.done);
+        self.in_flight -= self.done.len();
         let has_moved = !self.batch.is_empty() || !self.done.is_empty();
         self.batch.clear();
         for Done { tag, op, is_ok } in self.done.drain(..) {

@@ -99,6 +99,10 @@ pub struct Queue {
 }
 
 impl Queue {
+    pub fn depth(&self) -> usize {
+        self.memory.entries - 1
+    }
+
     /// Takes the next command, whose tag is its slot. An unknown opcode gives `Err` with the slot.
     #[inline]
     pub fn take(&mut self) -> Option<Result<Transfer, u16>> {

@@ -58,6 +58,9 @@ pub trait Backend: Send {
     /// Starts `transfers`. All transfers that are in flight together have to use the same `memory`.
     fn start(&mut self, memory: &Window, transfers: &[Transfer], done: &mut Vec<Done>);
 
+    /// May sleep until a transfer has completed, for some milliseconds at most. A `poll` follows.
+    fn wait(&mut self) {}
+
     fn poll(&mut self, done: &mut Vec<Done>);
 
     /// The cause of the last failed transfer. Once a write or a flush has failed, its cause is kept.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
-use io_uring::types::{Fixed, FsyncFlags};
+use io_uring::types::{Fixed, FsyncFlags, SubmitArgs, Timespec};
 use io_uring::{IoUring, opcode, squeue};
 use nix::errno::Errno;
 use nix::libc::iovec;
@@ -15,6 +15,9 @@ use super::{Backend, Done, InFlight, Op, Stripes, Transfer, describe};
 
 /// The most that io_uring takes in one registered buffer. A line is aligned to its size, so none lies in two.
 const MAX_BUFFER: usize = 1 << 30;
+/// The drive sees nothing of a batch until all of it is prepared, so a drive that is short of work gets batches of this
+/// size.
+const SMALL_BATCH: usize = 2;
 
 pub struct Uring {
     ring: IoUring,
@@ -54,17 +57,21 @@ impl Uring {
         })
     }
 
-    fn submit(&mut self) {
-        const ENOUGH_WORK: usize = 32;
-        // The drive sees nothing of a batch until all of it is prepared, so a drive that is short of work gets small
-        // batches.
-        let most = if self.in_flight.len() < self.waiting.len() + ENOUGH_WORK { 2 } else { usize::MAX };
+    /// Moves up to `most` of the waiting entries into the ring.
+    fn fill_ring(&mut self, most: usize) {
         let mut queue = self.ring.submission();
         let fitting = self.waiting.len().min(queue.capacity() - queue.len()).min(most);
         for entry in self.waiting.drain(..fitting) {
             // SAFETY: the entries point into `self.memory`, which is kept, or leaked, while any is in flight.
             unsafe { queue.push(&entry) }.expect("it fits");
         }
+    }
+
+    fn submit(&mut self) {
+        const ENOUGH_WORK: usize = 32;
+        let is_short_of_work = self.in_flight.len() < self.waiting.len() + ENOUGH_WORK;
+        self.fill_ring(if is_short_of_work { SMALL_BATCH } else { usize::MAX });
+        let queue = self.ring.submission();
         let needs_submit = !queue.is_empty() || queue.cq_overflow() || queue.taskrun();
         drop(queue);
         if needs_submit {
@@ -145,6 +152,20 @@ impl Backend for Uring {
                 (_, false) => opcode::Write::new(file, bytes, len).offset(at).build(),
             };
             self.waiting.push_back(named(entry, member));
+        }
+    }
+
+    fn wait(&mut self) {
+        /// The proxy has to notice the end of its session, even if the drive hangs.
+        const LONGEST_SLEEP: Timespec = Timespec::new().nsec(20_000_000);
+        // Linux before 5.11 cannot limit the sleep.
+        if self.waiting.len() > SMALL_BATCH || !self.ring.params().is_feature_ext_arg() {
+            return;
+        }
+        self.fill_ring(SMALL_BATCH);
+        if self.ring.completion().is_empty() {
+            // One call submits and sleeps. After a timeout or a signal, the next poll goes on from here.
+            let _ = self.ring.submitter().submit_with_args(1, &SubmitArgs::new().timespec(&LONGEST_SLEEP));
         }
     }
 

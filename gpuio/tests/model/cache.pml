@@ -1,5 +1,5 @@
 /* One set of the cache, its backlog and its queue's slots: include/railgauge/gpuio/cache.cuh and
- * kernels/service.cu, with one step for each atomic operation. rings.pml has the rings under the slots.
+ * kernels/server.cuh, with one step for each atomic operation. rings.pml has the rings under the slots.
  *
  * Where the code tries again until a word changes, the model blocks until then, so a deadlock is an invalid
  * end state. Each write sets a bit of its own in its block, so a lost update is a missing bit.

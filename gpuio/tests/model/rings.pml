@@ -1,4 +1,4 @@
-/* One pair of rings: kernels/service.cu at one end and src/proxy/rings.rs at the other, with one step for each
+/* One pair of rings: kernels/nvme.cuh at one end and src/proxy/rings.rs at the other, with one step for each
  * load and store of host memory. Each of REQUESTS commands has to complete once, in its own slot.
  *
  * These are wrong on purpose:
