@@ -11,14 +11,14 @@ pub enum Queues {
     /// Host threads carry the commands to the store's back ends.
     Proxy(ProxyQueues),
     /// The drives take the commands themselves.
-    Drives(KernelQueues),
+    Drives(Box<KernelQueues>),
 }
 
 impl Queues {
     /// The queues that suit `store`. They move lines into and out of `landing`.
     pub fn new(gpu: Gpu, store: &Store, landing: &Window, options: &SessionOptions) -> Result<Self> {
         match store.nvme_drives() {
-            Some(drives) => KernelQueues::new(gpu, drives, landing, options).map(Self::Drives),
+            Some(drives) => KernelQueues::new(gpu, drives, landing, options).map(Box::new).map(Self::Drives),
             None => ProxyQueues::new(gpu, store.attach(landing)?, options).map(Self::Proxy),
         }
     }

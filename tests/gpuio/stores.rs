@@ -82,6 +82,14 @@ fn a_stalled_link_ends_the_run_at_the_timeout() {
         .expect(1, "check the drive or the link");
 }
 
+/// Nothing else compiles it before a benchmark is run.
+#[test]
+fn the_benchmarks_stand_in_for_the_service_kernel_compiles() {
+    let includes = "-Igpuio/include -Igpuio/kernels -Igpuio/tests/cpu -Iyardsticks";
+    let defines = "'-DRAILGAUGE_GPUIO_PLATFORM=<platform.h>' -DWARP_LANES=8 -DRESIDENT_WARPS=8";
+    run(&format!("g++ -std=c++17 -fsyntax-only {includes} {defines} benches/gpuio/load.cpp")).expect(0, "");
+}
+
 #[test]
 fn staged_chunks_are_whole_when_writes_overtake_each_other() {
     let job = "refgpu railgauge bw --mem gpu-staged --sizes 3000000 --iters 4";

@@ -190,7 +190,9 @@ class Io {
         }
       });
       if (status != Status::Ok) {
-        return ticket.status_ = note(!is_blocked && status == Status::Pending ? detail::wait_status(io_, ticket.since_) : status);
+        // A blocked access is never left pending. Saying so frees the register of `since_`.
+        bool is_pending = !is_blocked && status == Status::Pending;
+        return ticket.status_ = note(is_pending ? detail::wait_status(io_, ticket.since_) : status);
       }
       ticket.offset_ += bytes, ticket.buffer_ += bytes, ticket.left_ -= bytes;
       if (ticket.left_ == 0) ticket.status_ = Status::Ok;

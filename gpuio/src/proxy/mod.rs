@@ -83,7 +83,17 @@ impl<'a> Proxy<'a> {
     ) -> Self {
         let done = Vec::with_capacity(backend.room());
         let slots = queues.iter().map(|queue| queue.depth()).sum();
-        Self { queues, backend, memory, bounds, next: 0, in_flight: 0, slots, batch: Vec::with_capacity(BATCH), done }
+        Self {
+            queues,
+            backend,
+            memory,
+            bounds,
+            next: 0,
+            in_flight: 0,
+            slots,
+            batch: Vec::with_capacity(BATCH),
+            done,
+        }
     }
 
     fn run(mut self, is_over: &AtomicBool) {

@@ -88,6 +88,8 @@ struct Fence<T: Transport> {
     _other_end: QueuePair<T>,
     /// The GPU memory that the transfers in flight use, if they use any.
     target: Option<RemoteWindow>,
+    /// The last read of `target`, to be posted again.
+    read: Option<Batch<T>>,
     /// How many transfers the read in flight covers.
     covered: usize,
 }
@@ -102,6 +104,7 @@ impl<T: Transport> Fence<T> {
             pair: near.connect(&far_address)?,
             _other_end: far.connect(&near_address)?,
             target: None,
+            read: None,
             covered: 0,
         })
     }
@@ -110,14 +113,16 @@ impl<T: Transport> Fence<T> {
     fn advance(&mut self, landed: usize, scratch: &Window) -> Result<usize> {
         let Some(target) = self.target else { return Ok(landed) };
         if self.covered == 0 && landed > 0 {
-            self.pair.post(self.pair.batch(scratch.clone(), [Request::read(0..PROBE, target)])?)?;
+            let build = || self.pair.batch(scratch.clone(), [Request::read(0..PROBE, target)]);
+            let read = self.read.take().map_or_else(build, Ok)?;
+            self.pair.post(read)?;
             self.covered = landed;
         }
-        Ok(if self.covered > 0 && self.pair.poll()?.is_some() {
-            std::mem::take(&mut self.covered)
-        } else {
-            0
-        })
+        if self.covered == 0 {
+            return Ok(0);
+        }
+        self.read = self.pair.poll()?;
+        Ok(if self.read.is_some() { std::mem::take(&mut self.covered) } else { 0 })
     }
 }
 
@@ -180,6 +185,13 @@ impl<T: Transport> Backend for Remote<T> {
 
     fn is_idle(&self) -> bool {
         self.started.is_empty()
+    }
+
+    fn unregister(&mut self) {
+        // The next session has other memory.
+        if let Some(fence) = &mut self.fence {
+            fence.read = None;
+        }
     }
 
     fn start(&mut self, memory: &Window, transfers: &[Transfer], done: &mut Vec<Done>) {

@@ -3,6 +3,7 @@
 //! The ignored tests need a GPU. The others run them on CPU threads, through `tests/cpu/cpu-gpu`. On a host
 //! with a GPU, `--ignored --test-threads 1 on_files` runs them there; `on_adapter` needs an adapter too.
 
+mod costs;
 mod on_adapter;
 mod on_files;
 mod script;
@@ -65,6 +66,7 @@ fn assert_passes(filter: &str, variables: &[(&str, &str)]) {
 #[test]
 fn files_on_cpu_threads() {
     assert_passes("on_files::", &[]);
+    assert_passes("costs::", &[]);
 }
 
 #[test]

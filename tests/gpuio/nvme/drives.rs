@@ -19,7 +19,7 @@ pub const LIMITED: &str = "0000:00:11.0";
 /// It cannot read at `BAD_READ`, and cannot write at `BAD_WRITE`.
 pub const BAD_BLOCKS: &str = "0000:00:12.0";
 pub const CANNOT_FLUSH: &str = "0000:00:13.0";
-/// Each command takes three seconds.
+/// Each command takes six seconds.
 pub const SLOW: &str = "0000:00:14.0";
 pub const WITH_METADATA: &str = "0000:00:15.0";
 pub const NO_NAMESPACE: &str = "0000:00:16.0";
@@ -53,7 +53,7 @@ pub fn qemu_options(folder: &Path) -> Vec<String> {
             "",
             Some((failing("cannot-flush", json!([{"event": "none", "iotype": "flush"}])), "")),
         ),
-        (SLOW, "", Some((zeros(3_000_000_000), ""))),
+        (SLOW, "", Some((zeros(6_000_000_000), ""))),
         (WITH_METADATA, "", Some((zeros(0), ",ms=8"))),
         (NO_NAMESPACE, "", None),
         (ONE_PAIR, ",max_ioqpairs=1", Some((zeros(0), ""))),

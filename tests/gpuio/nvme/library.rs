@@ -78,6 +78,22 @@ fn mixed_calls_on_two_drives_agree_with_linux() {
     assert!(under_linux.read(LINE, STRIPE) == reference[..LINE]);
 }
 
+/// This runs under ThreadSanitizer, for which the lanes that share the positions in a warp's queues are threads.
+#[test]
+#[ignore = "needs the guest"]
+fn racing_lanes_share_the_queues_of_two_drives() {
+    let (steps, len) = mixed(5, 16, 6, LINE);
+    let (mut store, mut script) = (open(&[PLAIN, LIMITED], |_| ()).unwrap(), Script::new("lru", &steps));
+    let mut reference = Random(5).bytes(len);
+    store.write(0, &reference).unwrap();
+    script.run(&mut session(&mut store, &options(LINE, 8, 1, 6))).unwrap();
+    assert!(script.errors().iter().all(Option::is_none), "{:?}", script.errors());
+    script.replay(&mut reference);
+    let mut stored = vec![0; len];
+    store.read(0, &mut stored).unwrap();
+    assert!(stored == reference);
+}
+
 #[test]
 #[ignore = "needs the guest"]
 fn the_shortest_and_the_longest_lines_reach_the_last_block() {
@@ -184,7 +200,7 @@ fn a_kernel_with_a_forged_handle_cannot_write_to_a_drive_that_is_only_read() {
 #[ignore = "needs the guest"]
 fn a_drive_that_is_too_slow_ends_the_session_and_is_reset() {
     let (mut store, mut brief) = (open(&[SLOW], |_| ()).unwrap(), options(LINE, 2, 1, 2));
-    brief.timeout = Duration::from_millis(1500);
+    brief.timeout = Duration::from_secs(2);
     let mut script = one_thread(&[(Call::Read, 0, 4)]);
     assert_refused(script.run(&mut session(&mut store, &brief)), "did not answer within the timeout");
     assert_eq!(script.errors(), [Some(Status::TimedOut)]);

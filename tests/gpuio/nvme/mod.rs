@@ -8,24 +8,31 @@ mod script;
 
 use crate::harness::{Ended, run, shell, take_turn};
 
+/// A shell line for the guest that runs the ignored tests that match `filter`. The kernels are compiled now, since
+/// the guest would take minutes for that.
+fn tests_in_guest(filter: &str, is_sanitized: bool) -> String {
+    let (setting, launcher) = if is_sanitized { ("1", "yardsticks/thread-sanitizer") } else { ("", "") };
+    let built = run(&format!("CPU_GPU_SANITIZE={setting} gpuio/tests/cpu/cpu-gpu printenv LD_LIBRARY_PATH"));
+    let (kernels, program) = (built.expect(0, "").stdout.trim(), std::env::current_exe().unwrap());
+    let arguments = format!("--ignored --test-threads 1 {filter}");
+    format!("CPU_GPU=1 LD_LIBRARY_PATH='{kernels}' {launcher} '{}' {arguments}", program.display())
+}
+
 #[test]
 fn in_the_guest() {
-    // The kernels are compiled here, which the guest would take minutes for.
-    let kernels =
-        run("gpuio/tests/cpu/cpu-gpu printenv LD_LIBRARY_PATH").expect(0, "").stdout.trim().to_owned();
+    let steps = [
+        format!("rebind vfio-pci {}", drives::ALL.join(" ")),
+        tests_in_guest("nvme:: --skip racing", false),
+        tests_in_guest("nvme::library::racing", true),
+    ];
     let (folder, _turn) = (crate::folder(), take_turn());
-    let filter = std::env::var("NVME_TESTS").unwrap_or("nvme::".into());
-    let tests = format!(
-        "rebind vfio-pci {} && CPU_GPU=1 LD_LIBRARY_PATH='{kernels}' '{}' --ignored --test-threads 1 {filter}",
-        drives::ALL.join(" "),
-        std::env::current_exe().unwrap().display()
-    );
     let mut guest = shell("softroce-vm \"$@\"");
-    guest.args(["guest", &tests]).args(drives::qemu_options(folder.path()));
+    guest.args(["guest", &steps.join(" && ")]).args(drives::qemu_options(folder.path()));
     guest.envs([("VM_IOMMU", "1"), ("VM_SECONDS", "1200")]).env("VM_OUT", folder.path());
     let Ended { status, stdout, stderr } = guest.spawn().unwrap().into();
     println!("{stdout}{stderr}");
-    assert!(status == Some(0) && stdout.contains("test result: ok.") && !stdout.contains("ok. 0 passed"));
+    let passes = stdout.matches("test result: ok.").count();
+    assert!(status == Some(0) && passes == 2 && !stdout.contains("ok. 0 passed"));
 }
 
 #[test]
