@@ -18,7 +18,9 @@ class DeviceArray:
         self.copy(self.address, ctypes.c_uint64(self.host.ctypes.data))
 
     def copy(self, to, source):
-        assert cuda.cuMemcpyAsync(to, source, self.size, None) == 0 and cuda.cuStreamSynchronize(None) == 0
+        stream = ctypes.c_void_p()
+        assert cuda.cuStreamCreate(ctypes.byref(stream), 0) == 0
+        assert cuda.cuMemcpyAsync(to, source, self.size, stream) == 0 and cuda.cuStreamSynchronize(stream) == 0
 
     def tolist(self):
         self.copy(ctypes.c_uint64(self.host.ctypes.data), self.address)
