@@ -59,7 +59,7 @@ pub struct Buffer {
     pub(super) is_private: bool,
 }
 
-impl Communicator<'_> {
+impl<'job> Communicator<'job> {
     /// Allocates `len` zero bytes that peers can reach without a copy. A call uses as much of it as it needs, from
     /// the start. Once any rank has dropped it, no rank may use its buffer of that number. The memory is freed when
     /// the next new call is compiled.

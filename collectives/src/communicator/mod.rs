@@ -50,9 +50,9 @@ pub struct Outcome {
 
 /// Runs collectives among all the ranks of a [`Job`], one at a time.
 ///
-/// Every rank makes the same calls in the same order. If one rank passes a slice, all have to. If one passes the
-/// third buffer that it allocated, all have to. Ranks that differ get an error, and so do all ranks when one is lost.
-/// After such an error the job has failed.
+/// Every rank makes the same calls in the same order, apart from sends and receives. If one rank passes a slice, all
+/// have to. If one passes the third buffer that it allocated, all have to. Ranks that differ get an error, and so do
+/// all ranks when one is lost. After such an error the job has failed.
 ///
 /// The first call of each size on each pair of buffers compiles a schedule and connects to the peers that it uses,
 /// which takes a few of the job's own calls. The schedules are [cached](Options::max_plan_bytes).
