@@ -14,7 +14,7 @@ class DeviceArray:
     def __init__(self, values):
         self.host, self.address = numpy.array(values, numpy.float32), ctypes.c_uint64()
         self.size = ctypes.c_size_t(self.host.nbytes)
-        assert cuda.cuMemAlloc_v2(ctypes.byref(self.address), self.size) == 0
+        assert cuda.cuMemAlloc_v2(ctypes.byref(self.address), ctypes.c_size_t(2 << 20)) == 0
         self.copy(self.address, ctypes.c_uint64(self.host.ctypes.data))
 
     def copy(self, to, source):
