@@ -191,4 +191,10 @@ void sync_lanes(unsigned lanes) {
   exchange(lanes, 0);
 }
 
+static char device;
+
+void tell_device() { if (__tsan_release) __tsan_release(&device); }
+void hear_from_device() { if (__tsan_acquire) __tsan_acquire(&device); }
+void store_doorbell(u64* at, u64 value) { maybe_switch(), __atomic_store_n(at, value, __ATOMIC_RELEASE); }
+
 }  // namespace warps

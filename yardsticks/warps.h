@@ -24,4 +24,10 @@ unsigned ballot(unsigned lanes, bool vote);
 unsigned long long shuffle(unsigned lanes, unsigned long long value, unsigned from);
 void sync_lanes(unsigned lanes);
 
+// What a lane did before it told a device, it did before any lane next hears from one.
+void tell_device();
+void hear_from_device();
+// A store that may trap, and so is kept out of ThreadSanitizer's own code.
+void store_doorbell(unsigned long long* at, unsigned long long value);
+
 }  // namespace warps

@@ -1,5 +1,6 @@
 // The service kernel, once for each kind of queue. src/queues.rs chooses between them.
 
+#include "adapter_queues.cuh"
 #include "drive_queues.cuh"
 #include "proxy_queues.cuh"
 #include "server.cuh"
@@ -16,6 +17,7 @@ RAILGAUGE_DEVICE void serve(const Handle& io, const Service& service) {
 
 RAILGAUGE_KERNEL void railgauge_gpuio_serve_proxy(const Handle io, const Service service) { serve<ProxyQueues>(io, service); }
 RAILGAUGE_KERNEL void railgauge_gpuio_serve_drives(const Handle io, const Service service) { serve<DriveQueues>(io, service); }
+RAILGAUGE_KERNEL void railgauge_gpuio_serve_adapter(const Handle io, const Service service) { serve<AdapterQueues>(io, service); }
 
 struct Meeting {
   // The number of launches that have arrived, and then the number that have given up.

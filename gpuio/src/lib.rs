@@ -4,6 +4,7 @@
 //! - A [`Session`] is a cache of it in GPU memory, with the queues that fill it.
 //! - [`Session::serve`] runs the service kernel, and the host's proxy threads if the store needs any, while the
 //!   caller's kernels use the session's [`Handle`].
+//! - [`GpuQueuePairs`] are the host's side of `include/railgauge/rdma.cuh`, with which kernels post to an adapter.
 //!
 //! ```no_run
 //! use railgauge_gpuio::{FileOptions, Session, SessionOptions, Store};
@@ -29,6 +30,7 @@ mod nvme;
 mod options;
 mod proxy;
 mod queues;
+mod rdma;
 mod session;
 mod shared;
 mod status;
@@ -37,6 +39,7 @@ mod store;
 pub use layout::Handle;
 pub use nvme::{DriveInfo, NvmeOptions};
 pub use options::SessionOptions;
+pub use rdma::{Doorbell, GpuQueuePairs, LocalAddress, PostingOptions, RemoteAddress};
 pub use session::{Counters, Session};
 pub use status::Status;
 pub use store::{FileOptions, Medium, RemoteOptions, Store};

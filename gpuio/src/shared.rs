@@ -3,9 +3,14 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use nix::unistd::{SysconfVar, sysconf};
 use railgauge_transfer::{Gpu, Memory, Result, Shm, Transport, Window};
 
 use crate::layout::ServiceMode;
+
+pub fn host_page() -> usize {
+    sysconf(SysconfVar::PAGE_SIZE).ok().flatten().expect("Linux has a page size") as usize
+}
 
 /// Zeroed memory that no other process needs.
 pub fn allocate(len: usize, memory: Memory) -> Result<Window> {

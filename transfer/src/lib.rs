@@ -61,6 +61,8 @@ pub use receive::{Received, SharedReceiveQueue};
 pub use request::{Destination, Request};
 pub use shm::Shm;
 pub use transport::{Limits, Transport};
+#[doc(hidden)]
+pub use verbs::Mlx5Queues;
 pub use verbs::{CompletionEvents, GpuDirect, Link, Port, Verbs, VerbsOptions};
 pub use watch::{Spinner, Watch};
 

@@ -118,6 +118,14 @@ impl<T: Transport> fmt::Debug for QueuePair<T> {
 }
 
 impl<T: Transport> QueuePair<T> {
+    pub(crate) fn parts(&self) -> (&T::Sender, &QueuePairOptions) {
+        (&self.sender, &self.options)
+    }
+
+    pub(crate) fn has_posted(&self) -> bool {
+        self.posted > 0
+    }
+
     /// The path's MTU in bytes; none on shared memory.
     pub fn mtu(&self) -> Option<usize> {
         self.sender.mtu()

@@ -3,15 +3,10 @@
 use std::sync::Arc;
 
 use memmap2::{MmapOptions, MmapRaw};
-use nix::unistd::{SysconfVar, sysconf};
 use railgauge_transfer::{Error, ErrorKind, Memory, Result, Window};
 
 use super::vfio::Container;
-use crate::shared::allocate;
-
-pub fn host_page() -> usize {
-    sysconf(SysconfVar::PAGE_SIZE).ok().flatten().expect("Linux has a page size") as usize
-}
+use crate::shared::{allocate, host_page};
 
 /// A window with its mapping in the drives' IOMMU domain.
 pub struct DmaMemory {

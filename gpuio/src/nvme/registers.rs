@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use memmap2::MmapRaw;
 use railgauge_transfer::{Gpu, IoMemory, Result};
 
-use super::dma::host_page;
 use super::vfio::Device;
+use crate::shared::host_page;
 
 // The offsets have the specification's names.
 const CAP: usize = 0x00;

@@ -20,6 +20,7 @@ pub use self::limits::Limits;
 pub use self::remote::RemoteOptions;
 pub use self::stripes::Stripes;
 use crate::nvme::SharedDrives;
+use crate::queues::Route;
 use crate::{DriveInfo, SessionOptions};
 
 /// What a store's bytes are kept in.
@@ -48,7 +49,7 @@ pub struct Store {
     bounds: Bounds,
     medium: Medium,
     limits: Limits,
-    drives: Option<SharedDrives>,
+    route: Route,
     is_staged: bool,
     staging_cause: Option<Error>,
     timeout: Duration,
@@ -86,7 +87,7 @@ impl Store {
             bounds,
             medium,
             limits: Limits::NONE,
-            drives: None,
+            route: Route::Proxy,
             is_staged: true,
             staging_cause: None,
             timeout,
@@ -102,7 +103,7 @@ impl Store {
         staging_cause: Option<Error>,
     ) -> Self {
         let limits = drives.lock().limits();
-        Self { limits, drives: Some(drives), is_staged, staging_cause, ..self }
+        Self { limits, route: Route::Drives(drives), is_staged, staging_cause, ..self }
     }
 
     /// The size in bytes.
@@ -121,6 +122,11 @@ impl Store {
         self.medium
     }
 
+    /// Whether host threads carry its sessions' requests.
+    pub fn has_proxies(&self) -> bool {
+        matches!(self.route, Route::Proxy)
+    }
+
     /// Whether lines pass through pinned host memory. Those of files always do.
     pub fn is_staged(&self) -> bool {
         self.is_staged
@@ -133,13 +139,12 @@ impl Store {
 
     /// The drives of [`nvme`](Self::nvme), in their order. Other stores have none.
     pub fn drives(&self) -> Vec<DriveInfo> {
-        let describe =
-            |drives: &SharedDrives| drives.lock().members.iter().map(|it| it.info.clone()).collect();
-        self.drives.as_ref().map(describe).unwrap_or_default()
+        let Route::Drives(drives) = &self.route else { return Vec::new() };
+        drives.lock().members.iter().map(|it| it.info.clone()).collect()
     }
 
     /// The settings as a session of this store would use them: [settled](SessionOptions::settled), with no more queues
-    /// and no deeper ones than its drives have.
+    /// and no deeper ones than its drives or its queue pairs allow.
     ///
     /// # Errors
     /// A setting is out of range, or a line is smaller than a drive's block or larger than one of its commands.
@@ -269,8 +274,8 @@ impl Store {
         (self.attach)(window)
     }
 
-    pub(crate) fn nvme_drives(&self) -> Option<&SharedDrives> {
-        self.drives.as_ref()
+    pub(crate) fn route(&self) -> &Route {
+        &self.route
     }
 
     pub(crate) fn idle_backends(&mut self) -> Result<(Bounds, &mut [Box<dyn Backend>])> {

@@ -1,14 +1,18 @@
 //! Another process's memory, through one-sided reads and writes.
 
 use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use railgauge_transfer::{
-    Address, Batch, Error, Memory, QueuePair, QueuePairOptions, RemoteWindow, Request, Result, Transport,
-    Window,
+    Address, Batch, Error, Gpu, Memory, QueuePair, QueuePairOptions, RemoteWindow, Request, Result,
+    Transport, Verbs, Watch, Window,
 };
 
-use super::{Backend, Bounds, Done, Medium, Op, Store, Transfer, check_proxies, invalid};
+use super::{Backend, Bounds, Done, Limits, Medium, Op, Store, Transfer, check_proxies, invalid};
+use crate::options::MAX_QUEUES;
+use crate::queues::Route;
+use crate::rdma::{Doorbell, GpuQueuePairs, PostingOptions, RemoteMemory};
 
 /// Settings for [`Store::remote`]. Change the fields of the default.
 #[derive(Clone, Debug)]
@@ -25,11 +29,23 @@ pub struct RemoteOptions {
     pub depth: usize,
     /// The longest wait of the host's own reads and writes. Default: 30 seconds.
     pub timeout: Duration,
+    /// For [`Store::remote_without_proxy`], the most queues of a session, up to 256. Default: 32.
+    pub queues: usize,
+    /// For the same, who rings the adapter's doorbell. Default: the GPU.
+    pub doorbell: Doorbell,
 }
 
 impl Default for RemoteOptions {
     fn default() -> Self {
-        Self { overwrite: false, staged: false, proxies: 1, depth: 256, timeout: Duration::from_secs(30) }
+        Self {
+            overwrite: false,
+            staged: false,
+            proxies: 1,
+            depth: 256,
+            timeout: Duration::from_secs(30),
+            queues: 32,
+            doorbell: Doorbell::Gpu,
+        }
     }
 }
 
@@ -74,6 +90,52 @@ impl Store {
         let attach = Box::new(move |window: &Window| transport.attach(window));
         let store = Self::new(backends, attach, bounds, Medium::Remote, options.timeout)?;
         Ok(Self { is_staged: options.staged, ..store })
+    }
+
+    /// As [`remote`](Self::remote), but the service kernel posts to the adapter itself, which has to be a ConnectX. It
+    /// is experimental: it has not met a real adapter.
+    ///
+    /// `meet` is called once for the host's own reads and writes, and then once for each of the `queues`. Each of
+    /// those has up to `depth` requests in flight, and at most 16,384.
+    ///
+    /// # Errors
+    /// As for [`remote`](Self::remote) and [`GpuQueuePairs::new`].
+    pub fn remote_without_proxy(
+        gpu: Gpu,
+        adapter: &Verbs,
+        window: RemoteWindow,
+        options: &RemoteOptions,
+        mut meet: impl FnMut(Address) -> Result<Address>,
+    ) -> Result<Self> {
+        if !(1..=MAX_QUEUES).contains(&options.queues) {
+            return Err(invalid(format!(
+                "could not make {} queues: there are 1 to {MAX_QUEUES}",
+                options.queues
+            )));
+        }
+        let adapter = adapter.with_direct_posting()?;
+        let limits = Limits { queues: options.queues, depth: options.depth.min(1 << 14), ..Limits::NONE };
+        let for_host = RemoteOptions { proxies: 1, depth: limits.depth, ..options.clone() };
+        let store = Self::remote(&adapter, window, &for_host, &mut meet)?;
+
+        let mut wanted = QueuePairOptions::default();
+        // Each request may need a flush after it.
+        (wanted.send_depth, wanted.receive_depth, wanted.inline) = (2 * limits.depth, 1, 0);
+        wanted.lands_outside_host = true;
+        wanted.watch = Watch::new(options.timeout);
+        let connect = |_| {
+            let pair = adapter.queue_pair(&wanted)?;
+            let peer = meet(pair.address())?;
+            pair.connect(&peer)
+        };
+        let pairs = (0..options.queues).map(connect).collect::<Result<_>>()?;
+        let posting = PostingOptions {
+            doorbell: options.doorbell,
+            lands_on_gpu: !options.staged,
+            timeout: options.timeout,
+        };
+        let pairs = Arc::new(Mutex::new(GpuQueuePairs::new(gpu, &adapter, pairs, &posting)?));
+        Ok(Self { limits, route: Route::Adapter(RemoteMemory { gpu, window, pairs }), ..store })
     }
 }
 

@@ -18,15 +18,15 @@
 
 namespace {
 
-enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_FOUND = 500, NOT_READY = 600, NOT_PERMITTED = 800 };
+enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_FOUND = 500, NOT_READY = 600, ALREADY_REGISTERED = 712, NOT_PERMITTED = 800 };
 constexpr size_t kMemory = 1 << 30;
 
-// Every kernel takes two structures. Those of over 16 bytes are passed in memory, so one signature calls them all.
+// Every kernel takes one or two structures. Those of over 16 bytes are passed in memory, so one signature calls them all.
 struct First { uint64_t words[13]; };
 struct Second { uint64_t words[16]; };
 // A second structure of this size is passed in registers.
 struct Small { uint64_t words[2]; };
-struct Function { void (*kernel)(First, Second); size_t second_size; };
+struct Function { void (*kernel)(First, Second); size_t first_size, second_size; };
 struct Allocation { size_t length; int file; };
 
 struct Stream {
@@ -37,6 +37,8 @@ struct Stream {
 
 std::mutex lock;
 std::map<uint64_t, Allocation> allocations;
+// The end of each range of host memory that is registered, by its start.
+std::map<char*, char*> registered;
 size_t allocated;
 std::atomic<int> running;
 thread_local intptr_t context;
@@ -104,13 +106,21 @@ Status cuMemGetHandleForAddressRange(int* file, uint64_t address, size_t, int, u
 // Nothing of a session is another process's business.
 Status cuIpcGetMemHandle(void*, uint64_t) { return INVALID_VALUE; }
 Status cuPointerSetAttribute(const void*, int, uint64_t) { return OK; }
-Status cuMemHostRegister_v2(void*, size_t, unsigned flags) {
+Status cuMemHostRegister_v2(char* start, size_t length, unsigned flags) {
   enum { DEVICE_MAP = 2, IO_MEMORY = 4 };
   if (flags & IO_MEMORY && getenv("CPU_GPU_NO_PEER_MAPPING")) return NOT_PERMITTED;
-  return need_idle("cuMemHostRegister"), flags & DEVICE_MAP ? OK : INVALID_VALUE;
+  need_idle("cuMemHostRegister");
+  std::lock_guard guard(lock);
+  auto after = registered.lower_bound(start + length);
+  if (after != registered.begin() && std::prev(after)->second > start) return ALREADY_REGISTERED;
+  return flags & DEVICE_MAP ? (registered[start] = start + length, OK) : INVALID_VALUE;
 }
 Status cuMemHostGetDevicePointer_v2(void** on_device, void* on_host, unsigned) { return *on_device = on_host, OK; }
-Status cuMemHostUnregister(void*) { return need_idle("cuMemHostUnregister"), OK; }
+Status cuMemHostUnregister(char* start) {
+  need_idle("cuMemHostUnregister");
+  std::lock_guard guard(lock);
+  return registered.erase(start) ? OK : INVALID_VALUE;
+}
 
 Status cuStreamCreate(Stream** stream, unsigned) { return *stream = new Stream, OK; }
 Status cuStreamSynchronize(Stream* stream) { return stream->wait(), OK; }
@@ -121,16 +131,19 @@ Status cuMemsetD8Async(void* to, unsigned char value, size_t length, Stream* str
 
 Status cuModuleLoadData(std::string** module, const char* ptx) { return need_idle("cuModuleLoadData"), *module = new std::string(ptx), OK; }
 
-// The kernel has to be in the PTX too, which also says how large its second argument is.
+// The kernel has to be in the PTX too, which also says how large its arguments are.
 Status cuModuleGetFunction(Function** function, std::string* ptx, const char* name) {
   need_idle("cuModuleGetFunction");
   Dl_info self;
   dladdr(reinterpret_cast<void*>(cuInit), &self);
   void* kernel = dlsym(dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD), name);
-  std::string second = " " + std::string(name) + "_param_1[";
-  size_t at = ptx->find(second);
-  if (!kernel || at == std::string::npos) return NOT_FOUND;
-  *function = new Function{reinterpret_cast<void (*)(First, Second)>(kernel), strtoul(&(*ptx)[at + second.size()], nullptr, 10)};
+  auto size_of = [&](const char* parameter) -> size_t {
+    std::string declaration = " " + std::string(name) + parameter;
+    size_t at = ptx->find(declaration);
+    return at == std::string::npos ? 0 : strtoul(&(*ptx)[at + declaration.size()], nullptr, 10);
+  };
+  if (!kernel || !size_of("_param_0[")) return NOT_FOUND;
+  *function = new Function{reinterpret_cast<void (*)(First, Second)>(kernel), size_of("_param_0["), size_of("_param_1[")};
   return OK;
 }
 
@@ -139,10 +152,11 @@ Status cuFuncGetAttribute(int* value, int, Function* function) { return *value =
 
 Status cuLaunchKernel(Function* function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned,
                       Stream* stream, void** arguments, void**) {
-  First first;
+  First first{};
   Second second{};
-  if (!blocks || !threads || function->second_size > sizeof second) return INVALID_VALUE;
-  memcpy(&first, arguments[0], sizeof first), memcpy(&second, arguments[1], function->second_size);
+  if (!blocks || !threads || function->first_size > sizeof first || function->second_size > sizeof second) return INVALID_VALUE;
+  memcpy(&first, arguments[0], function->first_size);
+  if (function->second_size) memcpy(&second, arguments[1], function->second_size);
   stream->wait();
   running++, stream->is_busy = true;
   stream->work = std::thread([=] {

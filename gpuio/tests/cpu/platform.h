@@ -51,12 +51,11 @@ struct Same {
   template <class T>                                                                             \
   bool name(T* at, typename Same<T>::Type expected, typename Same<T>::Type value) {              \
     warps::maybe_switch();                                                                       \
-    return __atomic_compare_exchange_n(at, &expected, value, false, __ATOMIC_##order, __ATOMIC_##order); \
+    return __atomic_compare_exchange_n(at, &expected, value, false, __ATOMIC_##order, __ATOMIC_RELAXED); \
   }
 
 LOAD(load_relaxed, RELAXED)
 LOAD(load_acquire, ACQUIRE)
-LOAD(load_host_acquire, ACQUIRE)
 LOAD(load_host_consume, ACQUIRE)
 CHANGE(store_relaxed, store_n, RELAXED)
 CHANGE(store_release, store_n, RELEASE)
@@ -73,6 +72,19 @@ CHANGE(and_release, fetch_and, RELEASE)
 CHANGE(xor_release, fetch_xor, RELEASE)
 SWAP(swap_relaxed, RELAXED)
 SWAP(swap_acquire, ACQUIRE)
+SWAP(swap_release, RELEASE)
+
+// ThreadSanitizer does not see into an adapter, whose completions and signals follow from its doorbell records.
+template <class T>
+T load_host_acquire(const T* at) {
+  warps::maybe_switch();
+  T value = __atomic_load_n(at, __ATOMIC_ACQUIRE);
+  return warps::hear_from_device(), value;
+}
+
+template <class T>
+void store_record(T* at, typename Same<T>::Type value) { warps::tell_device(), store_host_release(at, value); }
+using warps::store_doorbell;
 
 template <class T>
 T load_payload(const T* at) { return *at; }

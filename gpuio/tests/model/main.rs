@@ -88,3 +88,19 @@ fn each_command_completes_once_as_the_rings_wrap() {
         assert_caught(search("rings", &["DEPTH 2", "REQUESTS 10", variant], SAFETY), DEADLOCK);
     }
 }
+
+#[test]
+fn warps_that_share_a_send_queue_post_each_request_once_and_finish() {
+    for shape in [["WARPS 3", "BATCHES 1"], ["WARPS 2", "BATCHES 3"]] {
+        assert_eq!(search("send_queue", &shape, SAFETY), None);
+    }
+    assert_eq!(search("send_queue", &["WARPS 2", "BATCHES 2"], LIVELOCK), None);
+    for (variant, kind) in [
+        ("NO_ROOM_CHECK", "assertion violated (ring["),
+        ("NO_SECOND_LOOK", DEADLOCK),
+        ("ALL_RING", "assertion violated (mark>record)"),
+        ("KEEPS_CQ_RECORD", "assertion violated ((produced-completion_record)"),
+    ] {
+        assert_caught(search("send_queue", &["WARPS 2", "BATCHES 2", variant], SAFETY), kind);
+    }
+}

@@ -6,6 +6,7 @@
 mod costs;
 mod on_adapter;
 mod on_files;
+mod posting;
 mod script;
 mod stores;
 
@@ -94,13 +95,49 @@ fn remote_memory_on_cpu_threads() {
     assert!(has_passed, "{log}");
 }
 
+const WHOLE_WARPS: [(&str, &str); 2] = [("CPU_GPU_LANES", "32"), ("WITHOUT_PROXY", "1")];
+
+/// Runs the tests of posting kernels, and of remote memory with no proxy. The adapter must find no fault but the
+/// planted ones.
+#[track_caller]
+fn assert_posts(launcher: &[&str], variables: &[(&str, &str)]) {
+    let (has_passed, log) = run_ignored_under(launcher, "::working", &[&WHOLE_WARPS, variables].concat());
+    let is_complaint = |line: &&str| line.contains("refmlx5[") && !line.contains("remote key does not allow");
+    assert!(has_passed && !log.lines().any(|line| is_complaint(&line)), "{variables:?}: {log}");
+}
+
+#[test]
+fn kernels_post_to_the_adapter() {
+    for doorbell in ["trap", "poll"] {
+        assert_posts(&["refmlx5/run"], &[("REFMLX5_DOORBELL", doorbell)]);
+        assert_posts(&["refmlx5/run"], &[("REFMLX5_DOORBELL", doorbell), ("CPU_GPU_UNORDERED", "1")]);
+    }
+    assert_passes(
+        "posting::working",
+        &[WHOLE_WARPS[0], ("REFMLX5_DOORBELL", "poll"), ("POSTING_IN_HOST", "1")],
+    );
+    assert_passes("posting::without_peer_mapping", &[WHOLE_WARPS[0], ("CPU_GPU_NO_PEER_MAPPING", "1")]);
+    let reordering = ["refmlx5/cluster", "--nodes", "1", "--reorder"];
+    let (has_passed, log) = run_ignored_under(&reordering, "posting::working_signals", &WHOLE_WARPS);
+    assert!(has_passed, "{log}");
+}
+
 #[test]
 fn under_thread_sanitizer() {
     for filter in ["on_files::racing", "on_adapter::working"] {
-        // The sanitizer crashes when the software ConnectX is preloaded beside it.
-        let (has_passed, log) = run_ignored_under(&["refwire"], filter, &[("CPU_GPU_SANITIZE", "1")]);
-        assert!(has_passed, "{log}");
+        assert_passes(filter, &[("CPU_GPU_SANITIZE", "1")]);
     }
+}
+
+#[test]
+fn kernels_post_under_thread_sanitizer() {
+    for doorbell in ["trap", "poll"] {
+        assert_posts(&["refmlx5/run"], &[("REFMLX5_DOORBELL", doorbell), ("CPU_GPU_SANITIZE", "1")]);
+    }
+    let edit = "s/^  load_acquire(&queue.progress);//";
+    let variables = [WHOLE_WARPS[0], ("CPU_GPU_SANITIZE", "1"), ("CPU_GPU_EDIT", edit)];
+    let (has_passed, log) = run_ignored("posting::working_past", &variables);
+    assert!(!has_passed && log.contains("ThreadSanitizer: data race"), "{log}");
 }
 
 #[test]

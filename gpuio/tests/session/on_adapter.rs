@@ -17,6 +17,7 @@ struct Peer {
     _pairs: Vec<QueuePair<Verbs>>,
 }
 
+/// With `WITHOUT_PROXY=1`, the service kernel posts to the adapter itself.
 fn connect(reference: &[u8], staged: bool) -> (Store, Peer) {
     let mut adapter = VerbsOptions::default();
     // The stand-in's device pointers are the CPU's too, so the adapter would always take them as peer memory.
@@ -26,12 +27,17 @@ fn connect(reference: &[u8], staged: bool) -> (Store, Peer) {
     window.write(0, reference).unwrap();
     let mut options = RemoteOptions::default();
     (options.overwrite, options.staged, options.proxies, options.depth) = (true, staged, 2, 3);
-    let store = Store::remote(&near, window.remote(), &options, |address| {
+    options.queues = 3;
+    let meet = |address| {
         let pair = far.queue_pair(&QueuePairOptions::default())?;
         let own = pair.address();
         pairs.push(pair.connect(&address)?);
         Ok(own)
-    });
+    };
+    let store = match std::env::var_os("WITHOUT_PROXY") {
+        Some(_) => Store::remote_without_proxy(Gpu::open(0).unwrap(), &near, window.remote(), &options, meet),
+        None => Store::remote(&near, window.remote(), &options, meet),
+    };
     (store.unwrap(), Peer { window, _pairs: pairs })
 }
 

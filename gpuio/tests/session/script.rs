@@ -31,24 +31,36 @@ const PENDING: u32 = 1;
 /// The size of the kernel's `ScriptArgs`.
 const ARGS_LEN: usize = 32;
 
-/// The PTX of `kernels/script.cu`, which is too large to check in.
 static PTX: LazyLock<String> = LazyLock::new(|| {
+    let kernels = ["script_clock", "script_lru", "script_mru"];
+    compile("script", &kernels, &[size_of::<Handle>(), ARGS_LEN])
+});
+
+/// The PTX of a source in `kernels/` that is too large to check in. Its `kernels` take arguments of these sizes.
+pub fn compile(source: &str, kernels: &[&str], argument_lens: &[usize]) -> String {
     // `cpu-gpu` compiles the source itself, and reads only the size of each kernel's arguments from the PTX.
     if std::env::var_os("CPU_GPU").is_some() {
-        let declaration = |policy| format!(".param .b8 script_{policy}_param_1[{ARGS_LEN}]\n");
-        return ["clock", "lru", "mru"].map(declaration).concat();
+        let declarations = |kernel| {
+            argument_lens
+                .iter()
+                .enumerate()
+                .map(move |(nth, len)| format!(".param .b8 {kernel}_param_{nth}[{len}]\n"))
+        };
+        return kernels.iter().flat_map(declarations).collect();
     }
     // `scripts/gpu-check --build` puts the PTX beside this program, for a host that cannot fetch the compiler.
-    if let Ok(ptx) = std::fs::read_to_string(std::env::current_exe().unwrap().with_file_name("script.ptx")) {
+    if let Ok(ptx) =
+        std::fs::read_to_string(std::env::current_exe().unwrap().with_file_name(format!("{source}.ptx")))
+    {
         return ptx;
     }
     let output = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/build-kernels"))
-        .args(["--print", "gpuio/kernels/script.cu"])
+        .args(["--print", &format!("gpuio/kernels/{source}.cu")])
         .output()
         .unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
-});
+}
 
 pub struct Random(pub u64);
 

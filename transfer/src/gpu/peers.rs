@@ -55,9 +55,26 @@ impl Gpu {
             };
             Error::new(ErrorKind::Unavailable, error.to_string()).with_source(error).with_remedy(remedy)
         })?;
+        self.locate_mapped(start)
+    }
+
+    /// As [`map_io_memory`](Self::map_io_memory), for pages of host memory that a device's driver has allocated.
+    ///
+    /// # Safety
+    /// The pages stay mapped until the result is dropped.
+    #[doc(hidden)]
+    pub unsafe fn map_host_pages(&self, start: *mut u8, len: usize) -> Result<IoMemory> {
+        // SAFETY: the caller's promise.
+        self.call("map a device's queues", || unsafe {
+            sys::cuMemHostRegister_v2(start.cast(), len, sys::CU_MEMHOSTREGISTER_DEVICEMAP)
+        })?;
+        self.locate_mapped(start)
+    }
+
+    fn locate_mapped(&self, start: *mut u8) -> Result<IoMemory> {
         let mut memory = IoMemory { gpu: *self, on_host: start as usize, on_gpu: 0 };
         // SAFETY: `on_gpu` is valid to write, and the driver checks the pointer.
-        self.call("find a device's doorbells", || unsafe {
+        self.call("find what was mapped", || unsafe {
             sys::cuMemHostGetDevicePointer_v2(&mut memory.on_gpu, start.cast(), 0)
         })?;
         Ok(memory)

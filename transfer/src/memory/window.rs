@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU8;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Key, Region};
+use super::{Key, Region, Registration};
 use crate::{GpuDirect, Memory, Result};
 
 /// A memory region with remote access (not a verbs memory window). Peers may change it at any moment, so it is never
@@ -58,6 +58,12 @@ impl Window {
     pub fn remote(&self) -> RemoteWindow {
         let (key, start) = self.0.remote_key();
         RemoteWindow { key, start, len: self.len() as u64 }
+    }
+
+    /// The key by which this process's own requests name it, if it is registered with an adapter.
+    #[doc(alias = "lkey")]
+    pub fn local_key(&self) -> Option<u32> {
+        if let Registration::Verbs(region, _) = &self.0.registration { Some(region.local_key) } else { None }
     }
 
     /// Copies the bytes at `offset` into `out`.

@@ -10,7 +10,7 @@ use super::sys::*;
 #[derive(Debug)]
 pub(crate) struct MemoryRegion {
     raw: Option<Raw<ibv_mr>>,
-    pub(super) local_key: u32,
+    pub(crate) local_key: u32,
     pub(crate) remote_key: u32,
     domain: Arc<Domain>,
 }

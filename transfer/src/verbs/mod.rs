@@ -42,6 +42,7 @@ use self::failure::registration_failed;
 pub use self::gpu_direct::GpuDirect;
 use self::handles::{Context, Domain};
 pub(crate) use self::memory_region::MemoryRegion;
+pub use self::mlx5::Mlx5Queues;
 pub(crate) use self::mlx5::requests_in;
 pub(crate) use self::nic_memory::NicMemory;
 pub use self::port::{Link, Port};

@@ -11,12 +11,14 @@ use super::poster::{Poster, VerbsChain};
 use super::queues::{AddressHandle, Pair, SharedQueue};
 use super::retry::Retry;
 use super::sys::*;
-use super::{Adapter, Verbs, VerbsAddress, cm};
+use super::{Adapter, Mlx5Queues, Verbs, VerbsAddress, cm, mlx5};
 use crate::address::TransportAddress;
 use crate::backend::Sender;
 use crate::error::human;
 use crate::memory::Region;
-use crate::{Address, Error, ErrorKind, PathInfo, QueuePairOptions, QueuePairType, Request, Result};
+use crate::{
+    Address, Error, ErrorKind, PathInfo, QueuePair, QueuePairOptions, QueuePairType, Request, Result,
+};
 
 struct Peer {
     handle: AddressHandle,
@@ -114,6 +116,31 @@ impl VerbsSender {
             chain.targets.push(Target { handle: handle.raw.get(), number: *number, key: *key });
         }
         Ok(())
+    }
+}
+
+#[doc(hidden)]
+impl QueuePair<Verbs> {
+    /// Where its queues lie, for a processor that posts in the CPU's place from now on.
+    pub fn mlx5_queues(&self, adapter: &Verbs) -> Result<Mlx5Queues> {
+        let (sender, options) = self.parts();
+        let obstacle = if !Arc::ptr_eq(&sender.adapter, &adapter.adapter) {
+            "another adapter made it"
+        } else if !matches!(sender.poster, Poster::Direct(_)) || options.kind != QueuePairType::Rc {
+            "it is no RC pair with direct posting"
+        } else if !options.lands_outside_host {
+            "it was made without `lands_outside_host`"
+        } else if self.has_posted() {
+            "it has been posted on"
+        } else {
+            return Mlx5Queues::of(&sender.pair).map_err(sender.adapter.domain.failed("reach a send queue"));
+        };
+        Err(Error::invalid(format!("could not hand a queue pair to a GPU: {obstacle}")))
+    }
+
+    /// The error for a CQE with these codes.
+    pub fn mlx5_error(&self, syndrome: u8, vendor: u8) -> Error {
+        mlx5::failure(syndrome, vendor).on(&self.parts().0.path)
     }
 }
 

@@ -1,12 +1,12 @@
 //! Posting with no call into the provider: the send queue's ring, its doorbell, and the ring of its completions.
 
 use std::mem::offset_of;
-use std::ptr::copy_nonoverlapping;
+use std::ptr::{copy_nonoverlapping, with_exposed_provenance_mut};
 
 use nix::errno::Errno;
 
-use super::barrier;
 use super::wqe::{BLOCK, Block, FLAGS_OFFSET, InlineCopy, Wqes};
+use super::{Mlx5Queues, barrier};
 use crate::verbs::failure::Failure;
 use crate::verbs::queues::Pair;
 use crate::verbs::sys::*;
@@ -43,23 +43,22 @@ struct Completions {
 impl DirectQueue {
     /// Takes both queues over from the provider, which must not post or poll on them afterwards.
     pub fn take_over(pair: &Pair) -> Result<Self, Errno> {
-        let (sends, completions) = super::queues_of(pair)?;
-        let (blocks, stride) = (sends.sq.wqe_cnt as usize, completions.cqe_size as usize);
+        let queues = Mlx5Queues::of(pair)?;
         Ok(Self {
-            ring: sends.sq.buf.cast(),
-            mask: blocks - 1,
+            ring: with_exposed_provenance_mut(queues.ring),
+            mask: queues.blocks - 1,
             posted: 0,
-            record: sends.dbrec.wrapping_add(MLX5_SND_DBR as usize),
-            register: sends.bf.reg.cast(),
-            half_len: sends.bf.size as usize,
+            record: with_exposed_provenance_mut(queues.record),
+            register: with_exposed_provenance_mut(queues.register),
+            half_len: queues.half_len,
             half: 0,
-            serials: vec![0; blocks].into(),
+            serials: vec![0; queues.blocks].into(),
             completions: Completions {
-                first: completions.buf.cast::<u8>().wrapping_add(stride - size_of::<mlx5_err_cqe>()),
-                stride,
-                entries: completions.cqe_cnt,
+                first: with_exposed_provenance_mut(queues.completions),
+                stride: queues.entry_stride,
+                entries: queues.entries as u32,
                 consumed: 0,
-                record: completions.dbrec,
+                record: with_exposed_provenance_mut(queues.completion_record),
             },
         })
     }
@@ -153,7 +152,7 @@ impl DirectQueue {
                 let serial = self.serials[usize::from(u16::from_be(entry.wqe_counter)) & self.mask];
                 *completed = serial.max(*completed);
             } else {
-                outcome = Err(failure(&entry));
+                outcome = Err(failure(entry.syndrome, entry.vendor_err_synd));
             }
         }
         if self.completions.consumed != before {
@@ -190,8 +189,8 @@ impl Completions {
 }
 
 #[cold]
-fn failure(entry: &mlx5_err_cqe) -> Failure {
-    let status = match u32::from(entry.syndrome) {
+pub fn failure(syndrome: u8, vendor: u8) -> Failure {
+    let status = match u32::from(syndrome) {
         MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR => IBV_WC_LOC_LEN_ERR,
         MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR => IBV_WC_LOC_QP_OP_ERR,
         MLX5_CQE_SYNDROME_LOCAL_PROT_ERR => IBV_WC_LOC_PROT_ERR,
@@ -206,5 +205,5 @@ fn failure(entry: &mlx5_err_cqe) -> Failure {
         MLX5_CQE_SYNDROME_REMOTE_ABORTED_ERR => IBV_WC_REM_ABORT_ERR,
         _ => IBV_WC_GENERAL_ERR,
     };
-    Failure::Request { status, vendor: entry.vendor_err_synd.into() }
+    Failure::Request { status, vendor: vendor.into() }
 }

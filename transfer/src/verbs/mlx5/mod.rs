@@ -2,6 +2,7 @@
 
 mod barrier;
 mod direct;
+mod handover;
 mod thread_domain;
 mod wqe;
 
@@ -10,7 +11,8 @@ use std::sync::OnceLock;
 
 use nix::errno::Errno;
 
-pub(super) use self::direct::DirectQueue;
+pub(super) use self::direct::{DirectQueue, failure};
+pub use self::handover::Mlx5Queues;
 pub(super) use self::thread_domain::ThreadDomain;
 pub(super) use self::wqe::Wqes;
 use self::wqe::{BLOCK, SEGMENT};
