@@ -15,13 +15,16 @@ from common import ROUNDS, machine, table
 SIZES = [4, 1 << 10, 32 << 10, 1 << 20, 16 << 20]
 
 
-def mean_seconds(world: railgauge.Communicator, allreduce: Callable[[torch.Tensor], object], nbytes: int) -> float:
+def mean_seconds(world: railgauge.Communicator, is_ours: bool, nbytes: int) -> float:
     """The mean over the calls and the ranks. The input is rewritten before each call, and the result is checked."""
+    # Each library has its own barrier, so that the other's threads are asleep.
+    barrier: Callable[[], object] = world.barrier if is_ours else gloo.barrier
+    allreduce: Callable[[torch.Tensor], object] = world.allreduce if is_ours else gloo.all_reduce
     tensor, total = torch.empty(nbytes // 4), 0.0
     calls = min(200, (256 << 20) // nbytes)
     for call in range(-3, calls):
         tensor.fill_(world.rank + 1)
-        world.barrier()
+        barrier()
         start = time.perf_counter()
         allreduce(tensor)
         total += (time.perf_counter() - start) * (call >= 0)
@@ -32,7 +35,7 @@ def mean_seconds(world: railgauge.Communicator, allreduce: Callable[[torch.Tenso
 
 
 def row(world: railgauge.Communicator, nbytes: int) -> list[str]:
-    rounds = [[mean_seconds(world, it, nbytes) for it in (world.allreduce, gloo.all_reduce)] for _ in range(ROUNDS)]
+    rounds = [[mean_seconds(world, it, nbytes) for it in (True, False)] for _ in range(ROUNDS)]
     figures = [f"{1e6 * statistics.median(column):.0f}" for column in zip(*rounds)]
     return [str(nbytes), *figures, f"{statistics.median(theirs / ours for ours, theirs in rounds):.1f}"]
 

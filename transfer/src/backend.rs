@@ -57,9 +57,10 @@ pub trait Sender: Send {
     }
 
     /// Builds a chain from `requests`. Each goes to `check` first, which validates it against `region` and the type
-    /// of the queue pair. An empty chain is never posted.
+    /// of the queue pair. An empty chain is never posted. The allocations of `spare` are used again.
     fn compile(
         &self,
+        spare: Option<Self::Chain>,
         region: &Region,
         requests: impl Iterator<Item = Request>,
         check: impl FnMut(&Request) -> Result<()>,

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::backend::{Backend, Sender};
-use crate::{Error, LocalMemory, Result, Transport};
+use crate::{Error, LocalMemory, QueuePair, Request, Result, Transport};
 
 /// A chain of requests with the memory that they use. It is built once and can be posted many times, on the
 /// queue pair that built it. One post rings one doorbell and asks for at most one completion.
@@ -58,5 +58,22 @@ impl<T: Transport> Batch<T> {
     /// Takes the memory back.
     pub fn into_memory(self) -> LocalMemory {
         self.0.memory
+    }
+}
+
+impl<T: Transport> QueuePair<T> {
+    /// As [`batch`](Self::batch), in the place of a batch that is no longer needed. It allocates nothing if that one
+    /// has held as many requests, unless they are posted directly or are all inline writes.
+    ///
+    /// # Errors
+    /// As for [`batch`](Self::batch).
+    pub fn rebuild(
+        &self,
+        Batch(mut built): Batch<T>,
+        memory: impl Into<LocalMemory>,
+        requests: impl IntoIterator<Item = Request>,
+    ) -> Result<Batch<T>> {
+        *built = self.build(Some(built.chain), memory.into(), requests.into_iter())?;
+        Ok(Batch(built))
     }
 }

@@ -173,20 +173,28 @@ impl<T: Transport> QueuePair<T> {
         memory: impl Into<LocalMemory>,
         requests: impl IntoIterator<Item = Request>,
     ) -> Result<Batch<T>> {
-        let (memory, depth) = (memory.into(), self.options.send_depth);
+        Ok(Batch(Box::new(self.build(None, memory.into(), requests.into_iter())?)))
+    }
+
+    pub(crate) fn build(
+        &self,
+        spare: Option<<T::Sender as Sender>::Chain>,
+        memory: LocalMemory,
+        requests: impl Iterator<Item = Request>,
+    ) -> Result<Built<T>> {
+        let depth = self.options.send_depth;
         memory.region().check_domain(self.domain)?;
         let mut count = 0;
         let mut needs_receive = false;
-        let chain =
-            self.sender.compile(memory.region(), requests.into_iter().take(depth + 1), |request| {
-                count += 1;
-                needs_receive |= request.needs_receive();
-                request.check(&memory, &self.options, self.id)
-            })?;
+        let chain = self.sender.compile(spare, memory.region(), requests.take(depth + 1), |request| {
+            count += 1;
+            needs_receive |= request.needs_receive();
+            request.check(&memory, &self.options, self.id)
+        })?;
         if count == 0 || count > depth {
             return Err(Error::invalid(format!("could not build a batch: it needs 1 to {depth} requests")));
         }
-        Ok(Batch(Box::new(Built { chain, requests: count, needs_receive, pair: self.id, memory })))
+        Ok(Built { chain, requests: count, needs_receive, pair: self.id, memory })
     }
 
     /// Posts a send of all of `memory`.

@@ -80,6 +80,7 @@ impl Store {
                 depth: options.depth,
                 started: VecDeque::with_capacity(options.depth),
                 landed: 0,
+                spares: Vec::with_capacity(options.depth),
                 failure: None,
                 is_broken: false,
             }) as Box<dyn Backend>)
@@ -198,24 +199,29 @@ struct Remote<T: Transport> {
     started: VecDeque<Done>,
     /// How many of those have completed, and wait for the fence.
     landed: usize,
+    /// Batches that have completed, whose allocations the next ones use.
+    spares: Vec<Batch<T>>,
     failure: Option<Error>,
     is_broken: bool,
 }
 
 impl<T: Transport> Remote<T> {
-    fn build(&self, memory: &Window, run: &[Transfer]) -> Result<Batch<T>> {
-        if run[0].op == Op::Flush {
-            // The peer's adapter answers a read only when the writes before it are in its memory.
-            return self
-                .pair
-                .batch(self.scratch.clone(), run.iter().map(|_| Request::read(0..PROBE, self.window)));
-        }
+    fn build(&mut self, memory: &Window, run: &[Transfer]) -> Result<Batch<T>> {
+        let memory = if run[0].op == Op::Flush { &self.scratch } else { memory }.clone();
         let request = |transfer: &Transfer| {
             let local = transfer.address..transfer.address + transfer.len as usize;
             let remote = self.window.at(transfer.offset as usize);
-            if transfer.op == Op::Read { Request::read(local, remote) } else { Request::write(local, remote) }
+            match transfer.op {
+                Op::Read => Request::read(local, remote),
+                Op::Write => Request::write(local, remote),
+                // The peer's adapter answers a read only when the writes before it are in its memory.
+                Op::Flush => Request::read(0..PROBE, self.window),
+            }
         };
-        self.pair.batch(memory.clone(), run.iter().map(request))
+        match self.spares.pop() {
+            Some(spare) => self.pair.rebuild(spare, memory, run.iter().map(request)),
+            None => self.pair.batch(memory, run.iter().map(request)),
+        }
     }
 
     fn reap(&mut self, done: &mut Vec<Done>) -> Result<()> {
@@ -223,6 +229,7 @@ impl<T: Transport> Remote<T> {
             && let Some(batch) = self.pair.poll()?
         {
             self.landed += batch.requests();
+            self.spares.push(batch);
         }
         let visible = match &mut self.fence {
             Some(fence) => fence.advance(self.landed, &self.scratch)?,
@@ -250,7 +257,8 @@ impl<T: Transport> Backend for Remote<T> {
     }
 
     fn unregister(&mut self) {
-        // The next session has other memory.
+        // The next session has other memory, and this one's has to be freed.
+        self.spares.clear();
         if let Some(fence) = &mut self.fence {
             fence.read = None;
         }

@@ -5,6 +5,9 @@ use std::fs;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use railgauge_gpuio::Store;
+
+use crate::on_adapter::connect;
 use crate::script::{Call, Script};
 use crate::stores::Files;
 use crate::{options, session};
@@ -42,21 +45,35 @@ fn registered_buffers() -> usize {
     fs::read_dir("/proc/self/fdinfo").unwrap().filter_map(of_file).sum()
 }
 
-#[test]
-#[ignore = "needs a GPU"]
-fn requests_to_files_use_registered_buffers_and_allocate_nothing() {
-    let (files, _) = Files::filled(2, LINES * LINE);
-    let mut store = files.open(true, 1);
+/// Reads, writes and flushes all of `store`. Returns how many buffers were registered meanwhile.
+fn assert_no_allocation_for_a_request(store: &mut Store) -> usize {
     let calls = [(Call::Read, 0, LINES * LINE), (Call::Write, 0, LINES * LINE), (Call::Flush, 0, 0)];
     let mut script = Script::new("clock", &[calls.to_vec()]);
-    let mut session = session(&mut store, &options(LINE, [2, 2, 1, 2]));
     let measure = |handle: &_| {
         let before = ALLOCATIONS.load(Relaxed);
         script.launch(handle)?;
         Ok((ALLOCATIONS.load(Relaxed) - before, registered_buffers()))
     };
-    let (allocations, buffers) = session.serve(measure).unwrap();
-    assert_eq!((script.errors(), buffers, registered_buffers()), (vec![None; 3], 1, 0));
-    // The session's threads may still be starting.
-    assert!(allocations < LINES / 10, "{allocations} allocations");
+    let (allocations, buffers) = session(store, &options(LINE, [2, 2, 1, 2])).serve(measure).unwrap();
+    assert_eq!(script.errors(), [None; 3]);
+    // The session's threads may still be starting, and the first batches are new.
+    assert!(allocations < LINES / 4, "{allocations} allocations");
+    buffers
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn requests_to_files_use_registered_buffers_and_allocate_nothing() {
+    let (files, _) = Files::filled(2, LINES * LINE);
+    let mut store = files.open(true, 1);
+    assert_eq!((assert_no_allocation_for_a_request(&mut store), registered_buffers()), (1, 0));
+}
+
+#[test]
+#[ignore = "needs a GPU and an adapter"]
+fn requests_to_remote_memory_allocate_nothing() {
+    for staged in [false, true] {
+        let (mut store, _peer) = connect(&vec![0; LINES * LINE], staged);
+        assert_no_allocation_for_a_request(&mut store);
+    }
 }

@@ -12,13 +12,13 @@ use crate::{assert_refused, options, session};
 
 const LINE: usize = 512;
 
-struct Peer {
+pub struct Peer {
     window: Window,
     _pairs: Vec<QueuePair<Verbs>>,
 }
 
 /// With `WITHOUT_PROXY=1`, the service kernel posts to the adapter itself.
-fn connect(reference: &[u8], staged: bool) -> (Store, Peer) {
+pub fn connect(reference: &[u8], staged: bool) -> (Store, Peer) {
     let mut adapter = VerbsOptions::default();
     // The stand-in's device pointers are the CPU's too, so the adapter would always take them as peer memory.
     adapter.gpu_direct = std::env::var_os("CPU_GPU_NO_DMABUF").map(|_| GpuDirect::DmaBuf);

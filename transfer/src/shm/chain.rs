@@ -1,5 +1,6 @@
 //! Requests with their addresses resolved, ready for a shared-memory sender to run.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::engine::copier;
@@ -49,19 +50,26 @@ unsafe impl Send for ShmChain {}
 
 impl ShmChain {
     pub(super) fn compile(
+        spare: Option<Self>,
         region: &Region,
-        requests: &[Request],
-        segments: &mut PeerSegments,
+        requests: impl Iterator<Item = Request>,
+        mut check: impl FnMut(&Request) -> Result<()>,
+        segments: &RefCell<PeerSegments>,
         gpu: Option<Gpu>,
     ) -> Result<Self> {
-        let mut chain = Self { steps: Vec::with_capacity(requests.len()), windows: Vec::new() };
+        let mut chain = spare.unwrap_or(Self { steps: Vec::new(), windows: Vec::new() });
+        chain.steps.clear();
+        chain.steps.reserve(requests.size_hint().0);
+        chain.windows.clear();
         for request in requests {
+            check(&request)?;
             let (mut remote, mut window) = (std::ptr::null_mut::<u8>(), None);
             if let Some(key) = request.remote() {
                 let Key::Shm(id @ SegmentId { purpose: Purpose::Window, .. }) = key.key else {
                     return Err(key.unreachable());
                 };
-                let (storage, offset) = (segments.get(id, region.gpu().or(gpu))?, key.start as usize);
+                let (storage, offset) =
+                    (segments.borrow_mut().get(id, region.gpu().or(gpu))?, key.start as usize);
                 checked_range(&(offset..offset.saturating_add(request.len())), storage.len())?;
                 remote = storage.start().wrapping_add(offset);
                 window = Some(storage);
@@ -69,7 +77,7 @@ impl ShmChain {
             for piece in request.pieces() {
                 let (local, len) = (region.start().wrapping_add(piece.start), piece.len());
                 let is_word = len == 8 && (local.addr() | remote.addr()).is_multiple_of(8);
-                let kind = kind(request, is_word, region, window.as_deref())?;
+                let kind = kind(&request, is_word, region, window.as_deref())?;
                 if !matches!(kind, Kind::GpuWrite(_) | Kind::GpuRead(_)) {
                     chain.finish_copies();
                 }

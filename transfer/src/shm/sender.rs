@@ -275,13 +275,12 @@ impl Sender for ShmSender {
 
     fn compile(
         &self,
+        spare: Option<ShmChain>,
         region: &Region,
         requests: impl Iterator<Item = Request>,
         check: impl FnMut(&Request) -> Result<()>,
     ) -> Result<ShmChain> {
-        let requests = Vec::from_iter(requests);
-        requests.iter().try_for_each(check)?;
-        ShmChain::compile(region, &requests, &mut self.segments.borrow_mut(), self.gpu)
+        ShmChain::compile(spare, region, requests, check, &self.segments, self.gpu)
     }
 
     #[inline(always)]

@@ -31,6 +31,13 @@ impl WorkRequests {
         Self { requests: Vec::with_capacity(count), pieces: Vec::with_capacity(count), targets: Vec::new() }
     }
 
+    pub(super) fn emptied(mut self) -> Self {
+        self.requests.clear();
+        self.pieces.clear();
+        self.targets.clear();
+        self
+    }
+
     /// Adds a request, and returns its work request.
     #[inline(always)]
     pub(super) fn push(&mut self, request: &Request, region: &Region) -> Result<&mut ibv_send_wr> {

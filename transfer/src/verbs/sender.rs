@@ -224,11 +224,15 @@ impl Sender for VerbsSender {
     #[inline]
     fn compile(
         &self,
+        spare: Option<VerbsChain>,
         region: &Region,
         requests: impl Iterator<Item = Request>,
         mut check: impl FnMut(&Request) -> Result<()>,
     ) -> Result<VerbsChain> {
-        let mut chain = WorkRequests::with_capacity(requests.size_hint().0);
+        let mut chain = match spare {
+            Some(VerbsChain::Requests(chain)) => chain.emptied(),
+            _ => WorkRequests::with_capacity(requests.size_hint().0),
+        };
         for request in requests {
             check(&request)?;
             self.add_request(&mut chain, &request, region)?;

@@ -18,10 +18,11 @@ use crate::engine::ticket::Direction;
 use crate::verbs::is_fault_of_path;
 use crate::{Error, ErrorKind, RemoteWindow, Request};
 
-/// Chunks shrink towards the end of a transfer, so that all rails finish together.
-const CHUNK_BYTES: RangeInclusive<usize> = 128 << 10..=2 << 20;
-/// A chunk is this part of a rail's share of what is left.
+const CHUNK_BYTES: RangeInclusive<usize> = 64 << 10..=2 << 20;
+/// A chunk is this part of a rail's share of what is left. So chunks shrink, and all rails finish together.
 const CHUNKS_PER_SHARE: usize = 16;
+/// They stop shrinking when this part of the transfer is left, since each costs a doorbell.
+const PARTS_PER_TAIL: usize = 4;
 /// A rail has this many chunks in flight, and at least this many bytes. That keeps its wire busy while the engine's
 /// thread wakes.
 const CHUNKS_IN_FLIGHT: usize = 4;
@@ -33,6 +34,7 @@ pub(super) struct Posting {
     remote: Vec<RemoteRegion>,
     segments: Vec<Segment>,
     unposted: VecDeque<Range<usize>>,
+    bytes: usize,
     unposted_bytes: usize,
     /// The chunks and flushes that have not completed.
     in_flight: usize,
@@ -49,7 +51,7 @@ struct Unflushed {
 impl Posting {
     /// Chooses the rail that is least loaded for its speed, with the size of its next chunk. None if all are full.
     fn choose_rail(&self, rails: &[Rail]) -> Option<(usize, usize)> {
-        let share = self.unposted_bytes / rails.len();
+        let share = self.unposted_bytes.max(self.bytes / PARTS_PER_TAIL) / rails.len();
         let chunk = (share / CHUNKS_PER_SHARE).clamp(*CHUNK_BYTES.start(), *CHUNK_BYTES.end());
         let best = rails.iter().filter(|rail| rail.is_up()).map(|rail| rail.recent_bytes).fold(1.0, f64::max);
         let candidate = |(index, rail): (usize, &Rail)| {
@@ -110,10 +112,12 @@ impl Link {
             self.progressed_at = Instant::now();
         }
         self.unposted.push_back(number);
+        let bytes = segments.iter().map(|segment| segment.len).sum();
         Posting {
             remote,
             unposted: (!segments.is_empty()).then_some(0..segments.len()).into_iter().collect(),
-            unposted_bytes: segments.iter().map(|segment| segment.len).sum(),
+            bytes,
+            unposted_bytes: bytes,
             segments,
             in_flight: 0,
             unflushed: Vec::new(),
