@@ -21,6 +21,7 @@ const KINDS: &[Kind] = &[
     Kind::of::<commands::fanout::Flags>(),
     Kind::of::<commands::coll::Flags>(),
     Kind::of::<commands::coll::TuneFlags>(),
+    Kind::of::<commands::experts::Flags>(),
     Kind::of::<commands::nccl::Flags>(),
     Kind::of::<commands::doctor::Flags>(),
     Kind::of::<commands::scan::Flags>(),

@@ -1,5 +1,5 @@
-// The product's own kernels, built for the CPU, for refgpu.cpp to run one thread after the other. Only the collectives'
-// schedule.cu is built apart, since its threads wait for each other.
+// The product's own kernels, built for the CPU, for refgpu.cpp to run one thread after the other. schedule.cu and
+// posting.cu are built apart, since their threads wait for each other.
 #include <cstdint>
 #include <cstring>
 #include <dlfcn.h>
@@ -28,8 +28,10 @@ void *find_kernel(const char *name) {
   return dlsym(dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD), name);
 }
 
+void run_thread(void *kernel, const uint64_t *a) { ((Kernel)kernel)(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9]); }
+
 void run_kernel(void *kernel, unsigned blocks, unsigned threads, const uint64_t *a) {
   gridDim.x = blocks, blockDim.x = threads;
   for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++)
-    for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++) ((Kernel)kernel)(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9]);
+    for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++) run_thread(kernel, a);
 }

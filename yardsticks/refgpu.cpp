@@ -30,20 +30,21 @@
 
 #include "warps.h"
 
-extern "C" void run_schedule(uint64_t programs, uint64_t stride, uint64_t blocks);
+extern "C" void run_schedule();
 void *find_kernel(const char *name);
+void run_thread(void *kernel, const uint64_t *arguments);
 void run_kernel(void *kernel, unsigned blocks, unsigned threads, const uint64_t *arguments);
 
 enum Status { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_DEVICE = 101, INVALID_CONTEXT = 201,
               PEER_ACCESS_UNSUPPORTED = 217, INVALID_HANDLE = 400, NOT_FOUND = 500, NOT_READY = 600, NOT_SUPPORTED = 801,
-              LAUNCH_TOO_LARGE = 720, CAPTURE_UNSUPPORTED = 900 };
+              LAUNCH_TOO_LARGE = 720, NOT_PERMITTED = 800, CAPTURE_UNSUPPORTED = 900 };
 
 struct Allocation { size_t length; char *bytes; int file, gpu; bool imported, managed; };
 // Each piece of work is called until it returns true.
 using Work = std::deque<std::function<bool()>>;
 struct Stream { intptr_t context; Work work; uint64_t done = 0; Work *graph = nullptr; };
 struct Event { Stream *stream; uint64_t after; bool asked; };
-struct Function { void *kernel; int arguments; };
+struct Function { void *kernel; int arguments; bool has_warps; };
 union Handle { struct { int process, file, gpu; size_t length; }; char reserved[64]; };
 
 static std::recursive_mutex lock;
@@ -114,7 +115,7 @@ static bool run(Stream *stream, uint64_t until) {
 static Status enqueue_polled(Stream *stream, std::function<bool()> work) { return (stream->graph ?: &stream->work)->push_back(work), OK; }
 static Status enqueue(Stream *stream, std::function<void()> work) { return enqueue_polled(stream, [=] { return work(), true; }); }
 
-// ---- The collectives' kernel, whose warps run side by side with the host
+// ---- The collectives' kernel and the posting kernels, whose warps run side by side with the host
 
 // A lock would order the warps in ThreadSanitizer's eyes, so they have a copy of the allocations.
 struct Grid { Allocations allocations; bool corrupts; std::atomic<bool> has_ended{false}; std::thread thread; };
@@ -129,12 +130,12 @@ const void *readable(unsigned long long address, unsigned long long length) {
   return corrupted.back().data();
 }
 
-static std::function<bool()> schedule_of(unsigned blocks, std::array<uint64_t, 10> arguments) {
+static std::function<bool()> grid_of(void *kernel, unsigned blocks, std::array<uint64_t, 10> arguments) {
   return [=, own = std::shared_ptr<Grid>()]() mutable {
     if (!own) {
       own.reset(new Grid{allocations, setting("REFGPU_CORRUPT") != 0});
       own->thread = std::thread([=, running = own.get()] {
-        warps::run_grid(blocks * warps::kLanes, [=] { grid = running, run_schedule(arguments[0], arguments[1], arguments[2]); });
+        warps::run_grid(blocks * warps::kLanes, [=] { grid = running, run_thread(kernel, arguments.data()); });
         running->has_ended = true;
       });
     }
@@ -197,7 +198,11 @@ Status cuMemAllocManaged(uint64_t *address, size_t length, unsigned) {
   return cuMemAlloc_v2(address, length) ?: (allocations[*address].managed = true, OK);
 }
 Status cuMemFree_v2(uint64_t address) { ENTER(); return unmap(address, false); }
-Status cuMemHostRegister_v2(void *, size_t, unsigned) { ENTER(); return OK; }
+Status cuMemHostRegister_v2(void *, size_t, unsigned flags) {
+  enum { IO_MEMORY = 4 };
+  ENTER();
+  return flags & IO_MEMORY && setting("REFGPU_NO_PEER_MAPPING") ? NOT_PERMITTED : OK;
+}
 Status cuMemHostGetDevicePointer_v2(void **on_device, void *on_host, unsigned) { ENTER(); return *on_device = on_host, OK; }
 Status cuMemHostUnregister(void *) { ENTER(); return OK; }
 Status cuMemGetAddressRange_v2(uint64_t *base, size_t *length, uint64_t address) {
@@ -252,6 +257,7 @@ Status cuStreamSynchronize(Stream *stream) {
   while (context && !run(stream, UINT64_MAX)) {}
   return context ? OK : INVALID_CONTEXT;
 }
+Status cuStreamQuery(Stream *stream) { return !context ? INVALID_CONTEXT : run(stream, UINT64_MAX) ? OK : NOT_READY; }
 Status cuCtxSynchronize() {
   if (is_capturing) return CAPTURE_UNSUPPORTED;
   for (bool is_idle = false; !is_idle; usleep(100)) {
@@ -289,11 +295,12 @@ Status cuModuleGetFunction(Function **function, std::string *ptx, const char *na
   if (ptx->find(".entry " + std::string(name) + "(") == std::string::npos || !find_kernel(name)) return NOT_FOUND;
   int arguments = 0;
   while (ptx->find(".param .u64 " + std::string(name) + "_param_" + std::to_string(arguments)) != std::string::npos) arguments++;
-  return *function = new Function{find_kernel(name), arguments}, OK;
+  // The threads of a kernel that reads the timer wait for something.
+  return *function = new Function{find_kernel(name), arguments, ptx->find("%globaltimer") != std::string::npos}, OK;
 }
 Status cuFuncGetAttribute(int *value, int attribute, Function *function) {
   enum { MAX_THREADS_PER_BLOCK = 0 };
-  *value = function->kernel == run_schedule ? warps::kLanes : 1024;
+  *value = function->has_warps ? warps::kLanes : 1024;
   return attribute == MAX_THREADS_PER_BLOCK ? OK : INVALID_VALUE;
 }
 Status cuLaunchKernel(Function *function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned,
@@ -302,9 +309,9 @@ Status cuLaunchKernel(Function *function, unsigned blocks, unsigned, unsigned, u
   std::array<uint64_t, 10> arguments{};
   if (!blocks || !threads || threads > 1024 || function->arguments > (int)arguments.size()) return INVALID_VALUE;
   for (int i = 0; i < function->arguments; i++) arguments[i] = (uint64_t)bytes_at(*given[i]);
-  if (function->kernel != run_schedule) return enqueue(stream, [=] { run_kernel(function->kernel, blocks, threads, arguments.data()); });
-  if (threads != warps::kLanes || blocks > setting("REFGPU_SMS", 2)) return LAUNCH_TOO_LARGE;
-  return enqueue_polled(stream, schedule_of(blocks, arguments));
+  if (!function->has_warps) return enqueue(stream, [=] { run_kernel(function->kernel, blocks, threads, arguments.data()); });
+  if (threads != warps::kLanes || (function->kernel == run_schedule && blocks > setting("REFGPU_SMS", 2))) return LAUNCH_TOO_LARGE;
+  return enqueue_polled(stream, grid_of(function->kernel, blocks, arguments));
 }
 
 // ---- Graphs

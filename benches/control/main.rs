@@ -14,6 +14,7 @@ mod coordinator;
 #[expect(dead_code, reason = "no request is posted")]
 mod measure;
 #[path = "../../src/model/latency.rs"]
+#[expect(dead_code, reason = "no ranks are averaged")]
 mod model;
 #[path = "../../src/commands/scan/protocol.rs"]
 mod protocol;

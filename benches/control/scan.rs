@@ -107,7 +107,9 @@ fn answer(Work { action, items }: Work, connection: &ConnectionInfo) -> Answers 
         Action::Write { .. } => {
             Answer::Written { messages: 500, seconds: 0.01, uncertainty_percent: Some(1.0) }
         }
-        Action::Connect | Action::Stream(_) | Action::Check | Action::Count => Answer::Done,
+        Action::Connect | Action::Stream(_) | Action::Check | Action::Count | Action::TryGpuPosting => {
+            Answer::Done
+        }
     };
     items.iter().map(|_| Ok(answer())).collect()
 }

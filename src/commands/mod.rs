@@ -4,6 +4,7 @@ pub mod accept;
 pub mod coll;
 pub mod compare;
 pub mod doctor;
+pub mod experts;
 pub mod fabric;
 pub mod fanout;
 pub mod gpu;

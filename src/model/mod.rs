@@ -13,6 +13,7 @@ mod matrix;
 mod other;
 mod parts;
 pub mod placement;
+mod posting;
 mod row;
 mod scan;
 mod series;
@@ -39,10 +40,13 @@ pub use self::latency::Latency;
 pub use self::matrix::{Endpoint, Matrix, Sample, median, quantile};
 pub use self::other::OtherRow;
 pub use self::placement::Placement;
+pub use self::posting::Posting;
 pub use self::row::{ReadRow, Row, RowKind, fields_of};
 pub use self::scan::{EndpointRecord, HeatMap, RailHeatMap, ScanSummary};
 pub use self::series::{Point, PortSeries, Series, worse};
-pub use self::settings::{Device, Direction, Mem, Op, PathSettings, Pinning, Post, QpType, StopRule, Test};
+pub use self::settings::{
+    Device, Direction, Doorbell, Mem, Op, PathSettings, Pinning, Post, QpType, StopRule, Test,
+};
 pub use self::status::{Status, invalid, reworded, system_error, unavailable};
 pub use self::tabular::{Cell, GridCell, Group, Tabular};
 pub use self::text::{

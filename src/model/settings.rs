@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 /// An enum whose values are spelled alike in flags, suites and results.
 macro_rules! setting {
     ($name:ident { $($(#[$attribute:meta])* $variant:ident),* }) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum, Serialize, Deserialize)]
         #[serde(rename_all = "kebab-case")]
         pub enum $name { $($(#[$attribute])* $variant),* }
 
@@ -25,7 +25,8 @@ macro_rules! setting {
 setting!(Test { Lat, Bw });
 setting!(Op { Write, WriteImm, Read, Send, Fadd, Cswap });
 setting!(QpType { Rc, Uc, Ud, Dc });
-setting!(Post { Verbs, Direct });
+setting!(Post { Verbs, Direct, Gpu });
+setting!(Doorbell { Gpu, Host });
 setting!(Direction {
     OneWay,
     #[value(aliases = ["both", "bidirectional"])]
@@ -70,6 +71,15 @@ impl From<QpType> for QueuePairType {
             QpType::Uc => Self::Uc,
             QpType::Ud => Self::Ud,
             QpType::Dc => Self::Dc,
+        }
+    }
+}
+
+impl From<Doorbell> for railgauge_gpuio::Doorbell {
+    fn from(doorbell: Doorbell) -> Self {
+        match doorbell {
+            Doorbell::Gpu => Self::Gpu,
+            Doorbell::Host => Self::Host,
         }
     }
 }

@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 use railgauge_transfer::{GpuDirect, Job, Result, VerbsOptions, Watch};
 
 use super::{DeviceList, values};
-use crate::model::{PathSettings, Post, distinct};
+use crate::model::{Doorbell, PathSettings, Post, distinct};
 
 /// The flags of every command that has ranks.
 #[derive(Args)]
@@ -93,6 +93,17 @@ pub enum TransportChoice {
     Shm,
 }
 
+/// The values of `--post` that a command takes.
+#[derive(Clone, Copy)]
+pub enum Posts {
+    /// One of `verbs` and `direct`.
+    OnCpu,
+    /// The same. A GPU posts in a step of its own, so it also takes `--doorbell`.
+    GpuStep,
+    One,
+    Swept,
+}
+
 #[derive(Args, Default)]
 #[command(next_help_heading = "Adapter")]
 pub struct AdapterFlags {
@@ -136,9 +147,13 @@ pub struct AdapterFlags {
     /// Connect queue pairs through rdma_cm, by the ports' IP addresses. RC only
     #[arg(long, conflicts_with_all = ["gid_index", "pkey"])]
     pub rdma_cm: bool,
-    /// `direct` writes a ConnectX's work requests without its provider, which is faster [default: verbs]
-    #[arg(long, value_enum, ignore_case = true, value_name = "WAY")]
-    pub post: Option<Post>,
+    /// Who writes the work requests: the provider, our own code on a ConnectX, which is faster, or a GPU's kernel
+    /// (experimental). `lat`, `bw` and `experts` sweep a list [default: verbs]
+    #[arg(long, value_enum, ignore_case = true, value_name = "WAY", value_delimiter = ',', action = Set, num_args = 1)]
+    post: Vec<Post>,
+    /// Who rings the adapter's doorbell when a GPU posts. A host thread needs no setting of the driver [default: gpu]
+    #[arg(long, value_enum, ignore_case = true, value_name = "WHO")]
+    doorbell: Option<Doorbell>,
     /// Choose only among the GIDs that are IPv6 addresses. Only `perftest` sets it.
     #[arg(skip)]
     pub ipv6: bool,
@@ -184,6 +199,43 @@ impl AdapterFlags {
         if self.swept_paths().is_empty() { Ok(()) } else { Err(refusal.into()) }
     }
 
+    /// The way in which all rows are posted. It is None if there are several.
+    pub fn post(&self) -> Option<Post> {
+        match self.posts()[..] {
+            [only] => Some(only),
+            _ => None,
+        }
+    }
+
+    pub fn posts(&self) -> Vec<Post> {
+        if self.post.is_empty() { vec![Post::Verbs] } else { distinct(self.post.iter().copied()) }
+    }
+
+    pub fn posts_from_gpu(&self) -> bool {
+        self.post.contains(&Post::Gpu)
+    }
+
+    pub fn doorbell(&self) -> Doorbell {
+        self.doorbell.unwrap_or(Doorbell::Gpu)
+    }
+
+    /// Refuses the values of `--post` and `--doorbell` that a command would ignore.
+    pub fn check_posts(&self, accepted: Posts) -> Result<(), String> {
+        let refusal = match accepted {
+            Posts::Swept | Posts::One if self.doorbell.is_some() && !self.posts_from_gpu() => {
+                "--doorbell is for --post gpu"
+            }
+            Posts::Swept => return Ok(()),
+            _ if self.post().is_none() => "only lat, bw and experts take several values of --post",
+            Posts::OnCpu | Posts::GpuStep if self.posts_from_gpu() => {
+                "--post gpu is for lat, bw, experts and gpuio --remote; accept takes --require gpu-posting"
+            }
+            Posts::OnCpu if self.doorbell.is_some() => "--doorbell is for --post gpu",
+            _ => return Ok(()),
+        };
+        Err(refusal.into())
+    }
+
     pub fn overrides(&self, path: PathSettings) -> VerbsOptions {
         let mut options = VerbsOptions::default();
         options.gid_index = self.gid_index;
@@ -210,7 +262,7 @@ impl AdapterFlags {
             || pkey.is_some()
             || gpu_direct.is_some()
             || self.rdma_cm
-            || self.post.is_some()
+            || !self.post.is_empty()
     }
 }
 

@@ -7,7 +7,7 @@ mod limits;
 mod sampling;
 pub mod values;
 
-pub use self::common::{AdapterFlags, CommonFlags, Format, JobFlags, OutputFlags, TransportChoice};
+pub use self::common::{AdapterFlags, CommonFlags, Format, JobFlags, OutputFlags, Posts, TransportChoice};
 pub use self::devices::DeviceList;
 pub use self::fabric::FabricFlags;
 pub use self::limits::{Thresholds, Tolerance, tolerance};

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Backup, Reporter, Skipped};
 use crate::model::{Finding, ReadRow, Row, RowKind};
-use crate::options::{CommonFlags, Thresholds};
+use crate::options::{CommonFlags, Posts, Thresholds};
 use crate::topology::{LocalDevices, Needs, Topology};
 
 /// The flags of one command. They are also the keys of its tables in a suite.
@@ -22,6 +22,7 @@ pub trait BenchmarkFlags: Args + FromArgMatches {
     const MEASURES: bool = true;
     /// Whether it takes lists for `--mtu`, `--sl` and `--tclass`.
     const SWEEPS_PATHS: bool = false;
+    const POSTS: Posts = Posts::OnCpu;
     type Row: RowKind + DeserializeOwned;
 
     /// Checks the settings, and makes the benchmark. Every rank calls it, so it opens no files.

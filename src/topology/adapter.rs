@@ -28,6 +28,8 @@ pub struct AdapterInfo {
     pub uplink: Uplink,
     /// None where it posts through verbs.
     pub post: Option<Post>,
+    /// Why only the provider can write its work requests.
+    pub direct_posting: Result<()>,
 }
 
 impl AdapterInfo {
@@ -43,6 +45,7 @@ impl AdapterInfo {
             wire: Wire::of(verbs.port(), sysfs),
             uplink: Uplink::read(&card),
             post: verbs.posts_directly().then_some(Post::Direct),
+            direct_posting: verbs.with_direct_posting().map(drop),
         }
     }
 }
@@ -120,5 +123,5 @@ fn open_with(flags: &AdapterFlags, path: PathSettings, device: Option<Device>) -
     }
     let verbs = Verbs::open(&options)?;
     // Rank 0 warns of the adapters that had to fall back.
-    Ok(if flags.post == Some(Post::Direct) { verbs.with_direct_posting().unwrap_or(verbs) } else { verbs })
+    Ok(if flags.post() == Some(Post::Direct) { verbs.with_direct_posting().unwrap_or(verbs) } else { verbs })
 }

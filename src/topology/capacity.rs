@@ -90,7 +90,7 @@ impl Topology {
     }
 
     /// Adds the rank's name to an error. Rank 0 gets only its host, since it is named later as the rank that fails.
-    fn name_rank(&self, rank: usize, error: Error) -> Error {
+    pub(super) fn name_rank(&self, rank: usize, error: Error) -> Error {
         match (rank, &self.hosts[rank].host) {
             (0, host) => reworded(&error, ErrorKind::Unavailable, format!("{host} {error}")),
             (_, host) => error.at_rank(rank, host),

@@ -6,9 +6,9 @@ use railgauge_collectives::Paths;
 use railgauge_transfer::{Gpu, GpuDirect, Job, Memory, Result, Transport, Verbs};
 use serde::{Deserialize, Serialize};
 
-use super::Topology;
 use super::host::HostInfo;
 use super::pcie::Slot;
+use super::{Topology, try_gpu_posting};
 use crate::model::{Device, Distance, Finding, GpuRecord, Mem, spelled};
 use crate::options::AdapterFlags;
 
@@ -137,6 +137,8 @@ pub struct GpuDetails {
     pub distance: Option<Distance>,
     /// How that adapter reaches the GPU's memory, or why it cannot.
     pub direct: Option<Result<GpuDirect>>,
+    /// Whether its kernels can post to that adapter, if the job asks for it.
+    pub posting: Option<Result<()>>,
 }
 
 impl GpuDetails {
@@ -154,6 +156,9 @@ impl GpuDetails {
             free_bytes: gpu.free_bytes()?,
             distance: verbs.map(|verbs| slot.distance(&Slot::of_adapter(sysfs, &verbs.port().device)).0),
             direct: verbs.map(direct),
+            posting: verbs
+                .filter(|_| flags.posts_from_gpu())
+                .map(|verbs| try_gpu_posting(gpu, verbs, flags.doorbell())),
         })
     }
 

@@ -14,6 +14,7 @@ mod pairing;
 pub mod pcie;
 pub mod pcie_link;
 mod pinning;
+mod posting;
 pub mod rails;
 pub mod subnet;
 pub mod sysfs;
@@ -35,6 +36,7 @@ pub use self::memory_limits::resident_bytes;
 pub use self::needs::{AdapterUse, Needs};
 pub use self::pinning::CpuAssignment;
 use self::pinning::Demand;
+pub use self::posting::try_gpu_posting;
 use crate::model::{
     Device, Finding, Link, Path, Pinning, RankRecord, Severity, distinct, invalid, listed, unavailable,
 };

@@ -181,6 +181,11 @@ RAILGAUGE_DEVICE Status wait(QueuePair& queue, Ticket ticket) {
   return ticket.is_posted ? detail::await(queue, ticket.end) : detail::fail(queue, Status::Failed);
 }
 
+// As `wait`, for all that any thread has posted on the queue pair so far.
+RAILGAUGE_DEVICE Status wait_for_all(QueuePair& queue) {
+  return detail::await(queue, u32(gpuio::load_relaxed(&queue.reserved)));
+}
+
 // Waits until the counter at `signal`, in this GPU's view of a window, is at least `goal`. This thread then sees the
 // writes that came before those signals, if they came through the adapter of `queue`.
 RAILGAUGE_DEVICE Status wait_for_signal(QueuePair& queue, const u64* signal, u64 goal) {

@@ -35,7 +35,8 @@ impl LocalAddress {
         Self { address: self.address + offset as u64, ..self }
     }
 
-    pub(super) fn words(self) -> [u64; 2] {
+    /// Its bytes, for a table in GPU memory.
+    pub fn words(self) -> [u64; 2] {
         [self.address, self.key.into()]
     }
 }
@@ -50,7 +51,8 @@ impl RemoteAddress {
         Ok(Self(LocalAddress { address, key, reserved: 0 }))
     }
 
-    pub(super) fn words(self) -> [u64; 2] {
+    /// Its bytes, for a table in GPU memory.
+    pub fn words(self) -> [u64; 2] {
         self.0.words()
     }
 }
@@ -68,6 +70,7 @@ pub struct Description {
     pub blocks: usize,
     pub entries: usize,
     pub entry_stride: usize,
+    pub depth: usize,
     pub timeout: u32,
     pub needs_flush: bool,
     pub marks_offset: usize,
@@ -77,7 +80,7 @@ impl Description {
     /// A whole `QueuePair`, on which nothing has been posted.
     pub fn bytes(&self) -> Vec<u8> {
         // Every request may make a CQE, whose counter tells only 2^16 requests apart.
-        let capacity = self.blocks.min(self.entries).min(1 << 15);
+        let capacity = self.depth.min(self.blocks).min(self.entries).min(1 << 15);
         let addresses = [
             self.ring,
             self.record,

@@ -42,13 +42,20 @@ pub struct PostingOptions {
     /// Whether the adapter writes to the GPU's own memory. A GPU before Hopper then needs a flush after each read,
     /// which the header adds. Turn it off where all windows are in the host and GPUDirect does not work. Default: true.
     pub lands_on_gpu: bool,
+    /// The most requests in flight on each pair. Default: as many as its queues hold, up to 32,768.
+    pub depth: usize,
     /// The longest wait of a thread while nothing completes. Default: 30 seconds.
     pub timeout: Duration,
 }
 
 impl Default for PostingOptions {
     fn default() -> Self {
-        Self { doorbell: Doorbell::Gpu, lands_on_gpu: true, timeout: Watch::default().timeout() }
+        Self {
+            doorbell: Doorbell::Gpu,
+            lands_on_gpu: true,
+            depth: usize::MAX,
+            timeout: Watch::default().timeout(),
+        }
     }
 }
 
@@ -137,6 +144,7 @@ impl GpuQueuePairs {
                     blocks,
                     entries,
                     entry_stride,
+                    depth: options.depth,
                     timeout: ticks(options.timeout),
                     needs_flush,
                     marks_offset: marks_start - index * QUEUE_PAIR_LEN,

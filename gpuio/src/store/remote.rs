@@ -134,6 +134,7 @@ impl Store {
             doorbell: options.doorbell,
             lands_on_gpu: !options.staged,
             timeout: options.timeout,
+            ..PostingOptions::default()
         };
         let pairs = Arc::new(Mutex::new(GpuQueuePairs::new(gpu, &adapter, pairs, &posting)?));
         Ok(Self { limits, route: Route::Adapter(RemoteMemory { gpu, window, pairs }), ..store })

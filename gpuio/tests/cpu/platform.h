@@ -22,6 +22,8 @@ using warps::sync_lanes;
 using warps::thread_count;
 using warps::thread_index;
 
+// The rate is not the timer's, so that a kernel that mistakes one for the other shows.
+inline u64 now_cycles() { return 3 * now_ns(); }
 inline u32 lowest_bit(u32 bits) { return __builtin_ctz(bits); }
 inline u32 count_bits(u32 bits) { return __builtin_popcount(bits); }
 inline void trap() { __builtin_trap(); }

@@ -23,6 +23,7 @@ pub const DEFAULT_MIN_SHARE: f64 = 90.0;
 pub enum Extra {
     Nccl,
     SwitchCounters,
+    GpuPosting,
 }
 
 #[derive(Clone, Debug, Default, Args)]
@@ -69,7 +70,7 @@ pub struct Criteria {
     /// Its memory, host or gpu [default: gpu, if the nodes have GPUs]
     #[arg(long, value_name = "KIND", value_parser = values::host_or_gpu)]
     pub soak_mem: Option<Mem>,
-    /// Steps without which the verdict is incomplete: nccl, switch-counters
+    /// Steps without which the verdict is incomplete: nccl, switch-counters, gpu-posting (experimental)
     #[arg(long, value_name = "LIST")]
     pub require: Option<Choices<Extra>>,
     /// The runner's own flags give these two.

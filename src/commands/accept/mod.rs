@@ -13,15 +13,15 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Command};
 use railgauge_transfer::{Job, Result};
 
-use self::criteria::Criteria;
+use self::criteria::{Criteria, Extra};
 use self::inventory::Inventory;
 use self::ledger::Ledger;
-use self::ports::{GPU_STEPS, HOST_STEPS};
+use self::ports::{GPU_STEPS, HOST_STEPS, POSTING_STEP};
 use super::doctor;
 use super::scan::{self, Scanner, Scope, Switches};
 use crate::import::fabric::read_fabric;
-use crate::model::{Finding, Link, Mem, Row, Severity, invalid};
-use crate::options::{CommonFlags, FabricFlags, TransportChoice, values};
+use crate::model::{Doorbell, Finding, Link, Mem, Row, Severity, invalid};
+use crate::options::{CommonFlags, FabricFlags, Posts, TransportChoice, values};
 use crate::output::Destination;
 use crate::runner::{
     AnyBenchmark, Benchmark, BenchmarkFlags, Given, Leader, Planner, Reporter, RunContext, with_heartbeat,
@@ -58,6 +58,7 @@ impl BenchmarkFlags for Flags {
         "srun -N128 --cpu-bind=none railgauge accept configs/criteria-dgx-h100.toml --out accept.html
         srun -N16 --cpu-bind=none railgauge accept --rails 8 --gpus 8 --min-share 92 --tclass 106
         railgauge accept --write-criteria good-node.toml";
+    const POSTS: Posts = Posts::GpuStep;
     type Row = row::AcceptRow;
 
     fn into_benchmark(self, given: &Given) -> Result<Box<dyn AnyBenchmark>, String> {
@@ -141,6 +142,7 @@ struct Steps<'a, 's, 'r> {
     switches: &'a Switches,
     /// The GPUs that each node should have.
     gpus: usize,
+    doorbell: Doorbell,
     /// The rows that the terminal sums up.
     rows: Vec<Row>,
     /// The soak's flaps and link errors, which count against the criterion of the links.
@@ -151,8 +153,9 @@ impl Flags {
     fn step_names(&self) -> Vec<&'static str> {
         let criteria = &self.overrides;
         let latency = criteria.thresholds.max_latency.map(|_| "latency");
-        let measured =
-            HOST_STEPS.into_iter().chain(GPU_STEPS).chain(latency).chain(["data", "scan", "patterns"]);
+        let posting = criteria.requires(Extra::GpuPosting).then_some(POSTING_STEP);
+        let of_ports = HOST_STEPS.into_iter().chain(GPU_STEPS).chain(latency);
+        let measured = of_ports.chain(["data"]).chain(posting).chain(["scan", "patterns"]);
         let last =
             criteria.soak.map(|_| "soak").into_iter().chain(["links", fabric::SWITCH_STEP, nccl::STEP]);
         inventory::STEPS.into_iter().chain(["set-up"]).chain(measured).chain(last).collect()
@@ -232,6 +235,7 @@ impl Flags {
             criteria,
             switches: &switches,
             gpus,
+            doorbell: common.adapter.doorbell(),
             rows: Vec::new(),
             timed_link_faults: Vec::new(),
         };
@@ -293,6 +297,9 @@ impl Steps<'_, '_, '_> {
         }
         criteria.thresholds.max_latency.map_or(Ok(()), |most| self.latency(most))?;
         self.integrity(&ports_by_memory)?;
+        if criteria.requires(Extra::GpuPosting) {
+            self.gpu_posting(ports_by_memory.get(1).map(|(_, ports)| &ports[..]))?;
+        }
         if layout.node_count() == 1 {
             const REASON: &str = "one node has only loopback, which passes no cable or switch";
             ["scan", "patterns"].into_iter().for_each(|name| self.ledger.skip(name, REASON));

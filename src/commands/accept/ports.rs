@@ -7,10 +7,11 @@ use railgauge_transfer::Result;
 use super::Steps;
 use super::row::AcceptRow;
 use crate::commands::scan::{Best, Load, Outcome, Shortfall, Trial};
-use crate::model::{Distance, Mem, Row, significant};
+use crate::model::{Distance, Mem, Post, Posting, Row, significant};
 
 pub const HOST_STEPS: [&str; 2] = ["bandwidth", "bandwidth-together"];
 pub const GPU_STEPS: [&str; 2] = ["gpu-bandwidth", "gpu-bandwidth-together"];
+pub const POSTING_STEP: &str = "gpu-posting";
 
 impl Steps<'_, '_, '_> {
     /// The ports whose own GPU can be tested. It records why the others' cannot.
@@ -78,6 +79,32 @@ impl Steps<'_, '_, '_> {
         }
     }
 
+    /// Measures the `ports` again, with writes that their GPUs post. There are none where no GPUs are expected.
+    pub(super) fn gpu_posting(&mut self, ports: Option<&[usize]>) -> Result<()> {
+        let Some(ports) = ports.filter(|ports| !ports.is_empty()) else {
+            self.ledger.lack_everywhere(POSTING_STEP, "no port reaches a GPU", None);
+            return Ok(());
+        };
+        let obstacles = self.scanner.obstacles_to_gpu_posting()?;
+        // The ports of a node have one remedy, although their messages name different GPUs.
+        let mut lacks = BTreeMap::new();
+        for (&port, obstacle) in ports.iter().filter_map(|port| obstacles.get_key_value(port)) {
+            let (_, ranks) = lacks.entry(obstacle.remedy()).or_insert((obstacle, Vec::new()));
+            ranks.push(self.scanner.layout.endpoints[port].rank);
+        }
+        for (remedy, (obstacle, ranks)) in lacks {
+            self.ledger.lack(POSTING_STEP, &ranks, &format!("a node {obstacle}"), remedy);
+        }
+        let able = Vec::from_iter(ports.iter().copied().filter(|port| !obstacles.contains_key(port)));
+        if able.is_empty() {
+            return Ok(());
+        }
+        (self.scanner.flags.mem, self.scanner.posts_from_gpus) = (Mem::Gpu, true);
+        let outcome = self.bandwidth_under(POSTING_STEP, Load { mem: Mem::Gpu, is_together: false }, &able);
+        self.scanner.posts_from_gpus = false;
+        outcome
+    }
+
     fn bandwidth_under(&mut self, name: &'static str, load: Load, ports: &[usize]) -> Result<()> {
         self.begin(name)?;
         let layout = self.scanner.layout;
@@ -106,10 +133,10 @@ impl Steps<'_, '_, '_> {
         ];
         let limit = Vec::from_iter(limits.into_iter().flatten()).join(" and ");
         let mem = if load.mem == Mem::Gpu { "GPU" } else { "host" };
-        let how = format!(
-            "from {mem} memory, {}",
-            if load.is_together { "all rails at once" } else { "one rail at a time" }
-        );
+        let posting = Posting::new(if name == POSTING_STEP { Post::Gpu } else { Post::Verbs }, self.doorbell);
+        let rails = if load.is_together { "all rails at once" } else { "one rail at a time" };
+        let poster = String::from_iter(posting.words().take(1).map(|words| format!(", {words}")));
+        let how = format!("from {mem} memory{poster}, {rails}");
         let findings = outcome.findings(layout, |port, best| {
             let words = |rate| {
                 let percent = percent(port, rate).map(|percent| format!(" ({percent:.0}% of its ceiling)"));
@@ -161,6 +188,7 @@ impl Steps<'_, '_, '_> {
                 ceiling_percent: percent(port, gbit_per_s),
                 p50_us: latency_us,
                 blamed: outcome.faulty.contains(&port),
+                posting: posting.clone(),
             };
             rows.push(Row::new("accept", row));
         }

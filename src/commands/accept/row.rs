@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Cell, Group, Link, Tabular, or_dash, significant};
+use crate::model::{Cell, Group, Link, Posting, Tabular, or_dash, significant};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AcceptRow {
@@ -24,13 +24,16 @@ pub struct AcceptRow {
     /// The median round trip of a small read.
     pub p50_us: Option<f32>,
     pub blamed: bool,
+    #[serde(flatten)]
+    pub posting: Posting,
 }
 
 impl Tabular for AcceptRow {
     fn heading(&self) -> String {
         let mem = if self.mem.starts_with("gpu") { "GPU" } else { "host" };
         let load = if self.variant == "alone" { "one rail at a time" } else { "all rails at once" };
-        format!("each port's best writes from {mem} memory, {load} ({})", self.link.name())
+        let parts = Vec::from_iter([self.link.name().into()].into_iter().chain(self.posting.words()));
+        format!("each port's best writes from {mem} memory, {load} ({})", parts.join(", "))
     }
 
     fn cells(&self) -> Vec<Cell> {

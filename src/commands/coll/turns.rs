@@ -43,20 +43,8 @@ pub struct CandidateResult {
 }
 
 impl CandidateResult {
-    /// Each rank's own figures, averaged. The extremes are those of all ranks.
     pub fn latency(&self) -> Latency {
-        let each =
-            |figure: fn(&Latency) -> f64| self.reports.iter().map(move |report| figure(&report.latency));
-        let mean = |figure| each(figure).sum::<f64>() / self.reports.len() as f64;
-        Latency {
-            min: each(|it| it.min).fold(f64::INFINITY, f64::min),
-            p50: mean(|it| it.p50),
-            mean: mean(|it| it.mean),
-            p99: mean(|it| it.p99),
-            p999: mean(|it| it.p999),
-            max: each(|it| it.max).fold(0.0, f64::max),
-            stdev: mean(|it| it.stdev),
-        }
+        Latency::of_ranks(self.reports.iter().map(|report| report.latency))
     }
 }
 

@@ -12,7 +12,7 @@ const MIN_LOCKED_MEMORY: u64 = 64 << 20;
 pub fn check(node: &Node) -> Vec<Finding> {
     let mut findings = vec![locked_memory(node), governor(node), binding(node), iommu(node)];
     if !node.gpus.is_empty() {
-        findings.extend([gpu_modules(node), access_control(node)]);
+        findings.extend([gpu_modules(node), access_control(node), doorbells(node)]);
     }
     findings.into_iter().flatten().chain(gpu_slots(node)).collect()
 }
@@ -90,6 +90,16 @@ fn gpu_modules(node: &Node) -> Option<Finding> {
         Finding::error("gpudirect-broken", message)
             .remedy(format!("`modprobe nvidia-peermem`, or {obstacle}")),
     )
+}
+
+/// Most jobs do without it, so it is only noted.
+fn doorbells(node: &Node) -> Option<Finding> {
+    let message = "the GPUs' driver lacks PeerMappingOverride, so only root's kernels can ring an adapter's doorbell, \
+                   as DeepEP, NVSHMEM and --post gpu do";
+    let remedy = "`options nvidia NVreg_RegistryDwords=\"PeerMappingOverride=1;\"` in /etc/modprobe.d, and load the \
+                  driver again; or let a host thread ring, with --doorbell host";
+    (node.maps_doorbells == Some(false))
+        .then(|| Finding::info("gpu-doorbell-unmapped", message).remedy(remedy))
 }
 
 /// ACS matters only at the switch ports between a GPU and a rail.

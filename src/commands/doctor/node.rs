@@ -28,6 +28,8 @@ pub struct Node {
     /// The loaded kernel modules, each with its version. That is empty for one that came with the kernel.
     pub modules: Vec<(String, String)>,
     pub has_open_gpu_module: bool,
+    /// Whether the GPUs' driver lets any user's kernels ring an adapter's doorbells, if its settings can be read.
+    pub maps_doorbells: Option<bool>,
     /// Whether a ConnectX-8 has a second PCIe function beside a GPU.
     pub has_data_direct: bool,
     pub ports: Vec<PortState>,
@@ -91,6 +93,9 @@ impl Node {
             modules: MODULES.iter().filter_map(module).collect(),
             has_open_gpu_module: text(sysfs.join("module/nvidia/taint"))
                 .is_none_or(|taint| !taint.contains('P')),
+            // Sysfs shows this parameter as empty. A support bundle keeps `proc` beside `sys`.
+            maps_doorbells: text(sysfs.join("../proc/driver/nvidia/params"))
+                .map(|it| overrides_peer_mapping(&it)),
             has_data_direct: has_data_direct(sysfs),
             ports,
             are_ports_named: !devices.is_empty(),
@@ -140,6 +145,16 @@ impl Live {
 fn name_of_copy(sysfs: &Path) -> String {
     let folder = sysfs.canonicalize().unwrap_or_else(|_| sysfs.into());
     folder.iter().rfind(|name| *name != "sys").unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// The line reads `RegistryDwords: "A=1;PeerMappingOverride=1;"`.
+fn overrides_peer_mapping(parameters: &str) -> bool {
+    let lists = parameters.lines().filter_map(|line| line.strip_prefix("RegistryDwords:"));
+    let mut settings = lists.flat_map(|list| list.split([';', '"'])).filter_map(|it| it.split_once('='));
+    settings.any(|(key, value)| {
+        key.trim().eq_ignore_ascii_case("PeerMappingOverride")
+            && value.contains(|digit| ('1'..='9').contains(&digit))
+    })
 }
 
 fn has_data_direct(sysfs: &Path) -> bool {

@@ -37,6 +37,8 @@ fn settings(node: &Node) -> Vec<Setting> {
     ];
     let modules = node.modules.iter().map(|(name, version)| format!("{name} {version}").trim().to_owned());
     all.push(setting("the set of drivers", Vec::from_iter(modules).join(" + "), CONFIGURE));
+    let is_on = |is_set| if is_set { "on" } else { "off" }.into();
+    all.extend(node.maps_doorbells.map(|is_set| setting("PeerMappingOverride", is_on(is_set), CONFIGURE)));
     for port in node.active_ports().filter(|port| port.role.is_usable()) {
         let wire = port.wire.as_ref().map(Wire::to_string);
         let pcie = port.card.uplink.narrowest().map(|hop| hop.current.to_string());

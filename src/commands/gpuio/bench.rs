@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use railgauge_gpuio::{Counters, Handle, Medium, Session, SessionOptions, Store};
+use railgauge_gpuio::{Counters, Handle, Session, SessionOptions, Store};
 use railgauge_transfer::{Kernel, Result, Watch};
 
 use super::device::Device;
@@ -158,7 +158,7 @@ impl Bench<'_> {
             })
         };
         let (sync, asynchronous) = (figures(Mode::Sync)?, figures(Mode::Async)?);
-        let has_proxies = self.store.medium() != Medium::Nvme;
+        let has_proxies = self.store.has_proxies();
         Ok(GpuioRow {
             settings,
             backing: self.backing.clone(),

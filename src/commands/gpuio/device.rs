@@ -1,13 +1,13 @@
-//! Arrays in GPU memory, and launches of the workloads' kernels.
+//! Launches of the workloads' kernels.
 
-use std::marker::PhantomData;
 use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
 use railgauge_gpuio::{Handle, Status};
-use railgauge_transfer::{Gpu, GpuStream, Kernel, Memory, Result, Shm, Transport, Watch, Window};
+use railgauge_transfer::{Gpu, GpuStream, Kernel, Result, Watch};
 
 use super::flags::Policy;
+pub use crate::measure::Array;
 use crate::model::{Finding, spelled};
 use crate::output::announce;
 
@@ -17,38 +17,6 @@ const BLOCK: usize = 128;
 const POLL_EVERY: Duration = Duration::from_micros(20);
 /// The time that kernels get to end after an interruption.
 const GRACE: Duration = Duration::from_secs(3);
-
-pub struct Array<T> {
-    window: Window,
-    len: usize,
-    values: PhantomData<T>,
-}
-
-impl<T: Pod> Array<T> {
-    /// Where the value at `index` is, for a kernel.
-    pub fn address(&self, index: usize) -> u64 {
-        assert!(index <= self.len);
-        self.window.as_ptr() as u64 + (index * size_of::<T>()) as u64
-    }
-
-    pub fn write(&self, index: usize, values: &[T]) -> Result<()> {
-        self.window.write(index * size_of::<T>(), bytemuck::cast_slice(values))
-    }
-
-    pub fn read(&self, index: usize, len: usize) -> Result<Vec<T>> {
-        let mut values = vec![T::zeroed(); len];
-        self.window.read(index * size_of::<T>(), bytemuck::cast_slice_mut(&mut values)).map(|()| values)
-    }
-
-    pub fn to_vec(&self) -> Result<Vec<T>> {
-        self.read(0, self.len)
-    }
-
-    /// Zeroes the array, so that no run is credited with an earlier one's results.
-    pub fn clear(&self) -> Result<()> {
-        self.write(0, &vec![T::zeroed(); self.len])
-    }
-}
 
 pub struct Device {
     pub gpu: Gpu,
@@ -61,16 +29,15 @@ pub struct Device {
 
 impl Device {
     pub fn new(gpu: Gpu, policy: Policy, watch: &Watch) -> Result<Self> {
-        Ok(Self { gpu, stream: gpu.stream()?, policy, failure: zeros(gpu, 1)?, watch: watch.clone() })
+        Ok(Self { gpu, stream: gpu.stream()?, policy, failure: Array::zeros(gpu, 1)?, watch: watch.clone() })
     }
 
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Array<T>> {
-        zeros(self.gpu, len)
+        Array::zeros(self.gpu, len)
     }
 
     pub fn copy_of<T: Pod>(&self, values: &[T]) -> Result<Array<T>> {
-        let array = self.zeros(values.len())?;
-        array.write(0, values).map(|()| array)
+        Array::copy_of(self.gpu, values)
     }
 
     /// The kernel `name` for this run's policy.
@@ -117,11 +84,4 @@ impl Device {
         }
         self.stream.wait()
     }
-}
-
-fn zeros<T>(gpu: Gpu, len: usize) -> Result<Array<T>> {
-    let window = Shm::new()
-        .unshared()
-        .window(len.saturating_mul(size_of::<T>()).max(1), Memory::Gpu(gpu.ordinal()))?;
-    Ok(Array { window, len, values: PhantomData })
 }

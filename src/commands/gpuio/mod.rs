@@ -22,7 +22,7 @@ use self::flags::{Common, Workload};
 use self::graph::Graph;
 use self::row::{Backing, GpuioRow};
 use crate::model::{Finding, Mem, invalid};
-use crate::options::{CommonFlags, TransportChoice};
+use crate::options::{CommonFlags, Posts, TransportChoice};
 use crate::runner::{
     AnyBenchmark, Benchmark, BenchmarkFlags, Given, Planner, Reporter, RunContext, with_heartbeat,
 };
@@ -33,7 +33,9 @@ impl BenchmarkFlags for Flags {
     const ABOUT: &str = "Measure I/O that GPU kernels issue themselves, synchronously and asynchronously";
     const EXAMPLES: &str = "railgauge gpuio random --file /mnt/nvme
         railgauge gpuio random --nvme 0000:5e:00.0
-        srun -N2 railgauge gpuio ctc --remote";
+        srun -N2 railgauge gpuio ctc --remote
+        srun -N2 railgauge gpuio embed --remote --post gpu";
+    const POSTS: Posts = Posts::One;
     type Row = GpuioRow;
 
     fn into_benchmark(self, given: &Given) -> Result<Box<dyn AnyBenchmark>, String> {
@@ -43,6 +45,9 @@ impl BenchmarkFlags for Flags {
             !job.is_alone() && Job::launched_rank() != Some(0) || job.ranks_per_node.is_some();
         let refusal = match job.local_ranks() {
             _ if given.is_in_suite => None,
+            _ if adapter.posts_from_gpu() && self.workload.common().store.proxies > 1 => {
+                Some("with --post gpu there are no proxies".into())
+            }
             Some(count @ 3..) if self.is_remote() => Some(remote::two_ranks(count)),
             Some(1) if self.is_remote() && job.rendezvous.is_none() => Some(remote::two_ranks(1)),
             _ if self.is_remote() => None,
@@ -181,7 +186,7 @@ impl<'a> Plan<'a> {
             let cache = store.settle(wanted)?;
             if shape(&cache) != shape(wanted) {
                 lowered = Some(format!(
-                    "{} queues of depth {} are used, since the drives cannot have {} of depth {}",
+                    "{} queues of depth {} are used, since the store cannot have {} of depth {}",
                     cache.queues, cache.depth, wanted.queues, wanted.depth
                 ));
                 if caches.iter().any(|earlier| shape(earlier) == shape(&cache)) {

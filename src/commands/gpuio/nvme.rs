@@ -8,7 +8,7 @@ use railgauge_transfer::{Gpu, Result};
 use super::Plan;
 use super::flags::Common;
 use super::row::Backing;
-use crate::model::{Finding, invalid};
+use crate::model::{Finding, Posting, invalid};
 use crate::runner::Reporter;
 
 pub fn open(gpu: Gpu, plan: &Plan, timeout: Duration, reporter: &mut Reporter) -> Result<(Store, Backing)> {
@@ -35,7 +35,7 @@ pub fn open(gpu: Gpu, plan: &Plan, timeout: Duration, reporter: &mut Reporter) -
         gpu_access: if store.is_staged() { "staging" } else { "dma-buf" }.into(),
         files: Some(drives.len()),
         drives: drives.iter().map(|drive| format!("{} {}", drive.pci_address, drive.model)).collect(),
-        experimental: true,
+        posting: Posting::TO_DRIVES,
         ..Backing::default()
     };
     Ok((store, backing))

@@ -5,7 +5,7 @@ use railgauge_transfer::{Address, Gpu, Job, Memory, QueuePairOptions, RemoteWind
 
 use super::Plan;
 use super::row::Backing;
-use crate::model::{Mem, spelled};
+use crate::model::{Mem, Post, Posting, spelled};
 use crate::runner::{Leader, with_heartbeat};
 use crate::topology::{Allocation, LocalDevices};
 
@@ -26,6 +26,13 @@ pub fn run(job: &mut Job, plan: &Plan, local: &LocalDevices, leader: &mut Leader
     (options.overwrite, options.staged) = (true, common.store.staged || verbs.is_none());
     (options.proxies, options.depth) = (common.store.proxies, common.store.proxy_depth);
     options.timeout = job.watch().timeout();
+    let post = local.flags.post().unwrap_or(Post::Verbs);
+    if post == Post::Gpu {
+        topology.check_posting(post, [0])?;
+        options.doorbell = local.flags.doorbell().into();
+        options.queues = plan.caches.iter().map(|cache| cache.queues).max().unwrap_or(1);
+        options.depth = plan.caches.iter().map(|cache| cache.depth).max().unwrap_or(1);
+    }
     let gpu_access = match &verbs {
         Some(verbs) if !options.staged => {
             let probe = verbs.window(1 << 16, Memory::Gpu(gpu.ordinal())).map_err(|error| {
@@ -42,13 +49,21 @@ pub fn run(job: &mut Job, plan: &Plan, local: &LocalDevices, leader: &mut Leader
         path: Some(topology.path),
         gpu_access,
         devices: topology.name_devices([0, 1]),
+        posting: if post == Post::Gpu {
+            Posting::new(post, local.flags.doorbell())
+        } else {
+            Posting::default()
+        },
         ..Backing::default()
     };
 
-    job.broadcast(Some((plan.bytes, options.proxies)))?;
+    // Without proxies, the host has one queue pair for its own reads and writes.
+    let pairs = if post == Post::Gpu { 1 + options.queues } else { options.proxies };
+    job.broadcast(Some((plan.bytes, pairs)))?;
     let window = job.swap(1, None::<RemoteWindow>)?.expect("rank 1 sends its window");
     let meet = |address: Address| job.swap(1, address).and_then(|peer| job.barrier().map(|()| peer));
     let store = match &verbs {
+        Some(verbs) if post == Post::Gpu => Store::remote_without_proxy(gpu, verbs, window, &options, meet)?,
         Some(verbs) => Store::remote(verbs, window, &options, meet)?,
         None => Store::remote(&Shm::new().unshared(), window, &options, meet)?,
     };
@@ -65,7 +80,7 @@ pub fn lend_memory(job: &mut Job, local: &LocalDevices) -> Result<()> {
 }
 
 fn hold_window(job: &mut Job, transport: &impl Transport) -> Result<()> {
-    let (bytes, proxies): (u64, usize) = job.broadcast(None)?;
+    let (bytes, pairs): (u64, usize) = job.broadcast(None)?;
     let window = with_heartbeat(job.watch(), || transport.window(bytes as usize, Memory::Host))?;
     job.swap(0, Some(window.remote()))?;
     let connect = |_| {
@@ -74,6 +89,6 @@ fn hold_window(job: &mut Job, transport: &impl Transport) -> Result<()> {
         let pair = pair.connect(&peer)?;
         job.barrier().map(|()| pair)
     };
-    let _pairs = (0..proxies).map(connect).collect::<Result<Vec<_>>>()?;
+    let _pairs = (0..pairs).map(connect).collect::<Result<Vec<_>>>()?;
     job.barrier()
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::flags::Policy;
 use super::random::Op;
-use crate::model::{Cell, Finding, Path, Severity, Tabular, human_size, spelled};
+use crate::model::{Cell, Finding, Path, Posting, Severity, Tabular, human_size, spelled};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -44,9 +44,8 @@ pub struct Backing {
     /// The PCI address and the model of each NVMe drive.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drives: Vec<String>,
-    /// Whether this path has yet to be tried on real devices.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub experimental: bool,
+    #[serde(flatten)]
+    pub posting: Posting,
 }
 
 /// The figures of one mode.
@@ -142,7 +141,7 @@ impl Tabular for GpuioRow {
         parts.extend(backing.path.map(spelled));
         parts.push(format!("GPU by {}", backing.gpu_access));
         parts.push(format!("lines of {}, {}", human_size(self.bytes), spelled(self.policy)));
-        parts.extend(backing.experimental.then(|| "experimental".into()));
+        parts.extend(backing.posting.words());
         let op = if *workload == Name::Random { format!(" {}", spelled(op)) } else { String::new() };
         format!("{}{op}, in ms; a/b is synchronous/asynchronous ({})", spelled(workload), parts.join(", "))
     }

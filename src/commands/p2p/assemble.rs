@@ -4,7 +4,7 @@ use super::fallbacks::Fallbacks;
 use super::row::{PairRow, StreamRecord};
 use super::{Case, PlannedRow, Report, shares};
 use crate::measure::{Distribution, fairness};
-use crate::model::{Finding, Link, Op, Pinning, QpType, Test, TransportName};
+use crate::model::{Finding, Link, Op, Pinning, Post, Posting, QpType, Test, TransportName};
 use crate::topology::Topology;
 
 /// An error for every stream would bury the other findings on a broken fabric. The row's `verified` covers them all.
@@ -64,6 +64,11 @@ impl PlannedRow {
         let link = topology.link_among(pairs.concat());
         let is_verbs = link != Link::SharedMemory;
         let shares = shares::of_pairs(pairs, &streams);
+        let is_direct = pairs
+            .iter()
+            .flatten()
+            .all(|&rank| topology.adapters.get(rank).is_some_and(|it| it.post.is_some()));
+        let post = case.post.unwrap_or(if is_direct { Post::Direct } else { Post::Verbs });
         let row = PairRow {
             test: case.test,
             op: case.op,
@@ -81,14 +86,15 @@ impl PlannedRow {
             depth: config.depth,
             mtu: ends.clone().filter_map(|report| report.mtu).min(),
             direction: case.direction,
-            threads: case.threads,
+            threads: case.posting_threads(),
             pairs: case.pairs,
             pin: case.pinning,
             srq: case.op.uses_receives().then_some(case.srq),
             inline: (is_verbs && !case.op.fetches())
                 .then(|| ends.clone().all(|report| report.inline_limit >= case.bytes)),
             chain: (case.test == Test::Bw).then_some(config.chain),
-            cq_mod: (case.test == Test::Bw).then_some(config.cq_mod),
+            cq_mod: (case.test == Test::Bw && post != Post::Gpu).then_some(config.cq_mod),
+            posting: Posting::new(post, case.doorbell),
             sl: case.path.map(|path| path.sl),
             tclass: case.path.map(|path| path.tclass),
             inline_bytes: None,

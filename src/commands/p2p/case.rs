@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::measure::ROUNDS_OF_A_FIXED_COUNT;
-use crate::model::{Direction, Mem, Op, PathSettings, Pinning, QpType, StopRule, Test, human_size};
+use crate::model::{
+    Direction, Doorbell, Mem, Op, PathSettings, Pinning, Post, QpType, StopRule, Test, human_size,
+};
 use crate::options::SamplingFlags;
 
 /// One row's settings, as the user asked for them. Its [queues](super::QueueConfig) settle those that were left open.
@@ -15,7 +17,13 @@ pub struct Case {
     pub direction: Direction,
     pub pinning: Pinning,
     pub pairs: usize,
+    /// The CPU's threads.
     pub threads: usize,
+    /// The threads of the kernel, where a GPU posts.
+    pub gpu_threads: usize,
+    /// None where the row is posted as the whole job is, by the CPU.
+    pub post: Option<Post>,
+    pub doorbell: Doorbell,
     pub qps: usize,
     pub depth: Option<usize>,
     pub bytes: usize,
@@ -44,6 +52,11 @@ impl std::fmt::Display for Case {
         if self.mem != [Mem::Host; 2] {
             write!(f, " with mem {},{}", self.mem[0], self.mem[1])?;
         }
+        match self.post {
+            Some(Post::Direct) => f.write_str(" posted directly")?,
+            Some(Post::Gpu) => f.write_str(" posted by the GPU")?,
+            _ => {}
+        }
         if self.qp_type != QpType::Rc { write!(f, " over {}", self.qp_type) } else { Ok(()) }
     }
 }
@@ -59,6 +72,9 @@ impl Case {
             pinning: Pinning::Cores,
             pairs: 1,
             threads: 1,
+            gpu_threads: 0,
+            post: None,
+            doorbell: Doorbell::Gpu,
             qps: 1,
             depth: None,
             bytes: 8,
@@ -90,12 +106,24 @@ impl Case {
         self.direction == Direction::BothWays
     }
 
+    pub fn is_posted_by_gpu(&self) -> bool {
+        self.post == Some(Post::Gpu)
+    }
+
+    pub fn posting_threads(&self) -> usize {
+        if self.is_posted_by_gpu() { self.gpu_threads } else { self.threads }
+    }
+
     pub fn is_staged(&self) -> bool {
         self.mem.contains(&Mem::GpuStaged)
     }
 
-    /// A write's arrival is seen from its last byte only in host memory. Elsewhere it takes an immediate.
+    /// A write's arrival is seen from its last byte only in host memory. Elsewhere it takes an immediate, or a
+    /// kernel's signal.
     pub fn has_immediate(&self) -> bool {
+        if self.is_posted_by_gpu() {
+            return false;
+        }
         let cannot_be_polled = self.test == Test::Lat && !self.mem.iter().all(|mem| mem.is_in_host());
         self.op == Op::WriteImm || self.op == Op::Write && (cannot_be_polled || self.is_staged())
     }

@@ -8,6 +8,7 @@ use crate::analysis::ceiling::{
     self, Bound, Ceiling, IMPOSSIBLE_PERCENT, LOW_PERCENT_OF_LINK, LOW_PERCENT_OF_PCIE, MIN_ASSESSED_BYTES,
     Message, crossed,
 };
+use crate::measure::gpu_posting::WARP;
 use crate::model::{Finding, Mem, Op, Path, Sharing, Test};
 use crate::topology::{CpuAssignment, Topology, name_ranks};
 
@@ -237,15 +238,22 @@ impl Hardware<'_> {
     }
 
     fn cause(&self, case: &Case, assignment: &CpuAssignment, row: &PairRow) -> Cause {
-        let in_flight = (row.depth * row.qps * row.threads).saturating_mul(row.bytes);
+        let messages = row.depth * row.qps * case.threads;
         let (why, remedy) = if row.seconds < 0.001 {
             ("a row so short that its start and its end show", "more --iters, or none")
-        } else if in_flight < ENOUGH_IN_FLIGHT || row.depth * row.qps * row.threads == 1 {
+        } else if messages.saturating_mul(row.bytes) < ENOUGH_IN_FLIGHT || messages == 1 {
             ("too little in flight to keep the link busy", "a higher --depth, or none")
         } else if row.lost.is_some_and(|lost| lost > 0) {
             ("lost messages", "--qp-type rc; on RoCE, flow control")
         } else if case.is_staged() {
             ("the copies through host memory", "--mem gpu")
+        } else if case.is_posted_by_gpu() && case.gpu_threads < WARP {
+            ("too few of the GPU's threads to keep the queue full", "--threads 32")
+        } else if case.is_posted_by_gpu() {
+            (
+                "the GPU's posting, unless the CPU's is as slow",
+                "--post direct,gpu, to compare them; more --qps",
+            )
         } else if row.sharing == Some(Sharing::Cpu) {
             ("busy threads that share a CPU", "a CPU for each thread")
         } else if case.mem.contains(&Mem::Gpu) {

@@ -6,71 +6,85 @@ use serde_json::Value;
 
 use super::paged::{self, PagedBenchmark, PagedRow};
 use super::{Case, PairBenchmark};
-use crate::model::{Direction, Mem, Op, PathSettings, Pinning, Post, QpType, ReadRow, Row, Test};
+use crate::model::{Direction, Doorbell, Mem, Op, PathSettings, Pinning, Post, QpType, ReadRow, Row, Test};
 use crate::options::values::{Choices, Counts, Sizes};
-use crate::options::{SamplingFlags, chosen, values};
+use crate::options::{Posts, SamplingFlags, chosen, values};
 use crate::runner::{AnyBenchmark, BenchmarkFlags, Given};
 
 const MAX_ROWS: usize = 10_000;
 const MAX_QUEUE_PAIRS: usize = 1024;
-const MAX_THREADS: usize = 1024;
+pub(super) const MAX_THREADS: usize = 1024;
 
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Benchmark (a LIST is swept)")]
 pub struct Sweep {
     /// write, write-imm, read, send, fadd, cswap or all [default: write; send for ud]
     #[arg(long, value_name = "LIST")]
-    op: Option<Choices<Op>>,
+    pub(super) op: Option<Choices<Op>>,
     /// Message sizes such as 8,4K,64K..4M: K, M and G are powers of two, and a range doubles
     /// [default: 8..64K for lat, 8..8M for bw, 8 for atomics]
     #[arg(long, value_name = "LIST")]
-    sizes: Option<Sizes>,
+    pub(super) sizes: Option<Sizes>,
     /// one-way or both-ways [default: one-way]
     #[arg(long, value_name = "LIST")]
-    direction: Option<Choices<Direction>>,
+    pub(super) direction: Option<Choices<Direction>>,
     /// rc, uc, ud, all (those three) or dc [default: rc]
     #[arg(long, value_name = "LIST", value_parser = qp_types)]
-    qp_type: Option<Choices<QpType>>,
+    pub(super) qp_type: Option<Choices<QpType>>,
     /// Messages in flight: on each queue pair for bw, in each thread for lat
-    /// [default: 1 for lat; for bw 16 MiB's worth, from 4 to 256]
+    /// [default: 1 for lat; for bw 16 MiB's worth, from 4 to 256, or to 1024 for a GPU]
     #[arg(long, value_name = "LIST", value_parser = Counts::fixed)]
-    depth: Option<Counts>,
-    /// Queue pairs in each thread [default: 1]
+    pub(super) depth: Option<Counts>,
+    /// Queue pairs in each thread. A GPU's threads share them [default: 1]
     #[arg(long, value_name = "LIST", value_parser = Counts::fixed)]
-    qps: Option<Counts>,
-    /// Threads in each rank, such as 1..max [default: 1]
+    pub(super) qps: Option<Counts>,
+    /// Threads in each rank, such as 1..max. With --post gpu they are the kernel's [default: 1; for a GPU's bw, 32 for
+    /// each queue pair]
     #[arg(long, value_name = "LIST")]
-    threads: Option<Counts>,
+    pub(super) threads: Option<Counts>,
     /// Pairs of ranks that run at once, such as 1..max [default: max]
     #[arg(long, value_name = "LIST")]
-    pairs: Option<Counts>,
+    pub(super) pairs: Option<Counts>,
     /// cores (one thread to a core), siblings (fill each core's hyperthreads first) or none [default: cores]
     #[arg(long, value_name = "LIST")]
-    pin: Option<Choices<Pinning>>,
+    pub(super) pin: Option<Choices<Pinning>>,
     /// host, huge, gpu, nic, or gpu-staged (through pinned host memory): the initiator's buffers, then the
-    /// target's [default: host]
+    /// target's [default: host; gpu with --post gpu]
     #[arg(long, value_name = "KIND[,KIND]", value_parser = values::memory_kinds)]
     mem: Option<[Mem; 2]>,
     /// Receive through a shared receive queue, for send and write-imm
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
-    srq: Option<bool>,
+    pub(super) srq: Option<bool>,
     /// Send messages up to this size inside their requests [default: 220 for lat, 64 for bw]
     #[arg(long, value_name = "LIST", value_parser = values::inline_sizes)]
-    inline: Option<Sizes>,
+    pub(super) inline: Option<Sizes>,
     /// For bw, the most requests in one post [default: by size, up to 64]
     #[arg(long, value_name = "LIST", value_parser = Counts::fixed)]
-    chain: Option<Counts>,
+    pub(super) chain: Option<Counts>,
     /// For bw, the most requests for one completion [default: by size, up to 64, and at least the chain]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
-    cq_mod: Option<u16>,
+    pub(super) cq_mod: Option<u16>,
     /// Fail if a bw row of 64K or more gets under this share of what its links and PCIe allow
     #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
-    min_share: Option<f64>,
+    pub(super) min_share: Option<f64>,
     #[command(flatten)]
-    sampling: SamplingFlags,
+    pub(super) sampling: SamplingFlags,
     /// The lists of the adapter's flags.
     #[arg(skip)]
-    paths: Vec<PathSettings>,
+    pub(super) adapter: AdapterLists,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct AdapterLists {
+    pub paths: Vec<PathSettings>,
+    pub posts: Vec<Post>,
+    pub doorbell: Doorbell,
+}
+
+impl Default for AdapterLists {
+    fn default() -> Self {
+        Self { paths: Vec::new(), posts: Vec::new(), doorbell: Doorbell::Gpu }
+    }
 }
 
 /// `all` leaves DC out, since only ConnectX has it.
@@ -90,6 +104,7 @@ impl BenchmarkFlags for LatFlags {
     const EXAMPLES: &str = "railgauge lat --op all --sizes 8
         srun -N2 railgauge lat --device all --max-latency 4";
     const SWEEPS_PATHS: bool = true;
+    const POSTS: Posts = Posts::Swept;
     type Row = super::PairRow;
 
     fn into_benchmark(self, given: &Given) -> Result<Box<dyn AnyBenchmark>, String> {
@@ -114,8 +129,10 @@ impl BenchmarkFlags for BwFlags {
     const EXAMPLES: &str = "srun -N2 railgauge bw --op write,read --sizes 8..8M
         srun -N2 railgauge bw --device all --sizes 1M --min-share 90
         srun -N2 -c16 railgauge bw --sizes 8 --threads 1..max
+        srun -N2 railgauge bw --post direct,gpu --sizes 8,64K --threads 1..1024 --qps 1,8
         srun -N2 railgauge bw --pages 2000 --sizes 32K";
     const SWEEPS_PATHS: bool = true;
+    const POSTS: Posts = Posts::Swept;
     type Row = super::PairRow;
 
     fn into_benchmark(self, given: &Given) -> Result<Box<dyn AnyBenchmark>, String> {
@@ -133,7 +150,11 @@ impl BenchmarkFlags for BwFlags {
 
 impl Sweep {
     pub fn mem(&self) -> [Mem; 2] {
-        self.mem.unwrap_or([Mem::Host; 2])
+        self.mem.unwrap_or([if self.posts_from_gpu() { Mem::Gpu } else { Mem::Host }; 2])
+    }
+
+    pub fn posts_from_gpu(&self) -> bool {
+        self.adapter.posts.contains(&Post::Gpu)
     }
 
     pub fn has_min_share(&self) -> bool {
@@ -143,14 +164,19 @@ impl Sweep {
     /// Whether several rows differ only in how they are sent, so that one of them is the best.
     pub fn has_best(&self) -> bool {
         let chains = self.chain.iter().flat_map(|chains| chains.values(1));
-        !self.paths.is_empty()
+        !self.adapter.paths.is_empty()
             || self.inline.iter().flat_map(|sizes| &sizes.0).count() > 1
             || chains.count() > 1
     }
 
     fn into_benchmark(mut self, test: Test, given: &Given) -> Result<Box<dyn AnyBenchmark>, String> {
-        self.paths = given.common.adapter.swept_paths();
+        let flags = &given.common.adapter;
+        self.adapter =
+            AdapterLists { paths: flags.swept_paths(), posts: flags.posts(), doorbell: flags.doorbell() };
         self.check(test)?;
+        if self.posts_from_gpu() {
+            self.check_gpu_posting(test, flags.rdma_cm)?;
+        }
         self.check_thresholds(test, given)?;
         Ok(Box::new(PairBenchmark { test, sweep: self, ceilings: Default::default(), held: Vec::new() }))
     }
@@ -164,10 +190,7 @@ impl Sweep {
             return Err("pages are moved by write or read".into());
         } else if mem.iter().any(|mem| [Mem::Nic, Mem::GpuStaged].contains(mem)) {
             return Err("pages lie in host, huge or gpu memory".into());
-        } else if adapter.rdma_cm
-            || adapter.post.is_some_and(|post| post != Post::Verbs)
-            || adapter.refuse_sweeps().is_err()
-        {
+        } else if adapter.rdma_cm || adapter.post() != Some(Post::Verbs) || adapter.refuse_sweeps().is_err() {
             return Err(
                 "with --pages, leave out --rdma-cm and --post, and give one --mtu, --sl and --tclass".into(),
             );
@@ -211,6 +234,24 @@ impl Sweep {
         }
     }
 
+    fn check_gpu_posting(&self, test: Test, uses_rdma_cm: bool) -> Result<(), String> {
+        let is_alone = self.adapter.posts.len() == 1;
+        let refusal = if !self.cases(test, 1, |_, _| 1).any(|case| case.is_posted_by_gpu()) {
+            "a GPU posts write, read, fadd and cswap over rc, and the latency of its writes is one-way"
+        } else if self.mem().iter().any(|mem| [Mem::Nic, Mem::GpuStaged].contains(mem)) {
+            "a GPU posts from host, huge or gpu memory"
+        } else if test == Test::Lat && self.depth.is_some() {
+            "each of a GPU's threads has one round trip in flight: give --threads in place of --depth"
+        } else if uses_rdma_cm
+            || is_alone && (self.pin.is_some() || self.inline.is_some() || self.cq_mod.is_some())
+        {
+            "with --post gpu, leave out --rdma-cm, --pin, --inline and --cq-mod"
+        } else {
+            return Ok(());
+        };
+        Err(refusal.into())
+    }
+
     /// Refuses settings that make no sense on any hardware.
     fn check(&self, test: Test) -> Result<(), String> {
         if self.services().is_empty() {
@@ -250,78 +291,4 @@ impl Sweep {
             None => Ok(()),
         }
     }
-
-    /// Each operation with each type of queue pair that has it.
-    fn services(&self) -> Vec<(Op, QpType)> {
-        let mut services = Vec::new();
-        for qp_type in chosen(&self.qp_type, QpType::Rc) {
-            let ops = chosen(&self.op, if qp_type == QpType::Ud { Op::Send } else { Op::Write });
-            services.extend(ops.into_iter().filter(|&op| qp_type.has(op)).map(|op| (op, qp_type)));
-        }
-        services
-    }
-
-    /// Every combination of the settings. Those that compete for the best are innermost, and then the sizes.
-    /// `max_threads` is given the pairs that run, and
-    /// whether their targets need cores too.
-    pub fn cases<'a>(
-        &'a self,
-        test: Test,
-        max_pairs: usize,
-        max_threads: impl Fn(usize, bool) -> usize + 'a,
-    ) -> impl Iterator<Item = Case> + 'a {
-        let counts = |counts: &Option<Counts>, default, max| {
-            counts.clone().unwrap_or(Counts::one(default)).values(max)
-        };
-        let cases = self.services().into_iter().map(move |(op, qp_type)| Case {
-            op,
-            qp_type,
-            mem: self.mem(),
-            srq: self.srq == Some(true) && op.uses_receives(),
-            cq_mod: self.cq_mod.map(usize::from),
-            min_share: self.min_share,
-            ..Case::plain(test, &self.sampling)
-        });
-        let [depths, chains] =
-            [&self.depth, &self.chain].map(|counts| or_default(counts.iter().flat_map(|it| it.values(1))));
-        let inlines = or_default(self.inline.iter().flat_map(|sizes| sizes.0.clone()));
-        let directions = |_: &Case| chosen(&self.direction, Direction::OneWay);
-        let cases = vary(cases, directions, |case, direction| Case { direction, ..case });
-        let cases =
-            vary(cases, |_| chosen(&self.pin, Pinning::Cores), |case, pinning| Case { pinning, ..case });
-        let cases =
-            vary(cases, move |_| counts(&self.pairs, None, max_pairs), |case, pairs| Case { pairs, ..case });
-        let threads =
-            move |case: &Case| counts(&self.threads, Some(1), max_threads(case.pairs, case.target_is_busy()));
-        let cases = vary(cases, threads, |case, threads| Case { threads, ..case });
-        let cases = vary(cases, move |_| counts(&self.qps, Some(1), 1), |case, qps| Case { qps, ..case });
-        let cases = vary(cases, move |_| depths.clone(), |case, depth| Case { depth, ..case });
-        let cases = vary(cases, |case| self.sizes(case), |case, bytes| Case { bytes, ..case });
-        let cases = vary(cases, |_| or_default(self.paths.clone()), |case, path| Case { path, ..case });
-        let cases = vary(cases, move |_| inlines.clone(), |case, inline| Case { inline, ..case });
-        vary(cases, move |_| chains.clone(), |case, chain| Case { chain, ..case })
-    }
-
-    fn sizes(&self, case: &Case) -> Vec<usize> {
-        match &self.sizes {
-            _ if case.op.is_atomic() => vec![8],
-            Some(sizes) => sizes.0.clone(),
-            None => (3..=if case.test == Test::Lat { 16 } else { 23 }).map(|power| 1 << power).collect(),
-        }
-    }
-}
-
-/// The values, or one None for the default.
-fn or_default<V>(values: impl IntoIterator<Item = V>) -> Vec<Option<V>> {
-    let values = Vec::from_iter(values.into_iter().map(Some));
-    if values.is_empty() { vec![None] } else { values }
-}
-
-/// The result is boxed, since the compiler's memory doubles with each iterator that is nested.
-fn vary<'a, V: 'a>(
-    cases: impl Iterator<Item = Case> + 'a,
-    values: impl Fn(&Case) -> Vec<V> + 'a,
-    set: fn(Case, V) -> Case,
-) -> Box<dyn Iterator<Item = Case> + 'a> {
-    Box::new(cases.flat_map(move |case| values(&case).into_iter().map(move |value| set(case, value))))
 }

@@ -9,6 +9,7 @@ mod end_options;
 mod endpoint;
 mod fallbacks;
 mod flags;
+mod from_gpu;
 mod latency;
 mod lowest_rate;
 mod paged;
@@ -21,6 +22,7 @@ mod scheduler;
 mod sending;
 mod shares;
 mod staged;
+mod sweep;
 mod verify;
 mod workers;
 
@@ -65,7 +67,7 @@ impl PairBenchmark {
 pub fn run_task(task: &Task, RunContext { job, local, leader, .. }: &mut RunContext) -> Result<Report> {
     let progress = leader.as_ref().map_or_else(Progress::hidden, |leader| leader.reporter.progress.clone());
     match &local.verbs_for(task.case.path)? {
-        Some(verbs) => measure(job, verbs, task, progress),
+        Some(verbs) => run::measure_on_adapter(job, verbs, task, progress),
         None => measure(job, &Shm::new(), task, progress),
     }
 }
@@ -104,7 +106,11 @@ impl PlannedRow {
     /// Warns of CPU and GPU assignments that lower this row's figures.
     pub fn warnings(&self, topology: &Topology) -> Vec<Finding> {
         let of_cpus = topology.cpu_warnings(&self.cpus(topology), self.case.pinning).into_iter();
-        of_cpus.chain(topology.gpu_warnings(self.ends(topology))).collect()
+        // A kernel that posts from host memory is still slowed by sharing its GPU, or by being far from the adapter.
+        let uses = self
+            .ends(topology)
+            .map(|(rank, mem)| (rank, if self.case.is_posted_by_gpu() { Mem::Gpu } else { mem }));
+        of_cpus.chain(topology.gpu_warnings(uses)).collect()
     }
 
     pub fn tasks(&self, topology: &Topology) -> Vec<Task> {
@@ -144,7 +150,8 @@ impl Benchmark for PairBenchmark {
     type Report = Report;
 
     fn needs(&self) -> Needs {
-        Needs::new(AdapterUse::Pairs, &self.sweep.mem())
+        let needs = Needs::new(AdapterUse::Pairs, &self.sweep.mem());
+        Needs { gpu: needs.gpu || self.sweep.posts_from_gpu(), ..needs }
     }
 
     fn plan(&mut self, planner: &mut Planner) -> Result<Vec<PlannedRow>> {

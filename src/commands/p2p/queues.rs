@@ -11,6 +11,10 @@ use crate::topology::{Allocation, Capabilities, Topology};
 const CACHE_LINE: usize = 64;
 /// This is several times any link's bandwidth-delay product, and still quick to drain.
 const BYTES_IN_FLIGHT: usize = 16 << 20;
+const MAX_CPU_DEPTH: usize = 256;
+/// A kernel takes microseconds to see a completion, and its warps post 32 requests at a time.
+const MAX_GPU_DEPTH: usize = 1024;
+const MAX_GPU_MESSAGE: usize = 1 << 30;
 /// A chain of more bytes saves no time, and leaves the queue emptier.
 const BYTES_IN_CHAIN: usize = 256 << 10;
 /// Small messages land in turn across this much: PCIe roots serialise writes to one cache line.
@@ -57,7 +61,22 @@ impl QueueConfig {
         let send_depth = capabilities.send_depth(case.qp_type);
         let (depth, chain, batches, slots, inline);
         let mut cq_mod = 1;
-        if case.test == Test::Lat {
+        if case.is_posted_by_gpu() {
+            let sharers = case.gpu_threads.div_ceil(case.qps);
+            inline = 0;
+            (depth, chain, batches) = match case.test {
+                // A write, its signal and the flush after the answer may all be in flight.
+                Test::Lat => (1, 1, 4 * sharers),
+                Test::Bw => {
+                    let depth =
+                        case.depth.unwrap_or(send_depth.min(depth_by_size(case.bytes, MAX_GPU_DEPTH)));
+                    let chain = divisor_up_to(depth, case.chain.unwrap_or(1));
+                    (depth, chain, depth / chain)
+                }
+            };
+            cq_mod = chain;
+            slots = (LANDING_SPREAD / stride).clamp(1, if case.test == Test::Lat { sharers } else { depth });
+        } else if case.test == Test::Lat {
             (depth, chain, inline) = (case.depth.unwrap_or(1), 1, 220);
             slots = depth.div_ceil(case.qps);
             // With two batches for each slot, a post never waits for the completion of the last one.
@@ -65,8 +84,8 @@ impl QueueConfig {
         } else if case.is_staged() {
             (depth, chain, batches, slots, inline) = (STAGING_SLOTS, 1, STAGING_SLOTS, 1, 0);
         } else {
-            let fitting = 1 << (BYTES_IN_FLIGHT / case.bytes).clamp(4, 256).ilog2();
-            (depth, inline) = (case.depth.unwrap_or(send_depth.min(fitting)), 64);
+            (depth, inline) =
+                (case.depth.unwrap_or(send_depth.min(depth_by_size(case.bytes, MAX_CPU_DEPTH))), 64);
             let by_size = (BYTES_IN_CHAIN / case.bytes).min(depth / 4).clamp(1, 64);
             chain =
                 divisor_up_to(depth, case.chain.unwrap_or(by_size).min(case.receives.unwrap_or(usize::MAX)));
@@ -100,6 +119,11 @@ impl QueueConfig {
         Ok(Self { depth, chain, cq_mod, batches, slots, stride, margin, receives, inline, chunk })
     }
 
+    /// The requests that each queue pair holds.
+    pub fn requests(&self) -> usize {
+        self.batches * self.chain
+    }
+
     /// The bytes that a flow's messages land in.
     pub fn landing_len(&self, case: &Case) -> usize {
         case.qps * self.slots * self.stride
@@ -123,7 +147,7 @@ impl QueueConfig {
         let source = self.source_len(case) as u128;
         let landing = case.qps as u128 * self.slots as u128 * self.stride as u128;
         let [initiating, targeted] = match case.op {
-            _ if case.echoes() => [[source, landing]; 2],
+            _ if case.echoes() || case.is_posted_by_gpu() => [[source, landing]; 2],
             Op::Read => [[landing, 0], [source, 0]],
             Op::Fadd | Op::Cswap => [[landing, 0]; 2],
             Op::Write | Op::WriteImm | Op::Send => [[source, 0], [landing, 0]],
@@ -132,6 +156,10 @@ impl QueueConfig {
             .map(|(is_own, buffers)| (is_own || case.is_both_ways()).then_some(buffers));
         flows.into_iter().flatten().flatten().filter(|&bytes| bytes > 0)
     }
+}
+
+fn depth_by_size(bytes: usize, most: usize) -> usize {
+    1 << (BYTES_IN_FLIGHT / bytes).clamp(4, most).ilog2()
 }
 
 /// The largest divisor of `number` that is no more than `most`.
@@ -147,6 +175,9 @@ fn lack(capabilities: &Capabilities, case: &Case) -> Option<String> {
         QpType::Dc if !capabilities.dc => "it has no DC queue pairs".into(),
         QpType::Ud if case.bytes > capabilities.datagram => {
             format!("a UD message is at most the MTU, {}", human_size(capabilities.datagram))
+        }
+        _ if case.is_posted_by_gpu() && case.bytes > MAX_GPU_MESSAGE => {
+            format!("a kernel's message is at most {}", human_size(MAX_GPU_MESSAGE))
         }
         _ if case.bytes > capabilities.message && !case.is_staged() => {
             format!("a message is at most {}", human_size(capabilities.message))
@@ -166,6 +197,9 @@ pub fn fit(topology: &Topology, pairs: &[[usize; 2]], case: &Case) -> Result<Que
     let transport = if topology.adapters.is_empty() { "shared memory" } else { "the adapter" };
     if topology.adapters.is_empty() && case.op.is_atomic() && case.mem.contains(&Mem::Gpu) {
         return Err(unavailable("on shared memory, GPU memory has no atomics"));
+    }
+    if let Some(post) = case.post {
+        topology.check_posting(post, pairs[..case.pairs].concat())?;
     }
     let config = QueueConfig::new(case, &topology.capabilities)
         .map_err(|cause| unavailable(format!("on {transport}, {cause}")))?;

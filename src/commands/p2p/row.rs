@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::analysis::ceiling::Bound;
 use crate::model::{
-    Cell, Direction, Latency, Link, Op, Path, Pinning, QpType, RailRecord, Sharing, Tabular, Test,
+    Cell, Direction, Latency, Link, Op, Path, Pinning, Posting, QpType, RailRecord, Sharing, Tabular, Test,
     TransportName, or_dash, significant, spelled,
 };
 
@@ -35,6 +35,8 @@ pub struct PairRow {
     pub inline: Option<bool>,
     pub chain: Option<usize>,
     pub cq_mod: Option<usize>,
+    #[serde(flatten)]
+    pub posting: Posting,
     /// Only the rows of a sweep over how messages are sent have these four.
     pub sl: Option<u8>,
     pub tclass: Option<u8>,
@@ -116,7 +118,10 @@ impl Tabular for PairRow {
         parts.extend(self.mtu.map(|_| self.qp_type.to_string().to_uppercase()));
         parts.extend(self.mtu.filter(|_| self.best.is_none()).map(|mtu| format!("MTU {mtu}")));
         parts.extend((self.srq == Some(true)).then(|| "shared receive queue".into()));
-        parts.extend((self.pin != Pinning::Cores).then(|| format!("pin {}", self.pin)));
+        parts.extend(self.posting.words());
+        parts.extend(
+            (self.pin != Pinning::Cores && !self.posting.is_by_gpu()).then(|| format!("pin {}", self.pin)),
+        );
         parts.extend((self.reversed == Some(true)).then(|| "reversed".into()));
         let devices = Some(self.devices.join(", ")).filter(|names| !names.is_empty());
         let devices = devices.map(|names| format!(" on {names}")).unwrap_or_default();
@@ -140,7 +145,9 @@ impl Tabular for PairRow {
                 Cell::new("best", 4, if is_best { "yes" } else { "-" }),
             ]);
         }
-        if is_concurrent {
+        if self.posting.is_by_gpu() {
+            cells.extend([Cell::new("pairs", 5, self.pairs), Cell::new("threads", 7, self.threads)]);
+        } else if is_concurrent {
             let cell = |text: String| Cell::new("cores", 11, text);
             let cores = match self.cores.zip(self.sharing) {
                 None => cell("-".into()),
@@ -160,7 +167,7 @@ impl Tabular for PairRow {
             }
             None => cells.push(Cell::figure("Gb/s", self.gbit_per_s)),
         }
-        if self.test == Test::Bw || is_concurrent {
+        if self.test == Test::Bw || is_concurrent || self.posting.is_by_gpu() {
             cells.push(Cell::new("Mmsg/s", 10, significant(self.mmsg_per_s)));
         }
         cells.extend(self.ceiling_by.map(|by| by.cell(self.ceiling_percent)));

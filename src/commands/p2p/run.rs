@@ -5,17 +5,17 @@
 
 use std::time::Duration;
 
-use railgauge_transfer::{Job, Result, Transport};
+use railgauge_transfer::{Job, Result, Transport, Verbs};
 use serde::{Deserialize, Serialize};
 
 use super::bandwidth::BandwidthWorker;
 use super::endpoint::{Endpoint, Side, UnconnectedEndpoint};
 use super::fallbacks::Fallbacks;
 use super::latency::LatencyWorker;
-use super::{Case, EndOptions, PairAddress, QueueConfig, RoundScheduler, staged, verify, workers};
+use super::{Case, EndOptions, PairAddress, QueueConfig, RoundScheduler, from_gpu, staged, verify, workers};
 use crate::measure::PackedDistribution;
 use crate::measure::connect::pair_up;
-use crate::model::{Estimate, Mem, Op, Test, human_size};
+use crate::model::{Estimate, Mem, Op, Post, Test, human_size};
 use crate::output::Progress;
 use crate::topology::pin_to;
 
@@ -153,7 +153,19 @@ pub fn measure(job: &mut Job, transport: &impl Transport, task: &Task, progress:
     } else {
         measure_direct(job, transport, task, &mut scheduler)?
     };
-    Ok(Report { streams, estimate: scheduler.estimate(), peak_messages_per_s: scheduler.peak_messages_per_s })
+    Ok(scheduler.into_report(streams))
+}
+
+/// As [`measure`], posted in the way that the row asks for.
+pub fn measure_on_adapter(job: &mut Job, verbs: &Verbs, task: &Task, progress: Progress) -> Result<Report> {
+    match task.case.post.filter(|&post| post == Post::Gpu || task.role.is_some()) {
+        Some(Post::Gpu) => {
+            let mut scheduler = RoundScheduler::new(task, progress);
+            from_gpu::measure(job, verbs, task, &mut scheduler).map(|streams| scheduler.into_report(streams))
+        }
+        Some(Post::Direct) => measure(job, &verbs.with_direct_posting()?, task, progress),
+        _ => measure(job, verbs, task, progress),
+    }
 }
 
 fn measure_direct<T: Transport>(

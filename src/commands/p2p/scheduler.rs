@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::{RoundStats, Task, TimedRound};
+use super::{Report, RoundStats, StreamReport, Task, TimedRound};
 use crate::measure::{Sampler, host_time};
 use crate::model::{Estimate, Test};
 use crate::output::Progress;
@@ -30,7 +30,7 @@ pub struct RoundScheduler<'a> {
     coordination: f64,
     /// The iterations of all streams together.
     iterations: u64,
-    pub peak_messages_per_s: f64,
+    peak_messages_per_s: f64,
 }
 
 impl<'a> RoundScheduler<'a> {
@@ -97,6 +97,10 @@ impl<'a> RoundScheduler<'a> {
 
     pub fn estimate(&self) -> Estimate {
         self.sampler.estimate()
+    }
+
+    pub fn into_report(self, streams: Vec<StreamReport>) -> Report {
+        Report { streams, estimate: self.estimate(), peak_messages_per_s: self.peak_messages_per_s }
     }
 }
 

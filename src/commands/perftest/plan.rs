@@ -8,7 +8,7 @@ use railgauge_transfer::{Gpu, GpuDirect, Result, Verbs};
 use super::flags::{Flags, LinkType, Tool};
 use crate::commands::p2p::{Case, EndOptions};
 use crate::model::{
-    AdapterRecord, Device, Direction, Link, Mem, Pinning, QpType, StopRule, Test, unavailable,
+    AdapterRecord, Device, Direction, Doorbell, Link, Mem, Pinning, QpType, StopRule, Test, unavailable,
 };
 use crate::options::{AdapterFlags, DeviceList, TransportChoice};
 use crate::topology::adapter::{named_or_rails, open_port};
@@ -131,6 +131,9 @@ impl Flags {
             pinning: Pinning::Cores,
             pairs: 1,
             threads: 1,
+            gpu_threads: 0,
+            post: None,
+            doorbell: Doorbell::Gpu,
             qps: self.qp.into(),
             depth: (test == Test::Bw).then_some(self.tx_depth.unwrap_or(DEPTH).min(most_in_flight).into()),
             bytes,

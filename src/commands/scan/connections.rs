@@ -37,7 +37,7 @@ impl<T: Transport> Connections<T> {
     ) -> Result<Self> {
         let ring = PayloadRing { bytes: setup.bytes };
         let (source_len, place_len, places) = match setup.traffic {
-            Traffic::Pairs => (setup.bytes, setup.bytes, queue_pairs),
+            Traffic::Pairs | Traffic::PairsFromGpus => (setup.bytes, setup.bytes, queue_pairs),
             Traffic::Load => (setup.bytes, setup.bytes, 1),
             Traffic::Streams => (ring.source_len(), ring.landing_len(), queue_pairs),
         };
@@ -114,6 +114,12 @@ impl<T: Transport> Connections<T> {
     pub fn pipeline(&mut self, item: &Item, length: Length) -> Result<WritePipeline<'_, T>> {
         let (pair, target) = self.connected[item.queue_pair].as_mut().ok_or_else(not_connected)?;
         WritePipeline::new(pair, &self.source, *target, length)
+    }
+
+    /// Takes the item's queue pair, with the source of its writes and the place where they land.
+    pub fn take(&mut self, item: &Item) -> Result<(QueuePair<T>, Window, RemoteWindow)> {
+        let (pair, target) = self.connected[item.queue_pair].take().ok_or_else(not_connected)?;
+        Ok((pair, self.source.clone(), target))
     }
 
     /// Takes the item's queue pair for a stream.

@@ -316,16 +316,12 @@ impl<'a> Coordinator<'a> {
         self.job.watch().check().map(|()| answers)
     }
 
-    /// For each endpoint, the counters of its port. There are none if its rank is lost.
-    pub fn counters(&mut self) -> Result<Vec<Option<BTreeMap<String, u64>>>> {
+    /// Has every endpoint take the action. Those whose rank is lost have no answer.
+    pub fn ask_all(&mut self, action: Action) -> Result<Vec<Option<Result<Answer>>>> {
         let item = |&Driver { rank, adapter }: &Driver| {
             (rank, Item { adapter, queue_pair: 0, is_sender: false, peer: None })
         };
-        let counters = |answer| match answer {
-            Some(Ok(Answer::Counters(counters))) => Some(counters),
-            _ => None,
-        };
-        Ok(self.ask(self.drivers.iter().map(item), |_| Action::Count)?.into_iter().map(counters).collect())
+        self.ask(self.drivers.iter().map(item), |_| action)
     }
 
     /// Does nothing where the job is too small to have that rank, as in a health check.

@@ -10,6 +10,7 @@ mod coordinator;
 mod culprits;
 mod endpoints;
 mod flags;
+mod from_gpu;
 mod hardware;
 mod pairs;
 mod patterns;

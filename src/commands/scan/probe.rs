@@ -5,6 +5,7 @@ use std::time::Duration;
 use railgauge_transfer::{Memory, QueuePairOptions, Result, Shm, Transport, Verbs, Watch};
 
 use super::connections::{Connections, not_connected};
+use super::from_gpu::{self, GpuProbe};
 use super::protocol::{Action, Answer, Answers, Item, Setup, Traffic, Work};
 use super::stream::{self, CONTROL_DEPTH};
 use crate::measure::payload::PayloadRing;
@@ -37,7 +38,8 @@ pub fn worker<'a>(
     if opened.is_empty() {
         let memory =
             Adapter { transport: Shm::new(), device: None, gpu: None, cpus: cpus.clone(), connections: None };
-        return Probe { adapters: vec![memory], cpus: cpus.len(), flags, watch: watch.clone() }.into_worker();
+        let mut probe = Probe { adapters: vec![memory], cpus: cpus.len(), flags, watch: watch.clone() };
+        return Box::new(move |work| probe.serve(work));
     }
     let adapter = |(verbs, info, gpu): Opened| {
         let near = Vec::from_iter(cpus.iter().copied().filter(|cpu| info.near_cpus.contains(cpu)));
@@ -50,32 +52,29 @@ pub fn worker<'a>(
         }
     };
     let adapters = opened.into_iter().map(adapter).collect();
-    Probe { adapters, cpus: cpus.len(), flags, watch: watch.clone() }.into_worker()
+    let mut probe = GpuProbe::new(Probe { adapters, cpus: cpus.len(), flags, watch: watch.clone() });
+    Box::new(move |work| probe.serve(work))
 }
 
-struct Probe<'a, T: Transport> {
-    adapters: Vec<Adapter<T>>,
+pub struct Probe<'a, T: Transport> {
+    pub adapters: Vec<Adapter<T>>,
     /// How many CPUs the rank may use.
     cpus: usize,
-    flags: &'a AdapterFlags,
-    watch: Watch,
+    pub flags: &'a AdapterFlags,
+    pub watch: Watch,
 }
 
-struct Adapter<T: Transport> {
-    transport: T,
+pub struct Adapter<T: Transport> {
+    pub transport: T,
     device: Option<Device>,
     /// The rank's CPUs that are near it, or else all of them.
-    cpus: Vec<usize>,
-    gpu: Option<usize>,
-    connections: Option<Connections<T>>,
+    pub cpus: Vec<usize>,
+    pub gpu: Option<usize>,
+    pub connections: Option<Connections<T>>,
 }
 
-impl<'a, T: Transport> Probe<'a, T> {
-    fn into_worker(mut self) -> Worker<'a> {
-        Box::new(move |work| self.serve(work))
-    }
-
-    fn serve(&mut self, Work { action, items }: Work) -> Answers {
+impl<T: Transport> Probe<'_, T> {
+    pub fn serve(&mut self, Work { action, items }: Work) -> Answers {
         self.watch.note_progress();
         match action {
             Action::Open(setup) => self.open(setup, &items),
@@ -86,6 +85,9 @@ impl<'a, T: Transport> Probe<'a, T> {
             Action::Write { length, repeats } => self.write(&items, length, repeats),
             Action::Stream(time) => self.stream(&items, time),
             Action::Check => self.each(items, |connections, item, watch| connections.check(&item, watch)),
+            Action::TryGpuPosting => {
+                items.iter().map(|_| Err(unavailable("has no adapter to post to"))).collect()
+            }
             Action::Count => {
                 let devices =
                     Vec::from_iter(items.iter().flat_map(|it| self.adapters[it.adapter].device.clone()));
@@ -116,13 +118,16 @@ impl<'a, T: Transport> Probe<'a, T> {
         options.receive_depth = 1;
         options.watch = self.watch.clone();
         let retry_count = match setup.traffic {
-            Traffic::Pairs => Some(PAIRS_RETRY_COUNT),
+            Traffic::Pairs | Traffic::PairsFromGpus => Some(PAIRS_RETRY_COUNT),
             Traffic::Streams => Some(STREAMS_RETRY_COUNT),
             Traffic::Load => None,
         };
         if retry_count.is_some() {
             options.ack_timeout = self.flags.ack_timeout.or(Some(SHORT_ACK_TIMEOUT));
             options.retry_count = self.flags.retry_count.or(retry_count);
+        }
+        if setup.traffic == Traffic::PairsFromGpus {
+            (options.send_depth, options.inline, options.lands_outside_host) = (from_gpu::DEPTH, 0, true);
         }
         if setup.traffic == Traffic::Streams {
             options.send_depth += CONTROL_DEPTH;

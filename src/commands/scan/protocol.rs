@@ -44,6 +44,8 @@ pub enum Action {
     Check,
     /// Reads the counters of the items' adapters.
     Count,
+    /// Tries whether the GPUs of the items' adapters can post to them.
+    TryGpuPosting,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -61,6 +63,8 @@ pub enum Traffic {
     /// They are measured one pair at a time. Each has its own place for messages to land, and soon gives up on a silent
     /// peer.
     Pairs,
+    /// The same, with writes that each adapter's GPU posts, and no reads.
+    PairsFromGpus,
     /// They load the fabric together.
     Load,
     /// They carry [`Action::Stream`], each into a ring of its own.

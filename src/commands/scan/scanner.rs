@@ -9,7 +9,7 @@ use super::coordinator::{Coordinator, FirstFailure, Flow, PairTest};
 use super::endpoints::ScanLayout;
 use super::flags::{Flags, Pattern, Rails};
 use super::probe::Worker;
-use super::protocol::{Setup, Traffic};
+use super::protocol::{Action, Answer, Setup, Traffic};
 use super::rounds::Round;
 use super::row::ScanRow;
 use crate::measure::{BatchMeans, Length, Payload};
@@ -29,6 +29,8 @@ pub struct Scanner<'a> {
     pub flags: Flags,
     /// The endpoints that are known to be faulty, and would only spoil the figures of the others.
     pub excluded: BTreeSet<usize>,
+    /// Whether GPUs post the writes of pairs.
+    pub posts_from_gpus: bool,
 }
 
 impl<'a> Scanner<'a> {
@@ -43,7 +45,7 @@ impl<'a> Scanner<'a> {
         reporter.describe(layout.records.clone())?;
         reporter.set_inventory(layout.inventory.clone());
         let coordinator = Coordinator::new(job, &layout.drivers, worker);
-        Ok(Self { coordinator, layout, flags, excluded: BTreeSet::new() })
+        Ok(Self { coordinator, layout, flags, excluded: BTreeSet::new(), posts_from_gpus: false })
     }
 
     /// Each set-up has a new payload, so that data that landed earlier cannot pass the check.
@@ -76,7 +78,7 @@ impl<'a> Scanner<'a> {
         const READ_TIME: Duration = Duration::from_millis(2);
         let length = |time| self.flags.iters.map_or(Length::Time(time), Length::Count);
         let test = PairTest {
-            setup: self.setup(Traffic::Pairs),
+            setup: self.setup(if self.posts_from_gpus { Traffic::PairsFromGpus } else { Traffic::Pairs }),
             reads: length(READ_TIME),
             writes: length(repeat_time),
             repeats: REPEATS,
@@ -101,8 +103,17 @@ impl<'a> Scanner<'a> {
 
     /// The counters of each endpoint that has an adapter and is alive.
     pub fn counters(&mut self) -> Result<BTreeMap<usize, Counters>> {
-        let all = self.coordinator.counters()?.into_iter().enumerate();
-        Ok(all.filter_map(|(endpoint, counters)| Some((endpoint, Counters(counters?)))).collect())
+        let counters = |(endpoint, answer)| match answer {
+            Some(Ok(Answer::Counters(counters))) => Some((endpoint, Counters(counters))),
+            _ => None,
+        };
+        Ok(self.coordinator.ask_all(Action::Count)?.into_iter().enumerate().filter_map(counters).collect())
+    }
+
+    /// The endpoints to whose adapters no GPU can post, each with the cause.
+    pub fn obstacles_to_gpu_posting(&mut self) -> Result<BTreeMap<usize, Error>> {
+        let answers = self.coordinator.ask_all(Action::TryGpuPosting)?.into_iter().enumerate();
+        Ok(answers.filter_map(|(endpoint, answer)| Some((endpoint, answer?.err()?))).collect())
     }
 
     /// Brings the backup of the results up to date.

@@ -61,7 +61,7 @@ impl Reporter {
             switch_ports: HashMap::new(),
             pacing: Pacing::new(),
             service: Service { sl: adapter.path().sl, tclass: adapter.path().tclass },
-            asked_post: adapter.post,
+            asked_post: adapter.post(),
             post: None,
             is_described: false,
             failure: None,

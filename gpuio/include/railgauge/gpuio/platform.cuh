@@ -22,6 +22,13 @@ RAILGAUGE_DEVICE u64 now_ns() {
   return ns;
 }
 
+// The multiprocessor's own clock. It is much finer than the timer, and its rate changes with the load.
+RAILGAUGE_DEVICE u64 now_cycles() {
+  u64 cycles;
+  asm volatile("mov.u64 %0, %%clock64;" : "=l"(cycles)::"memory");
+  return cycles;
+}
+
 // ---- Warps. Each lane of `lanes` has to make the same call.
 
 RAILGAUGE_DEVICE u32 lane_index() {

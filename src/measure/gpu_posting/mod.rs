@@ -1,0 +1,121 @@
+//! Running the kernels of `kernels/posting.cu`, which post to the adapter themselves.
+
+mod messages;
+
+use std::time::Duration;
+
+use railgauge_gpuio::{GpuQueuePairs, PostingOptions};
+use railgauge_transfer::{
+    Gpu, GpuStream, Memory, QueuePair, QueuePairOptions, Result, Transport, Verbs, Watch, Window,
+};
+
+pub use self::messages::{Extent, MessageKernels, Messages, SIGNAL_BYTES};
+use crate::model::{Doorbell, Mem};
+
+pub const WARP: usize = 32;
+const PTX: &str = include_str!("../kernels/posting.ptx");
+/// The host sleeps between two looks at a kernel, to leave its core to a thread that rings doorbells.
+const POLL_EVERY: Duration = Duration::from_micros(20);
+
+/// How a GPU is to use its queue pairs.
+#[derive(Clone, Copy)]
+pub struct GpuQueues {
+    pub gpu: Gpu,
+    pub doorbell: Doorbell,
+    /// The requests in flight on each pair.
+    pub depth: usize,
+    /// Whether a running kernel waits for data in the GPU's memory.
+    pub lands_on_gpu: bool,
+}
+
+/// The options of a queue pair that a GPU can take over. Its adapter has to post directly.
+pub fn pair_options(depth: usize, watch: &Watch) -> QueuePairOptions {
+    let mut options = QueuePairOptions::default();
+    (options.send_depth, options.receive_depth, options.inline) = (depth, 1, 0);
+    options.lands_outside_host = true;
+    options.watch = watch.clone();
+    options
+}
+
+/// Counters that peers add to, and that a kernel polls.
+pub struct Signals {
+    pub window: Window,
+    address: u64,
+}
+
+impl Signals {
+    /// They lie in the GPU only if the data that they announce does, so that host memory needs no GPUDirect.
+    pub fn new(gpu: Gpu, verbs: &Verbs, len: usize, data: Mem) -> Result<Self> {
+        if data == Mem::Gpu {
+            let window = verbs.window(len, Memory::Gpu(gpu.ordinal()))?;
+            return Ok(Self { address: window.as_ptr() as u64, window });
+        }
+        let window = verbs.window(len, Memory::Pinned(gpu.ordinal()))?;
+        Ok(Self { address: gpu.address_of_pinned(&window)?, window })
+    }
+
+    /// Where the kernel finds them.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+}
+
+/// A GPU with its queue pairs.
+pub struct Poster {
+    // The stream drops first, and so waits for a kernel.
+    stream: GpuStream,
+    pairs: GpuQueuePairs,
+    watch: Watch,
+}
+
+impl Poster {
+    pub fn new(
+        queues: GpuQueues,
+        verbs: &Verbs,
+        pairs: Vec<QueuePair<Verbs>>,
+        watch: &Watch,
+    ) -> Result<Self> {
+        let mut options = PostingOptions::default();
+        options.doorbell = queues.doorbell.into();
+        options.depth = queues.depth;
+        options.lands_on_gpu = queues.lands_on_gpu;
+        options.timeout = watch.timeout();
+        let pairs = GpuQueuePairs::new(queues.gpu, verbs, pairs, &options)?;
+        Ok(Self { stream: queues.gpu.stream()?, pairs, watch: watch.clone() })
+    }
+
+    pub fn gpu(&self) -> Gpu {
+        self.stream.gpu()
+    }
+
+    /// The kernels' first argument.
+    pub fn queues(&self) -> u64 {
+        self.pairs.address()
+    }
+
+    /// Runs a kernel to its end. Each warp is a block, so that the warps spread over the multiprocessors.
+    ///
+    /// # Safety
+    /// The kernel is sound with these arguments.
+    pub unsafe fn run<const N: usize>(
+        &mut self,
+        name: &str,
+        warps: usize,
+        arguments: [u64; N],
+    ) -> Result<()> {
+        let kernel = self.gpu().kernel(PTX, name)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.stream.launch(kernel, warps as u32, WARP as u32, arguments)? };
+        while !self.stream.is_idle()? {
+            // The kernel's waits have their own timeout.
+            self.watch.note_progress();
+            if self.watch.check().is_err() {
+                self.pairs.stop();
+            }
+            std::thread::sleep(POLL_EVERY);
+        }
+        self.stream.wait()?;
+        self.watch.check()?;
+        self.pairs.check()
+    }
+}

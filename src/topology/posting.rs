@@ -1,0 +1,42 @@
+//! Whether a rank can post in the way that a row asks for.
+
+use railgauge_gpuio::{GpuQueuePairs, PostingOptions};
+use railgauge_transfer::{Error, Gpu, QueuePairOptions, Result, Transport, Verbs};
+
+use super::Topology;
+use crate::model::{Doorbell, Post, unavailable};
+
+/// Hands a queue pair to the GPU, and posts nothing.
+pub fn try_gpu_posting(gpu: Gpu, verbs: &Verbs, doorbell: Doorbell) -> Result<()> {
+    let verbs = verbs.with_direct_posting()?;
+    let mut wanted = QueuePairOptions::default();
+    (wanted.send_depth, wanted.receive_depth, wanted.inline) = (1, 1, 0);
+    wanted.lands_outside_host = true;
+    let pair = verbs.queue_pair(&wanted)?;
+    let own = pair.address();
+    let mut options = PostingOptions::default();
+    (options.doorbell, options.lands_on_gpu) = (doorbell.into(), false);
+    GpuQueuePairs::new(gpu, &verbs, vec![pair.connect(&own)?], &options).map(drop).map_err(name_the_flag)
+}
+
+/// The library offers a host thread, and does not know our flag for it.
+fn name_the_flag(error: Error) -> Error {
+    match error.remedy().filter(|remedy| remedy.contains("a host thread")).map(String::from) {
+        Some(remedy) => error.with_remedy(remedy + ": --doorbell host"),
+        None => error,
+    }
+}
+
+impl Topology {
+    pub fn check_posting(&self, post: Post, ranks: impl IntoIterator<Item = usize>) -> Result<()> {
+        let check = |rank: usize| match (post, self.adapters.get(rank)) {
+            (Post::Verbs, _) => Ok(()),
+            (_, None) => Err(unavailable("has no adapter to post to")),
+            (Post::Direct, Some(adapter)) => adapter.direct_posting.clone(),
+            (Post::Gpu, _) => {
+                self.gpus[rank].as_ref().map_err(Error::clone)?.posting.clone().unwrap_or(Ok(()))
+            }
+        };
+        ranks.into_iter().try_for_each(|rank| check(rank).map_err(|error| self.name_rank(rank, error)))
+    }
+}
