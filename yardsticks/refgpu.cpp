@@ -51,6 +51,7 @@ static std::recursive_mutex lock;
 using Allocations = std::map<uint64_t, Allocation>;
 static Allocations allocations;
 static std::set<Stream *> streams;
+static std::set<void *> unreached;
 static std::vector<int> visible;
 static thread_local intptr_t context;  // 1 more than the GPU's ordinal
 static thread_local bool is_capturing;
@@ -198,13 +199,18 @@ Status cuMemAllocManaged(uint64_t *address, size_t length, unsigned) {
   return cuMemAlloc_v2(address, length) ?: (allocations[*address].managed = true, OK);
 }
 Status cuMemFree_v2(uint64_t address) { ENTER(); return unmap(address, false); }
-Status cuMemHostRegister_v2(void *, size_t, unsigned flags) {
+Status cuMemHostRegister_v2(void *start, size_t, unsigned flags) {
   enum { IO_MEMORY = 4 };
   ENTER();
+  if (flags & IO_MEMORY && setting("REFGPU_LOSES_DOORBELLS")) unreached.insert(start);
   return flags & IO_MEMORY && setting("REFGPU_NO_PEER_MAPPING") ? NOT_PERMITTED : OK;
 }
-Status cuMemHostGetDevicePointer_v2(void **on_device, void *on_host, unsigned) { ENTER(); return *on_device = on_host, OK; }
-Status cuMemHostUnregister(void *) { ENTER(); return OK; }
+Status cuMemHostGetDevicePointer_v2(void **on_device, void *on_host, unsigned) {
+  alignas(4096) static char nowhere[4096];
+  ENTER();
+  return *on_device = unreached.count(on_host) ? nowhere : on_host, OK;
+}
+Status cuMemHostUnregister(void *start) { ENTER(); return unreached.erase(start), OK; }
 Status cuMemGetAddressRange_v2(uint64_t *base, size_t *length, uint64_t address) {
   ENTER();
   auto *found = find(address);

@@ -1,6 +1,8 @@
 //! Whole jobs on software clusters that are laid out like real servers, healthy and with planted faults.
 
 mod accept;
+mod experts;
+mod gpu_posting;
 #[path = "../cli/harness.rs"]
 #[expect(dead_code, reason = "it serves other tests too")]
 mod harness;

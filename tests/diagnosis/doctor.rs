@@ -148,6 +148,28 @@ fn a_copy_of_sysfs_is_not_described_with_the_facts_of_the_host_that_reads_it() {
 }
 
 #[test]
+fn a_driver_that_lets_no_kernel_ring_a_doorbell_is_noted() {
+    let (server, bundle) = (Server::healthy(), Server::empty());
+    // The folders stay side by side, and the copy's links still lead into the server's tree.
+    let copy = format!("cp -a {} {}", server.path("").display(), bundle.path("sys").display());
+    run(&copy).expect(0, "");
+    for (setting, is_noted) in [
+        ("", true),
+        ("PeerMappingOverride=0;", true),
+        ("RMForceStaticBar1=1;PeerMappingOverride=1", false),
+        ("PeerMappingOverride=0x1;", false),
+    ] {
+        let text =
+            format!("EnableStreamMemOPs: 1\nRegistryDwords: \"{setting}\"\nRegistryDwordsPerDevice: \"\"\n");
+        bundle.write("proc/driver/nvidia/params", text.as_bytes());
+        let ended = run(&format!("railgauge doctor --sysfs {} --format json", bundle.path("sys").display()));
+        let noted =
+            ended.expect(0, "").blames("info").iter().any(|it| it.starts_with("gpu-doorbell-unmapped"));
+        assert_eq!(noted, is_noted, "{setting}");
+    }
+}
+
+#[test]
 fn a_port_that_verbs_cannot_open_and_a_rank_far_from_the_rails_are_found() {
     let doctor_after =
         |change: &str| run(&format!("$REFMLX5/run sh -c 'cd $REFMLX5_ROOT && {change} && railgauge doctor'"));

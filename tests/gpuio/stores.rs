@@ -50,6 +50,22 @@ fn remote_rows_name_the_way_that_the_data_took() {
 }
 
 #[test]
+fn a_gpu_that_posts_needs_no_proxy() {
+    let without_mapping = "CPU_GPU_NO_PEER_MAPPING=1 $REFMLX5/run";
+    for (launcher, arguments, doorbell) in [
+        ("$REFMLX5/run", RANDOM, "gpu"),
+        ("REFMLX5_DOORBELL=poll CPU_GPU_UNORDERED=1 $REFMLX5/run", "bfs --scale 8 --threads 128", "gpu"),
+        (without_mapping, &format!("{RANDOM} --doorbell host --staged"), "host"),
+    ] {
+        let rows = verified_rows(&line(&folder(), launcher, &format!("{arguments} --remote --post gpu")));
+        let fields = ["post", "doorbell", "experimental", "proxies"];
+        assert_eq!(fields.map(|field| column(&rows[..1], field)), ["gpu", doorbell, "true", "0"]);
+    }
+    run(&line(&folder(), without_mapping, "ctc --remote --post gpu")).expect(1, "--doorbell host");
+    run(&line(&folder(), "", "ctc --post gpu")).expect(2, "add --remote");
+}
+
+#[test]
 fn reads_notice_a_link_that_changes_a_bit() {
     for arguments in [
         "ctc --threads 64 --ratios 0 --size 64K",

@@ -146,7 +146,14 @@ impl Steps<'_, '_, '_> {
                     percent.unwrap_or_default()
                 )
             };
-            Shortfall::of_rate(best, |rate| is_slow(port, rate), words)
+            let shortfall = Shortfall::of_rate(best, |rate| is_slow(port, rate), words);
+            if !posting.is_by_gpu() {
+                return shortfall;
+            }
+            let remedy = "the CPU's posts pass, so look at the way from the GPU to the adapter: `railgauge doctor` as \
+                          root, for ACS and the IOMMU; --doorbell host, to see whether the doorbells are at fault";
+            let words = if best.lower_rate() == Some(0.0) { "fails every transfer that its GPU posts".into() } else { shortfall.words };
+            Shortfall { words, remedy, ..shortfall }
         });
         let unknown = outcome.best.keys().filter(|&&port| share.is_some() && layout.ceilings[port].is_none());
         let unknown = Vec::from_iter(unknown.map(|&port| layout.endpoints[port].rank));

@@ -37,7 +37,13 @@ pub fn calls(
     // With no more warps than multiprocessors, all are resident at once.
     let warps = peers.len().min(gpu.info().multiprocessors);
     let times = Array::<[u64; 2]>::zeros(gpu, MAX_CALLS as usize * warps)?;
-    let queues = GpuQueues { gpu, doorbell: case.doorbell, depth: DEPTH, lands_on_gpu: case.mem == Mem::Gpu };
+    let queues = GpuQueues {
+        gpu,
+        doorbell: case.doorbell,
+        depth: DEPTH,
+        lands_on_gpu: case.mem == Mem::Gpu,
+        timeout: watch.timeout(),
+    };
     let mut poster = Poster::new(queues, verbs, pairs, watch)?;
 
     let mut done = 0;

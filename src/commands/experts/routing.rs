@@ -136,6 +136,7 @@ mod tests {
             *arrivals.iter().max().unwrap() as f64 * 16.0 / arrivals.iter().sum::<usize>() as f64
         };
         assert!(imbalance(0.0) < 1.1 && imbalance(0.5) > 1.2 && imbalance(1.0) > 1.8);
-        assert_eq!(USUAL.arrivals(4), [0; 4]);
+        // Saved results stay comparable only while the routing stays as it is.
+        assert_eq!(USUAL.arrivals(4), [743, 739, 757, 841]);
     }
 }

@@ -8,7 +8,7 @@ use super::run::Report;
 use super::{Case, Phase};
 use crate::analysis::ceiling::{self, Bound, IMPOSSIBLE_PERCENT};
 use crate::model::{
-    Cell, Figures, Finding, Latency, Link, Path, Posting, Tabular, TransportName, distinct, spelled,
+    Cell, Figures, Finding, Latency, Link, Path, Post, Posting, Tabular, TransportName, distinct, spelled,
 };
 use crate::topology::pcie_link::Uplink;
 use crate::topology::{Topology, name_ranks};
@@ -103,9 +103,11 @@ impl ExpertsRow {
         if let Some(port) =
             bottleneck.as_ref().filter(|it| it.least_us >= MIN_ASSESSED_US && percent(it) < LOW_PERCENT)
         {
+            let poster =
+                if case.post == Post::Gpu { "; or the GPUs' posting, if the CPUs' is faster" } else { "" };
             let message = format!(
                 "{case} took {slowest_us:.0} µs, and its busiest port, {}, needs only {:.0}. Likely cause: a slow \
-                 port, for which all ranks wait, or the paths between rails",
+                 port, for which all ranks wait, or the paths between rails{poster}",
                 topology.name_port(port.rank),
                 port.least_us
             );

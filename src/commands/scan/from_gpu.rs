@@ -1,5 +1,7 @@
 //! A rank's part in the pairs whose writes its GPUs post. It passes all other work on.
 
+use std::time::Duration;
+
 use railgauge_transfer::{Gpu, Result, Verbs};
 
 use super::connections::not_connected;
@@ -12,6 +14,8 @@ use crate::topology::{pin_to, try_gpu_posting};
 
 /// One warp posts, and has a second batch in flight while it waits for the first.
 pub const DEPTH: usize = 2 * WARP;
+/// A port whose doorbells are lost is tried several times, so it must not take the job's timeout each time.
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct GpuProbe<'a> {
     /// They hold the queue pairs that have been used, to which the peers may still write.
@@ -73,7 +77,13 @@ impl<'a> GpuProbe<'a> {
         pin_to(&adapter.cpus)?;
         let (pair, source, target) = adapter.connections.as_mut().ok_or_else(not_connected)?.take(item)?;
         let doorbell = self.probe.flags.doorbell();
-        let queues = GpuQueues { gpu: gpu_of(adapter)?, doorbell, depth: DEPTH, lands_on_gpu: false };
+        let queues = GpuQueues {
+            gpu: gpu_of(adapter)?,
+            doorbell,
+            depth: DEPTH,
+            lands_on_gpu: false,
+            timeout: TIMEOUT,
+        };
         let poster = Poster::new(queues, &adapter.transport, vec![pair], &self.probe.watch)?;
         let messages = Messages {
             op: Op::Write,

@@ -26,6 +26,8 @@ pub struct GpuQueues {
     pub depth: usize,
     /// Whether a running kernel waits for data in the GPU's memory.
     pub lands_on_gpu: bool,
+    /// The longest wait of a thread while nothing completes.
+    pub timeout: Duration,
 }
 
 /// The options of a queue pair that a GPU can take over. Its adapter has to post directly.
@@ -79,7 +81,7 @@ impl Poster {
         options.doorbell = queues.doorbell.into();
         options.depth = queues.depth;
         options.lands_on_gpu = queues.lands_on_gpu;
-        options.timeout = watch.timeout();
+        options.timeout = queues.timeout;
         let pairs = GpuQueuePairs::new(queues.gpu, verbs, pairs, &options)?;
         Ok(Self { stream: queues.gpu.stream()?, pairs, watch: watch.clone() })
     }

@@ -132,7 +132,13 @@ impl GpuWorker {
         let mtu = pairs[0].mtu();
 
         let lands_on_gpu = case.test == Test::Lat && role.mem(&case) == Mem::Gpu;
-        let queues = GpuQueues { gpu, doorbell: case.doorbell, depth: config.requests(), lands_on_gpu };
+        let queues = GpuQueues {
+            gpu,
+            doorbell: case.doorbell,
+            depth: config.requests(),
+            lands_on_gpu,
+            timeout: job.watch().timeout(),
+        };
         let (local, remote) = match case.op {
             Op::Read => (&buffers.landing, peer.source),
             _ => (&buffers.source, peer.landing),
