@@ -28,14 +28,22 @@ class _Waiters:
 _of_loops: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Waiters] = weakref.WeakKeyDictionary()
 
 
-async def _wait(operation: Transfer | Work) -> None:
+def _watch(operation: Transfer | Work) -> asyncio.Future[None] | None:
+    """Returns a future that is done when the operation has ended, unless it has already."""
     loop = asyncio.get_running_loop()
     if loop not in _of_loops:
         _of_loops[loop] = _Waiters(loop)
     waiters = _of_loops[loop]
     token = next(waiters.tokens)
-    if not operation._poll(waiters.notifier, token):
-        future = waiters.futures[token] = loop.create_future()
+    if operation._poll(waiters.notifier, token):
+        return None
+    future = waiters.futures[token] = loop.create_future()
+    future.add_done_callback(lambda _: waiters.futures.pop(token))
+    return future
+
+
+async def _wait(operation: Transfer | Work) -> None:
+    if future := _watch(operation):
         try:
             await future
         except asyncio.CancelledError:
@@ -43,10 +51,16 @@ async def _wait(operation: Transfer | Work) -> None:
             if isinstance(operation, Transfer):
                 operation.cancel()
             raise
-        finally:
-            del waiters.futures[token]
     operation.wait()
 
 
 def wait(operation: Transfer | Work) -> Generator[Any, None, None]:
     return _wait(operation).__await__()
+
+
+def step(transfer: Transfer) -> object:
+    """One step of a task whose coroutine is the transfer itself. It returns what the task is to wait for."""
+    if future := _watch(transfer):
+        return next(future.__await__())
+    transfer.wait()
+    raise StopIteration

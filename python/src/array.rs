@@ -1,5 +1,6 @@
 //! The memory of a NumPy array, a PyTorch tensor or any other object that exports its bytes.
 
+use std::ffi::CString;
 use std::ops::Range;
 
 use pyo3::buffer::{ElementType, PyUntypedBuffer};
@@ -55,20 +56,21 @@ impl Array {
         let view = PyMemoryView::from(object)?;
         // A scalar's buffer has no shape, which PyO3 refuses.
         let is_scalar = view.getattr("ndim")?.extract::<usize>()? == 0;
-        let shaped = if is_scalar { object.call_method1("reshape", (1,))? } else { view.clone().into_any() };
+        let shaped = if is_scalar { view.call_method1("cast", ("B",))? } else { view.clone().into_any() };
         let buffer = PyUntypedBuffer::get(&shaped)?;
         if !buffer.is_c_contiguous() {
             return Err(not_contiguous());
         }
-        let format = buffer.format().to_bytes();
+        let code = CString::new(view.getattr("format")?.extract::<String>()?)?;
+        let (format, item_len) = (code.to_bytes(), view.getattr("itemsize")?.extract()?);
         if format.contains(&b'O') {
             return Err(invalid("could not use an array of Python objects", "an array of numbers"));
         }
         let foreign_order: &[u8] = if cfg!(target_endian = "little") { b">!" } else { b"<" };
-        let datatype = match ElementType::from_format(buffer.format()) {
+        let datatype = match ElementType::from_format(&code) {
             _ if format.first().is_some_and(|first| foreign_order.contains(first)) => None,
-            ElementType::SignedInteger { .. } => datatype(dlpack::INT, buffer.item_size()),
-            ElementType::Float { .. } => datatype(dlpack::FLOAT, buffer.item_size()),
+            ElementType::SignedInteger { .. } => datatype(dlpack::INT, item_len),
+            ElementType::Float { .. } => datatype(dlpack::FLOAT, item_len),
             _ => None,
         };
         Ok(Self {
@@ -76,7 +78,7 @@ impl Array {
             len: buffer.len_bytes(),
             memory: Memory::Host,
             is_writable: !buffer.readonly(),
-            item_len: buffer.item_size(),
+            item_len,
             datatype,
             ready: None,
             _export: view.into_any().unbind(),

@@ -1,5 +1,7 @@
 //! Collectives among the ranks of a job.
 
+use std::sync::Arc;
+
 use parking_lot::RwLock;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -27,7 +29,7 @@ pub struct Communicator {
     /// The number of ranks.
     #[pyo3(get)]
     size: usize,
-    communicator: RwLock<Option<AsyncCommunicator>>,
+    communicator: Arc<RwLock<Option<AsyncCommunicator>>>,
 }
 
 /// Opens the named ports or else all rails, and chooses this rank's own among those near its GPU or its CPUs.
@@ -64,12 +66,14 @@ fn closed() -> Error {
 impl Communicator {
     fn of(communicator: AsyncCommunicator) -> Self {
         let (rank, size) = (communicator.rank(), communicator.layout().ranks());
-        Self { rank, size, communicator: RwLock::new(Some(communicator)) }
+        Self { rank, size, communicator: Arc::new(RwLock::new(Some(communicator))) }
     }
 
     fn start(&self, py: Python, call: Call, arrays: Arrays, async_op: bool) -> PyResult<Work> {
-        let start =
-            || Ok(Work::new(self.communicator.read().as_ref().ok_or_else(closed)?.start(&call, arrays)));
+        let start = || {
+            let handle = self.communicator.read().as_ref().ok_or_else(closed)?.start(&call, arrays);
+            Ok(Work::new(handle, self.communicator.clone()))
+        };
         let work = detached(py, start)?;
         if !async_op {
             work.wait(py, None)?;

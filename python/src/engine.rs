@@ -130,7 +130,8 @@ impl Engine {
 
     /// Connects to the engine that listens at `HOST:PORT`.
     fn connect(&self, py: Python, address: &str) -> PyResult<Peer> {
-        let peer = detached(py, || self.0.with(|engine| engine.connect(address)))?;
+        let (shared, address) = (self.0.clone(), address.to_owned());
+        let peer = waiting::on_a_thread(py, move || shared.with(|engine| engine.connect(&*address)))?;
         Ok(Peer { peer, engine: self.0.clone() })
     }
 

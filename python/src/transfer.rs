@@ -53,6 +53,23 @@ impl Transfer {
         waiting::awaitable(this)
     }
 
+    /// With this and the next two, asyncio takes it for a coroutine. Around any other awaitable it puts one of its own,
+    /// which would not pass on a cancellation that comes before its first step.
+    fn send<'py>(this: &Bound<'py, Self>, _value: &Bound<PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        this.py().import("railgauge._asyncio")?.call_method1("step", (this,))
+    }
+
+    /// Only asyncio calls it. It cancels the transfer, and raises the exception.
+    fn throw(&self, exception: Bound<PyAny>) -> PyResult<()> {
+        self.cancel(exception.py());
+        Err(PyErr::from_value(exception))
+    }
+
+    /// The same as `cancel`.
+    fn close(&self, py: Python) {
+        self.cancel(py);
+    }
+
     /// Returns whether it has ended. If not, `notifier` gets the token when it does.
     fn _poll(&self, notifier: &Notifier, token: u64) -> bool {
         Pin::new(&mut &*self.transfer).poll(&mut Context::from_waker(&notifier.waker(token))).is_ready()

@@ -70,13 +70,16 @@ impl Operands for Arrays {
     }
 }
 
-/// A call that is in flight, or has ended. Leave its arrays alone until it has. It goes on if it is not kept.
+/// A call that is in flight, or has ended. Leave its arrays alone until it has. It goes on for as long as either
+/// it or its communicator is kept.
 #[pyclass(frozen, module = "railgauge")]
 pub struct Work {
     /// A handle gives its result once and wakes one task, while Python may ask from many.
     handle: Mutex<CallHandle<Arrays>>,
     outcome: OnceLock<Result<()>>,
     waiters: Arc<Waiters>,
+    /// Dropping the communicator would fail the call.
+    _communicator: Arc<dyn Send + Sync>,
 }
 
 struct Waiters {
@@ -94,15 +97,20 @@ impl Wake for Waiters {
 }
 
 impl Work {
-    pub fn new(handle: CallHandle<Arrays>) -> Self {
+    pub fn new(handle: CallHandle<Arrays>, communicator: Arc<dyn Send + Sync>) -> Self {
         let waiters = Arc::new(Waiters { tasks: Mutex::new(Some(Vec::new())), ended: Condvar::new() });
-        let work = Self { handle: Mutex::new(handle), outcome: OnceLock::new(), waiters };
+        let work = Self {
+            handle: Mutex::new(handle),
+            outcome: OnceLock::new(),
+            waiters,
+            _communicator: communicator,
+        };
         work.outcome();
         work
     }
 
     fn outcome(&self) -> Option<Result<()>> {
-        let Self { handle, outcome, waiters } = self;
+        let Self { handle, outcome, waiters, .. } = self;
         let mut handle = handle.lock();
         if outcome.get().is_none()
             && let Poll::Ready(result) =

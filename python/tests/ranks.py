@@ -50,6 +50,14 @@ def calls():
             world.allreduce(loss, "max")
             assert loss == world.size - 1
 
+        # A scalar is read-only, and an array with no dimensions is not.
+        counts, total = numpy.zeros(world.size, numpy.int64), numpy.array(1.0)
+        world.allgather(numpy.int64(world.rank), counts)
+        world.allreduce(total)
+        assert counts.tolist() == list(range(world.size)) and total == world.size
+        with pytest.raises(railgauge.InvalidInputError, match="read-only"):
+            world.allreduce(counts.mean())
+
         # Nothing but the call keeps the first array alive.
         world.allreduce(numpy.ones(1 << 20), async_op=True)
         gradients = [torch.full((1000 + layer,), 1.0) for layer in range(20)]
@@ -67,6 +75,9 @@ def calls():
                 members = numpy.zeros(group.size, numpy.int64)
                 group.allgather(numpy.array([world.rank]), members)
                 assert members.tolist() == list(range(world.size - 1, 0, -1))
+        work = world.split(0).allreduce(total, async_op=True)
+        work.wait()
+        assert total == world.size**2
         world.barrier()
         print("done", flush=True)
 

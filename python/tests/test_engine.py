@@ -80,6 +80,7 @@ def test_an_array_in_flight_stays_alive_and_in_place(ends):
         (lambda engine: engine.register(numpy.zeros((4, 4))[:, 1]), ValueError, "try: `numpy.ascontiguousarray"),
         (lambda engine: engine.register(torch.zeros(4, 4).T), ValueError, "not contiguous"),
         (lambda engine: engine.register(numpy.array([None])), ValueError, "Python objects"),
+        (lambda engine: engine.register(numpy.float64(0), "writable"), ValueError, "read-only"),
         (lambda engine: engine.register([1, 2]), TypeError, "not list"),
         (lambda engine: engine.register(b""), ValueError, "no bytes"),
         (lambda engine: engine.register(b"a", "rw"), ValueError, "local, readable or writable"),
@@ -126,12 +127,17 @@ def test_asyncio_awaits_many_and_a_timeout_cancels(ends):
         await asyncio.gather(landing, landing, sender.write(ticket, source.pages(1, [page])))
 
     async def give_up():
-        ticket, landing = peer.expect(cache.pages(1, [0]))
-        with pytest.raises(TimeoutError):
-            await asyncio.wait_for(landing, 0.01)
-        assert landing.done()
-        with pytest.raises(railgauge.CancelledError, match="does not expect"):
-            await sender.write(ticket, source.pages(1, [1]))
+        async def indirectly(landing):
+            await landing
+
+        # A deadline that has passed cancels the task before its first step.
+        for wrap, timeout in [(lambda it: it, 0.01), (lambda it: it, 0), (indirectly, 0.01)]:
+            ticket, landing = peer.expect(cache.pages(1, [0]))
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(wrap(landing), timeout)
+            assert landing.done()
+            with pytest.raises(railgauge.CancelledError, match="does not expect"):
+                await sender.write(ticket, source.pages(1, [1]))
 
     async def main():
         await asyncio.gather(*map(move, range(3000)))

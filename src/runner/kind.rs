@@ -39,7 +39,9 @@ impl Kind {
                 if !F::SWEEPS_PATHS {
                     given.common.adapter.refuse_sweeps()?;
                 }
-                given.common.adapter.check_posts(F::POSTS)?;
+                if !given.is_in_suite {
+                    given.common.adapter.check_posts(F::POSTS)?;
+                }
                 F::from_arg_matches(matches).map_err(|usage| usage.to_string())?.into_benchmark(given)
             },
             read_row: F::read_row,

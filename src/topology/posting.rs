@@ -16,11 +16,11 @@ pub fn try_gpu_posting(gpu: Gpu, verbs: &Verbs, doorbell: Doorbell) -> Result<()
     let own = pair.address();
     let mut options = PostingOptions::default();
     (options.doorbell, options.lands_on_gpu) = (doorbell.into(), false);
-    GpuQueuePairs::new(gpu, &verbs, vec![pair.connect(&own)?], &options).map(drop).map_err(name_the_flag)
+    GpuQueuePairs::new(gpu, &verbs, vec![pair.connect(&own)?], &options).map(drop).map_err(name_doorbell_flag)
 }
 
 /// The library offers a host thread, and does not know our flag for it.
-fn name_the_flag(error: Error) -> Error {
+pub fn name_doorbell_flag(error: Error) -> Error {
     match error.remedy().filter(|remedy| remedy.contains("a host thread")).map(String::from) {
         Some(remedy) => error.with_remedy(remedy + ": --doorbell host"),
         None => error,

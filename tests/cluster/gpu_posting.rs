@@ -33,6 +33,14 @@ fn every_operation_arrives_with_any_threads_on_any_queue_pairs() {
 }
 
 #[test]
+fn a_warp_shares_a_queue_that_is_shorter_than_itself() {
+    let rows = verified_rows(&format!(
+        "{HOST} bw --post gpu --sizes 4K --depth 1,2,7,40 --chain 1,2 --threads 37 --iters 5"
+    ));
+    assert_eq!(column(&rows, "chain"), "1 1 1 2 1 1 1 2");
+}
+
+#[test]
 fn the_cpus_rows_stand_beside_the_gpus_and_are_told_apart_when_read_back() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("r.json").display().to_string();
@@ -76,8 +84,7 @@ fn a_driver_that_maps_no_doorbells_is_named_and_a_host_thread_can_ring() {
     let beside = run(&format!("{job} --post direct,gpu --max-latency 1e6"));
     beside.expect(3, "skipped lat write of 8 B posted by the GPU, so a threshold is not met");
     assert_eq!(column(&verified_rows(&format!("{job} --post gpu --doorbell host")), "doorbell"), "host");
-    run(&format!("REFGPU_LOSES_DOORBELLS=1 {HOST} bw --post gpu --timeout 2"))
-        .expect(1, "let the host ring them");
+    run(&format!("REFGPU_LOSES_DOORBELLS=1 {HOST} bw --post gpu --timeout 2")).expect(1, "--doorbell host");
 }
 
 #[test]
@@ -96,6 +103,34 @@ fn what_a_gpu_cannot_post_is_refused() {
     }
     run("refwire refgpu railgauge bw --post gpu").expect(1, "could not post directly");
     run("CUDA_VISIBLE_DEVICES= $REFMLX5/run railgauge lat --post gpu --mem host").expect(1, "has no GPU");
+}
+
+#[test]
+fn rows_that_a_gpu_cannot_post_are_skipped_aloud() {
+    let job = format!("{HOST} bw --post gpu --op write,send --sizes 8 --iters 4 --min-gbit 0.000001");
+    run(&job)
+        .expect(3, "skipped bw send of 8 B with mem gpu,gpu posted by the GPU, so a threshold is not met");
+    let folder = tempfile::tempdir().unwrap();
+    let suite = folder.path().join("suite.toml");
+    let entries = ["test = 'lat'\nop = 'send'", "test = 'lat'", "test = 'allreduce'"];
+    std::fs::write(
+        &suite,
+        entries.map(|it| format!("[[benchmark]]\n{it}\nsizes = '8'\niters = 4\n")).concat(),
+    )
+    .unwrap();
+    let ended = run(&format!("{HOST} run {} --post gpu --format json", suite.display()));
+    assert_eq!(column(&ended.expect(0, "skipped lat send").rows(), "post"), "gpu null");
+}
+
+#[test]
+fn the_rank_whose_doorbells_are_lost_is_the_one_that_is_named() {
+    for job in ["lat", "experts --tokens 4"] {
+        let rank = format!(
+            "[ $SLURM_PROCID != 1 ] || export REFGPU_LOSES_DOORBELLS=1; exec railgauge {job} --post gpu --timeout 3"
+        );
+        run(&format!("refgpu $REFMLX5/cluster --nodes 2 srun -N2 sh -c '{rank}'"))
+            .expect(1, "rank 1 (gpu02) waited 3s for a request that its GPU posted on mlx5_0");
+    }
 }
 
 /// Accepts three nodes, of which gpu02 has the `setting`.
@@ -120,12 +155,13 @@ fn an_acceptance_that_requires_it_holds_only_the_faulty_node_back() {
         Vec::from_iter(rung_by_host.expect(0, "").rows().into_iter().filter(|row| row["post"] == "gpu"));
     assert_eq!(column(&posted, "doorbell"), ["host"; 6].join(" "));
 
-    let lost = accept("REFGPU_LOSES_DOORBELLS", "--device mlx5_0");
+    let lost = accept("REFGPU_LOSES_DOORBELLS", "");
     assert_eq!(
         statuses(lost.expect(3, "fails every transfer that its GPU posts")),
         "accepted rejected accepted"
     );
-    assert_eq!(lost.blames("error"), ["dead-endpoint gpu02:mlx5_0"]);
+    lost.expect(3, "gpu02 fails on all of its 2 adapters").expect(3, "--doorbell host");
+    assert_eq!(lost.blames("error"), ["slow-node gpu02"]);
 
     assert_eq!(
         statuses(accept("NOTHING", "--gpus 0").expect(1, "no port reaches a GPU")),

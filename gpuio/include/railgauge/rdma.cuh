@@ -6,8 +6,8 @@
 //   if (rdma::wait(queue, sent) != rdma::Status::Ok) return;
 //
 // Any thread may make any call, with any number of others on the same queue pair. The lanes of a warp that make a call
-// together form one batch, with one doorbell and one completion. What those lanes wrote before the call is what the
-// adapter reads. It needs compute capability 7.0, and no header of the toolkit.
+// together form one batch, with one doorbell and one completion, or several if the queue is short. What a lane wrote
+// before the call is what the adapter reads. It needs compute capability 7.0, and no header of the toolkit.
 #pragma once
 
 #include "rdma/queue.cuh"
@@ -138,10 +138,17 @@ RAILGAUGE_DEVICE Ticket post_together(QueuePair& queue, u32 lanes, u32 count, Ma
 // `request_at` may be called twice for a request.
 template <class Make>
 RAILGAUGE_DEVICE Ticket post(QueuePair& queue, u32 count, Make request_at) {
-  // Lanes go together only if a whole warp of such calls fits the queue.
-  bool fits = u64(count) * gpuio::kWarp < queue.capacity;
-  u64 company = fits ? count : 0x8000 | gpuio::lane_index();
-  return post_together(queue, gpuio::lanes_sharing(reinterpret_cast<u64>(&queue) << 16 | company), count, request_at);
+  using namespace gpuio;
+  u32 lanes = lanes_sharing(reinterpret_cast<u64>(&queue) << 16 | (count < 0xffff ? count : 0xffff));
+  // A batch takes at most half of the queue, so that the next can be posted while it is in flight.
+  u32 share = queue.capacity / 2, lanes_of_a_batch = u64(count) * kWarp <= share ? kWarp : count < share ? share / count : 1;
+  Ticket ticket{};
+  for (u32 left = lanes, batch; left; left &= ~batch) {
+    bool is_in_batch = left >> lane_index() & 1 && count_bits(left & ((1u << lane_index()) - 1)) < lanes_of_a_batch;
+    batch = ballot(lanes, is_in_batch);
+    if (is_in_batch) ticket = post_together(queue, batch, count, request_at);
+  }
+  return ticket;
 }
 
 RAILGAUGE_DEVICE Ticket post(QueuePair& queue, const Request& request) {
@@ -187,13 +194,14 @@ RAILGAUGE_DEVICE Status wait_for_all(QueuePair& queue) {
 }
 
 // Waits until the counter at `signal`, in this GPU's view of a window, is at least `goal`. This thread then sees the
-// writes that came before those signals, if they came through the adapter of `queue`.
+// writes that came before those signals, if they came through the adapter of `queue`. It waits for twice the timeout, so
+// that a peer whose own requests are stuck says so first.
 RAILGAUGE_DEVICE Status wait_for_signal(QueuePair& queue, const u64* signal, u64 goal) {
   using namespace gpuio;
   detail::Backoff backoff;
   for (u64 count; (count = load_host_consume(signal)) < goal;) {
     u32 fault = load_relaxed(&queue.fault);
-    rdma::Status status = fault ? rdma::Status(fault & 0xff) : backoff.pause(queue, u32(count));
+    rdma::Status status = fault ? rdma::Status(fault & 0xff) : backoff.pause(queue, u32(count), true);
     if (status != rdma::Status::Pending) return status;
   }
   load_host_acquire(signal);

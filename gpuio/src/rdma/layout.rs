@@ -80,7 +80,7 @@ impl Description {
     /// A whole `QueuePair`, on which nothing has been posted.
     pub fn bytes(&self) -> Vec<u8> {
         // Every request may make a CQE, whose counter tells only 2^16 requests apart.
-        let capacity = self.depth.min(self.blocks).min(self.entries).min(1 << 15);
+        let capacity = self.depth.min(self.blocks).min(self.entries - 1).min(1 << 15);
         let addresses = [
             self.ring,
             self.record,
@@ -119,7 +119,8 @@ impl State {
 
 pub enum Fault {
     Failed { syndrome: u8, vendor: u8 },
-    TimedOut,
+    NoCompletion,
+    NoSignal,
     Stopped,
     TooLong,
 }
@@ -127,7 +128,8 @@ pub enum Fault {
 impl Fault {
     pub fn decode(fault: u32) -> Self {
         match fault.to_le_bytes() {
-            [3, ..] => Self::TimedOut,
+            [3, 0, ..] => Self::NoCompletion,
+            [3, ..] => Self::NoSignal,
             [4, ..] => Self::Stopped,
             [5, ..] => Self::TooLong,
             [_, vendor, syndrome, _] => Self::Failed { syndrome, vendor },

@@ -73,6 +73,7 @@ pub struct GpuQueuePairs {
     /// The word that stops the kernels' waits, and then for each pair a word in place of its doorbell.
     shared: Window,
     _sink: Window,
+    port: String,
     timeout: Duration,
 }
 
@@ -88,7 +89,7 @@ const CACHE_LINE: usize = 64;
 impl GpuQueuePairs {
     /// Takes over connected RC `pairs` on which nothing has been posted. `adapter` has to have made them
     /// [with direct posting](Verbs::with_direct_posting) and with `lands_outside_host`. Each then holds at least its
-    /// `send_depth` of requests.
+    /// `send_depth` of requests. An adapter's pairs share pages, so open it once for each GPU.
     ///
     /// # Errors
     /// A pair is not of that kind, or the driver does not let the GPU ring the doorbell. The remedy names its setting.
@@ -166,6 +167,7 @@ impl GpuQueuePairs {
             descriptions,
             shared,
             _sink: sink,
+            port: adapter.port().to_string(),
             timeout: options.timeout,
         })
     }
@@ -205,16 +207,24 @@ impl GpuQueuePairs {
     fn explain(&self, index: usize, fault: u32) -> Error {
         match Fault::decode(fault) {
             Fault::Failed { syndrome, vendor } => self.pairs[index].mlx5_error(syndrome, vendor),
-            Fault::TimedOut => Error::new(
-                ErrorKind::Timeout,
-                format!("a kernel waited {:?} for a completion or a signal", self.timeout),
-            )
-            .with_remedy(
-                "check the peer and the link; if the GPU's doorbells do not arrive, let the host ring them",
-            ),
-            Fault::Stopped => Error::new(ErrorKind::Interrupted, "a kernel's requests were stopped"),
-            Fault::TooLong => invalid("a kernel posted more requests at once than its queue holds")
-                .with_remedy("a higher `send_depth`"),
+            Fault::NoCompletion => {
+                let message =
+                    format!("waited {:?} for a request that its GPU posted on {}", self.timeout, self.port);
+                Error::new(ErrorKind::Timeout, message).with_remedy(
+                    "check the link, and ACS and the IOMMU between GPU and adapter; or let a host thread ring the doorbell",
+                )
+            }
+            Fault::NoSignal => {
+                let message =
+                    format!("waited {:?} in a kernel for a signal through {}", 2 * self.timeout, self.port);
+                Error::new(ErrorKind::Timeout, message)
+                    .with_remedy("see whether the peers' kernels run and can post")
+            }
+            Fault::Stopped => Error::new(ErrorKind::Interrupted, "stopped a kernel that was waiting"),
+            Fault::TooLong => {
+                invalid("could not let a kernel post more requests at once than its queue holds")
+                    .with_remedy("a higher `send_depth`")
+            }
         }
     }
 }

@@ -12,6 +12,8 @@ use crate::model::{Distance, Mem, Post, Posting, Row, significant};
 pub const HOST_STEPS: [&str; 2] = ["bandwidth", "bandwidth-together"];
 pub const GPU_STEPS: [&str; 2] = ["gpu-bandwidth", "gpu-bandwidth-together"];
 pub const POSTING_STEP: &str = "gpu-posting";
+const POSTING_REMEDY: &str = "the CPU's posts pass, so look at the way from the GPU to the adapter: `railgauge doctor` as \
+                              root, for ACS and the IOMMU; --doorbell host, to see whether the doorbells are at fault";
 
 impl Steps<'_, '_, '_> {
     /// The ports whose own GPU can be tested. It records why the others' cannot.
@@ -137,7 +139,7 @@ impl Steps<'_, '_, '_> {
         let rails = if load.is_together { "all rails at once" } else { "one rail at a time" };
         let poster = String::from_iter(posting.words().take(1).map(|words| format!(", {words}")));
         let how = format!("from {mem} memory{poster}, {rails}");
-        let findings = outcome.findings(layout, |port, best| {
+        let mut findings = outcome.findings(layout, |port, best| {
             let words = |rate| {
                 let percent = percent(port, rate).map(|percent| format!(" ({percent:.0}% of its ceiling)"));
                 format!(
@@ -147,14 +149,16 @@ impl Steps<'_, '_, '_> {
                 )
             };
             let shortfall = Shortfall::of_rate(best, |rate| is_slow(port, rate), words);
-            if !posting.is_by_gpu() {
-                return shortfall;
+            match best.lower_rate() {
+                Some(0.0) if posting.is_by_gpu() => {
+                    Shortfall { words: "fails every transfer that its GPU posts".into(), ..shortfall }
+                }
+                _ => shortfall,
             }
-            let remedy = "the CPU's posts pass, so look at the way from the GPU to the adapter: `railgauge doctor` as \
-                          root, for ACS and the IOMMU; --doorbell host, to see whether the doorbells are at fault";
-            let words = if best.lower_rate() == Some(0.0) { "fails every transfer that its GPU posts".into() } else { shortfall.words };
-            Shortfall { words, remedy, ..shortfall }
         });
+        if posting.is_by_gpu() {
+            findings.iter_mut().for_each(|finding| finding.remedy = Some(POSTING_REMEDY.into()));
+        }
         let unknown = outcome.best.keys().filter(|&&port| share.is_some() && layout.ceilings[port].is_none());
         let unknown = Vec::from_iter(unknown.map(|&port| layout.endpoints[port].rank));
         if unknown.len() < outcome.best.len() || least.is_some() || !findings.is_empty() {

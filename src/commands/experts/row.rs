@@ -8,7 +8,8 @@ use super::run::Report;
 use super::{Case, Phase};
 use crate::analysis::ceiling::{self, Bound, IMPOSSIBLE_PERCENT};
 use crate::model::{
-    Cell, Figures, Finding, Latency, Link, Path, Post, Posting, Tabular, TransportName, distinct, spelled,
+    Cell, Figures, Finding, Latency, Link, Mem, Path, Post, Posting, Sharing, Tabular, TransportName,
+    distinct, spelled,
 };
 use crate::topology::pcie_link::Uplink;
 use crate::topology::{Topology, name_ranks};
@@ -51,7 +52,6 @@ pub struct ExpertsRow {
 
 /// The port that needs the longest for its share of a call.
 struct Bottleneck {
-    rank: usize,
     least_us: f64,
     by: Bound,
 }
@@ -75,7 +75,7 @@ impl Bottleneck {
             let uplink = Uplink { hops: ceiling::crossed(adapter, case.mem).to_vec(), ..adapter.uplink };
             let (gbit_per_s, by) =
                 ceiling::of_port(adapter.wire.as_ref()?, &uplink, adapter.record.mtu, case.bytes());
-            Some(Self { rank, least_us: messages * case.bytes() as f64 * 8e-3 / gbit_per_s, by })
+            Some(Self { least_us: messages * case.bytes() as f64 * 8e-3 / gbit_per_s, by })
         };
         let ports = loads.into_values().map(of_port).collect::<Option<Vec<_>>>()?;
         ports.into_iter().max_by(|one, other| one.least_us.total_cmp(&other.least_us))
@@ -100,15 +100,22 @@ impl ExpertsRow {
 
         let mut findings = corruptions(topology, case, reports);
         let verified = case.verify.then_some(findings.is_empty());
-        if let Some(port) =
-            bottleneck.as_ref().filter(|it| it.least_us >= MIN_ASSESSED_US && percent(it) < LOW_PERCENT)
+        // Ranks that take turns on a GPU or a CPU have a warning of their own.
+        let takes_turns = match case.post {
+            Post::Gpu => topology
+                .gpu_warnings(ranks.clone().map(|rank| (rank, Mem::Gpu)))
+                .any(|it| it.code == "shared-gpu"),
+            _ => topology.place_each(|_| true).sharing == Sharing::Cpu,
+        };
+        if !takes_turns
+            && let Some(port) =
+                bottleneck.as_ref().filter(|it| it.least_us >= MIN_ASSESSED_US && percent(it) < LOW_PERCENT)
         {
             let poster =
                 if case.post == Post::Gpu { "; or the GPUs' posting, if the CPUs' is faster" } else { "" };
             let message = format!(
-                "{case} took {slowest_us:.0} µs, and its busiest port, {}, needs only {:.0}. Likely cause: a slow \
+                "{case} took {slowest_us:.0} µs, and the busiest port needs only {:.0}. Likely cause: a slow \
                  port, for which all ranks wait, or the paths between rails{poster}",
-                topology.name_port(port.rank),
                 port.least_us
             );
             let remedy = "`railgauge scan`, to find the port; `railgauge scan --rails cross`, for the paths";

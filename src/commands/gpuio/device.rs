@@ -1,22 +1,16 @@
 //! Launches of the workloads' kernels.
 
-use std::time::{Duration, Instant};
-
 use bytemuck::Pod;
 use railgauge_gpuio::{Handle, Status};
 use railgauge_transfer::{Gpu, GpuStream, Kernel, Result, Watch};
 
 use super::flags::Policy;
 pub use crate::measure::Array;
-use crate::model::{Finding, spelled};
-use crate::output::announce;
+use crate::measure::wait_for_kernels;
+use crate::model::spelled;
 
 pub const WARP: usize = 32;
 const BLOCK: usize = 128;
-/// A wait sleeps between two polls, to leave its core to a proxy. That adds little to a run of milliseconds.
-const POLL_EVERY: Duration = Duration::from_micros(20);
-/// The time that kernels get to end after an interruption.
-const GRACE: Duration = Duration::from_secs(3);
 
 pub struct Device {
     pub gpu: Gpu,
@@ -71,17 +65,6 @@ impl Device {
     }
 
     pub fn wait(&mut self) -> Result<()> {
-        let mut failed_since = None;
-        while !self.stream.is_idle()? {
-            if let Err(failure) = self.watch.check()
-                && failed_since.get_or_insert_with(Instant::now).elapsed() > GRACE
-            {
-                // Nothing but the end of its process stops a kernel, and freeing its memory would wait for it.
-                announce(&Finding::from(&failure));
-                signal_hook::low_level::exit(crate::model::Status::from(&failure) as i32);
-            }
-            std::thread::sleep(POLL_EVERY);
-        }
-        self.stream.wait()
+        wait_for_kernels(&mut self.stream, &self.watch, || ())
     }
 }

@@ -110,6 +110,23 @@ impl Case {
         self.post == Some(Post::Gpu)
     }
 
+    /// Why no GPU can post this row, if one is to.
+    pub fn obstacle_to_a_kernel(&self) -> Option<&'static str> {
+        Some(if !self.is_posted_by_gpu() {
+            return None;
+        } else if self.qp_type != QpType::Rc || self.op.uses_receives() {
+            "a GPU posts write, read, fadd and cswap over rc"
+        } else if self.echoes() && self.is_both_ways() {
+            "the latency of a GPU's writes is one-way"
+        } else if self.is_staged() || self.mem.contains(&Mem::Nic) {
+            "a GPU posts from host, huge or gpu memory"
+        } else if self.test == Test::Lat && self.depth > Some(1) {
+            "each of a GPU's threads has one round trip in flight: give --threads in place of --depth"
+        } else {
+            return None;
+        })
+    }
+
     pub fn posting_threads(&self) -> usize {
         if self.is_posted_by_gpu() { self.gpu_threads } else { self.threads }
     }

@@ -175,7 +175,7 @@ impl Sweep {
             AdapterLists { paths: flags.swept_paths(), posts: flags.posts(), doorbell: flags.doorbell() };
         self.check(test)?;
         if self.posts_from_gpu() {
-            self.check_gpu_posting(test, flags.rdma_cm)?;
+            self.check_gpu_posting(test, given)?;
         }
         self.check_thresholds(test, given)?;
         Ok(Box::new(PairBenchmark { test, sweep: self, ceilings: Default::default(), held: Vec::new() }))
@@ -234,22 +234,18 @@ impl Sweep {
         }
     }
 
-    fn check_gpu_posting(&self, test: Test, uses_rdma_cm: bool) -> Result<(), String> {
-        let is_alone = self.adapter.posts.len() == 1;
-        let refusal = if !self.cases(test, 1, |_, _| 1).any(|case| case.is_posted_by_gpu()) {
-            "a GPU posts write, read, fadd and cswap over rc, and the latency of its writes is one-way"
-        } else if self.mem().iter().any(|mem| [Mem::Nic, Mem::GpuStaged].contains(mem)) {
-            "a GPU posts from host, huge or gpu memory"
-        } else if test == Test::Lat && self.depth.is_some() {
-            "each of a GPU's threads has one round trip in flight: give --threads in place of --depth"
-        } else if uses_rdma_cm
-            || is_alone && (self.pin.is_some() || self.inline.is_some() || self.cq_mod.is_some())
-        {
-            "with --post gpu, leave out --rdma-cm, --pin, --inline and --cq-mod"
-        } else {
-            return Ok(());
-        };
-        Err(refusal.into())
+    /// In a suite, `--post gpu` may be meant for other benchmarks, so the rows that it does not suit are only skipped.
+    fn check_gpu_posting(&self, test: Test, given: &Given) -> Result<(), String> {
+        let is_alone = self.adapter.posts.len() == 1 && !given.is_in_suite;
+        let has_cpu_settings = self.pin.is_some() || self.inline.is_some() || self.cq_mod.is_some();
+        if given.common.adapter.rdma_cm || is_alone && has_cpu_settings {
+            return Err("with --post gpu, leave out --rdma-cm, --pin, --inline and --cq-mod".into());
+        }
+        let cases = self.cases(test, 1, |_, _| 1).filter(Case::is_posted_by_gpu);
+        match cases.map(|case| case.obstacle_to_a_kernel()).min().flatten() {
+            Some(obstacle) if !given.is_in_suite => Err(obstacle.into()),
+            _ => Ok(()),
+        }
     }
 
     /// Refuses settings that make no sense on any hardware.

@@ -65,8 +65,8 @@ impl QueueConfig {
             let sharers = case.gpu_threads.div_ceil(case.qps);
             inline = 0;
             (depth, chain, batches) = match case.test {
-                // A write, its signal and the flush after the answer may all be in flight.
-                Test::Lat => (1, 1, 4 * sharers),
+                // Two writes, their signals and the flush after an answer may all be in flight.
+                Test::Lat => (1, 1, 8 * sharers),
                 Test::Bw => {
                     let depth =
                         case.depth.unwrap_or(send_depth.min(depth_by_size(case.bytes, MAX_GPU_DEPTH)));
@@ -197,6 +197,9 @@ pub fn fit(topology: &Topology, pairs: &[[usize; 2]], case: &Case) -> Result<Que
     let transport = if topology.adapters.is_empty() { "shared memory" } else { "the adapter" };
     if topology.adapters.is_empty() && case.op.is_atomic() && case.mem.contains(&Mem::Gpu) {
         return Err(unavailable("on shared memory, GPU memory has no atomics"));
+    }
+    if let Some(obstacle) = case.obstacle_to_a_kernel() {
+        return Err(unavailable(obstacle));
     }
     if let Some(post) = case.post {
         topology.check_posting(post, pairs[..case.pairs].concat())?;

@@ -1,5 +1,7 @@
 //! The rows that the settings of `lat` and `bw` make.
 
+use clap::ValueEnum;
+
 use super::flags::MAX_THREADS;
 use super::{Case, Sweep};
 use crate::measure::gpu_posting::WARP;
@@ -73,7 +75,9 @@ impl Sweep {
         match self.adapter.posts[..] {
             [] | [Post::Verbs | Post::Direct] => vec![None],
             ref posts => {
-                let suits = |post: &&Post| **post != Post::Gpu || suits_a_kernel(case);
+                // An operation that was asked for by name is reported as skipped.
+                let is_all = self.op.as_ref().is_some_and(|ops| ops.0 == Op::value_variants());
+                let suits = |post: &&Post| !(**post == Post::Gpu && is_all && case.op.uses_receives());
                 posts.iter().filter(suits).copied().map(Some).collect()
             }
         }
@@ -99,11 +103,6 @@ impl Sweep {
             None => (3..=if case.test == Test::Lat { 16 } else { 23 }).map(|power| 1 << power).collect(),
         }
     }
-}
-
-/// A kernel posts no receives, and its threads cannot both echo and initiate.
-fn suits_a_kernel(case: &Case) -> bool {
-    case.qp_type == QpType::Rc && !case.op.uses_receives() && !(case.echoes() && case.is_both_ways())
 }
 
 /// Unless the user says otherwise, one GPU thread measures latency, and bandwidth takes a warp for each queue pair.

@@ -116,10 +116,10 @@ impl<T: Transport> Connections<T> {
         WritePipeline::new(pair, &self.source, *target, length)
     }
 
-    /// Takes the item's queue pair, with the source of its writes and the place where they land.
-    pub fn take(&mut self, item: &Item) -> Result<(QueuePair<T>, Window, RemoteWindow)> {
+    /// Takes the item's queue pair, with the source of its writes, a window for answers, and the peer's landing.
+    pub fn take(&mut self, item: &Item) -> Result<(QueuePair<T>, Window, Window, RemoteWindow)> {
         let (pair, target) = self.connected[item.queue_pair].take().ok_or_else(not_connected)?;
-        Ok((pair, self.source.clone(), target))
+        Ok((pair, self.source.clone(), self.scratch.clone(), target))
     }
 
     /// Takes the item's queue pair for a stream.

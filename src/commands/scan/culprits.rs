@@ -91,8 +91,13 @@ impl Outcome {
             if members.len() > 1 && members.iter().all(|member| left.contains(member)) {
                 let first = &layout.endpoints[members[0]];
                 let message = format!(
-                    "{} is slow on all of its {} adapters: {}",
+                    "{} {} on all of its {} adapters: {}",
                     first.node,
+                    if members.iter().all(|it| self.best[it].lower_rate() == Some(0.0)) {
+                        "fails"
+                    } else {
+                        "is slow"
+                    },
                     members.len(),
                     example(&members)
                 );

@@ -75,15 +75,11 @@ impl<'a> GpuProbe<'a> {
     fn write(&mut self, item: &Item, length: Length, repeats: usize) -> Result<Answer> {
         let adapter = &mut self.probe.adapters[item.adapter];
         pin_to(&adapter.cpus)?;
-        let (pair, source, target) = adapter.connections.as_mut().ok_or_else(not_connected)?.take(item)?;
+        let (pair, source, scratch, target) =
+            adapter.connections.as_mut().ok_or_else(not_connected)?.take(item)?;
         let doorbell = self.probe.flags.doorbell();
-        let queues = GpuQueues {
-            gpu: gpu_of(adapter)?,
-            doorbell,
-            depth: DEPTH,
-            lands_on_gpu: false,
-            timeout: TIMEOUT,
-        };
+        let queues =
+            GpuQueues { gpu: gpu_of(adapter)?, doorbell, depth: DEPTH, lands_on_gpu: true, timeout: TIMEOUT };
         let poster = Poster::new(queues, &adapter.transport, vec![pair], &self.probe.watch)?;
         let messages = Messages {
             op: Op::Write,
@@ -105,6 +101,9 @@ impl<'a> GpuProbe<'a> {
             Length::Time(duration) => Extent { least: 1, most: u64::MAX, duration },
         };
         let mut rounds = (0..repeats).map(|_| kernels.post(extent)).collect::<Result<Vec<_>>>()?;
+        // A signal is an atomic on the peer's GPU memory, and may need a flush. Adding 0 leaves the payload as it is.
+        kernels.change(|messages| (messages.op, messages.local) = (Op::Fadd, scratch))?;
+        kernels.post(Extent::exactly(1))?;
         self.kernels.push(kernels);
         rounds.sort_by(|one, other| (one.0 as f64 / one.1).total_cmp(&(other.0 as f64 / other.1)));
         let (messages, seconds) = rounds[rounds.len() / 2];

@@ -103,8 +103,11 @@ impl MessageKernels {
         &self.messages
     }
 
-    pub fn set_operand(&mut self, operand: u64) -> Result<()> {
-        self.messages.operand = operand;
+    /// Changes what is posted. The threads and the queue pairs have to stay as they are.
+    pub fn change(&mut self, change: impl FnOnce(&mut Messages)) -> Result<()> {
+        let shape = (self.messages.threads, self.messages.queues);
+        change(&mut self.messages);
+        assert_eq!(shape, (self.messages.threads, self.messages.queues));
         self.table.write(0, &self.messages.words()?)
     }
 

@@ -2,20 +2,23 @@
 
 mod messages;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use railgauge_gpuio::{GpuQueuePairs, PostingOptions};
 use railgauge_transfer::{
-    Gpu, GpuStream, Memory, QueuePair, QueuePairOptions, Result, Transport, Verbs, Watch, Window,
+    Error, ErrorKind, Gpu, GpuStream, Memory, QueuePair, QueuePairOptions, Result, Transport, Verbs, Watch,
+    Window,
 };
 
 pub use self::messages::{Extent, MessageKernels, Messages, SIGNAL_BYTES};
+use super::wait_for_kernels;
 use crate::model::{Doorbell, Mem};
+use crate::topology::name_doorbell_flag;
 
 pub const WARP: usize = 32;
 const PTX: &str = include_str!("../kernels/posting.ptx");
-/// The host sleeps between two looks at a kernel, to leave its core to a thread that rings doorbells.
-const POLL_EVERY: Duration = Duration::from_micros(20);
+/// A kernel's waits have their own timeout. One that runs for so many of those is stuck elsewhere.
+const MAX_TIMEOUTS: u32 = 10;
 
 /// How a GPU is to use its queue pairs.
 #[derive(Clone, Copy)]
@@ -108,16 +111,18 @@ impl Poster {
         let kernel = self.gpu().kernel(PTX, name)?;
         // SAFETY: the caller's promise.
         unsafe { self.stream.launch(kernel, warps as u32, WARP as u32, arguments)? };
-        while !self.stream.is_idle()? {
-            // The kernel's waits have their own timeout.
-            self.watch.note_progress();
-            if self.watch.check().is_err() {
-                self.pairs.stop();
+        let Self { stream, pairs, watch } = self;
+        let (start, limit) = (Instant::now(), MAX_TIMEOUTS * watch.timeout());
+        wait_for_kernels(stream, watch, || {
+            watch.note_progress();
+            if start.elapsed() > limit {
+                watch.raise(Error::new(ErrorKind::Timeout, format!("waited {limit:?} for a kernel to end")));
             }
-            std::thread::sleep(POLL_EVERY);
-        }
-        self.stream.wait()?;
-        self.watch.check()?;
-        self.pairs.check()
+            if watch.check().is_err() {
+                pairs.stop();
+            }
+        })?;
+        watch.check()?;
+        pairs.check().map_err(name_doorbell_flag)
     }
 }

@@ -90,12 +90,25 @@ RAILGAUGE_KERNEL void post_messages(QueuePair* queues, const Messages* given, Sp
   spans[thread] = {start, next_step_ns(), 0, sent};
 }
 
-// A write is followed by a signal, since a kernel cannot tell from its bytes that all of them have landed.
-RAILGAUGE_DEVICE bool send_one(QueuePair& queue, const Messages& with, const Route& route) {
-  Remote signal = with.signals + thread_index() * sizeof(Signal);
-  auto request = [&](u32 nth) { return nth ? Request::signal(queue, signal, 1) : route.request(with, 0); };
-  return wait(queue, post(queue, with.operation == kWrite ? 2 : 1, request)) == rdma::Status::Ok;
-}
+// Sends one thread's messages, one at a time.
+class Sender {
+ public:
+  // A write is followed by a signal, since a kernel cannot tell from its bytes that all of them have landed.
+  RAILGAUGE_DEVICE bool send(QueuePair& queue, const Messages& with, const Route& route) {
+    Remote signal = with.signals + thread_index() * sizeof(Signal);
+    auto request = [&](u32 nth) { return nth ? Request::signal(queue, signal, 1) : route.request(with, 0); };
+    Ticket ticket = post(queue, with.operation == kWrite ? 2 : 1, request);
+    // The completion of a write is taken while the next is under way, so that it delays no answer.
+    bool is_deferred = with.operation == kWrite && last_queue_ && ticket.is_posted;
+    rdma::Status status = wait(is_deferred ? *last_queue_ : queue, is_deferred ? last_ticket_ : ticket);
+    last_queue_ = &queue, last_ticket_ = ticket;
+    return status == rdma::Status::Ok;
+  }
+
+ private:
+  QueuePair* last_queue_ = nullptr;
+  Ticket last_ticket_{};
+};
 
 // As `post_messages`, one round trip at a time. It leaves the cycles of each in `samples`, which has `most` for each
 // thread. The first trip is not timed, since the peer's kernel may not be running yet.
@@ -107,9 +120,10 @@ RAILGAUGE_KERNEL void time_round_trips(QueuePair* queues, const Messages* given,
   Route route(with, thread);
   Signal& signal = signals[thread];
   u64 seen = signal.seen;
+  Sender sender;
   auto round_trip = [&] {
     QueuePair& queue = queues[route.queue];
-    if (!send_one(queue, with, route)) return false;
+    if (!sender.send(queue, with, route)) return false;
     route.advance(1);
     return with.operation != kWrite || wait_for_signal(queue, &signal.count, ++seen) == rdma::Status::Ok;
   };
@@ -137,11 +151,12 @@ RAILGAUGE_KERNEL void echo_messages(QueuePair* queues, const Messages* given, Si
   if (thread >= with.threads) return;
   Signal& signal = signals[thread];
   u64 seen = signal.seen;
+  Sender sender;
   for (Route route(with, thread);; route.advance(1), seen++) {
     QueuePair& queue = queues[route.queue];
     if (wait_for_signal(queue, &signal.count, seen + 1) != rdma::Status::Ok) return;
     if (load_host_consume(&signal.count) - seen >= kOver) break;
-    if (!send_one(queue, with, route)) return;
+    if (!sender.send(queue, with, route)) return;
   }
   signal.seen = seen + kOver;
 }

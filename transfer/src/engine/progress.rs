@@ -98,7 +98,7 @@ impl Shared {
         let ended = std::mem::take(&mut state.ended);
         drop(state);
         self.changed.notify_all();
-        ended.into_iter().for_each(Ended::publish);
+        Ended::publish(ended);
         result
     }
 

@@ -29,13 +29,14 @@ struct State {
 }
 
 impl Completion {
-    pub fn set(&self, outcome: Result<()>) {
+    /// Returns the tasks to wake.
+    pub fn set(&self, outcome: Result<()>) -> Vec<Waker> {
         let mut state = self.state.lock();
         state.outcome = Some(outcome);
         let wakers = std::mem::take(&mut state.wakers);
         drop(state);
         self.ended.notify_all();
-        wakers.into_iter().for_each(Waker::wake);
+        wakers
     }
 
     fn has_ended(&self) -> bool {

@@ -30,6 +30,7 @@ on_every_path!(
     scenarios::a_ticket_works_once_and_not_after_its_cancellation,
     scenarios::many_threads_share_the_engines,
     scenarios::a_future_needs_no_runtime,
+    scenarios::a_task_that_is_woken_may_drop_other_transfers,
     scenarios::memory_outlives_its_handles_while_in_flight,
     scenarios::a_peer_that_leaves_fails_only_its_own_transfers,
     scenarios::an_idle_engine_does_not_wake,
@@ -55,7 +56,12 @@ fn on_refmlx5() {
 #[test]
 fn on_refgpu() {
     let refmlx5 = yardsticks::yardstick("refmlx5/run");
-    run_ignored(yardsticks::yardstick("refgpu").arg(refmlx5.get_program()), &["with_gpus::"]);
+    run_ignored(yardsticks::yardstick("refgpu").arg(refmlx5.get_program()), &["with_gpus::pages"]);
+    let mut apart = yardsticks::yardstick("refgpu");
+    run_ignored(
+        apart.env("REFGPU_NO_PEERS", "1").arg(refmlx5.get_program()),
+        &["with_gpus::without_peer_access"],
+    );
 }
 
 #[test]
@@ -115,6 +121,18 @@ mod with_gpus {
     use railgauge_transfer::engine::Access;
 
     use crate::kit::*;
+    use crate::peer_process::{FILL, LEN, PeerProcess};
+
+    #[test]
+    #[ignore = "needs refmlx5, and refgpu with REFGPU_NO_PEERS=1"]
+    fn without_peer_access_the_adapters_carry_the_pages() {
+        let process = PeerProcess::start(Path::InHost, LONG);
+        for _ in 0..2 {
+            let cache = process.engine.allocate(LEN, Memory::Gpu(1), Access::Writable).unwrap();
+            ended(&process.have_written(&cache)).unwrap();
+            assert!(contents(&cache) == vec![FILL; LEN]);
+        }
+    }
 
     #[test]
     #[ignore = "needs refgpu and refmlx5"]

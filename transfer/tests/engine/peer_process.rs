@@ -69,7 +69,11 @@ impl Drop for PeerProcess {
 #[ignore = "is the other process of several tests"]
 fn serve() {
     let engine = Engine::new(&options(Path::InHost)).unwrap();
-    let source = engine.register(vec![FILL; LEN], Access::Local).unwrap();
+    let source = match std::env::var_os("REFGPU_NO_PEERS") {
+        None => engine.register(vec![0; LEN], Access::Local).unwrap(),
+        Some(_) => engine.allocate(LEN, railgauge_transfer::Memory::Gpu(0), Access::Local).unwrap(),
+    };
+    source.write(0, &vec![FILL; LEN]).unwrap();
     engine.connect(std::env::var("ENGINE_ADDRESS").unwrap()).unwrap();
     let write = |line: String| engine.write(&line.parse().unwrap(), &whole(&source));
     let transfers = Vec::from_iter(std::io::stdin().lines().map(|line| write(line.unwrap())));

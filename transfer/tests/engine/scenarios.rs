@@ -180,6 +180,32 @@ pub fn a_future_needs_no_runtime(path: Path) {
     assert!(contents(&cache) == pattern(4 << 20, 5));
 }
 
+pub fn a_task_that_is_woken_may_drop_other_transfers(path: Path) {
+    struct Task(std::sync::Mutex<Vec<Transfer>>, std::sync::mpsc::Sender<()>);
+    impl Wake for Task {
+        fn wake(self: Arc<Self>) {
+            self.0.lock().unwrap().clear();
+            self.1.send(()).unwrap();
+        }
+    }
+    let ends = Ends::new(path);
+    let cache = ends.receiver.register(vec![0; 8], Access::Writable).unwrap();
+    let (signal, woken) = std::sync::mpsc::channel();
+    let task = Arc::new(Task(Default::default(), signal));
+    for _ in 0..4 {
+        let (_, mut landing) = ends.sender_as_peer.expect(&whole(&cache)).unwrap();
+        assert!(
+            std::pin::Pin::new(&mut landing)
+                .poll(&mut Context::from_waker(&task.clone().into()))
+                .is_pending()
+        );
+        task.0.lock().unwrap().push(landing);
+    }
+    // All four end at once.
+    drop(ends.sender);
+    (0..4).for_each(|_| woken.recv_timeout(LONG).unwrap());
+}
+
 pub fn memory_outlives_its_handles_while_in_flight(path: Path) {
     let ends = Ends::new(path);
     let bytes = Arc::<[u8]>::from(pattern(1 << 20, 6));

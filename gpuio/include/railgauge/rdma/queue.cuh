@@ -52,7 +52,8 @@ struct alignas(128) QueuePair {
   u64 doorbells;
   // The marks that the warp at the doorbell has yet to look for.
   u32 unserved;
-  // The `Status` that broke it, then the CQE's vendor error and its syndrome, a byte each.
+  // The `Status` that broke it, then the CQE's vendor error and its syndrome, a byte each. After a timeout, the second
+  // byte says whether it was a wait for a signal.
   u32 fault;
 };
 
@@ -107,7 +108,7 @@ RAILGAUGE_DEVICE rdma::Status poll(QueuePair& queue, u32 goal) {
 class Backoff {
  public:
   // Returns `Pending`, or why the wait is over. The first polls do not sleep, since they decide a latency.
-  RAILGAUGE_DEVICE rdma::Status pause(QueuePair& queue, u32 watched) {
+  RAILGAUGE_DEVICE rdma::Status pause(QueuePair& queue, u32 watched, bool is_for_signal = false) {
     constexpr u32 kEagerPolls = 64, kStepNs = 32, kMaxNs = 2048, kPausesPerCheck = 64;
     u32 ns = ++pauses_ < kEagerPolls ? 0 : (pauses_ - kEagerPolls) * kStepNs;
     sleep_ns(ns < kMaxNs ? ns : kMaxNs);
@@ -115,7 +116,7 @@ class Backoff {
     if (load_host_consume(queue.is_stopped)) return fail(queue, rdma::Status::Stopped);
     u32 now = u32(now_ns() >> 20);
     if (pauses_ == kPausesPerCheck || watched != watched_) since_ = now, watched_ = watched;
-    return now - since_ > queue.timeout ? fail(queue, rdma::Status::TimedOut) : rdma::Status::Pending;
+    return (now - since_) >> is_for_signal > queue.timeout ? fail(queue, rdma::Status::TimedOut, is_for_signal) : rdma::Status::Pending;
   }
 
  private:

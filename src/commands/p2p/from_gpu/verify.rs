@@ -45,7 +45,7 @@ impl Verify for Transfers<'_> {
         self.has_swapped = self.task.case.op == Op::Cswap;
         for worker in self.workers.iter_mut().filter(|_| self.task.is_busy()) {
             if self.has_swapped {
-                worker.kernels.set_operand(worker.peer_seed.wrapping_add(1))?;
+                worker.kernels.change(|messages| messages.operand = messages.expected.wrapping_add(1))?;
             }
             worker.run(TimedRound { duration: Duration::ZERO, is_warm_up: true }, u64::MAX)?;
         }

@@ -146,7 +146,7 @@ impl Link {
         match (end, outcome) {
             (End::Responder(number), outcome) => self.control.send(&Message::Fetched { number, outcome }),
             (End::Requester(number), Ok(())) => self.ask(Question::WasRevoked(number)),
-            (End::Requester(number), failure) => self.finish(number, failure),
+            (End::Requester(number), failure) => self.finish_copy(number, failure),
         }
     }
 

@@ -10,7 +10,7 @@ mod rail;
 mod requester;
 mod responder;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::net::TcpStream;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -45,10 +45,14 @@ pub(super) struct Ended {
 }
 
 impl Ended {
-    pub fn publish(self) {
-        // A caller that learns the outcome may take its memory back at once.
-        drop(self.pages);
-        self.completion.set(self.outcome);
+    /// No task is woken before all have their outcomes, since one that dropped another would wait for it in vain.
+    pub fn publish(all: Vec<Self>) {
+        let set = |Self { pages, completion, outcome }| {
+            // A caller that learns the outcome may take its memory back at once.
+            drop(pages);
+            completion.set(outcome)
+        };
+        Vec::from_iter(all.into_iter().flat_map(set)).into_iter().for_each(std::task::Waker::wake);
     }
 }
 
@@ -78,6 +82,10 @@ pub(super) struct Link {
     responders: HashMap<u64, Responder>,
     /// The peer's tickets that have not been used.
     permits: HashMap<u64, Permit>,
+    /// The tickets that were used and cancelled before they were announced.
+    abandoned: HashSet<u64>,
+    /// Whether a copy from a GPU has failed where the adapters may succeed.
+    avoids_gpu_copies: bool,
     last_issued: u64,
     last_permit: u64,
     /// The requesters that have segments to post, the oldest first.
@@ -128,6 +136,8 @@ impl Link {
             requesters: HashMap::new(),
             responders: HashMap::new(),
             permits: HashMap::new(),
+            abandoned: HashSet::new(),
+            avoids_gpu_copies: false,
             last_issued: 0,
             last_permit: 0,
             unposted: VecDeque::new(),

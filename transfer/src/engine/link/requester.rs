@@ -34,10 +34,10 @@ pub(super) enum Phase {
     AwaitingPermit,
     /// The adapters move the pages.
     Posting(Posting),
-    /// This process copies the pages, or has copied them and asks whether they were still on offer.
-    Copying,
-    /// The peer copies the pages.
-    AwaitingFetch,
+    /// This process copies the peer's pages, or has copied them and asks whether they were still on offer.
+    Copying(RemotePages),
+    /// The peer copies into these pages.
+    AwaitingFetch(RemotePages),
     /// The peer has been told to stop copying.
     Withdrawn,
 }
@@ -51,7 +51,7 @@ impl Requester {
 impl Link {
     pub fn request(&mut self, ticket: &Ticket, pages: Pages) -> Result<Arc<Completion>> {
         let number = ticket.number;
-        if self.requesters.contains_key(&number) {
+        if self.requesters.contains_key(&number) || self.abandoned.contains(&number) {
             return Err(
                 Error::invalid("could not use a ticket twice").with_remedy("a new ticket for each transfer")
             );
@@ -67,7 +67,7 @@ impl Link {
             Requester { pages, direction, phase, failure: None, completion: completion.clone() },
         );
         match self.permits.remove(&number) {
-            Some(permit) => self.begin(number, permit),
+            Some(permit) => self.begin(number, permit, true),
             None if number > self.last_permit => self.ask(Question::WasIssued(number)),
             None => self.give_up_on_permit(number),
         }
@@ -77,13 +77,17 @@ impl Link {
     pub(super) fn note_permit(&mut self, number: u64, permit: Permit) {
         self.last_permit = number;
         match self.requesters.get(&number) {
-            Some(Requester { phase: Phase::AwaitingPermit, .. }) => self.begin(number, permit),
+            Some(Requester { phase: Phase::AwaitingPermit, .. }) => self.begin(number, permit, true),
+            _ if self.abandoned.remove(&number) => {
+                self.control.send(&Message::Finished { number, outcome: Err(cancelled()) })
+            }
             _ => _ = self.permits.insert(number, permit),
         }
     }
 
     /// Ends a transfer whose ticket stands for nothing.
     pub(super) fn give_up_on_permit(&mut self, number: u64) {
+        self.abandoned.remove(&number);
         let Some(Requester { phase: Phase::AwaitingPermit, .. }) = self.requesters.get(&number) else {
             return;
         };
@@ -95,8 +99,8 @@ impl Link {
         self.ended.extend(self.requesters.remove(&number).map(|requester| requester.end(Err(error))));
     }
 
-    fn begin(&mut self, number: u64, permit: Permit) {
-        match self.choose_path(number, permit) {
+    fn begin(&mut self, number: u64, permit: Permit, may_copy: bool) {
+        match self.choose_path(number, permit, may_copy) {
             Ok(phase) => {
                 self.requesters.entry(number).and_modify(|requester| requester.phase = phase);
                 self.review_posting(number);
@@ -105,29 +109,33 @@ impl Link {
         }
     }
 
-    fn choose_path(&mut self, number: u64, permit: Permit) -> Result<Phase> {
+    fn choose_path(&mut self, number: u64, permit: Permit, may_copy: bool) -> Result<Phase> {
         let requester = &self.requesters[&number];
         requester.failure.clone().map_or(Ok(()), Err)?;
         if permit.is_write != (requester.direction == Direction::Write) {
             return Err(Error::invalid("could not use a ticket: it is damaged"));
         }
         let segments = requester.pages.segments(&permit.pages, self.remote_adapters())?;
-        let reach = if permit.is_write {
-            permit.reach
-        } else {
-            self.copier.as_ref().map(Copier::reach).unwrap_or_default()
+        let reach = match permit.is_write {
+            _ if !may_copy => Reach::default(),
+            true => permit.reach,
+            false => self.copier.as_ref().map(Copier::reach).unwrap_or_default(),
         };
-        if reach != Reach::default() && !segments.is_empty() {
-            let ours = requester.pages.remote();
+        let ours = (reach != Reach::default() && !segments.is_empty()).then(|| requester.pages.remote());
+        let is_avoided = |ours: &RemotePages| {
+            self.avoids_gpu_copies
+                && ours.regions.iter().chain(&permit.pages.regions).any(|region| region.gpu.is_some())
+        };
+        if let Some(ours) = ours.filter(|ours| !is_avoided(ours)) {
             if permit.is_write && reach.covers(&ours, &permit.pages) {
                 self.control.try_send(&Message::Fetch { number, pages: ours })?;
-                return Ok(Phase::AwaitingFetch);
+                return Ok(Phase::AwaitingFetch(permit.pages));
             }
             if let Some(copier) =
                 self.copier.as_mut().filter(|_| !permit.is_write && reach.covers(&permit.pages, &ours))
             {
-                copier.start(End::Requester(number), permit.pages.regions, segments);
-                return Ok(Phase::Copying);
+                copier.start(End::Requester(number), permit.pages.regions.clone(), segments);
+                return Ok(Phase::Copying(permit.pages));
             }
         }
         if self.rails.is_empty() && !segments.is_empty() {
@@ -155,8 +163,8 @@ impl Link {
         match requester.phase {
             Phase::AwaitingPermit | Phase::Withdrawn => {}
             Phase::Posting(_) => self.review_posting(number),
-            Phase::Copying => self.finish(number, Err(error)),
-            Phase::AwaitingFetch => {
+            Phase::Copying(_) => self.finish(number, Err(error)),
+            Phase::AwaitingFetch(_) => {
                 requester.phase = Phase::Withdrawn;
                 self.control.send(&Message::Finished { number, outcome: Err(error) });
                 self.ask(Question::WasRevoked(number));
@@ -171,21 +179,41 @@ impl Link {
         }
         // What is left has nothing in flight. The peer has been told of it, or has not announced its ticket.
         if let Some(mut requester) = self.requesters.remove(&number) {
+            if matches!(requester.phase, Phase::AwaitingPermit) {
+                self.abandoned.insert(number);
+            }
             let error = requester.failure.take().unwrap_or_else(cancelled);
             self.ended.push(requester.end(Err(error)));
         }
     }
 
     pub(super) fn note_fetched(&mut self, number: u64, outcome: Result<()>) {
-        if let Some(Requester { phase: Phase::AwaitingFetch, .. }) = self.requesters.get(&number) {
-            self.finish(number, outcome);
+        if let Some(Requester { phase: Phase::AwaitingFetch(_), .. }) = self.requesters.get(&number) {
+            self.finish_copy(number, outcome);
+        }
+    }
+
+    /// As [`finish`](Self::finish). Only a copy shows whether CUDA IPC works between two GPUs, so where it does not, the
+    /// transfer starts again on the adapters.
+    pub(super) fn finish_copy(&mut self, number: u64, outcome: Result<()>) {
+        let is_out_of_reach = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable);
+        let requester =
+            self.requesters.get_mut(&number).filter(|_| is_out_of_reach && !self.rails.is_empty());
+        let Some(requester) = requester else { return self.finish(number, outcome) };
+        let is_write = requester.direction == Direction::Write;
+        match std::mem::replace(&mut requester.phase, Phase::AwaitingPermit) {
+            Phase::Copying(pages) | Phase::AwaitingFetch(pages) => {
+                self.avoids_gpu_copies = true;
+                self.begin(number, Permit { is_write, pages, reach: Reach::default() }, false)
+            }
+            _ => self.finish(number, outcome),
         }
     }
 
     /// Ends a transfer within a host, now that the peer has acted on all that was sent before.
     pub(super) fn conclude(&mut self, number: u64) {
         match self.requesters.get(&number).map(|requester| &requester.phase) {
-            Some(Phase::Copying) => self.finish(number, Ok(())),
+            Some(Phase::Copying(_)) => self.finish(number, Ok(())),
             Some(Phase::Withdrawn) => self.abandon(number),
             _ => {}
         }
