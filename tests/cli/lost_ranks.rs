@@ -162,7 +162,8 @@ fn the_file_has_the_rows_even_if_every_rank_is_killed() {
 #[test]
 fn the_csv_of_a_run_that_did_not_finish_says_so() {
     for signal in [Signal::SIGKILL, Signal::SIGHUP] {
-        let job = Running::start("", "--format csv --out r.csv");
+        // The tests may themselves run under nohup.
+        let job = Running::start("env --default-signal=HUP", "--format csv --out r.csv");
         let file = job.folder.path().join("r.csv");
         job.processes().into_iter().for_each(|pid| _ = kill(pid, signal));
         wait_until(TIMEOUT + SLACK, || job.processes().is_empty());

@@ -241,8 +241,8 @@ mod tests {
             ("[[benchmark]]\nop = 'send'".into(), "line 1: this benchmark needs `test"),
             ("[[benchmark]]\ntest = 'coll'".into(), "line 1: this benchmark needs `op`"),
             (
-                "[[benchmark]]\ntest = 'gather'".into(),
-                "line 2: test: `gather` is not a collective or one of lat, bw",
+                "[[benchmark]]\ntest = 'scatter'".into(),
+                "line 2: test: `scatter` is not a collective or one of lat, bw",
             ),
             ("[[benchmark]]\nqps = 2\ntest = 'barrier'".into(), "line 2: `qps` is not"),
             (format!("{lat}algo = 'ring'"), "line 3: `algo` is not"),
