@@ -22,8 +22,23 @@ const ENDLESS: &str = "[[benchmark]]\ntest = 'bw'\nsizes = '8,16'\niters = 10\n[
 /// A job that has measured two rows, and is in the latency loop of a third.
 struct Running {
     launcher: Child,
-    folder: tempfile::TempDir,
+    folder: JobFolder,
     _turn: fs::File,
+}
+
+/// Kills the job's processes when a test fails. They would spin through all later tests.
+struct JobFolder(tempfile::TempDir);
+
+impl JobFolder {
+    fn path(&self) -> &Path {
+        self.0.path()
+    }
+}
+
+impl Drop for JobFolder {
+    fn drop(&mut self) {
+        processes_with(self.path()).into_iter().for_each(|pid| _ = kill(pid, Signal::SIGKILL));
+    }
 }
 
 impl Running {
@@ -32,7 +47,7 @@ impl Running {
     }
 
     fn start_suite(suite: &str, launcher: &str, flags: &str) -> Self {
-        let (turn, folder) = (take_turn(), tempfile::tempdir().unwrap());
+        let (turn, folder) = (take_turn(), JobFolder(tempfile::tempdir().unwrap()));
         fs::write(folder.path().join("suite.toml"), suite).unwrap();
         let line = format!(
             "cd {0}; exec {launcher} railgauge run {0}/suite.toml --timeout {1} {flags}",
