@@ -35,24 +35,29 @@ pub struct Destination {
     pub(crate) index: usize,
 }
 
+// The generic code that builds a batch is compiled in the caller's crate, where these would be calls for each request.
 impl Request {
+    #[inline]
     fn new(action: Action, local: Range<usize>) -> Self {
         Self { action, local, more: Vec::new(), immediate: None, destination: None, is_signalled: false }
     }
 
     /// Sends `local` into the peer's next receive.
+    #[inline]
     pub fn send(local: Range<usize>) -> Self {
         Self::new(Action::Send, local)
     }
 
     /// Writes `local` to the start of `to`.
     #[doc(alias = "IBV_WR_RDMA_WRITE")]
+    #[inline]
     pub fn write(local: Range<usize>, to: RemoteWindow) -> Self {
         Self::new(Action::Write(to), local)
     }
 
     /// Fills `local` from the start of `from`.
     #[doc(alias = "IBV_WR_RDMA_READ")]
+    #[inline]
     pub fn read(local: Range<usize>, from: RemoteWindow) -> Self {
         Self::new(Action::Read(from), local)
     }
@@ -108,14 +113,17 @@ impl Request {
     }
 
     /// Whether the request changes its local bytes.
+    #[inline]
     pub(crate) fn fetches(&self) -> bool {
         !matches!(self.action, Action::Send | Action::Write(_))
     }
 
+    #[inline]
     pub(crate) fn needs_receive(&self) -> bool {
         matches!(self.action, Action::Send) || self.immediate.is_some()
     }
 
+    #[inline]
     pub(crate) fn remote(&self) -> Option<&RemoteWindow> {
         match &self.action {
             Action::Send => None,
@@ -159,6 +167,7 @@ impl Request {
         Err(Error::invalid(format!("could not build a request: {refusal}")))
     }
 
+    #[inline]
     fn is_misaligned_atomic(&self) -> bool {
         matches!(self.action, Action::FetchAdd(at, _) | Action::CompareSwap { at, .. } if !at.start.is_multiple_of(8))
     }

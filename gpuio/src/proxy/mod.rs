@@ -103,10 +103,6 @@ impl<'a> Proxy<'a> {
         while !is_over.load(Relaxed) {
             if self.turn() {
                 (idle_turns, idle_since) = (0, None);
-                // The next command is a round trip to the GPU away, so this is the cheapest moment to yield.
-                if self.in_flight == 0 {
-                    std::thread::yield_now();
-                }
                 continue;
             }
             idle_turns = idle_turns.wrapping_add(1);
@@ -135,11 +131,16 @@ impl<'a> Proxy<'a> {
         self.backend.poll(&mut self.done);
         self.in_flight -= self.done.len();
         let has_moved = !self.batch.is_empty() || !self.done.is_empty();
+        let may_have_left_commands = self.batch.len() == BATCH;
         self.batch.clear();
         for Done { tag, op, is_ok } in self.done.drain(..) {
             let failure = if op == Op::Read { Code::ReadError } else { Code::WriteFault };
             self.queues[(tag >> 16) as usize]
                 .complete(tag as u16, if is_ok { Code::Success } else { failure });
+        }
+        // The next command is a round trip to the GPU away, so this is the cheapest moment to yield.
+        if has_moved && self.in_flight == 0 && !may_have_left_commands {
+            std::thread::yield_now();
         }
         has_moved
     }

@@ -208,20 +208,23 @@ struct Remote<T: Transport> {
 
 impl<T: Transport> Remote<T> {
     fn build(&mut self, memory: &Window, run: &[Transfer]) -> Result<Batch<T>> {
-        let memory = if run[0].op == Op::Flush { &self.scratch } else { memory }.clone();
+        let window = self.window;
+        if run[0].op == Op::Flush {
+            // The peer's adapter answers a read only when the writes before it are in its memory.
+            return self.batch(self.scratch.clone(), run.iter().map(|_| Request::read(0..PROBE, window)));
+        }
         let request = |transfer: &Transfer| {
             let local = transfer.address..transfer.address + transfer.len as usize;
-            let remote = self.window.at(transfer.offset as usize);
-            match transfer.op {
-                Op::Read => Request::read(local, remote),
-                Op::Write => Request::write(local, remote),
-                // The peer's adapter answers a read only when the writes before it are in its memory.
-                Op::Flush => Request::read(0..PROBE, self.window),
-            }
+            let remote = window.at(transfer.offset as usize);
+            if transfer.op == Op::Read { Request::read(local, remote) } else { Request::write(local, remote) }
         };
+        self.batch(memory.clone(), run.iter().map(request))
+    }
+
+    fn batch(&mut self, memory: Window, requests: impl Iterator<Item = Request>) -> Result<Batch<T>> {
         match self.spares.pop() {
-            Some(spare) => self.pair.rebuild(spare, memory, run.iter().map(request)),
-            None => self.pair.batch(memory, run.iter().map(request)),
+            Some(spare) => self.pair.rebuild(spare, memory, requests),
+            None => self.pair.batch(memory, requests),
         }
     }
 
