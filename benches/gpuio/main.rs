@@ -11,8 +11,11 @@ mod proxy;
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::mpsc::{TryRecvError, channel};
 
 use common::{last_number, machine, median, output, refwire, repository, verdict};
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::Pid;
 use serde_json::Value;
 
 const ROUNDS: usize = 7;
@@ -54,10 +57,33 @@ fn run_proxy(mut launcher: Command, arguments: &[&str]) -> f64 {
 
 /// A GPU takes no CPU, and its stand-in does. On the proxy's it costs two switches for each batch, and on another it
 /// slows even `fio` by a quarter where a virtual drive needs that CPU. So both are measured.
-fn on_one_cpu() -> Command {
+fn on_cpu(cpu: usize) -> Command {
     let mut command = Command::new("taskset");
-    command.args(["-c", &nix::sched::sched_getcpu().unwrap().to_string()]);
+    command.args(["-c", &cpu.to_string()]);
     command
+}
+
+/// The CPU on which `fio` reads fastest. That is where the drive's interrupts land, and where Linux moves `fio`.
+fn cpu_nearest_to(path: &str) -> usize {
+    let allowed = sched_getaffinity(Pid::this()).unwrap();
+    let reads = |cpu: &usize| {
+        let arguments = format!("--rw=randread --bs=4K --time_based --runtime=2 --cpus_allowed={cpu}");
+        fio(path, &arguments)["jobs"][0]["read"]["total_ios"].as_u64().unwrap()
+    };
+    (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu).unwrap()).max_by_key(reads).unwrap()
+}
+
+/// Shows what the GPU's stand-in would cost any reader, since it spins too.
+fn beside_a_spinning_thread(measure: impl FnOnce() -> f64) -> f64 {
+    let (is_measuring, spinner) = channel::<()>();
+    std::thread::spawn(move || {
+        while spinner.try_recv() == Err(TryRecvError::Empty) {
+            std::thread::yield_now();
+        }
+    });
+    let rate = measure();
+    drop(is_measuring);
+    rate
 }
 
 fn fio(path: &str, arguments: &str) -> Value {
@@ -77,6 +103,7 @@ fn beside_fio() {
     let path = file.path().to_str().unwrap();
     // Blocks that were never written would be read without the drive.
     fio(path, "--rw=write --bs=1M --iodepth=8 --end_fsync=1");
+    let cpu = cpu_nearest_to(path);
     for depth in [1, 32, 256] {
         let reads = format!(
             "--rw=randread --bs=4K --norandommap --registerfiles --time_based --runtime={}ms --iodepth={depth}",
@@ -87,11 +114,13 @@ fn beside_fio() {
         let peer = |arguments: &str| fio(path, arguments)["jobs"][0]["read"]["iops"].as_f64().unwrap();
         let round = |_| {
             let ours = |launcher| run_proxy(launcher, &["on-file", path, &depth.to_string()]);
-            [ours(on_one_cpu()), ours(Command::new("env")), peer(&reads), peer(&batched)]
+            let hindered = beside_a_spinning_thread(|| peer(&batched));
+            [ours(on_cpu(cpu)), ours(Command::new("env")), peer(&reads), peer(&batched), hindered]
         };
         let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
-        let typical = |figure: &dyn Fn(&[f64; 4]) -> f64| median(&Vec::from_iter(rounds.iter().map(figure)));
-        let [shared, apart, plain, batched] = [0, 1, 2, 3].map(|side| typical(&|round| round[side]) / 1e3);
+        let typical = |figure: &dyn Fn(&[f64; 5]) -> f64| median(&Vec::from_iter(rounds.iter().map(figure)));
+        let [shared, apart, plain, batched, hindered] =
+            [0, 1, 2, 3, 4].map(|side| typical(&|round| round[side]) / 1e3);
         let [of_shared, of_apart] = [0, 1]
             .map(|side| 100.0 * typical(&|round| round[side] / round[if plain > batched { 2 } else { 3 }]));
         print_row(
@@ -100,7 +129,9 @@ fn beside_fio() {
             &format!(
                 "On one CPU {shared:.1} thousand a second: {of_shared:.0}%. On two {apart:.1}: {of_apart:.0}%"
             ),
-            &format!("`fio` {plain:.1}; batched, with fixed buffers {batched:.1}"),
+            &format!(
+                "`fio` {plain:.1}; batched, with fixed buffers {batched:.1}; that beside a spinning thread {hindered:.1}"
+            ),
             of_shared.max(of_apart) >= 90.0,
         );
     }
