@@ -36,7 +36,8 @@ fn a_healthy_cluster_is_accepted_despite_a_noisy_moment_and_the_flags_reach_ever
     let options = "--isolated-rails --reorder --fault slow,gpu02:mlx5_0,0.2,0..1";
     // The soak loads all eight ports at once. On faster wires two CPUs would be the limit, and their pauses would be dips.
     let cluster = format!("refgpu $REFMLX5/cluster --gbit 1 --nodes 4 {options}");
-    let flags = "--min-share 30 --tolerance 50 --sl 3 --max-latency 5000 --soak 2s --soak-mem host";
+    // The ports state the same rate as in the other tests, so this share is the same part of the wire.
+    let flags = "--min-share 32 --tolerance 40 --sl 3 --max-latency 5000 --soak 2s --soak-mem host";
     let ended = run(&format!("{cluster} srun -N4 railgauge accept {flags} --format json"));
     assert_eq!(verdict(ended.expect(0, "")), "accepted");
     let met = "rails rate gpus firmware pcie set-up bandwidth bandwidth-together gpu-bandwidth gpu-bandwidth-together \

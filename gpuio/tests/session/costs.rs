@@ -46,7 +46,7 @@ fn registered_buffers() -> usize {
 }
 
 /// Reads, writes and flushes all of `store`. Returns how many buffers were registered meanwhile.
-fn assert_no_allocation_for_a_request(store: &mut Store) -> usize {
+fn assert_fewer_allocations(store: &mut Store, limit: usize) -> usize {
     let calls = [(Call::Read, 0, LINES * LINE), (Call::Write, 0, LINES * LINE), (Call::Flush, 0, 0)];
     let mut script = Script::new("clock", &[calls.to_vec()]);
     let measure = |handle: &_| {
@@ -56,8 +56,8 @@ fn assert_no_allocation_for_a_request(store: &mut Store) -> usize {
     };
     let (allocations, buffers) = session(store, &options(LINE, [2, 2, 1, 2])).serve(measure).unwrap();
     assert_eq!(script.errors(), [None; 3]);
-    // The session's threads may still be starting, and the first batches are new.
-    assert!(allocations < LINES / 4, "{allocations} allocations");
+    // The session's threads may still be starting.
+    assert!(allocations < limit, "{allocations} allocations");
     buffers
 }
 
@@ -66,7 +66,7 @@ fn assert_no_allocation_for_a_request(store: &mut Store) -> usize {
 fn requests_to_files_use_registered_buffers_and_allocate_nothing() {
     let (files, _) = Files::filled(2, LINES * LINE);
     let mut store = files.open(true, 1);
-    assert_eq!((assert_no_allocation_for_a_request(&mut store), registered_buffers()), (1, 0));
+    assert_eq!((assert_fewer_allocations(&mut store, LINES / 10), registered_buffers()), (1, 0));
 }
 
 #[test]
@@ -74,6 +74,7 @@ fn requests_to_files_use_registered_buffers_and_allocate_nothing() {
 fn requests_to_remote_memory_allocate_nothing() {
     for staged in [false, true] {
         let (mut store, _peer) = connect(&vec![0; LINES * LINE], staged);
-        assert_no_allocation_for_a_request(&mut store);
+        // The first batches are new.
+        assert_fewer_allocations(&mut store, LINES / 4);
     }
 }
