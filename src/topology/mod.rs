@@ -36,7 +36,7 @@ pub use self::memory_limits::resident_bytes;
 pub use self::needs::{AdapterUse, Needs};
 pub use self::pinning::CpuAssignment;
 use self::pinning::Demand;
-pub use self::posting::{name_doorbell_flag, try_gpu_posting};
+pub use self::posting::{gpu_pair_options, name_doorbell_flag, try_gpu_posting};
 use crate::model::{
     Device, Finding, Link, Path, Pinning, RankRecord, Severity, distinct, invalid, listed, unavailable,
 };

@@ -1,18 +1,24 @@
 //! Whether a rank can post in the way that a row asks for.
 
 use railgauge_gpuio::{GpuQueuePairs, PostingOptions};
-use railgauge_transfer::{Error, Gpu, QueuePairOptions, Result, Transport, Verbs};
+use railgauge_transfer::{Error, Gpu, QueuePairOptions, Result, Transport, Verbs, Watch};
 
 use super::Topology;
 use crate::model::{Doorbell, Post, unavailable};
 
+/// The options of a queue pair that a GPU can take over. Its adapter has to post directly.
+pub fn gpu_pair_options(depth: usize, watch: &Watch) -> QueuePairOptions {
+    let mut options = QueuePairOptions::default();
+    (options.send_depth, options.receive_depth, options.inline) = (depth, 1, 0);
+    options.lands_outside_host = true;
+    options.watch = watch.clone();
+    options
+}
+
 /// Hands a queue pair to the GPU, and posts nothing.
 pub fn try_gpu_posting(gpu: Gpu, verbs: &Verbs, doorbell: Doorbell) -> Result<()> {
     let verbs = verbs.with_direct_posting()?;
-    let mut wanted = QueuePairOptions::default();
-    (wanted.send_depth, wanted.receive_depth, wanted.inline) = (1, 1, 0);
-    wanted.lands_outside_host = true;
-    let pair = verbs.queue_pair(&wanted)?;
+    let pair = verbs.queue_pair(&gpu_pair_options(1, &Watch::default()))?;
     let own = pair.address();
     let mut options = PostingOptions::default();
     (options.doorbell, options.lands_on_gpu) = (doorbell.into(), false);

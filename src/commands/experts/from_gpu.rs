@@ -50,12 +50,11 @@ pub fn calls(
     Ok(Box::new(move |count| {
         let mut picoseconds = Vec::new();
         while let calls @ 1.. = (count - picoseconds.len() as u64).min(MAX_CALLS) {
-            let tables = [exchange.address(0), table.address(0), tokens.address(0)];
             let arguments = [
                 poster.queues(),
-                tables[0],
-                tables[1],
-                tables[2],
+                exchange.address(0),
+                table.address(0),
+                tokens.address(0),
                 counters.address(),
                 done,
                 calls,

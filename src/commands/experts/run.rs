@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use super::routing::Traffic;
 use super::{Case, from_cpu, from_gpu};
-use crate::measure::gpu_posting::{Signals, pair_options};
+use crate::measure::gpu_posting::Signals;
 use crate::measure::{
     CountedRounds, Distribution, Payload, Verify, host_time, payload, report_progress, verify,
 };
 use crate::model::{Estimate, Latency, Post};
 use crate::runner::with_heartbeat;
-use crate::topology::pin_to;
+use crate::topology::{gpu_pair_options, pin_to};
 
 /// Where a rank counts the peers that are ready for a call, and those that have delivered. Each has a cache line.
 pub const READY: usize = 0;
@@ -110,7 +110,7 @@ fn connect_cpu<T: Transport>(job: &mut Job, transport: &T, task: &Task) -> Resul
 fn connect_gpu(job: &mut Job, verbs: &Verbs, task: &Task) -> Result<(Endpoint, Calls)> {
     let gpu = Gpu::open(task.gpu.expect("a row runs only where its GPU is"))?;
     let counters = Signals::new(gpu, verbs, COUNTERS_LEN, task.case.mem)?;
-    let options = pair_options(DEPTH, job.watch());
+    let options = gpu_pair_options(DEPTH, job.watch());
     let (end, pairs) = Endpoint::connect(job, verbs, task, &options, &counters.window)?;
     let calls = from_gpu::calls(gpu, verbs, &end, pairs, counters, job.watch())?;
     Ok((end, calls))

@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 
 use railgauge_gpuio::{GpuQueuePairs, PostingOptions};
 use railgauge_transfer::{
-    Error, ErrorKind, Gpu, GpuStream, Memory, QueuePair, QueuePairOptions, Result, Transport, Verbs, Watch,
-    Window,
+    Error, ErrorKind, Gpu, GpuStream, Memory, QueuePair, Result, Transport, Verbs, Watch, Window,
 };
 
 pub use self::messages::{Extent, MessageKernels, Messages, SIGNAL_BYTES};
@@ -31,15 +30,6 @@ pub struct GpuQueues {
     pub lands_on_gpu: bool,
     /// The longest wait of a thread while nothing completes.
     pub timeout: Duration,
-}
-
-/// The options of a queue pair that a GPU can take over. Its adapter has to post directly.
-pub fn pair_options(depth: usize, watch: &Watch) -> QueuePairOptions {
-    let mut options = QueuePairOptions::default();
-    (options.send_depth, options.receive_depth, options.inline) = (depth, 1, 0);
-    options.lands_outside_host = true;
-    options.watch = watch.clone();
-    options
 }
 
 /// Counters that peers add to, and that a kernel polls.

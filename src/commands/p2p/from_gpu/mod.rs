@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::fallbacks::Fallbacks;
 use super::{Case, Role, RoundScheduler, RoundStats, StreamReport, Task, TimedRound, workers};
 use crate::measure::gpu_posting::{
-    Extent, GpuQueues, MessageKernels, Messages, Poster, SIGNAL_BYTES, Signals, pair_options,
+    Extent, GpuQueues, MessageKernels, Messages, Poster, SIGNAL_BYTES, Signals,
 };
 use crate::measure::{Distribution, Payload, host_time, payload, report_progress};
 use crate::model::{Mem, Op, Test};
-use crate::topology::pin_to;
+use crate::topology::{gpu_pair_options, pin_to};
 
 /// What an end sends to its peer in order to connect.
 #[derive(Clone, Serialize, Deserialize)]
@@ -116,7 +116,7 @@ impl GpuWorker {
         let verbs = if case.test == Test::Bw { verbs.with_relaxed_ordering() } else { verbs };
         let gpu = Gpu::open(role.gpu.expect("a row runs only where its GPU is"))?;
         let buffers = Buffers::new(job, &verbs, gpu, task, role)?;
-        let options = pair_options(config.requests(), job.watch());
+        let options = gpu_pair_options(config.requests(), job.watch());
         let open = |_| report_progress(job.watch()).and_then(|()| verbs.queue_pair(&options));
         let pairs = (0..case.qps).map(open).collect::<Result<Vec<_>>>()?;
         let own = ConnectionInfo {
